@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "ir/graph.hpp"
+#include "runtime/backend.hpp"
+
+namespace cuboid::cpu {
+
+std::shared_ptr<Device> open_device();
+
+// Lowers an optimised graph. `threads` 0 means as many as the process may use.
+std::unique_ptr<Program> create_program(Graph graph, int threads);
+
+}  // namespace cuboid::cpu

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/reporter.hpp"
+#include "ir/graph.hpp"
+
+namespace cuboid {
+
+struct ImportOptions {
+  std::map<std::string, Extents> shapes;  // pins inputs, over whatever the file declares
+  // The shapes of the data at hand. They pin what the file leaves open, and must agree with the
+  // rest. Names that are not inputs are ignored.
+  std::map<std::string, Extents> data_shapes;
+  std::vector<std::string> outputs;  // empty: the model's own
+  Reporter reporter;
+};
+
+// A node that cannot be imported.
+struct ImportProblem {
+  std::string node;
+  std::string op;
+  std::vector<std::string> input_types;  // "float32[1,3,depth,8,8]", or "?" behind another problem
+  std::string reason;
+  std::string advice;
+};
+
+struct ImportResult {
+  std::string format;  // "ONNX, opset 17"
+  Graph graph;         // whole only when there are no problems
+  std::vector<ImportProblem> problems;
+};
+
+// Knows the format by content. Fails when the file cannot be read at all.
+ImportResult try_import(const std::string& path, const ImportOptions& options);
+
+// The same, but fails with one message that lists every problem.
+Graph import_model(const std::string& path, const ImportOptions& options);
+
+}  // namespace cuboid

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string_view>
+
+#include "ir/graph.hpp"
+
+namespace cuboid::passes {
+
+struct PipelineOptions {
+  std::function<void(std::string_view pass, const Graph&)> after_pass;
+  std::optional<int64_t> rewrite_limit;  // stops the optional rewrites early, to bisect a fault
+};
+
+// Rewrites an imported graph into the form that back ends lower. The signature stays the same.
+// In the result:
+// - no node is dead, and none has only constant inputs unless folding would blow up its size;
+// - there is no Quantize, Dequantize or Norm (a Norm is NormCoefficients and a Map);
+// - float16 and bfloat16 remain only as Map operands and results, at the graph's edges;
+// - a float32 MatMul by a constant matrix is a pointwise Conv;
+// - only Conv, ConvTranspose, MatMul, Pool and Resize have epilogues, and only in float32.
+Graph optimise(const Graph& graph, const PipelineOptions& options = {});
+
+}  // namespace cuboid::passes
