@@ -1,0 +1,92 @@
+#include "base/dtype.hpp"
+
+#include <array>
+#include <bit>
+
+namespace cuboid {
+namespace {
+
+struct TypeFacts {
+  std::string_view name;
+  int64_t size_bytes;
+};
+
+constexpr std::array<TypeFacts, 13> kTypes = {{
+    {"float32", 4},
+    {"float16", 2},
+    {"bfloat16", 2},
+    {"float64", 8},
+    {"int8", 1},
+    {"uint8", 1},
+    {"int16", 2},
+    {"uint16", 2},
+    {"int32", 4},
+    {"uint32", 4},
+    {"int64", 8},
+    {"uint64", 8},
+    {"bool", 1},
+}};
+static_assert(kTypes.size() == static_cast<size_t>(DType::kBool) + 1);
+
+constexpr std::array<std::string_view, 4> kPrecisions = {"fp32", "tf32", "fp16", "bf16"};
+
+constexpr uint32_t kF32Infinity = 0x7f800000;
+constexpr uint32_t kF16ExponentShift = (127 - 15) << 23;
+
+// Drops the low `count` bits, rounding to nearest even.
+uint32_t round_off(uint32_t bits, int count) {
+  return (bits + ((1U << (count - 1)) - 1) + ((bits >> count) & 1)) >> count;
+}
+
+}  // namespace
+
+int64_t size_bytes(DType type) { return kTypes.at(static_cast<size_t>(type)).size_bytes; }
+
+bool is_float(DType type) { return type <= DType::kF64; }
+
+bool is_signed_integer(DType type) {
+  return type == DType::kI8 || type == DType::kI16 || type == DType::kI32 || type == DType::kI64;
+}
+
+bool is_integer(DType type) { return type >= DType::kI8 && type <= DType::kU64; }
+
+std::string_view name_of(DType type) { return kTypes.at(static_cast<size_t>(type)).name; }
+
+std::string_view name_of(Precision precision) {
+  return kPrecisions.at(static_cast<size_t>(precision));
+}
+
+uint16_t to_f16_bits(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const uint32_t sign = (bits >> 16) & 0x8000;
+  const uint32_t magnitude = bits & 0x7fffffff;
+  if (magnitude > kF32Infinity) return sign | 0x7e00;
+  if (magnitude >= std::bit_cast<uint32_t>(65520.0F)) return sign | 0x7c00;
+  if (magnitude < std::bit_cast<uint32_t>(0x1p-14F)) {
+    // A float32 near 0.5 has the spacing of float16's subnormals, so the addition rounds.
+    const float shifted = std::bit_cast<float>(magnitude) + 0.5F;
+    return sign | (std::bit_cast<uint32_t>(shifted) - std::bit_cast<uint32_t>(0.5F));
+  }
+  return sign | round_off(magnitude - kF16ExponentShift, 13);
+}
+
+uint16_t to_bf16_bits(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  if ((bits & 0x7fffffff) > kF32Infinity) return (bits >> 16) | 0x40;
+  return round_off(bits, 16);
+}
+
+float from_f16_bits(uint16_t bits) {
+  const uint32_t sign = (bits & 0x8000U) << 16;
+  const uint32_t magnitude = bits & 0x7fffU;
+  if (magnitude >= 0x7c00) return std::bit_cast<float>(sign | kF32Infinity | (magnitude << 13));
+  if (magnitude >= 0x400) {
+    return std::bit_cast<float>(sign | ((magnitude << 13) + kF16ExponentShift));
+  }
+  const float subnormal = static_cast<float>(magnitude) * 0x1p-24F;
+  return sign != 0 ? -subnormal : subnormal;
+}
+
+float from_bf16_bits(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+}  // namespace cuboid

@@ -1,0 +1,99 @@
+#include "base/files.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace cuboid {
+namespace {
+
+[[noreturn]] void fail_io(const char* action, const std::string& path) {
+  const std::string cause = std::generic_category().message(errno);
+  fail(ErrorKind::kIo, "cannot {} \"{}\": {}", action, path, cause);
+}
+
+struct Descriptor {
+  int number;
+  ~Descriptor() {
+    if (number >= 0) close(number);
+  }
+};
+
+// A rename onto a symbolic link would replace the link, not the file that it names.
+std::string through_links(const std::string& path) {
+  struct stat facts{};
+  if (lstat(path.c_str(), &facts) != 0 || !S_ISLNK(facts.st_mode)) return path;
+  const std::unique_ptr<char, void (*)(void*)> target(realpath(path.c_str(), nullptr), std::free);
+  return target ? target.get() : path;
+}
+
+}  // namespace
+
+Bytes map_file(const std::string& path) {
+  // Without O_NONBLOCK, opening a pipe would wait for its writer.
+  const Descriptor file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+  struct stat facts{};
+  if (file.number < 0 || fstat(file.number, &facts) != 0) fail_io("read", path);
+  if (!S_ISREG(facts.st_mode)) {
+    fail(ErrorKind::kIo, "cannot read \"{}\": it is {}, not a regular file", path,
+         S_ISDIR(facts.st_mode) ? "a folder" : "a pipe or a device");
+  }
+  const auto size = static_cast<size_t>(facts.st_size);
+  if (size == 0) return {};
+  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
+  if (start == MAP_FAILED) fail_io("map", path);
+  std::shared_ptr<void> mapping(start, [size](void* address) { munmap(address, size); });
+  return {std::move(mapping), {static_cast<const std::byte*>(start), size}};
+}
+
+AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
+  if (path_.empty()) fail(ErrorKind::kIo, "cannot write a file with an empty name");
+  struct stat facts{};
+  if (stat(path_.c_str(), &facts) == 0 && !S_ISREG(facts.st_mode)) {
+    // A rename would replace a device such as /dev/null, so that is written in place.
+    descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+    if (descriptor_ < 0) fail_io("write", path_);
+    return;
+  }
+  path_ = through_links(path_);
+  const std::string folder = path_.substr(0, path_.rfind('/') + 1);
+  for (int attempt = 0; descriptor_ < 0; ++attempt) {
+    temporary_path_ = text("{}.cuboid-{}-{}.partial", folder, getpid(), attempt);
+    descriptor_ = open(temporary_path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor_ < 0 && errno != EEXIST) fail_io("write", path_);
+  }
+}
+
+AtomicFile::~AtomicFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+  if (!temporary_path_.empty()) unlink(temporary_path_.c_str());
+}
+
+void AtomicFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) fail_io("write", path_);
+    bytes = bytes.subspan(written);
+  }
+}
+
+void AtomicFile::commit() {
+  if (temporary_path_.empty()) return;
+  // Without the sync, a power cut could leave the new name on an empty file.
+  if (fdatasync(descriptor_) != 0 && errno != EINVAL) fail_io("write", path_);
+  if (close(std::exchange(descriptor_, -1)) != 0) fail_io("write", path_);
+  if (rename(temporary_path_.c_str(), path_.c_str()) != 0) fail_io("write", path_);
+  temporary_path_.clear();
+}
+
+}  // namespace cuboid
