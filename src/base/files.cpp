@@ -55,6 +55,27 @@ Bytes map_file(const std::string& path) {
   return {std::move(mapping), {static_cast<const std::byte*>(start), size}};
 }
 
+bool is_folder(const std::string& path) {
+  struct stat facts{};
+  return stat(path.c_str(), &facts) == 0 && S_ISDIR(facts.st_mode);
+}
+
+void check_output_path(const std::string& path, std::span<const std::string> sources) {
+  struct stat target{};
+  if (stat(path.c_str(), &target) == 0) {
+    // Opening and closing a pipe would tell its reader that the output has ended.
+    if (S_ISFIFO(target.st_mode)) return;
+    for (const std::string& source : sources) {
+      struct stat facts{};
+      if (stat(source.c_str(), &facts) == 0 && facts.st_dev == target.st_dev &&
+          facts.st_ino == target.st_ino) {
+        fail("the output \"{}\" is also an input; choose another name", path);
+      }
+    }
+  }
+  const AtomicFile trial(path);
+}
+
 AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   if (path_.empty()) fail(ErrorKind::kIo, "cannot write a file with an empty name");
   struct stat facts{};

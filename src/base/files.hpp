@@ -11,6 +11,12 @@ namespace cuboid {
 // Maps a regular file. Fails with kIo, naming the path and the cause.
 Bytes map_file(const std::string& path);
 
+bool is_folder(const std::string& path);
+
+// Fails at once if `path` could not be written, or is one of `sources`, so that no long job ends
+// in that failure or in the loss of its own input.
+void check_output_path(const std::string& path, std::span<const std::string> sources);
+
 // Writes beside `path` and renames on commit(), so a failure leaves an older file untouched and
 // no partial one.
 class AtomicFile {

@@ -1,0 +1,275 @@
+#include "runtime/engine_file.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "base/checked.hpp"
+#include "base/files.hpp"
+#include "base/hash.hpp"
+#include "runtime/schema_support.hpp"
+
+namespace cuboid {
+namespace {
+
+using flatbuffers::FlatBufferBuilder;
+using flatbuffers::Offset;
+
+static_assert(std::endian::native == std::endian::little, "engine files are little-endian");
+
+// As in PNG, the first and last bytes expose a transfer that treated the file as text.
+constexpr std::string_view kMagic = "\211CUBOID\n";
+constexpr int64_t kPlanAlignmentBytes = 256;
+constexpr int64_t kWeightAlignmentBytes = 64;
+
+struct Header {
+  std::array<char, 8> magic;
+  uint32_t version;
+  uint32_t description_size;
+  uint64_t file_size;
+  uint64_t description_checksum;
+};
+static_assert(sizeof(Header) == 32);
+
+size_t first_blob_offset(const Header& header) {
+  return round_up(int64_t{sizeof(Header)} + header.description_size, kPlanAlignmentBytes);
+}
+
+// ---- Writing ----
+
+struct BlobList {
+  std::vector<Bytes> contents;
+  std::vector<stored::Blob> places;
+  int64_t end = 0;
+
+  uint32_t add(const Bytes& bytes, int64_t alignment_bytes) {
+    const int64_t offset = round_up(end, alignment_bytes);
+    places.emplace_back(offset, bytes.size(), checksum(bytes.span()));
+    contents.push_back(bytes);
+    end = offset + std::ssize(bytes);
+    return contents.size() - 1;
+  }
+};
+
+Offset<stored::Dim> write_dim(FlatBufferBuilder& builder, const Dim& dim) {
+  return stored::CreateDim(builder, builder.CreateVector(dim.encode()));
+}
+
+auto write_ports(FlatBufferBuilder& builder, const std::vector<Port>& ports) {
+  std::vector<Offset<stored::Port>> written;
+  for (const Port& port : ports) {
+    std::vector<Offset<stored::Dim>> shape;
+    for (const Dim& dim : port.type.shape) shape.push_back(write_dim(builder, dim));
+    const auto name = builder.CreateString(port.name);
+    written.push_back(stored::CreatePort(builder, name, static_cast<uint8_t>(port.type.element),
+                                         builder.CreateVector(shape)));
+  }
+  return builder.CreateVector(written);
+}
+
+Offset<stored::Signature> write_signature(FlatBufferBuilder& builder, const Signature& signature) {
+  std::vector<Offset<stored::Requirement>> requirements;
+  for (const auto& [left, relation, right, reason] : signature.requirements) {
+    const auto stored_left = write_dim(builder, left);
+    const auto stored_right = write_dim(builder, right);
+    requirements.push_back(stored::CreateRequirement(builder, stored_left,
+                                                     static_cast<uint8_t>(relation), stored_right,
+                                                     builder.CreateString(reason)));
+  }
+  const auto symbols = builder.CreateVectorOfStrings(signature.symbols);
+  const auto inputs = write_ports(builder, signature.inputs);
+  const auto outputs = write_ports(builder, signature.outputs);
+  return stored::CreateSignature(builder, symbols, inputs, outputs,
+                                 builder.CreateVector(requirements));
+}
+
+Bytes write_description(const EngineFile& file, BlobList& blobs) {
+  FlatBufferBuilder builder;
+  std::vector<Offset<stored::Plan>> plans;
+  for (const StoredPlan& plan : file.plans) {
+    const uint32_t description = blobs.add(plan.description, kPlanAlignmentBytes);
+    const uint32_t payload = blobs.add(plan.payload, kPlanAlignmentBytes);
+    plans.push_back(stored::CreatePlanDirect(builder, plan.backend.c_str(),
+                                             plan.architecture.c_str(), description, payload));
+  }
+  int32_t graph = -1;
+  std::vector<uint32_t> weights;
+  if (file.graph) {
+    graph = static_cast<int32_t>(blobs.add(file.graph->description, kWeightAlignmentBytes));
+    for (const Bytes& bytes : file.graph->weights) {
+      weights.push_back(blobs.add(bytes, kWeightAlignmentBytes));
+    }
+  }
+  const auto signature = write_signature(builder, file.signature);
+  return stored::finished(
+      builder,
+      stored::CreateEngineDirect(builder, file.producer.c_str(), file.device_kind.c_str(),
+                                 static_cast<uint8_t>(file.precision), signature,
+                                 &file.tuning_symbols, &blobs.places, graph, &weights, &plans));
+}
+
+// ---- Reading ----
+
+Dim read_dim(const stored::Dim& dim, const Signature& signature) {
+  return Dim::decode(stored::numbers_of(*dim.code()), static_cast<int>(signature.symbols.size()));
+}
+
+Port read_port(const stored::Port& port, const Signature& signature) {
+  Port result{port.name()->str(), {stored::enum_of(port.element(), DType::kBool, "element type")}};
+  for (const auto* dim : *port.shape()) result.type.shape.push_back(read_dim(*dim, signature));
+  return result;
+}
+
+Signature read_signature(const stored::Signature& stored) {
+  Signature signature{.symbols = stored::strings_of(*stored.symbols())};
+  for (const auto* port : *stored.inputs()) {
+    signature.inputs.push_back(read_port(*port, signature));
+    for (const Dim& dim : signature.inputs.back().type.shape) {
+      if (!dim.is_constant() && !dim.as_symbol()) fail("an input's extent is an expression");
+    }
+  }
+  for (const auto* port : *stored.outputs()) {
+    signature.outputs.push_back(read_port(*port, signature));
+  }
+  for (const auto* requirement : *stored.requirements()) {
+    signature.requirements.push_back(
+        {.left = read_dim(*requirement->left(), signature),
+         .relation =
+             stored::enum_of(requirement->relation(), Requirement::Relation::kAtLeast, "relation"),
+         .right = read_dim(*requirement->right(), signature),
+         .reason = requirement->reason()->str()});
+  }
+  return signature;
+}
+
+void check_padding(const Bytes& bytes, size_t begin, size_t end) {
+  if (end < begin) fail("two of its parts overlap");
+  if (bytes.slice(begin, end - begin).chars().find_first_not_of('\0') != std::string_view::npos) {
+    fail("the padding between two of its parts is not zero");
+  }
+}
+
+std::vector<Bytes> read_blobs(const stored::Engine& root, const Bytes& data) {
+  std::vector<Bytes> blobs;
+  size_t end = 0;
+  for (const auto* place : *root.blobs()) {
+    check_padding(data, end, place->offset());
+    if (place->offset() % kWeightAlignmentBytes != 0) fail("one of its parts is misaligned");
+    blobs.push_back(data.slice(place->offset(), place->size()));
+    if (checksum(blobs.back().span()) != place->checksum()) {
+      fail("its weights or code do not match their checksum");
+    }
+    end = place->offset() + place->size();
+  }
+  return blobs;
+}
+
+EngineFile parse(const Bytes& bytes) {
+  Header header{};
+  if (bytes.size() < sizeof header) fail("it ends after {} bytes", bytes.size());
+  std::memcpy(&header, bytes.data(), sizeof header);
+  if (header.version > kEngineFormatVersion) {
+    fail(ErrorKind::kUnsupported, "it has format {}, and this release reads up to format {}",
+         header.version, kEngineFormatVersion);
+  }
+  if (header.version == 0) fail("its format version is 0");
+  if (header.file_size != bytes.size()) {
+    fail("it has {} bytes, but {} were written", bytes.size(), header.file_size);
+  }
+  const Bytes description = bytes.slice(sizeof header, header.description_size);
+  if (checksum(description.span()) != header.description_checksum) {
+    fail("its description does not match its checksum");
+  }
+  const auto& root = stored::verified_root<stored::Engine>(description);
+  const size_t start = first_blob_offset(header);
+  check_padding(bytes, sizeof header + description.size(), start);
+  const std::vector<Bytes> blobs = read_blobs(root, bytes.slice(start, bytes.size() - start));
+  const auto blob = [&](size_t index) {
+    if (index >= blobs.size()) fail("it names part {} of {}", index, blobs.size());
+    return blobs[index];
+  };
+
+  EngineFile file{.producer = root.producer()->str(),
+                  .device_kind = root.device_kind()->str(),
+                  .precision = stored::enum_of(root.precision(), Precision::kBf16, "precision"),
+                  .signature = read_signature(*root.signature()),
+                  .tuning_symbols = stored::numbers_of(*root.tuning_symbols())};
+  if (!file.tuning_symbols.empty() && file.tuning_symbols.size() != file.signature.symbols.size()) {
+    fail("its tuning size does not fit its inputs");
+  }
+  if (root.graph() >= 0) {
+    file.graph = StoredGraph{.description = blob(root.graph())};
+    for (const uint32_t index : *root.weights()) file.graph->weights.push_back(blob(index));
+  }
+  for (const auto* plan : *root.plans()) {
+    file.plans.push_back({plan->backend()->str(), plan->architecture()->str(),
+                          blob(plan->description()), blob(plan->payload())});
+  }
+  return file;
+}
+
+[[noreturn]] void fail_to_load(const std::string& path, const Error& cause) {
+  if (cause.kind() == ErrorKind::kUnsupported) {
+    fail(cause.kind(), "the engine \"{}\" needs a newer cuboid: {}; upgrade, or build it again",
+         path, cause.what());
+  }
+  if (cause.kind() != ErrorKind::kInvalid) throw cause;
+  fail("the engine \"{}\" is damaged: {}; copy it again, or build it again from the model", path,
+       cause.what());
+}
+
+}  // namespace
+
+bool is_engine_file(const std::string& path) {
+  return !is_folder(path) && map_file(path).chars().starts_with(kMagic);
+}
+
+EngineFile read_engine_file(const std::string& path) {
+  const Bytes bytes = map_file(path);
+  if (!bytes.chars().starts_with(kMagic)) {
+    fail("\"{}\" is not a cuboid engine; make one with `cuboid build MODEL -o net.engine`", path);
+  }
+  try {
+    return parse(bytes);
+  } catch (const Error& error) {
+    fail_to_load(path, error);
+  }
+}
+
+Graph restore_graph(const EngineFile& file, const std::string& path) {
+  try {
+    return restore_graph(file.graph.value(), file.signature);
+  } catch (const Error& error) {
+    fail_to_load(path, error);
+  }
+}
+
+void write_engine_file(const EngineFile& file, const std::string& path) {
+  BlobList blobs;
+  const Bytes description = write_description(file, blobs);
+  Header header{.version = kEngineFormatVersion,
+                .description_size = static_cast<uint32_t>(description.size()),
+                .description_checksum = checksum(description.span())};
+  std::ranges::copy(kMagic, header.magic.begin());
+  const size_t start = first_blob_offset(header);
+  header.file_size = start + blobs.end;
+
+  AtomicFile output(path);
+  size_t position = 0;
+  const auto write_at = [&](size_t offset, std::span<const std::byte> bytes) {
+    constexpr std::array<std::byte, kPlanAlignmentBytes> kZeros = {};
+    output.write(std::span(kZeros).first(offset - position));
+    output.write(bytes);
+    position = offset + bytes.size();
+  };
+  write_at(0, std::as_bytes(std::span(&header, 1)));
+  write_at(sizeof header, description.span());
+  write_at(start, {});
+  for (size_t i = 0; i < blobs.contents.size(); ++i) {
+    write_at(start + blobs.places[i].offset(), blobs.contents[i].span());
+  }
+  output.commit();
+}
+
+}  // namespace cuboid

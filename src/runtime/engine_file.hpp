@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/signature.hpp"
+#include "runtime/backend.hpp"
+#include "runtime/stored_graph.hpp"
+
+namespace cuboid {
+
+constexpr uint32_t kEngineFormatVersion = 1;
+
+// What an engine file holds. After a read, its bytes are views of the mapped file.
+struct EngineFile {
+  std::string producer;     // "cuboid 0.1.0"
+  std::string device_kind;  // what it was built for: "cpu" or "cuda"
+  Precision precision = Precision::kFp32;
+  Signature signature;
+  std::vector<int64_t> tuning_symbols;  // empty when no size was named
+  std::optional<StoredGraph> graph;     // as imported; absent when stripped
+  std::vector<StoredPlan> plans;
+};
+
+// By content. False for a folder, since some models are folders.
+bool is_engine_file(const std::string& path);
+
+// Checks every byte. Fails, naming the path, on a damaged file or one of a newer format.
+EngineFile read_engine_file(const std::string& path);
+
+// The stored graph of `file`, which has one. `path` is for messages.
+Graph restore_graph(const EngineFile& file, const std::string& path);
+
+void write_engine_file(const EngineFile& file, const std::string& path);
+
+}  // namespace cuboid

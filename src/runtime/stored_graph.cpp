@@ -1,0 +1,87 @@
+#include "runtime/stored_graph.hpp"
+
+#include "runtime/op_codec.hpp"
+#include "runtime/schema_support.hpp"
+
+namespace cuboid {
+namespace {
+
+flatbuffers::Offset<stored::Node> write_node(flatbuffers::FlatBufferBuilder& builder,
+                                             const Node& node, std::vector<Bytes>& weights) {
+  expect(node.epilogue.expr.empty(), "a stored graph has no epilogues");
+  const FlatOp flat = flatten_op(node.op, weights);
+  std::vector<flatbuffers::Offset<stored::Attribute>> attributes;
+  for (const auto& [name, words] : flat.attributes) {
+    const auto stored_name = builder.CreateSharedString(name);
+    attributes.push_back(
+        stored::CreateAttribute(builder, stored_name, builder.CreateVector(words)));
+  }
+  const auto op = builder.CreateSharedString(flat.name);
+  const auto attribute_list = builder.CreateVector(attributes);
+  const auto inputs = builder.CreateVector(node.inputs);
+  const auto names = builder.CreateVectorOfStrings(node.origin.names);
+  const auto precision = node.origin.precision;
+  return stored::CreateNode(builder, op, attribute_list, inputs, names,
+                            precision ? static_cast<int8_t>(*precision) : int8_t{-1});
+}
+
+std::vector<ValueId> values_in(const Graph& graph, const flatbuffers::Vector<int32_t>& numbers) {
+  for (const int32_t value : numbers) {
+    if (value < 0 || value >= graph.value_count())
+      fail("value {} is read before it is made", value);
+  }
+  return stored::numbers_of(numbers);
+}
+
+void add_node(Graph& graph, const stored::Node& node, const std::vector<Bytes>& weights,
+              const Signature& signature) {
+  FlatOp flat{.name = node.op()->str()};
+  for (const auto* attribute : *node.attributes()) {
+    flat.attributes[attribute->name()->str()] = stored::numbers_of(*attribute->words());
+  }
+  Op op = restore_op(std::move(flat), weights, static_cast<int>(signature.symbols.size()));
+  if (const auto* input = std::get_if<Input>(&op)) {
+    const size_t index = graph.inputs().size();
+    if (index >= signature.inputs.size()) fail("the graph has more inputs than its signature");
+    graph.add_input(signature.inputs[index].name, {input->type, input->shape});
+    return;
+  }
+  Origin origin{.names = stored::strings_of(*node.names())};
+  if (node.precision() >= 0) {
+    origin.precision = stored::enum_of(node.precision(), Precision::kBf16, "precision");
+  }
+  graph.add(std::move(op), values_in(graph, *node.inputs()), std::move(origin));
+}
+
+}  // namespace
+
+StoredGraph store_graph(const Graph& graph) {
+  StoredGraph result;
+  flatbuffers::FlatBufferBuilder builder;
+  std::vector<flatbuffers::Offset<stored::Node>> nodes;
+  for (const Node& node : graph.nodes()) nodes.push_back(write_node(builder, node, result.weights));
+  result.description =
+      stored::finished(builder, stored::CreateGraphDirect(builder, &nodes, &graph.outputs()));
+  return result;
+}
+
+Graph restore_graph(const StoredGraph& stored, const Signature& signature) {
+  const auto& root = stored::verified_root<stored::Graph>(stored.description);
+  Graph graph;
+  for (const std::string& symbol : signature.symbols) graph.add_symbol(symbol);
+  // First, so that they keep their order and wording when the nodes ask for them again.
+  for (const Requirement& requirement : signature.requirements) graph.require(requirement);
+  for (const auto* node : *root.nodes()) add_node(graph, *node, stored.weights, signature);
+
+  const std::vector<ValueId> outputs = values_in(graph, *root.outputs());
+  if (graph.inputs().size() != signature.inputs.size() ||
+      outputs.size() != signature.outputs.size()) {
+    fail("the graph's inputs and outputs are not those of its signature");
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    graph.add_output(signature.outputs[i].name, outputs[i]);
+  }
+  return graph;
+}
+
+}  // namespace cuboid
