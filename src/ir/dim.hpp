@@ -55,6 +55,8 @@ Dim operator-(const Dim& a, const Dim& b);
 Dim operator-(const Dim& a);
 Dim ceil_div(const Dim& a, const Dim& b);
 Dim floor_mod(const Dim& a, const Dim& b);
+// Which of two spellings of one value to keep. The order of the arguments does not matter.
+Dim plainer(const Dim& a, const Dim& b);
 
 using Shape = std::vector<Dim>;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <unordered_set>
@@ -61,6 +62,10 @@ class Graph {
   // Fails when the condition is false, drops it when true or known, and else keeps it for bind.
   void require(Requirement requirement);
 
+  // A graph with this one's signature, whose nodes come from `add_nodes`. That finds the inputs in
+  // place and returns the outputs. It must compute the same, so it adds no requirements.
+  Graph rebuilt(const std::function<std::vector<ValueId>(Graph&)>& add_nodes) const;
+
   const Signature& signature() const { return signature_; }
   const std::vector<ValueId>& inputs() const { return inputs_; }
   const std::vector<ValueId>& outputs() const { return outputs_; }
@@ -78,6 +83,10 @@ class Graph {
   std::vector<std::vector<NodeId>> readers() const;
 
  private:
+  ValueId append(Node node);
+  void check_value(ValueId value) const;
+  void keep(Requirement requirement);
+
   Signature signature_;
   std::vector<ValueId> inputs_;
   std::vector<ValueId> outputs_;
@@ -85,6 +94,7 @@ class Graph {
   std::vector<TensorType> types_;
   std::vector<NodeId> producers_;
   std::unordered_set<std::string> known_requirements_;
+  bool requirements_are_implied_ = false;
 };
 
 // The same graph without the nodes that no output needs. Inputs and requirements stay.

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.hpp"
+
+// Shape inference, which is also the verifier. Only Graph uses it.
+namespace cuboid {
+
+struct Inferred {
+  std::vector<TensorType> outputs;
+  std::vector<Requirement> requirements;  // those that the bounds cannot decide
+};
+
+// For a node whose reads are values of `graph`.
+Inferred infer(const Graph& graph, const Node& node);
+
+// Empty when the answer depends on the symbols' values.
+std::optional<bool> decide(const Dim& left, Requirement::Relation relation, const Dim& right);
+
+}  // namespace cuboid
