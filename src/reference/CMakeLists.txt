@@ -1,0 +1,15 @@
+cuboid_component(reference
+  SOURCES
+    elements.cpp
+    evaluate.cpp
+    indexing.cpp
+    map.cpp
+    movement.cpp
+    reductions.cpp
+    resize_taps.cpp
+    sampling.cpp
+    strided.cpp
+    windows.cpp
+  USES ir)
+# Constant folding runs these loops over every weight, and -O2 alone leaves them scalar.
+set_source_files_properties(elements.cpp map.cpp PROPERTIES COMPILE_OPTIONS -O3)
