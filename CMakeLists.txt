@@ -14,6 +14,7 @@ foreach(folder base ir reference passes import runtime cpu cuda builder jobs api
 endforeach()
 if(EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
   add_subdirectory(cli)
+  add_subdirectory(examples)
 endif()
 
 if(CUBOID_TESTS)

@@ -83,25 +83,27 @@ void Context::run(const Bindings& host_memory) {
 }
 
 std::vector<Tensor> Context::run(std::span<const Tensor> inputs) {
-  const Signature& signature = engine_->signature;
+  HostTensors host = prepare(inputs);
+  run(host.bindings());
+  return std::move(host.outputs);
+}
+
+HostTensors Context::prepare(std::span<const Tensor> inputs) {
   std::vector<Extents> extents;
-  std::vector<const void*> sources;
-  for (const Tensor& input : inputs) {
-    extents.push_back(input.extents());
-    sources.push_back(input.bytes().data());
-  }
+  for (const Tensor& input : inputs) extents.push_back(input.extents());
   bind(extents);
+
+  const Signature& signature = engine_->signature;
+  HostTensors host;
   for (size_t i = 0; i < inputs.size(); ++i) {
     expect(inputs[i].type() == signature.inputs[i].type.element, "an input has its port's type");
+    host.input_pointers.push_back(inputs[i].bytes().data());
   }
-  std::vector<Tensor> outputs;
-  std::vector<void*> targets;
   for (size_t i = 0; i < signature.outputs.size(); ++i) {
-    outputs.emplace_back(signature.outputs[i].type.element, outputs_.extents[i]);
-    targets.push_back(outputs.back().mutable_data<std::byte>());
+    host.outputs.emplace_back(signature.outputs[i].type.element, outputs_.extents[i]);
+    host.output_pointers.push_back(host.outputs.back().mutable_data<std::byte>());
   }
-  run(Bindings{sources, targets});
-  return outputs;
+  return host;
 }
 
 Bindings Context::upload(const Bindings& host_memory) {

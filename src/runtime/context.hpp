@@ -9,6 +9,15 @@
 
 namespace cuboid {
 
+// The outputs of one run on the host, and the pointers to them and to its inputs.
+struct HostTensors {
+  std::vector<Tensor> outputs;
+  std::vector<const void*> input_pointers;
+  std::vector<void*> output_pointers;
+
+  Bindings bindings() const { return {input_pointers, output_pointers}; }
+};
+
 // The shapes and working memory of one caller of an engine. Not for two threads at once.
 class Context {
  public:
@@ -29,8 +38,10 @@ class Context {
   // On host memory, and complete on return. On a GPU it copies through staging buffers, which the
   // first call after a bind allocates.
   void run(const Bindings& host_memory);
-  // Binds the tensors' shapes first. Their types must be the signature's.
-  std::vector<Tensor> run(std::span<const Tensor> inputs);
+  std::vector<Tensor> run(std::span<const Tensor> inputs);  // prepares them first
+
+  // Binds the tensors' shapes and allocates the outputs. The types must be the signature's.
+  HostTensors prepare(std::span<const Tensor> inputs);
 
   // The steps of run(), for timing them apart. upload() returns the device's view of the tensors,
   // which lasts until the next bind; on the CPU that is `host_memory` itself.

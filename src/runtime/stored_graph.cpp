@@ -25,14 +25,6 @@ flatbuffers::Offset<stored::Node> write_node(flatbuffers::FlatBufferBuilder& bui
                             precision ? static_cast<int8_t>(*precision) : int8_t{-1});
 }
 
-std::vector<ValueId> values_in(const Graph& graph, const flatbuffers::Vector<int32_t>& numbers) {
-  for (const int32_t value : numbers) {
-    if (value < 0 || value >= graph.value_count())
-      fail("value {} is read before it is made", value);
-  }
-  return stored::numbers_of(numbers);
-}
-
 void add_node(Graph& graph, const stored::Node& node, const std::vector<Bytes>& weights,
               const Signature& signature) {
   FlatOp flat{.name = node.op()->str()};
@@ -50,7 +42,7 @@ void add_node(Graph& graph, const stored::Node& node, const std::vector<Bytes>& 
   if (node.precision() >= 0) {
     origin.precision = stored::enum_of(node.precision(), Precision::kBf16, "precision");
   }
-  graph.add(std::move(op), values_in(graph, *node.inputs()), std::move(origin));
+  graph.add(std::move(op), stored::numbers_of(*node.inputs()), std::move(origin));
 }
 
 }  // namespace
@@ -73,7 +65,7 @@ Graph restore_graph(const StoredGraph& stored, const Signature& signature) {
   for (const Requirement& requirement : signature.requirements) graph.require(requirement);
   for (const auto* node : *root.nodes()) add_node(graph, *node, stored.weights, signature);
 
-  const std::vector<ValueId> outputs = values_in(graph, *root.outputs());
+  const std::vector<ValueId> outputs = stored::numbers_of(*root.outputs());
   if (graph.inputs().size() != signature.inputs.size() ||
       outputs.size() != signature.outputs.size()) {
     fail("the graph's inputs and outputs are not those of its signature");

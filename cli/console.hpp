@@ -1,0 +1,33 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+namespace cuboid::cli {
+
+// Messages and progress, on standard error. Progress is redrawn in place on a terminal, and takes
+// a few lines anywhere else.
+class Console {
+ public:
+  Console();
+  ~Console() { clear(); }
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+
+  void message(const char* kind, const std::string& text);
+  void progress(const std::string& stage, int64_t done, int64_t total);
+  void clear();
+
+ private:
+  bool is_terminal_;
+  bool is_bar_shown_ = false;
+  std::string stage_;
+  int64_t quarter_ = 0;
+  std::chrono::steady_clock::time_point last_line_;
+};
+
+// Names come from model files, and must not carry escape sequences to a terminal.
+std::string printable(std::string text);
+
+}  // namespace cuboid::cli

@@ -1,0 +1,3 @@
+add_executable(run_engine run_engine.c)
+target_compile_features(run_engine PRIVATE c_std_99)
+target_link_libraries(run_engine PRIVATE libcuboid_runtime)

@@ -1,0 +1,204 @@
+// The C API with ownership and exceptions. Needs C++17. cuboid.h documents each call.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cuboid/cuboid.h"
+
+// The inline namespace keeps these names apart from the library's own.
+namespace cuboid {
+inline namespace v1 {
+
+class Error : public std::runtime_error {
+ public:
+  Error(cuboid_status status, const char* message) : std::runtime_error(message), status_(status) {}
+  cuboid_status status() const { return status_; }
+
+ private:
+  cuboid_status status_;
+};
+
+struct TensorInfo {
+  std::string name;
+  cuboid_type type = CUBOID_FLOAT32;
+  std::vector<int64_t> shape;  // -1 where it is not known before a bind
+  int64_t size_bytes = -1;
+};
+
+namespace detail {
+
+inline void require(cuboid_status status) {
+  if (status != CUBOID_OK) throw Error(status, cuboid_last_error());
+}
+
+template <typename T>
+using Handle = std::unique_ptr<T, void (*)(T*)>;
+
+// Calls a function whose last parameter receives something to release.
+template <typename T, typename Function, typename... Arguments>
+Handle<T> acquire(void (*release)(T*), Function function, Arguments... arguments) {
+  T* result = nullptr;
+  require(function(arguments..., &result));
+  return {result, release};
+}
+
+template <typename Function, typename... Arguments>
+std::string report(Function function, Arguments... arguments) {
+  return acquire(cuboid_free, function, arguments...).get();
+}
+
+template <typename Function, typename Owner>
+std::vector<TensorInfo> infos(Function function, const Owner* owner, size_t count) {
+  std::vector<TensorInfo> result;
+  for (size_t i = 0; i < count; ++i) {
+    cuboid_tensor_info info{};
+    require(function(owner, i, &info));
+    const int64_t* extents = info.shape.extents;
+    result.push_back({info.name, info.type, {extents, extents + info.shape.rank}, info.size_bytes});
+  }
+  return result;
+}
+
+}  // namespace detail
+
+class Options {
+ public:
+  using MessageCallback = std::function<void(cuboid_level level, const char* message)>;
+  // Returns false to cancel.
+  using ProgressCallback = std::function<bool(const char* stage, int64_t done, int64_t total)>;
+
+  Options() : handle_(detail::acquire(cuboid_options_destroy, cuboid_options_create)) {}
+
+  Options& set(const std::string& key, const std::string& value) {
+    detail::require(cuboid_options_set(handle_.get(), key.c_str(), value.c_str()));
+    return *this;
+  }
+
+  // The callbacks must not throw.
+  Options& on_message(MessageCallback callback) {
+    on_message_ = std::make_unique<MessageCallback>(std::move(callback));
+    const auto forward = [](void* target, cuboid_level level, const char* message) {
+      (*static_cast<MessageCallback*>(target))(level, message);
+    };
+    detail::require(cuboid_options_on_message(handle_.get(), *on_message_ ? +forward : nullptr,
+                                              on_message_.get()));
+    return *this;
+  }
+
+  Options& on_progress(ProgressCallback callback) {
+    on_progress_ = std::make_unique<ProgressCallback>(std::move(callback));
+    const auto forward = [](void* target, const char* stage, int64_t done, int64_t total) {
+      return (*static_cast<ProgressCallback*>(target))(stage, done, total) ? 0 : 1;
+    };
+    detail::require(cuboid_options_on_progress(handle_.get(), *on_progress_ ? +forward : nullptr,
+                                               on_progress_.get()));
+    return *this;
+  }
+
+  const cuboid_options* get() const { return handle_.get(); }
+
+ private:
+  detail::Handle<cuboid_options> handle_;
+  std::unique_ptr<MessageCallback> on_message_;
+  std::unique_ptr<ProgressCallback> on_progress_;
+};
+
+class Engine {
+ public:
+  explicit Engine(const std::string& path, const Options& options = {})
+      : handle_(detail::acquire(cuboid_engine_destroy, cuboid_engine_open, path.c_str(),
+                                options.get())) {}
+
+  std::string device() const { return cuboid_engine_device(get()); }
+  std::vector<TensorInfo> inputs() const {
+    return detail::infos(cuboid_engine_input, get(), cuboid_engine_input_count(get()));
+  }
+  std::vector<TensorInfo> outputs() const {
+    return detail::infos(cuboid_engine_output, get(), cuboid_engine_output_count(get()));
+  }
+  std::string describe() const { return detail::report(cuboid_engine_describe, get()); }
+
+  const cuboid_engine* get() const { return handle_.get(); }
+
+ private:
+  detail::Handle<cuboid_engine> handle_;
+};
+
+class Context {
+ public:
+  explicit Context(const Engine& engine)
+      : handle_(detail::acquire(cuboid_context_destroy, cuboid_context_create, engine.get())),
+        input_count_(cuboid_engine_input_count(engine.get())),
+        output_count_(cuboid_engine_output_count(engine.get())) {}
+
+  void bind(const std::vector<std::vector<int64_t>>& shapes) {
+    std::vector<cuboid_shape> views;
+    for (const auto& shape : shapes) views.push_back({shape.data(), shape.size()});
+    detail::require(cuboid_context_bind(get(), views.data(), views.size()));
+  }
+  std::vector<TensorInfo> inputs() const {
+    return detail::infos(cuboid_context_input, handle_.get(), input_count_);
+  }
+  std::vector<TensorInfo> outputs() const {
+    return detail::infos(cuboid_context_output, handle_.get(), output_count_);
+  }
+
+  void run(const std::vector<const void*>& inputs, const std::vector<void*>& outputs) {
+    detail::require(
+        cuboid_context_run(get(), inputs.data(), inputs.size(), outputs.data(), outputs.size()));
+  }
+  void enqueue(const std::vector<const void*>& inputs, const std::vector<void*>& outputs,
+               void* stream = nullptr) {
+    detail::require(cuboid_context_enqueue(get(), inputs.data(), inputs.size(), outputs.data(),
+                                           outputs.size(), stream));
+  }
+  void finish(void* stream = nullptr) { detail::require(cuboid_context_finish(get(), stream)); }
+
+  cuboid_context* get() { return handle_.get(); }
+
+ private:
+  detail::Handle<cuboid_context> handle_;
+  size_t input_count_;
+  size_t output_count_;
+};
+
+// The commands. Each returns its JSON report.
+
+inline std::string check(const std::string& path, const Options& options = {}) {
+  return detail::report(cuboid_check, path.c_str(), options.get());
+}
+
+inline std::string inspect(const std::string& path, const Options& options = {}) {
+  return detail::report(cuboid_inspect, path.c_str(), options.get());
+}
+
+inline std::string build(const std::string& path, const std::string& engine_path,
+                         const Options& options = {}) {
+  return detail::report(cuboid_build, path.c_str(), engine_path.c_str(), options.get());
+}
+
+inline std::string run(const std::string& path, const std::string& output_path,
+                       const Options& options) {
+  return detail::report(cuboid_run, path.c_str(), output_path.c_str(), options.get());
+}
+
+inline std::string bench(const std::string& path, const Options& options = {}) {
+  return detail::report(cuboid_bench, path.c_str(), options.get());
+}
+
+inline std::string segment(const std::string& path, const std::vector<std::string>& scans,
+                           const std::string& output_path, const Options& options = {}) {
+  std::vector<const char*> names;
+  for (const std::string& scan : scans) names.push_back(scan.c_str());
+  return detail::report(cuboid_segment, path.c_str(), names.data(), names.size(),
+                        output_path.c_str(), options.get());
+}
+
+}  // namespace v1
+}  // namespace cuboid

@@ -1,0 +1,64 @@
+// The part of the C API that only libcuboid has.
+#include "api/boundary.hpp"
+#include "api/options.hpp"
+#include "builder/builder.hpp"
+#include "builder/inspection.hpp"
+
+using namespace cuboid;
+using namespace cuboid::api;
+
+cuboid_status cuboid_engine_open(const char* path, const cuboid_options* options,
+                                 cuboid_engine** engine) {
+  return creating(engine, [&] {
+    return std::make_unique<cuboid_engine>(
+        open_engine(required(path, "path"), or_defaults(options).build));
+  });
+}
+
+cuboid_status cuboid_check(const char* path, const cuboid_options* options, char** report) {
+  return reporting(report,
+                   [&] { return check_model(required(path, "path"), or_defaults(options).build); });
+}
+
+cuboid_status cuboid_inspect(const char* path, const cuboid_options* options, char** report) {
+  return reporting(report,
+                   [&] { return inspect(required(path, "path"), or_defaults(options).build); });
+}
+
+cuboid_status cuboid_build(const char* path, const char* engine_path, const cuboid_options* options,
+                           char** report) {
+  return reporting(report, [&] {
+    return build_engine(required(path, "path"), required(engine_path, "engine_path"),
+                        or_defaults(options).build);
+  });
+}
+
+cuboid_status cuboid_run(const char* path, const char* output_path, const cuboid_options* options,
+                         char** report) {
+  return reporting(report, [&] {
+    const cuboid_options all = or_defaults(options);
+    return run_files(required(path, "path"), all.inputs, required(output_path, "output_path"),
+                     all.build);
+  });
+}
+
+cuboid_status cuboid_bench(const char* path, const cuboid_options* options, char** report) {
+  return reporting(report, [&] {
+    const cuboid_options all = or_defaults(options);
+    return bench(required(path, "path"), all.inputs, all.bench, all.build);
+  });
+}
+
+cuboid_status cuboid_segment(const char* path, const char* const* scans, size_t scan_count,
+                             const char* output_path, const cuboid_options* options,
+                             char** report) {
+  return reporting(report, [&] {
+    std::vector<std::string> scan_paths;
+    for (const char* scan : required(scans, scan_count, "scans")) {
+      scan_paths.emplace_back(required(scan, "scans"));
+    }
+    const cuboid_options all = or_defaults(options);
+    return segment(required(path, "path"), scan_paths, required(output_path, "output_path"),
+                   all.segment, all.build);
+  });
+}

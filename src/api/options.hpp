@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "builder/options.hpp"
+#include "cuboid/cuboid.h"
+#include "jobs/arrays/bench.hpp"
+#include "jobs/volume/segment.hpp"
+
+struct cuboid_options {
+  cuboid::BuildOptions build;
+  std::vector<cuboid::InputFile> inputs;
+  cuboid::BenchOptions bench;
+  cuboid::SegmentOptions segment;
+};
+
+namespace cuboid::api {
+
+inline cuboid_options or_defaults(const cuboid_options* options) {
+  return options != nullptr ? *options : cuboid_options{};
+}
+
+}  // namespace cuboid::api

@@ -1,0 +1,7 @@
+# The part that libcuboid_runtime has too: it loads a stored plan, and lowers nothing.
+cuboid_component(loader SOURCES loader.cpp USES runtime cuda_exec)
+
+cuboid_component(builder
+  SOURCES builder.cpp inspection.cpp
+  USES loader import passes cpu cuda_build)
+target_compile_definitions(cuboid_builder PRIVATE CUBOID_VERSION="${PROJECT_VERSION}")

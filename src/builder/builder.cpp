@@ -1,0 +1,190 @@
+#include "builder/builder.hpp"
+
+#include <optional>
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "builder/inspection.hpp"
+#include "builder/loader.hpp"
+#include "cpu/backend.hpp"
+#include "cuda/build/build_plan.hpp"
+#include "cuda/exec/backend.hpp"
+#include "passes/pipeline.hpp"
+
+namespace cuboid {
+namespace {
+
+// A model or an engine file, read. A model is an engine file without plans.
+struct Source {
+  std::string path;
+  bool is_engine = false;
+  EngineFile file;
+  std::optional<Graph> graph;  // an engine's is restored only when no plan serves
+};
+
+Source read_source(const std::string& path, const BuildOptions& options) {
+  Source source{.path = path, .is_engine = is_engine_file(path)};
+  if (source.is_engine) {
+    source.file = read_engine_for(path, options);
+  } else {
+    source.graph = import_model(path, import_options(options));
+    source.file.signature = source.graph->signature();
+    source.file.tuning_symbols = tuning_symbols_for(source.file.signature, options);
+  }
+  return source;
+}
+
+// Readies the graph for lowering. For an engine, `reason` says why its plans do not serve.
+void restore(Source& source, const std::string& reason, const BuildOptions& options) {
+  if (!source.graph) {
+    if (!source.file.graph) {
+      fail(ErrorKind::kUnsupported,
+           "the engine \"{}\" must be lowered again ({}), but --strip left out its graph; build it "
+           "again from the model",
+           source.path, reason);
+    }
+    source.graph = restore_graph(source.file, source.path);
+    source.file.signature = source.graph->signature();
+  }
+  source.file.precision = options.precision.value_or(source.file.precision);
+}
+
+void note_lowering(const Source& source, const std::string& reason, std::string_view device,
+                   const Reporter& reporter) {
+  if (!source.is_engine) return;
+  reporter.note(text("lowering the engine \"{}\" again for {}: {}", source.path, device, reason));
+}
+
+// Null stands for the CPU.
+std::shared_ptr<Device> choose_gpu(const BuildOptions& options) {
+  if (options.device == DeviceKind::kCpu) return nullptr;
+  if (options.device == DeviceKind::kCuda) return cuda::open_device(options.device_ordinal);
+  if (const auto reason = cuda::why_no_gpu()) {
+    options.reporter.note(text("using the CPU: {}", *reason));
+    return nullptr;
+  }
+  std::shared_ptr<Device> gpu = cuda::open_device(0);
+  options.reporter.note(text("using {} ({})", gpu->id(), gpu->name()));
+  return gpu;
+}
+
+StoredPlan plan_for(const Graph& optimised, const EngineFile& file,
+                    const std::shared_ptr<Device>& gpu, const std::string& architecture,
+                    const BuildOptions& options) {
+  return cuda::build_plan(optimised, {.device = gpu,
+                                      .architecture = architecture,
+                                      .precision = file.precision,
+                                      .tune = options.tune,
+                                      .tuning_symbols = file.tuning_symbols,
+                                      .threads = options.threads,
+                                      .reporter = options.reporter});
+}
+
+// With "auto", a GPU that kernels cannot be made for, as when NVRTC is missing, yields to the CPU.
+std::optional<StoredPlan> plan_unless_cpu_must_serve(const Source& source,
+                                                     const std::shared_ptr<Device>& gpu,
+                                                     const BuildOptions& options) {
+  try {
+    return plan_for(passes::optimise(*source.graph), source.file, gpu, "", options);
+  } catch (const Error& error) {
+    if (options.device != DeviceKind::kAuto || error.kind() != ErrorKind::kDevice) throw;
+    options.reporter.warn(text("using the CPU instead of the GPU: {}", error.what()));
+    return std::nullopt;
+  }
+}
+
+std::shared_ptr<const Engine> lower_for_cpu(const Source& source, const BuildOptions& options) {
+  if (source.file.precision != Precision::kFp32) {
+    options.reporter.note(
+        text("the CPU computes in FP32; {} applies to a GPU", name_of(source.file.precision)));
+  }
+  return std::make_shared<Engine>(
+      Engine{.signature = source.file.signature,
+             .tuning_symbols = source.file.tuning_symbols,
+             .device = cpu::open_device(),
+             .program = cpu::create_program(passes::optimise(*source.graph), options.threads)});
+}
+
+std::vector<StoredPlan> plans_for(const Source& source, const BuildOptions& options) {
+  std::vector<StoredPlan> plans;
+  if (!options.targets.empty()) {
+    // A named target needs no GPU, and is timed on one only if that is asked for too.
+    const auto gpu = options.device == DeviceKind::kCuda ? choose_gpu(options) : nullptr;
+    const Graph optimised = passes::optimise(*source.graph);
+    for (const std::string& target : options.targets) {
+      plans.push_back(plan_for(optimised, source.file, gpu, target, options));
+    }
+  } else if (const auto gpu = choose_gpu(options)) {
+    if (auto plan = plan_unless_cpu_must_serve(source, gpu, options)) plans.push_back(*plan);
+  }
+  return plans;
+}
+
+}  // namespace
+
+std::shared_ptr<const Engine> open_engine(const std::string& path, const BuildOptions& options) {
+  Source source = read_source(path, options);
+  if (const std::shared_ptr<Device> gpu = choose_gpu(options)) {
+    const auto found = find_plan(source.file, *gpu, options);
+    if (const auto* plan = std::get_if<StoredPlan>(&found)) {
+      return load_plan(source.file, *plan, gpu);
+    }
+    const auto& reason = std::get<std::string>(found);
+    restore(source, reason, options);
+    note_lowering(source, reason, gpu->id(), options.reporter);
+    if (const auto plan = plan_unless_cpu_must_serve(source, gpu, options)) {
+      return load_plan(source.file, *plan, gpu);
+    }
+  }
+  const std::string reason = "it was built for a GPU";
+  restore(source, reason + ", not the CPU", options);
+  if (source.file.device_kind != "cpu") note_lowering(source, reason, "the CPU", options.reporter);
+  return lower_for_cpu(source, options);
+}
+
+Json build_engine(const std::string& path, const std::string& engine_path,
+                  const BuildOptions& options) {
+  if (options.device == DeviceKind::kCpu && !options.targets.empty()) {
+    fail("--target {} names a GPU, but the device is the CPU; drop one of them",
+         options.targets.front());
+  }
+  check_output_path(engine_path, {&path, 1});
+  Source source = read_source(path, options);
+  if (source.is_engine && !options.shapes.empty()) {
+    fail("--shape cannot pin the engine \"{}\"; build from the model, or use --tune-shape", path);
+  }
+  restore(source, "a new engine is made from it", options);
+
+  EngineFile& file = source.file;
+  file.producer = "cuboid " CUBOID_VERSION;
+  file.plans = plans_for(source, options);
+  file.device_kind = file.plans.empty() ? "cpu" : "cuda";
+  if (file.plans.empty()) {
+    if (options.strip) {
+      fail(
+          "--strip would leave nothing, since a CPU engine is its graph; drop it, or build for a "
+          "GPU with --device cuda or --target");
+    }
+    // What the CPU cannot run should fail now, and not when the engine is loaded.
+    lower_for_cpu(source, options);
+  }
+  file.graph = options.strip ? std::nullopt : std::optional(store_graph(*source.graph));
+  Json report = Json::object(engine_file_json(file));
+  write_engine_file(file, engine_path);
+  return report;
+}
+
+Signature peek_inputs(const std::string& path, const BuildOptions& options) {
+  if (is_engine_file(path)) return read_engine_file(path).signature;
+  return try_import(path, {.shapes = options.shapes, .outputs = options.outputs}).graph.signature();
+}
+
+ImportOptions import_options(const BuildOptions& options) {
+  return {.shapes = options.shapes,
+          .data_shapes = options.data_shapes,
+          .outputs = options.outputs,
+          .reporter = options.reporter};
+}
+
+}  // namespace cuboid

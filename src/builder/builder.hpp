@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/json.hpp"
+#include "builder/options.hpp"
+#include "import/import.hpp"
+#include "runtime/engine.hpp"
+
+// Each `path` names a model or an engine file.
+namespace cuboid {
+
+// Makes it ready to run on the device that the options choose. An engine file with no plan
+// for that device is lowered again from its stored graph.
+std::shared_ptr<const Engine> open_engine(const std::string& path, const BuildOptions& options);
+
+// Writes an engine file, and reports what it holds.
+Json build_engine(const std::string& path, const std::string& engine_path,
+                  const BuildOptions& options);
+
+// The inputs that it declares, for a job that must know them to shape its data. Outputs may
+// be missing. Says nothing to the reporter.
+Signature peek_inputs(const std::string& path, const BuildOptions& options);
+
+ImportOptions import_options(const BuildOptions& options);
+
+}  // namespace cuboid

@@ -1,0 +1,98 @@
+#include "builder/inspection.hpp"
+
+#include "builder/builder.hpp"
+#include "builder/loader.hpp"
+#include "cuda/exec/backend.hpp"
+#include "runtime/reports.hpp"
+
+namespace cuboid {
+namespace {
+
+std::string engine_format() { return text("cuboid engine, format {}", kEngineFormatVersion); }
+
+Json problem_json(const ImportProblem& problem) {
+  return Json::object({{"node", problem.node},
+                       {"op", problem.op},
+                       {"input_types", Json::array_of(problem.input_types)},
+                       {"reason", problem.reason},
+                       {"advice", problem.advice}});
+}
+
+Json plan_json(const StoredPlan& plan, const Signature& signature) {
+  const auto layers =
+      plan.backend == "cuda" ? cuda::describe_layers(plan, signature) : std::vector<LayerReport>{};
+  return Json::object({{"backend", plan.backend},
+                       {"architecture", plan.architecture},
+                       {"bytes", plan.description.size() + plan.payload.size()},
+                       {"layers", layers_json(layers)}});
+}
+
+Json::Members signature_json(const std::string& format, const Signature& signature) {
+  return {{"format", format},
+          {"inputs", ports_json(signature, signature.inputs)},
+          {"outputs", ports_json(signature, signature.outputs)}};
+}
+
+Json::Members model_json(const std::string& path, const BuildOptions& options) {
+  // Opening the model gives the warnings, and the message for what is unsupported.
+  const ImportResult result =
+      try_import(path, {.shapes = options.shapes, .outputs = options.outputs});
+  return signature_json(result.format, result.graph.signature());
+}
+
+}  // namespace
+
+Json check_model(const std::string& path, const BuildOptions& options) {
+  Json::Members members;
+  std::vector<Json> problems;
+  if (is_engine_file(path)) {
+    const EngineFile file = read_engine_for(path, options);
+    if (file.graph) restore_graph(file, path);
+    members = signature_json(engine_format(), file.signature);
+  } else {
+    const ImportResult result = try_import(path, import_options(options));
+    Signature signature = result.graph.signature();
+    if (!result.problems.empty()) signature.outputs.clear();
+    members = signature_json(result.format, signature);
+    for (const ImportProblem& problem : result.problems) problems.push_back(problem_json(problem));
+  }
+  members.insert(members.end(),
+                 {{"supported", problems.empty()}, {"problems", Json::array(problems)}});
+  return Json::object(members);
+}
+
+Json inspect(const std::string& path, const BuildOptions& options) {
+  Json::Members members;
+  bool has_plans = false;
+  if (is_engine_file(path)) {
+    const EngineFile file = read_engine_for(path, options);
+    members = engine_file_json(file);
+    has_plans = !file.plans.empty();
+  } else {
+    members = model_json(path, options);
+  }
+  if (!has_plans || options.device != DeviceKind::kAuto) {
+    BuildOptions placed = options;
+    if (placed.device == DeviceKind::kAuto) placed.device = DeviceKind::kCpu;
+    const std::shared_ptr<const Engine> engine = open_engine(path, placed);
+    Json::Members loaded = placement_json(*engine);
+    loaded.insert(loaded.end(), {{"weight_bytes", engine->program->weight_bytes()},
+                                 {"layers", layers_json(engine->program->layers())}});
+    members.emplace_back("loaded", Json::object(loaded));
+  }
+  return Json::object(members);
+}
+
+Json::Members engine_file_json(const EngineFile& file) {
+  std::vector<Json> plans;
+  for (const StoredPlan& plan : file.plans) plans.push_back(plan_json(plan, file.signature));
+  Json::Members members = signature_json(engine_format(), file.signature);
+  members.insert(members.end(), {{"producer", file.producer},
+                                 {"built_for", file.device_kind},
+                                 {"precision", name_of(file.precision)},
+                                 {"has_graph", file.graph.has_value()},
+                                 {"plans", Json::array(plans)}});
+  return members;
+}
+
+}  // namespace cuboid

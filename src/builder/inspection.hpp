@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "base/json.hpp"
+#include "builder/options.hpp"
+#include "runtime/engine_file.hpp"
+
+namespace cuboid {
+
+// Whether a model can be imported, with every node that cannot.
+Json check_model(const std::string& path, const BuildOptions& options);
+
+// The inputs, outputs, plans and layers of a model or an engine file. Uses a GPU only when the
+// options name one.
+Json inspect(const std::string& path, const BuildOptions& options);
+
+Json::Members engine_file_json(const EngineFile& file);
+
+}  // namespace cuboid

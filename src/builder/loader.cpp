@@ -1,0 +1,91 @@
+#include "builder/loader.hpp"
+
+#include "base/error.hpp"
+#include "cuda/exec/backend.hpp"
+#include "runtime/ports.hpp"
+
+namespace cuboid {
+namespace {
+
+bool names_all_outputs(const Signature& signature, const std::vector<std::string>& names) {
+  if (names.size() != signature.outputs.size()) return false;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (find_port(signature.outputs, names[i]) != i) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+EngineFile read_engine_for(const std::string& path, const BuildOptions& options) {
+  EngineFile file = read_engine_file(path);
+  const Signature& signature = file.signature;
+  if (!options.outputs.empty() && !names_all_outputs(signature, options.outputs)) {
+    fail("the engine \"{}\" gives {}; to choose other outputs, build it again from the model", path,
+         ports_text(signature, signature.outputs));
+  }
+  file.tuning_symbols = tuning_symbols_for(signature, options, file.tuning_symbols);
+  return file;
+}
+
+std::vector<int64_t> tuning_symbols_for(const Signature& signature, const BuildOptions& options,
+                                        const std::vector<int64_t>& stored) {
+  NamedShapes shapes = options.tune_shapes;
+  shapes.insert(options.shapes.begin(), options.shapes.end());
+  for (const auto& [name, extents] : options.data_shapes) {
+    if (find_port(signature.inputs, name)) shapes.emplace(name, extents);
+  }
+  return shapes.empty() ? stored : symbols_for(signature, shapes, stored);
+}
+
+std::variant<StoredPlan, std::string> find_plan(const EngineFile& file, const Device& gpu,
+                                                const BuildOptions& options) {
+  if (file.plans.empty()) return "it was built for the CPU";
+  if (options.precision && options.precision != file.precision) {
+    return text("it was built in {}, not {}", name_of(file.precision), name_of(*options.precision));
+  }
+  // Several may fit, and the newest architecture makes the most of the GPU.
+  const auto age = [](const StoredPlan& plan) {
+    return std::pair(plan.architecture.size(), plan.architecture);
+  };
+  const StoredPlan* best = nullptr;
+  std::vector<std::string> reasons;
+  for (const StoredPlan& plan : file.plans) {
+    if (plan.backend != "cuda") {
+      reasons.push_back(text("it was built for \"{}\"", plan.backend));
+    } else if (const auto reason = cuda::why_plan_does_not_fit(plan, gpu)) {
+      reasons.push_back(*reason);
+    } else if (best == nullptr || age(plan) > age(*best)) {
+      best = &plan;
+    }
+  }
+  if (best == nullptr) return join(reasons, "; ");
+  return *best;
+}
+
+std::shared_ptr<const Engine> load_plan(const EngineFile& file, const StoredPlan& plan,
+                                        const std::shared_ptr<Device>& gpu) {
+  return std::make_shared<Engine>(Engine{.signature = file.signature,
+                                         .tuning_symbols = file.tuning_symbols,
+                                         .precision = file.precision,
+                                         .device = gpu,
+                                         .program = cuda::load_program(plan, file.signature, gpu)});
+}
+
+std::shared_ptr<const Engine> load_engine(const std::string& path, const BuildOptions& options) {
+  const EngineFile file = read_engine_for(path, options);
+  if (options.device == DeviceKind::kCpu) {
+    fail(ErrorKind::kUnsupported, "libcuboid_runtime has no CPU back end; link to libcuboid");
+  }
+  const std::shared_ptr<Device> gpu = cuda::open_device(options.device_ordinal);
+  const auto found = find_plan(file, *gpu, options);
+  if (const auto* reason = std::get_if<std::string>(&found)) {
+    fail(ErrorKind::kUnsupported,
+         "the engine \"{}\" cannot run on {} as it is: {}. libcuboid_runtime cannot lower it "
+         "again; run `cuboid build` on this machine, or link to libcuboid",
+         path, gpu->name(), *reason);
+  }
+  return load_plan(file, std::get<StoredPlan>(found), gpu);
+}
+
+}  // namespace cuboid

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/reporter.hpp"
+#include "base/tensor.hpp"
+
+namespace cuboid {
+
+enum class DeviceKind : uint8_t { kAuto, kCpu, kCuda };
+
+using NamedShapes = std::map<std::string, Extents>;
+
+// How a model or an engine file becomes something that runs.
+struct BuildOptions {
+  DeviceKind device = DeviceKind::kAuto;
+  int device_ordinal = 0;
+  std::optional<Precision> precision;  // unset: an engine's own, and FP32 for a model
+  NamedShapes shapes;                  // pins a model's inputs; an engine must accept them
+  NamedShapes data_shapes;             // of the data at hand, as in ImportOptions
+  NamedShapes tune_shapes;
+  std::vector<std::string> outputs;
+  int threads = 0;  // 0 means all
+  bool tune = true;
+  std::vector<std::string> targets;  // only for writing an engine, as is `strip`
+  bool strip = false;
+  Reporter reporter;
+};
+
+}  // namespace cuboid

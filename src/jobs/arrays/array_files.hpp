@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/tensor.hpp"
+
+namespace cuboid {
+
+struct NamedArray {
+  std::string name;  // empty for the array of a .npy file
+  Tensor value;
+};
+
+// Reads a .npy or a .npz file, known by its content.
+std::vector<NamedArray> read_arrays(const std::string& path);
+
+// Both write by rename.
+void write_npy(const std::string& path, const Tensor& tensor);
+void write_npz(const std::string& path, const std::vector<NamedArray>& arrays);
+
+}  // namespace cuboid

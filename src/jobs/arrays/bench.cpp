@@ -1,0 +1,123 @@
+#include "jobs/arrays/bench.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+#include <random>
+
+#include "builder/builder.hpp"
+#include "runtime/context.hpp"
+#include "runtime/reports.hpp"
+
+namespace cuboid {
+namespace {
+
+constexpr double kWarmUpMilliseconds = 200;
+constexpr double kTimingMilliseconds = 1000;
+constexpr int kFewestRepeats = 5;
+constexpr int kMostRepeats = 1000;
+constexpr int kCopyRepeats = 3;
+
+// Integers are 0 or 1, which are valid as indices, masks and classes alike.
+Tensor random_tensor(DType type, const Extents& extents, std::mt19937& random) {
+  Tensor tensor(type, extents);
+  std::normal_distribution<float> normal;
+  for (int64_t i = 0; i < tensor.count(); ++i) {
+    tensor.set_real(i, is_float(type) ? normal(random) : static_cast<float>(random() % 2));
+  }
+  return tensor;
+}
+
+FedEngine open_with_random_inputs(const std::string& source, const BuildOptions& options) {
+  FedEngine fed{.engine = open_engine(source, options)};
+  const Signature& signature = fed.engine->signature;
+  std::vector<int64_t> symbols = fed.engine->tuning_symbols;
+  if (symbols.empty() && !signature.symbols.empty()) {
+    symbols = typical_symbols(signature);
+    options.reporter.note("the inputs' sizes are open, so typical ones are timed; see --shape");
+  }
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): every run times the same data
+  for (const Port& port : signature.inputs) {
+    fed.inputs.push_back(
+        random_tensor(port.type.element, evaluate(port.type.shape, symbols), random));
+  }
+  return fed;
+}
+
+double quantile(std::vector<double> values, double fraction) {
+  std::ranges::sort(values);
+  const double position = fraction * static_cast<double>(values.size() - 1);
+  const auto below = static_cast<size_t>(position);
+  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)],
+                   position - static_cast<double>(below));
+}
+
+double host_milliseconds(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
+}
+
+double copy_milliseconds(const Engine& engine, const std::function<void()>& copy) {
+  if (engine.runs_on_host()) return 0;
+  std::vector<double> times;
+  for (int i = 0; i < kCopyRepeats; ++i) times.push_back(host_milliseconds(copy));
+  return quantile(times, 0.5);
+}
+
+// Runs until caches are filled and clocks have risen, and returns the time of the last run.
+double warm_up(Context& context, const Bindings& bindings) {
+  double last = 0;
+  for (double total = 0; total < kWarmUpMilliseconds; total += last) {
+    last = host_milliseconds([&] {
+      context.enqueue(bindings, nullptr);
+      context.finish(nullptr);
+    });
+  }
+  return last;
+}
+
+}  // namespace
+
+Json bench(const std::string& source, const std::vector<InputFile>& files,
+           const BenchOptions& bench_options, const BuildOptions& options) {
+  const FedEngine fed = files.empty() ? open_with_random_inputs(source, options)
+                                      : open_with_inputs(source, files, options);
+  const Engine& engine = *fed.engine;
+  Context context(fed.engine);
+  const HostTensors host = context.prepare(fed.inputs);
+  const Bindings on_device = context.upload(host.bindings());
+
+  const double estimate = warm_up(context, on_device);
+  const int repeats = bench_options.repeats > 0
+                          ? bench_options.repeats
+                          : static_cast<int>(std::clamp<double>(kTimingMilliseconds / estimate,
+                                                                kFewestRepeats, kMostRepeats));
+  const auto times = engine.device->time([&] { context.enqueue(on_device, nullptr); }, repeats);
+  context.finish(nullptr);
+
+  const int64_t weight_bytes = engine.program->weight_bytes();
+  const int64_t activation_bytes = context.activation_bytes();
+  Json::Members members = placement_json(engine);
+  members.insert(
+      members.end(),
+      {{"inputs", ports_json(engine.signature.inputs, context.input_extents())},
+       {"outputs", ports_json(engine.signature.outputs, context.output_extents())},
+       {"repeats", repeats},
+       {"median_ms", quantile(times, 0.5)},
+       {"mean_ms", std::accumulate(times.begin(), times.end(), 0.0) / repeats},
+       {"min_ms", quantile(times, 0)},
+       {"p90_ms", quantile(times, 0.9)},
+       {"max_ms", quantile(times, 1)},
+       {"upload_ms", copy_milliseconds(engine, [&] { context.upload(host.bindings()); })},
+       {"download_ms", copy_milliseconds(engine, [&] { context.download(host.bindings()); })},
+       {"weight_bytes", weight_bytes},
+       {"activation_bytes", activation_bytes},
+       {"peak_bytes", weight_bytes + activation_bytes + context.input_and_output_bytes()}});
+  if (bench_options.profile)
+    members.emplace_back("layers", profile_json(context.profile(on_device)));
+  return Json::object(members);
+}
+
+}  // namespace cuboid

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "base/tensor.hpp"
+
+// NumPy's format for one array, versions 1 to 3.
+namespace cuboid {
+
+bool is_npy(const Bytes& bytes);
+
+// The result is row-major and little-endian, whatever the file is. Leaves the file's name to the
+// caller's message.
+Tensor decode_npy(const Bytes& bytes);
+
+// What goes before the tensor's bytes in a file. NumPy has no bfloat16.
+std::string npy_header(const Tensor& tensor);
+
+}  // namespace cuboid

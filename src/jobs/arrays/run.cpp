@@ -1,0 +1,138 @@
+#include "jobs/arrays/run.hpp"
+
+#include <optional>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "builder/builder.hpp"
+#include "jobs/arrays/array_files.hpp"
+#include "jobs/arrays/convert.hpp"
+#include "runtime/context.hpp"
+#include "runtime/ports.hpp"
+#include "runtime/reports.hpp"
+
+namespace cuboid {
+namespace {
+
+std::string only_input(const std::string& source, const std::string& path,
+                       const BuildOptions& options) {
+  const Signature signature = peek_inputs(source, options);
+  if (signature.inputs.size() != 1) {
+    fail("\"{}\" does not say which input it is for, and the model takes {}; use --input NAME={}",
+         path, ports_text(signature, signature.inputs), path);
+  }
+  return signature.inputs[0].name;
+}
+
+std::vector<NamedArray> read_inputs(const std::string& source, const std::vector<InputFile>& files,
+                                    const BuildOptions& options) {
+  std::vector<NamedArray> all;
+  for (const auto& [name, path] : files) {
+    std::vector<NamedArray> arrays = read_arrays(path);
+    if (!name.empty()) {
+      if (arrays.size() != 1) {
+        fail("\"{}\" holds {} arrays, but input \"{}\" needs one; use --inputs to match by name",
+             path, arrays.size(), name);
+      }
+      arrays[0].name = name;
+    } else if (arrays.size() == 1 && (arrays[0].name.empty() || arrays[0].name == "arr_0")) {
+      // "arr_0" is what numpy.savez calls an array that was given no name.
+      arrays[0].name = only_input(source, path, options);
+    }
+    all.insert(all.end(), arrays.begin(), arrays.end());
+  }
+  return all;
+}
+
+std::vector<Tensor> match_inputs(const Signature& signature, const std::vector<NamedArray>& arrays,
+                                 const Reporter& reporter) {
+  std::vector<std::optional<Tensor>> matched(signature.inputs.size());
+  std::vector<std::string> unused;
+  for (const auto& [name, value] : arrays) {
+    if (const auto index = find_port(signature.inputs, name)) {
+      matched[*index] = value;
+    } else {
+      unused.push_back(text("\"{}\"", name));
+    }
+  }
+  std::vector<Port> missing;
+  for (size_t i = 0; i < matched.size(); ++i) {
+    if (!matched[i]) missing.push_back(signature.inputs[i]);
+  }
+  const std::string strays = text("the model has no input named {}", join(unused, " or "));
+  if (!missing.empty()) {
+    fail(
+        "no data is given for input {}{}; use the inputs' names as keys in --inputs FILE.npz, or "
+        "--input NAME=FILE.npy",
+        ports_text(signature, missing), unused.empty() ? "" : ", and " + strays);
+  }
+  if (!unused.empty()) reporter.warn(strays + "; that data is not used");
+
+  std::vector<Tensor> inputs;
+  for (size_t i = 0; i < matched.size(); ++i) {
+    const Port& port = signature.inputs[i];
+    inputs.push_back(converted_for_input(*matched[i], port.type.element, port.name, reporter));
+  }
+  return inputs;
+}
+
+std::vector<NamedArray> named_outputs(const Signature& signature, const std::vector<Tensor>& values,
+                                      const Reporter& reporter) {
+  std::vector<NamedArray> arrays;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const std::string& name = signature.outputs[i].name;
+    if (find_port(signature.outputs, name) != i) continue;  // a model may list an output twice
+    arrays.push_back({name, values[i]});
+    if (values[i].type() == DType::kBF16) {
+      arrays.back().value = converted(values[i], DType::kF32);
+      reporter.note(text("output \"{}\" is written as float32, since NumPy has no bfloat16", name));
+    }
+  }
+  return arrays;
+}
+
+}  // namespace
+
+FedEngine open_with_inputs(const std::string& source, const std::vector<InputFile>& files,
+                           BuildOptions options) {
+  const std::vector<NamedArray> arrays = read_inputs(source, files, options);
+  for (const auto& [name, value] : arrays) {
+    if (!options.data_shapes.emplace(name, value.extents()).second) {
+      fail("data for input \"{}\" is given twice", name);
+    }
+  }
+  FedEngine fed{.engine = open_engine(source, options)};
+  fed.inputs = match_inputs(fed.engine->signature, arrays, options.reporter);
+  return fed;
+}
+
+Json run_files(const std::string& source, const std::vector<InputFile>& files,
+               const std::string& output_path, const BuildOptions& options) {
+  std::vector<std::string> sources = {source};
+  for (const InputFile& file : files) sources.push_back(file.path);
+  check_output_path(output_path, sources);
+
+  const auto [engine, inputs] = open_with_inputs(source, files, options);
+  const Signature& signature = engine->signature;
+  const bool as_npy = output_path.ends_with(".npy");
+  if (as_npy && signature.outputs.size() != 1) {
+    fail(
+        "\"{}\" can hold one array, but the model gives {}; write a .npz, or choose one with "
+        "--outputs",
+        output_path, ports_text(signature, signature.outputs));
+  }
+  Context context(engine);
+  const auto arrays = named_outputs(signature, context.run(inputs), options.reporter);
+  if (as_npy) {
+    write_npy(output_path, arrays[0].value);
+  } else {
+    write_npz(output_path, arrays);
+  }
+  Json::Members members = placement_json(*engine);
+  members.insert(members.end(),
+                 {{"inputs", ports_json(signature.inputs, context.input_extents())},
+                  {"outputs", ports_json(signature.outputs, context.output_extents())}});
+  return Json::object(members);
+}
+
+}  // namespace cuboid

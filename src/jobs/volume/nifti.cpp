@@ -1,0 +1,298 @@
+#include "jobs/volume/nifti.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "base/checked.hpp"
+#include "base/files.hpp"
+#include "jobs/arrays/convert.hpp"
+#include "jobs/volume/gzip.hpp"
+
+// nifti_clib is not used: it prints its own errors, which a library must leave to its caller.
+namespace cuboid {
+namespace {
+
+struct Field {
+  size_t offset;
+  DType type;
+};
+
+// The header's fields, from nifti1.h and nifti2.h.
+struct Layout {
+  int version;
+  size_t size;
+  size_t magic_offset;
+  std::string_view single_magic;
+  std::string_view pair_magic;
+  Field dim, intent, datatype, bitpix, pixdim, data_offset, scaling, units, form_codes, qform,
+      sform;
+};
+
+using enum DType;
+using namespace std::string_view_literals;
+
+constexpr Layout kNifti1 = {.version = 1,
+                            .size = 348,
+                            .magic_offset = 344,
+                            .single_magic = "n+1\0"sv,
+                            .pair_magic = "ni1\0"sv,
+                            .dim = {40, kI16},
+                            .intent = {68, kI16},
+                            .datatype = {70, kI16},
+                            .bitpix = {72, kI16},
+                            .pixdim = {76, kF32},
+                            .data_offset = {108, kF32},
+                            .scaling = {112, kF32},
+                            .units = {123, kU8},
+                            .form_codes = {252, kI16},
+                            .qform = {256, kF32},
+                            .sform = {280, kF32}};
+constexpr Layout kNifti2 = {.version = 2,
+                            .size = 540,
+                            .magic_offset = 4,
+                            .single_magic = "n+2\0\r\n\032\n"sv,
+                            .pair_magic = "ni2\0"sv,
+                            .dim = {16, kI64},
+                            .intent = {504, kI32},
+                            .datatype = {12, kI16},
+                            .bitpix = {14, kI16},
+                            .pixdim = {104, kF64},
+                            .data_offset = {168, kI64},
+                            .scaling = {176, kF64},
+                            .units = {500, kI32},
+                            .form_codes = {344, kI32},
+                            .qform = {352, kF64},
+                            .sform = {400, kF64}};
+
+constexpr Field kHeaderSize = {0, kI32};
+constexpr size_t kExtensionFlagBytes = 4;
+constexpr int kIntentLabel = 1002;
+constexpr int kSpaceUnitsMask = 7;
+
+constexpr std::array<std::pair<int, DType>, 10> kDatatypes = {{{2, kU8},
+                                                               {4, kI16},
+                                                               {8, kI32},
+                                                               {16, kF32},
+                                                               {64, kF64},
+                                                               {256, kI8},
+                                                               {512, kU16},
+                                                               {768, kU32},
+                                                               {1024, kI64},
+                                                               {1280, kU64}}};
+
+struct Header {
+  Bytes bytes;
+  const Layout* layout = nullptr;
+  bool big_endian = false;
+
+  Tensor tensor(DType type, const Extents& extents, const Bytes& stored) const {
+    const Tensor values(type, extents, stored);
+    return big_endian ? with_bytes_swapped(values) : values;
+  }
+  template <size_t Count>
+  std::array<double, Count> numbers(Field field) const {
+    const Tensor values =
+        tensor(field.type, {Count}, bytes.slice(field.offset, Count * size_bytes(field.type)));
+    std::array<double, Count> result{};
+    for (size_t i = 0; i < Count; ++i) result[i] = values.real(i);
+    return result;
+  }
+  double number(Field field) const { return numbers<1>(field)[0]; }
+  bool has_magic(std::string_view magic) const {
+    return bytes.chars().substr(layout->magic_offset).starts_with(magic.substr(0, 4));
+  }
+  bool is_single_file() const { return has_magic(layout->single_magic); }
+  bool is_analyze() const { return !is_single_file() && !has_magic(layout->pair_magic); }
+};
+
+Header find_header(const Bytes& bytes) {
+  for (const Layout* layout : {&kNifti1, &kNifti2}) {
+    for (const bool big_endian : {false, true}) {
+      Header header{bytes, layout, big_endian};
+      if (bytes.size() < 4 || header.number(kHeaderSize) != static_cast<double>(layout->size)) {
+        continue;
+      }
+      if (bytes.size() < layout->size) fail("it is truncated inside its header; copy it again");
+      return header;
+    }
+  }
+  if (bytes.empty()) fail("it is empty");
+  if (bytes.size() > 132 && bytes.chars().substr(128, 4) == "DICM") {
+    fail(ErrorKind::kUnsupported, "it is DICOM; convert the series to NIfTI, as dcm2niix does");
+  }
+  fail("it is not a NIfTI file: it does not start with a header size of 348 or 540");
+}
+
+// The other half of a pair: "scan.hdr.gz" to "scan.img" or "scan.img.gz". Empty if `path` does not
+// end in `own`.
+std::string sibling(std::string_view path, std::string_view own, std::string_view other) {
+  if (path.ends_with(".gz")) path.remove_suffix(3);
+  if (!path.ends_with(own)) return "";
+  const std::string plain = text("{}{}", path.substr(0, path.size() - own.size()), other);
+  for (const std::string& candidate : {plain, plain + ".gz"}) {
+    if (access(candidate.c_str(), F_OK) == 0) return candidate;
+  }
+  fail(ErrorKind::kIo, "it is one half of a pair, and \"{}\" is missing", plain);
+}
+
+DType voxel_type(const Header& header) {
+  const auto code = static_cast<int>(header.number(header.layout->datatype));
+  for (const auto& [known, type] : kDatatypes) {
+    if (code == known) return type;
+  }
+  const bool is_colour = code == 128 || code == 2304;
+  const bool is_complex = code == 32 || code == 1792 || code == 2048;
+  fail(ErrorKind::kUnsupported,
+       "its voxels are {} (datatype {}); save it with one real number per voxel",
+       is_colour ? "RGB colours" : (is_complex ? "complex numbers" : "of an unknown type"), code);
+}
+
+Extents voxel_extents(const Header& header) {
+  constexpr double kLargestExtent = 0x1p40;
+  const auto dim = header.numbers<8>(header.layout->dim);
+  if (dim[0] < 1 || dim[0] > 7) fail("its header gives {} axes, where 1 to 7 are allowed", dim[0]);
+  Extents extents(7, 1);
+  for (int axis = 0; axis < static_cast<int>(dim[0]); ++axis) {
+    if (dim[axis + 1] < 1 || dim[axis + 1] > kLargestExtent) {
+      fail("its header gives axis {} the extent {}", axis + 1, dim[axis + 1]);
+    }
+    extents[axis] = static_cast<int64_t>(dim[axis + 1]);
+  }
+  const auto further = std::span(extents).subspan(3);
+  if (std::ranges::count(further, 1) < std::ssize(further) - 1) {
+    extents.resize(static_cast<size_t>(dim[0]));
+    fail(ErrorKind::kUnsupported,
+         "it is {}, with several axes beyond the three of space; extract one volume",
+         to_text(extents));
+  }
+  return {element_count(further), extents[2], extents[1], extents[0]};
+}
+
+Tensor stored_voxels(const Header& header, const Bytes& data) {
+  const DType type = voxel_type(header);
+  const Extents extents = voxel_extents(header);
+  const double declared = header.number(header.layout->data_offset);
+  if (!(declared >= 0 && declared <= static_cast<double>(data.size()))) {
+    fail("it is truncated or damaged: its voxels start at byte {} of {}", declared, data.size());
+  }
+  // Some writers leave the offset of a single file at 0.
+  const size_t least = header.is_single_file() ? header.layout->size + kExtensionFlagBytes : 0;
+  const size_t start = std::min(std::max(static_cast<size_t>(declared), least), data.size());
+  const auto size = static_cast<size_t>(checked_multiply(element_count(extents), size_bytes(type)));
+  if (size > data.size() - start) {
+    fail("it is truncated: its {} {} voxels need {} bytes, but there are {}; copy it again",
+         element_count(extents), name_of(type), size, data.size() - start);
+  }
+  return header.tensor(type, extents, data.slice(start, size));
+}
+
+Tensor scaled_voxels(const Header& header, const Tensor& stored) {
+  auto [slope, intercept] = header.numbers<2>(header.layout->scaling);
+  const bool is_scaled = std::isfinite(slope) && slope != 0;
+  if (!is_scaled) slope = 1;
+  if (!is_scaled || !std::isfinite(intercept)) intercept = 0;
+  Tensor voxels(kF32, stored.extents());
+  auto* values = voxels.mutable_data<float>();
+  for (int64_t i = 0; i < stored.count(); ++i) {
+    values[i] = static_cast<float>((stored.real(i) * slope) + intercept);
+  }
+  return voxels;
+}
+
+Geometry geometry_of(const Header& header) {
+  const Layout& layout = *header.layout;
+  Geometry geometry{.nifti_version = layout.version, .pixdim = header.numbers<4>(layout.pixdim)};
+  if (header.is_analyze()) {
+    geometry.pixdim[0] = 1;
+    return geometry;  // the other fields mean something else there
+  }
+  const auto [qform_code, sform_code] = header.numbers<2>(layout.form_codes);
+  geometry.units = static_cast<int>(header.number(layout.units)) & kSpaceUnitsMask;
+  geometry.qform_code = static_cast<int>(qform_code);
+  geometry.sform_code = static_cast<int>(sform_code);
+  geometry.qform = header.numbers<6>(layout.qform);
+  geometry.sform = header.numbers<12>(layout.sform);
+  return geometry;
+}
+
+Volume read_volume(const std::string& path, const Reporter& reporter) {
+  const std::string header_path = sibling(path, ".img", ".hdr");
+  const Header header = find_header(read_maybe_gzipped(header_path.empty() ? path : header_path));
+  Bytes data = header.bytes;
+  if (!header.is_single_file()) {
+    const std::string data_path = header_path.empty() ? sibling(path, ".hdr", ".img") : path;
+    if (data_path.empty()) {
+      fail("its header is that of a .hdr and .img pair, or its magic is damaged; give the .hdr");
+    }
+    data = read_maybe_gzipped(data_path);
+  }
+  if (header.is_analyze()) {
+    reporter.warn(text("\"{}\" is Analyze 7.5: only its voxel size is kept, not an origin", path));
+  }
+  return {scaled_voxels(header, stored_voxels(header, data)), geometry_of(header)};
+}
+
+Bytes label_header(const Tensor& labels, const Geometry& geometry) {
+  const Layout& layout = geometry.nifti_version == 2 ? kNifti2 : kNifti1;
+  std::vector<std::byte> bytes(layout.size + kExtensionFlagBytes);
+  const auto put_all = [&](Field field, std::span<const double> values) {
+    const Tensor packed = Tensor::of_reals(field.type, {std::ssize(values)}, values);
+    std::ranges::copy(packed.bytes().span(), bytes.data() + field.offset);
+  };
+  const auto put = [&](Field field, auto... values) {
+    put_all(field, std::array{static_cast<double>(values)...});
+  };
+  const auto* datatype =
+      std::ranges::find(kDatatypes, labels.type(), [](auto entry) { return entry.second; });
+  expect(datatype != kDatatypes.end() && labels.rank() == 3, "labels are a volume of integers");
+  const Extents& kji = labels.extents();
+  const auto& pixdim = geometry.pixdim;
+
+  put(kHeaderSize, layout.size);
+  std::memcpy(&bytes[layout.magic_offset], layout.single_magic.data(), layout.single_magic.size());
+  put(layout.dim, 3, kji[2], kji[1], kji[0], 1, 1, 1, 1);
+  put(layout.intent, kIntentLabel);
+  put(layout.datatype, datatype->first);
+  put(layout.bitpix, 8 * size_bytes(labels.type()));
+  put(layout.pixdim, pixdim[0], pixdim[1], pixdim[2], pixdim[3], 1, 1, 1, 1);
+  put(layout.data_offset, bytes.size());
+  put(layout.scaling, 1, 0);
+  put(layout.units, geometry.units);
+  put(layout.form_codes, geometry.qform_code, geometry.sform_code);
+  put_all(layout.qform, geometry.qform);
+  put_all(layout.sform, geometry.sform);
+  return Bytes(std::move(bytes));
+}
+
+}  // namespace
+
+Volume read_nifti(const std::string& path, const Reporter& reporter) {
+  if (is_folder(path) || access(path.c_str(), R_OK) != 0) map_file(path);  // says why not
+  try {
+    return read_volume(path, reporter);
+  } catch (const Error& error) {
+    fail(error.kind(), "cannot read the scan \"{}\": {}", path, error.what());
+  }
+}
+
+void check_nifti_name(const std::string& path) {
+  if (!path.ends_with(".nii") && !path.ends_with(".nii.gz")) {
+    fail("labels are written as NIfTI, so \"{}\" must end in .nii or .nii.gz", path);
+  }
+}
+
+void write_label_nifti(const std::string& path, const Tensor& labels, const Geometry& geometry) {
+  const std::array parts = {label_header(labels, geometry), labels.bytes()};
+  if (path.ends_with(".gz")) {
+    write_gzipped(path, parts);
+    return;
+  }
+  AtomicFile file(path);
+  for (const Bytes& part : parts) file.write(part.span());
+  file.commit();
+}
+
+}  // namespace cuboid
