@@ -1,0 +1,2 @@
+add_subdirectory(exec)
+add_subdirectory(build)

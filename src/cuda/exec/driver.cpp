@@ -1,0 +1,108 @@
+#include "cuda/exec/driver.hpp"
+
+#include <dlfcn.h>
+
+#include "base/error.hpp"
+
+namespace cuboid::cuda {
+namespace {
+
+class Symbols {
+ public:
+  explicit Symbols(void* library) : library_(library) {}
+
+  template <typename Function>
+  bool optional(Function*& slot, const char* name) const {
+    slot = reinterpret_cast<Function*>(dlsym(library_, name));
+    return slot != nullptr;
+  }
+
+  template <typename Function>
+  void required(Function*& slot, const char* name) const {
+    if (!optional(slot, name)) {
+      fail(ErrorKind::kDevice, "the NVIDIA driver is too old (it lacks {}); update it", name);
+    }
+  }
+
+ private:
+  void* library_;
+};
+
+void find_basic_calls(const Symbols& find, Driver& driver) {
+  find.required(driver.init, "cuInit");
+  find.required(driver.version, "cuDriverGetVersion");
+  find.required(driver.error_text, "cuGetErrorString");
+  find.required(driver.device_count, "cuDeviceGetCount");
+  find.required(driver.device, "cuDeviceGet");
+  find.required(driver.device_name, "cuDeviceGetName");
+  find.required(driver.device_attribute, "cuDeviceGetAttribute");
+  find.required(driver.retain_context, "cuDevicePrimaryCtxRetain");
+  if (!find.optional(driver.release_context, "cuDevicePrimaryCtxRelease_v2")) {
+    find.required(driver.release_context, "cuDevicePrimaryCtxRelease");
+  }
+  find.required(driver.push_context, "cuCtxPushCurrent_v2");
+  find.required(driver.pop_context, "cuCtxPopCurrent_v2");
+  find.required(driver.synchronize_context, "cuCtxSynchronize");
+  find.required(driver.memory_info, "cuMemGetInfo_v2");
+  find.required(driver.allocate, "cuMemAlloc_v2");
+  find.required(driver.free, "cuMemFree_v2");
+  find.required(driver.allocate_host, "cuMemHostAlloc");
+  find.required(driver.free_host, "cuMemFreeHost");
+  find.required(driver.host_to_device_pointer, "cuMemHostGetDevicePointer_v2");
+  find.required(driver.upload, "cuMemcpyHtoD_v2");
+  find.required(driver.download, "cuMemcpyDtoH_v2");
+  find.required(driver.copy, "cuMemcpyDtoD_v2");
+  find.required(driver.load_module, "cuModuleLoadData");
+  find.required(driver.unload_module, "cuModuleUnload");
+  find.required(driver.module_function, "cuModuleGetFunction");
+  find.required(driver.set_function_attribute, "cuFuncSetAttribute");
+  find.required(driver.launch, "cuLaunchKernel");
+  find.required(driver.synchronize_stream, "cuStreamSynchronize");
+  find.required(driver.create_event, "cuEventCreate");
+  find.required(driver.destroy_event, "cuEventDestroy_v2");
+  find.required(driver.record_event, "cuEventRecord");
+  find.required(driver.elapsed_milliseconds, "cuEventElapsedTime");
+}
+
+void find_optional_calls(const Symbols& find, Driver& driver) {
+  const bool has_graphs =
+      find.optional(driver.create_graph, "cuGraphCreate") &&
+      find.optional(driver.destroy_graph, "cuGraphDestroy") &&
+      find.optional(driver.add_kernel_node, "cuGraphAddKernelNode") &&
+      find.optional(driver.instantiate_graph, "cuGraphInstantiate") &&
+      find.optional(driver.destroy_executable, "cuGraphExecDestroy") &&
+      find.optional(driver.launch_graph, "cuGraphLaunch") &&
+      find.optional(driver.update_kernel_node, "cuGraphExecKernelNodeSetParams");
+  if (!has_graphs) driver.create_graph = nullptr;
+  find.optional(driver.add_edges, "cuGraphAddDependencies_v2");
+  find.optional(driver.encode_tiled_map, "cuTensorMapEncodeTiled");
+  find.optional(driver.encode_im2col_map, "cuTensorMapEncodeIm2col");
+}
+
+}  // namespace
+
+void Driver::check(Status status, std::string_view doing) const {
+  if (status == kSuccess) return;
+  const char* cause = nullptr;
+  error_text(status, &cause);
+  fail(status == kStatusOutOfMemory ? ErrorKind::kOutOfMemory : ErrorKind::kDevice,
+       "the NVIDIA driver failed while {}: {} (error {})", doing,
+       cause != nullptr ? cause : "unknown cause", status);
+}
+
+std::shared_ptr<const Driver> open_driver() {
+  // Never closed: the driver has threads of its own, and does not survive being unloaded.
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    fail(ErrorKind::kDevice, "no NVIDIA driver is installed (libcuda.so.1 was not found)");
+  }
+  auto driver = std::make_shared<Driver>();
+  find_basic_calls(Symbols(library), *driver);
+  find_optional_calls(Symbols(library), *driver);
+  const Status status = driver->init(0);
+  if (status == kStatusNoDevice) fail(ErrorKind::kDevice, "the NVIDIA driver sees no GPU");
+  driver->check(status, "starting");
+  return driver;
+}
+
+}  // namespace cuboid::cuda

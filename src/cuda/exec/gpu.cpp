@@ -1,0 +1,115 @@
+#include "cuda/exec/gpu.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.hpp"
+
+namespace cuboid::cuda {
+
+// A failed push shows in the next call, which then finds no context.
+Gpu::Scope::Scope(const Gpu& gpu) noexcept
+    : gpu_(gpu), pushed_(gpu.driver_->push_context(gpu.context_) == kSuccess) {}
+
+Gpu::Scope::~Scope() {
+  Handle popped = nullptr;
+  if (pushed_) gpu_.driver_->pop_context(&popped);
+}
+
+Gpu::Gpu(std::shared_ptr<const Driver> driver, int ordinal)
+    : driver_(std::move(driver)), ordinal_(ordinal) {
+  const Driver& cu = *driver_;
+  int count = 0;
+  cu.check(cu.device_count(&count), "counting GPUs");
+  if (ordinal < 0 || ordinal >= count) {
+    fail(ErrorKind::kDevice, "there is no cuda:{}; the driver sees {} GPU(s), counted from 0",
+         ordinal, count);
+  }
+  cu.check(cu.device(&device_, ordinal), "opening the GPU");
+  std::array<char, 256> name = {};
+  cu.check(cu.device_name(name.data(), name.size() - 1, device_), "asking the GPU's name");
+  name_ = name.data();
+  const auto attribute = [&](DeviceAttribute which) {
+    int value = 0;
+    cu.check(cu.device_attribute(&value, which, device_), "asking about the GPU");
+    return value;
+  };
+  capability_ = (10 * attribute(DeviceAttribute::kMajor)) + attribute(DeviceAttribute::kMinor);
+  multiprocessors_ = attribute(DeviceAttribute::kMultiprocessors);
+  cu.check(cu.version(&driver_version_), "asking the driver's version");
+  cu.check(cu.retain_context(&context_, device_), "creating a context");
+}
+
+Gpu::~Gpu() { driver_->release_context(device_); }
+
+std::string Gpu::id() const { return text("cuda:{}", ordinal_); }
+
+std::shared_ptr<void> Gpu::allocate(int64_t bytes) {
+  const Scope scope(*this);
+  DevicePointer pointer = 0;
+  const Status status = driver_->allocate(&pointer, std::max<int64_t>(bytes, 1));
+  if (status == kStatusOutOfMemory) {
+    size_t free = 0;
+    size_t total = 0;
+    driver_->memory_info(&free, &total);
+    fail(ErrorKind::kOutOfMemory,
+         "{} is out of memory: {} is needed, and {} of {} is free; try a smaller input or batch, "
+         "--precision fp16, or --device cpu",
+         name_, byte_size_text(static_cast<double>(bytes)),
+         byte_size_text(static_cast<double>(free)), byte_size_text(static_cast<double>(total)));
+  }
+  driver_->check(status, "allocating memory");
+  return {reinterpret_cast<void*>(pointer), [gpu = shared_from_this()](void* memory) {
+            const Scope inner(*gpu);
+            gpu->driver_->free(device_pointer(memory));
+          }};
+}
+
+void Gpu::upload(void* target, const void* host_source, int64_t bytes) {
+  if (bytes == 0) return;
+  const Scope scope(*this);
+  driver_->check(driver_->upload(device_pointer(target), host_source, bytes), "copying to the GPU");
+  // A copy from pageable memory returns once it is staged, which another stream could overtake.
+  driver_->check(driver_->synchronize_stream(nullptr), "copying to the GPU");
+}
+
+void Gpu::download(void* host_target, const void* source, int64_t bytes) {
+  if (bytes == 0) return;
+  const Scope scope(*this);
+  driver_->check(driver_->download(host_target, device_pointer(source), bytes),
+                 "copying from the GPU");
+}
+
+std::shared_ptr<void> Gpu::own(Handle handle, Status (*release)(Handle)) {
+  return {handle, [gpu = shared_from_this(), release](Handle owned) {
+            const Scope scope(*gpu);
+            release(owned);
+          }};
+}
+
+std::vector<double> Gpu::time(const std::function<void()>& work, int repeats) {
+  const Scope scope(*this);
+  const Driver& cu = *driver_;
+  std::vector<std::shared_ptr<void>> events;
+  for (int i = 0; i < 2 * repeats; ++i) {
+    Handle event = nullptr;
+    cu.check(cu.create_event(&event, 0), "creating an event");
+    events.push_back(own(event, cu.destroy_event));
+  }
+  for (size_t i = 0; i < events.size(); i += 2) {
+    cu.check(cu.record_event(events[i].get(), nullptr), "timing");
+    work();
+    cu.check(cu.record_event(events[i + 1].get(), nullptr), "timing");
+  }
+  cu.check(cu.synchronize_stream(nullptr), "running kernels");
+  std::vector<double> times;
+  for (size_t i = 0; i < events.size(); i += 2) {
+    float milliseconds = 0;
+    cu.check(cu.elapsed_milliseconds(&milliseconds, events[i].get(), events[i + 1].get()),
+             "timing");
+    times.push_back(milliseconds);
+  }
+  return times;
+}
+
+}  // namespace cuboid::cuda
