@@ -31,3 +31,12 @@ function(cuboid_test name)
   target_link_libraries(test_${name} PRIVATE ${ARG_USES} ${ARG_LIBRARIES} GTest::gmock GTest::gtest_main)
   gtest_discover_tests(test_${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endfunction()
+
+# A pytest file that CTest runs as <name>. The fixtures find the build in CUBOID_BUILD. A file that
+# skips all its tests shows as skipped.
+function(cuboid_pytest name file)
+  add_test(NAME ${name} COMMAND ${CUBOID_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "CUBOID_BUILD=${PROJECT_BINARY_DIR};CUBOID_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache"
+    SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
+endfunction()

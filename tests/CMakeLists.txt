@@ -1,7 +1,11 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-foreach(folder support base ir reference passes import runtime cpu cuda builder jobs api)
+# It needs the packages of requirements/test.txt, which `make test` puts in .venv.
+find_program(CUBOID_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin REQUIRED)
+
+foreach(folder support base ir reference passes import runtime cpu cuda api cli layout cases
+               onnx_backend)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -77,6 +77,12 @@ std::shared_ptr<const Engine> load_engine(const std::string& path, const BuildOp
   if (options.device == DeviceKind::kCpu) {
     fail(ErrorKind::kUnsupported, "libcuboid_runtime has no CPU back end; link to libcuboid");
   }
+  if (file.plans.empty()) {
+    fail(ErrorKind::kUnsupported,
+         "the engine \"{}\" was built for the CPU; build it with --device cuda or --target, or "
+         "link to libcuboid",
+         path);
+  }
   const std::shared_ptr<Device> gpu = cuda::open_device(options.device_ordinal);
   const auto found = find_plan(file, *gpu, options);
   if (const auto* reason = std::get_if<std::string>(&found)) {

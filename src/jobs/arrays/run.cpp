@@ -50,6 +50,7 @@ std::vector<Tensor> match_inputs(const Signature& signature, const std::vector<N
   std::vector<std::string> unused;
   for (const auto& [name, value] : arrays) {
     if (const auto index = find_port(signature.inputs, name)) {
+      if (matched[*index]) fail("data for input \"{}\" is given twice", name);
       matched[*index] = value;
     } else {
       unused.push_back(text("\"{}\"", name));
@@ -96,11 +97,7 @@ std::vector<NamedArray> named_outputs(const Signature& signature, const std::vec
 FedEngine open_with_inputs(const std::string& source, const std::vector<InputFile>& files,
                            BuildOptions options) {
   const std::vector<NamedArray> arrays = read_inputs(source, files, options);
-  for (const auto& [name, value] : arrays) {
-    if (!options.data_shapes.emplace(name, value.extents()).second) {
-      fail("data for input \"{}\" is given twice", name);
-    }
-  }
+  for (const auto& [name, value] : arrays) options.data_shapes[name] = value.extents();
   FedEngine fed{.engine = open_engine(source, options)};
   fed.inputs = match_inputs(fed.engine->signature, arrays, options.reporter);
   return fed;

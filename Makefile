@@ -1,0 +1,45 @@
+# The short ways in. Each target first says what is missing, and installs it.
+
+BUILD ?= build
+VENV := $(CURDIR)/.venv
+PYTHON := $(VENV)/bin/python
+JOBS ?= $(shell nproc)
+DEMO := $(BUILD)/demo
+
+.PHONY: all demo test lint format clean configure
+.NOTPARALLEL:
+
+all: configure
+	cmake --build $(BUILD) -j $(JOBS) --target cuboid run_engine
+
+configure:
+	@scripts/install_packages.sh
+	CMAKE_GENERATOR=Ninja cmake -S . -B $(BUILD) -DCUBOID_PYTHON=$(PYTHON) $(CMAKE_FLAGS)
+
+demo: all
+	@scripts/install_python_tools.sh demo
+	$(PYTHON) examples/demo/phantom.py make $(DEMO)
+	$(BUILD)/bin/cuboid build $(DEMO)/tissues.onnx -o $(DEMO)/tissues.engine
+	$(BUILD)/bin/cuboid segment $(DEMO)/tissues.engine $(DEMO)/scan.nii.gz \
+	  -o $(DEMO)/labels.nii.gz --intensity minmax
+	$(PYTHON) examples/demo/phantom.py score $(DEMO)
+
+# cuboid finds the NVRTC wheel through VIRTUAL_ENV.
+test: configure
+	@scripts/install_python_tools.sh test
+	cmake --build $(BUILD) -j $(JOBS)
+	VIRTUAL_ENV=$(VENV) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+
+# clang-tidy needs the headers that the build generates.
+lint: all
+	@scripts/install_python_tools.sh lint
+	PATH="$(VENV)/bin:$$PATH" scripts/lint.sh $(BUILD) $(JOBS)
+
+format:
+	@scripts/install_packages.sh
+	@scripts/install_python_tools.sh lint
+	git ls-files -z '*.c' '*.h' '*.cpp' '*.hpp' '*.cuh' | xargs -0 $(VENV)/bin/clang-format -i
+	$(VENV)/bin/ruff format
+
+clean:
+	rm -rf $(BUILD)

@@ -1,0 +1,1 @@
+cuboid_test(base SOURCES base_test.cpp USES base)

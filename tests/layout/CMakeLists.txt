@@ -1,0 +1,2 @@
+cuboid_pytest(layout_includes test_includes.py)
+cuboid_pytest(layout_libraries test_libraries.py)

@@ -1,0 +1,1 @@
+cuboid_test(runtime SOURCES context_test.cpp engine_file_test.cpp USES runtime test_support)
