@@ -67,7 +67,7 @@ std::string table(const std::vector<Row>& rows, size_t numeric_columns = 0) {
 
 // A fused layer may stand for dozens of nodes. The JSON report has them all.
 std::string node_names(const Json& layer) {
-  const std::string names = word(layer.at("nodes"));
+  std::string names = word(layer.at("nodes"));
   if (names.size() <= kWidestNames) return names;
   size_t end = kWidestNames - 3;
   while (end > 0 && (names[end] & 0xc0) == 0x80) --end;  // not inside a UTF-8 character

@@ -25,9 +25,9 @@ std::vector<std::string_view> split(std::string_view whole, char separator) {
 template <typename T>
 std::optional<T> number(std::string_view digits) {
   T value{};
-  const char* last = digits.data() + digits.size();
-  const auto [end, error] = std::from_chars(digits.data(), last, value);
-  return error == std::errc() && end == last ? std::optional(value) : std::nullopt;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  return error == std::errc() && end == std::to_address(digits.end()) ? std::optional(value)
+                                                                      : std::nullopt;
 }
 
 int integer_between(std::string_view value, int lowest, int highest) {

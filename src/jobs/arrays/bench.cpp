@@ -69,11 +69,13 @@ double copy_milliseconds(const Engine& engine, const std::function<void()>& copy
 // Runs until caches are filled and clocks have risen, and returns the time of the last run.
 double warm_up(Context& context, const Bindings& bindings) {
   double last = 0;
-  for (double total = 0; total < kWarmUpMilliseconds; total += last) {
+  double total = 0;
+  while (total < kWarmUpMilliseconds) {
     last = host_milliseconds([&] {
       context.enqueue(bindings, nullptr);
       context.finish(nullptr);
     });
+    total += last;
   }
   return last;
 }
