@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.hpp"
 #include "base/reporter.hpp"
 #include "ir/graph.hpp"
 
@@ -25,6 +26,7 @@ struct ImportProblem {
   std::vector<std::string> input_types;  // "float32[1,3,depth,8,8]", or "?" behind another problem
   std::string reason;
   std::string advice;
+  ErrorKind kind = ErrorKind::kUnsupported;  // kInvalid when the model or a shape is wrong
 };
 
 struct ImportResult {

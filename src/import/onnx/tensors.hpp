@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "base/tensor.hpp"
+#include "import/onnx/model.hpp"
+
+namespace cuboid::importer::onnx {
+
+// An ONNX element type. The 2- and 4-bit integers of quantised models are held a byte each.
+struct ElementType {
+  DType type = DType::kF32;
+  int packed_bits = 0;  // 0 unless narrower than `type`
+};
+
+// Both refuse a type that cuboid lacks, by name; dtype_of() also refuses the packed ones.
+ElementType element_type_of(int64_t data_type);
+DType dtype_of(int64_t data_type);
+
+// Reads tensors out of the model's file, or out of files in its folder.
+class TensorLoader {
+ public:
+  TensorLoader(Bytes model, const std::string& model_path);
+
+  Tensor load(const TensorProto& proto);
+
+ private:
+  Bytes external_bytes(const TensorProto& proto, int64_t wanted_size);
+  const Bytes& external_file(std::string_view location);
+
+  Bytes model_;
+  std::string model_path_;
+  std::string folder_;
+  std::map<std::string, Bytes, std::less<>> files_;
+};
+
+}  // namespace cuboid::importer::onnx
