@@ -18,11 +18,11 @@ std::string key_of(const Requirement& requirement) {
 }  // namespace
 
 void Origin::merge(const Origin& other) {
-  // Repeats come from nodes close together, so looking back a little way keeps merging linear.
-  constexpr std::ptrdiff_t kLookBack = 64;
+  // More help nobody to find the layer, and would make fusing a long chain quadratic.
+  constexpr size_t kMostNames = 64;
   for (const std::string& name : other.names) {
-    const auto recent = names.end() - std::min(kLookBack, std::ssize(names));
-    if (std::find(recent, names.end(), name) == names.end()) names.push_back(name);
+    if (names.size() >= kMostNames) break;
+    if (std::find(names.begin(), names.end(), name) == names.end()) names.push_back(name);
   }
   if (!precision) precision = other.precision;
 }

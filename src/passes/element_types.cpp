@@ -1,0 +1,130 @@
+// Leaves back ends fewer element types to compute in.
+#include <algorithm>
+#include <unordered_map>
+
+#include "passes/rules.hpp"
+
+namespace cuboid::passes {
+namespace {
+
+// The operands of a Quantize or Dequantize, in a float type that holds its integers exactly.
+struct QuantizationExpr {
+  Expr expr;
+  DType work = DType::kF32;
+  int x = 0;
+  int scale = 0;
+  int zero_point = 0;
+
+  QuantizationExpr(const Rewriter& edit, const Node& node, DType integers) {
+    const auto is_double = [&](ValueId value) { return edit.element(value) == DType::kF64; };
+    if (size_bytes(integers) > 2 ||
+        std::any_of(node.inputs.begin(), node.inputs.end(), is_double)) {
+      work = DType::kF64;
+    }
+    const auto operand = [&](int i) {
+      return expr.cast(expr.operand(i, edit.element(node.inputs[i])), work);
+    };
+    x = operand(0);
+    scale = operand(1);
+    zero_point = operand(2);
+  }
+};
+
+Expr quantize_expr(const Rewriter& edit, const Node& node, const Quantize& op) {
+  auto [expr, work, x, scale, zero_point] = QuantizationExpr(edit, node, op.type);
+  // Rounding the quotient to the scale's type decides the ties.
+  const int quotient =
+      expr.cast(expr.apply(ScalarOp::kDiv, x, scale), edit.element(node.inputs[1]));
+  int level = expr.apply(ScalarOp::kRound, expr.cast(quotient, work));
+  level = expr.apply(ScalarOp::kAdd, level, zero_point);
+  level = expr.apply(ScalarOp::kMax, level, expr.integer(op.lowest, work));
+  level = expr.apply(ScalarOp::kMin, level, expr.integer(op.highest, work));
+  return expr.simplified(expr.cast(level, op.type));
+}
+
+Expr dequantize_expr(const Rewriter& edit, const Node& node) {
+  auto [expr, work, x, scale, zero_point] =
+      QuantizationExpr(edit, node, edit.element(node.inputs[0]));
+  const int value = expr.apply(ScalarOp::kMul, expr.apply(ScalarOp::kSub, x, zero_point), scale);
+  return expr.simplified(expr.cast(value, edit.element(node.inputs[1])));
+}
+
+bool mentions_half(const Expr& expr) {
+  return std::any_of(expr.code.begin(), expr.code.end(),
+                     [](const Instruction& instruction) { return is_half(instruction.type); });
+}
+
+// Half arithmetic becomes float32, but a cast to a half type still rounds.
+Expr widened(const Expr& expr) {
+  Expr wide;
+  std::vector<int> new_index;
+  for (Instruction instruction : expr.code) {
+    const bool rounds = instruction.op == ScalarOp::kCast && is_half(instruction.type) &&
+                        expr.code[instruction.arguments[0]].type != instruction.type;
+    for (int i = 0; i < arity(instruction.op); ++i) {
+      instruction.arguments[i] = new_index[instruction.arguments[i]];
+    }
+    if (is_half(instruction.type) && !rounds) instruction.type = DType::kF32;
+    wide.code.push_back(instruction);
+    const int index = static_cast<int>(wide.code.size()) - 1;
+    new_index.push_back(rounds ? wide.cast(index, DType::kF32) : index);
+  }
+  return wide.simplified(new_index.back());
+}
+
+ValueId add_cast(Rewriter& edit, ValueId value, DType type, const Origin& origin) {
+  Expr expr;
+  expr.cast(expr.operand(0, edit.element(value)), type);
+  return edit.add(Map{expr}, {value}, origin);
+}
+
+// Each half value gets a float32 twin, which is what nodes read. So the casts back to half that
+// follow each node survive only at the graph's outputs.
+class HalfWidener {
+ public:
+  Replacement operator()(Rewriter& edit, const Node& node) {
+    const auto* map = node.as<Map>();
+    const auto holds_half = [&](ValueId value) { return is_half(edit.element(value)); };
+    if (std::none_of(node.inputs.begin(), node.inputs.end(), holds_half) &&
+        (map == nullptr || !mentions_half(map->expr))) {
+      return {};
+    }
+
+    std::vector<ValueId> inputs;
+    for (const ValueId input : node.inputs) {
+      inputs.push_back(holds_half(input) ? twin_of(edit, input, node.origin) : input);
+    }
+    ValueId wide =
+        edit.add(map != nullptr ? Map{widened(map->expr)} : node.op, inputs, node.origin);
+    Replacement outputs;
+    for (const ValueId output : node.outputs) {
+      const DType type = edit.source().type(output).element;
+      outputs.push_back(is_half(type) ? add_cast(edit, wide, type, node.origin) : wide);
+      twins_[outputs.back()] = wide++;
+    }
+    return outputs;
+  }
+
+ private:
+  ValueId twin_of(Rewriter& edit, ValueId value, const Origin& reader) {
+    const auto [entry, is_new] = twins_.try_emplace(value);
+    if (is_new) entry->second = add_cast(edit, value, DType::kF32, reader);
+    return entry->second;
+  }
+
+  std::unordered_map<ValueId, ValueId> twins_;
+};
+
+}  // namespace
+
+Replacement expand_quantization(Rewriter& edit, const Node& node) {
+  if (const auto* quantize = node.as<Quantize>()) {
+    return {edit.add(Map{quantize_expr(edit, node, *quantize)}, node.inputs, node.origin)};
+  }
+  if (node.as<Dequantize>() == nullptr) return {};
+  return {edit.add(Map{dequantize_expr(edit, node)}, node.inputs, node.origin)};
+}
+
+Rule widen_halves() { return HalfWidener(); }
+
+}  // namespace cuboid::passes

@@ -1,0 +1,73 @@
+#include "passes/pipeline.hpp"
+
+#include "base/error.hpp"
+#include "passes/rules.hpp"
+
+namespace cuboid::passes {
+namespace {
+
+// Back ends rely on the required passes, so the rewrite limit does not stop those.
+enum class Need : uint8_t { kOptional, kRequired };
+
+struct Pass {
+  std::string_view name;
+  Rule rule;
+  Need need = Need::kOptional;
+};
+
+std::vector<Pass> pipeline() {
+  return {
+      // Fewer ops and types, and one spelling for what has several.
+      {"expand_quantization", expand_quantization, Need::kRequired},
+      {"widen_halves", widen_halves(), Need::kRequired},
+      {"broadcast_in_maps", broadcast_in_maps},
+      {"simplify_movement", simplify_movement},
+      {"fold_constants", fold_constants(), Need::kRequired},
+      {"simplify_maps", simplify_maps},
+      {"share_repeats", share_repeats()},
+      {"recognise_group_norms", recognise_group_norms},
+      {"matmul_to_conv", matmul_to_conv, Need::kRequired},
+
+      // Channels last.
+      {"sink_transposes", sink_transposes()},
+      {"whole_pool_to_reduce", whole_pool_to_reduce},
+      {"permute_weights_after_flatten", permute_weights_after_flatten},
+      {"reshape_unit_transposes", reshape_unit_transposes},
+      {"share_repeats", share_repeats()},
+
+      // Work that a neighbour's attributes or constants can do.
+      {"fold_pads", fold_pads},
+      {"move_maps_before_reshapes", move_maps_before_reshapes},
+      {"fold_scales_into_weights", fold_scales_into_weights},
+      {"compose_norm_affines", compose_norm_affines},
+      {"split_affine_norms", split_affine_norms},
+      {"split_norms", split_norms, Need::kRequired},
+
+      // Fusion. A diamond such as x * sigmoid(x) can pass a Reshape only once it is one Map.
+      {"fuse_maps", fuse_maps},
+      {"move_maps_before_reshapes", move_maps_before_reshapes},
+      {"fuse_maps", fuse_maps},
+      {"fold_constants", fold_constants(), Need::kRequired},
+      {"matmul_to_conv", matmul_to_conv, Need::kRequired},
+      {"fuse_epilogues", fuse_epilogues},
+  };
+}
+
+}  // namespace
+
+Graph optimise(const Graph& graph, const PipelineOptions& options) {
+  int64_t allowance = options.rewrite_limit.value_or(INT64_MAX);
+  int64_t unlimited = INT64_MAX;
+  Graph current = without_dead_nodes(graph);
+  for (const Pass& pass : pipeline()) {
+    try {
+      current = rewrite(current, pass.rule, pass.need == Need::kRequired ? unlimited : allowance);
+    } catch (const Error& error) {
+      fail(error.kind(), "{} (in the pass {})", error.what(), pass.name);
+    }
+    if (options.after_pass) options.after_pass(pass.name, current);
+  }
+  return current;
+}
+
+}  // namespace cuboid::passes

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "passes/rewriter.hpp"
+
+// The rules of pipeline.cpp. One that remembers something during a sweep is made anew for each.
+namespace cuboid::passes {
+
+// element_types.cpp
+Replacement expand_quantization(Rewriter& edit, const Node& node);
+Rule widen_halves();
+
+// constants.cpp
+Rule fold_constants();
+Rule share_repeats();
+
+// movement.cpp
+Replacement simplify_movement(Rewriter& edit, const Node& node);
+Replacement broadcast_in_maps(Rewriter& edit, const Node& node);
+Replacement reshape_unit_transposes(Rewriter& edit, const Node& node);
+Replacement move_maps_before_reshapes(Rewriter& edit, const Node& node);
+
+// sink_transposes.cpp
+Rule sink_transposes();
+
+// convolutions.cpp
+Replacement matmul_to_conv(Rewriter& edit, const Node& node);
+Replacement permute_weights_after_flatten(Rewriter& edit, const Node& node);
+Replacement fold_scales_into_weights(Rewriter& edit, const Node& node);
+
+// windows.cpp
+Replacement fold_pads(Rewriter& edit, const Node& node);
+Replacement whole_pool_to_reduce(Rewriter& edit, const Node& node);
+
+// norms.cpp
+Replacement recognise_group_norms(Rewriter& edit, const Node& node);
+Replacement compose_norm_affines(Rewriter& edit, const Node& node);
+Replacement split_affine_norms(Rewriter& edit, const Node& node);
+Replacement split_norms(Rewriter& edit, const Node& node);
+
+// maps.cpp
+Replacement simplify_maps(Rewriter& edit, const Node& node);
+Replacement fuse_maps(Rewriter& edit, const Node& node);
+Replacement fuse_epilogues(Rewriter& edit, const Node& node);
+bool can_take_epilogue(const Graph& graph, ValueId value);
+
+}  // namespace cuboid::passes
