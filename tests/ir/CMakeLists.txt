@@ -1,0 +1,1 @@
+cuboid_test(ir SOURCES dim_test.cpp graph_test.cpp USES ir test_support)

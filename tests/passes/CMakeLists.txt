@@ -1,0 +1,3 @@
+cuboid_test(passes
+  SOURCES fusion_test.cpp layout_test.cpp optimised.cpp random_graphs_test.cpp simplify_test.cpp
+  USES passes reference test_support)
