@@ -94,8 +94,8 @@ std::optional<Dim> divide_branches(const Dim& dim, int64_t divisor) {
                          [&](const Term& inner) { return branches_at(branch, inner).has_value(); });
     };
     if (has_branches(branches->first) || has_branches(branches->second)) break;
-    const Dim first = floor_div(branches->first, divisor);
-    const Dim second = floor_div(branches->second, divisor);
+    Dim first = floor_div(branches->first, divisor);
+    Dim second = floor_div(branches->second, divisor);
     if (wins(branches->kind, first, second)) return first;
     if (wins(branches->kind, second, first)) return second;
   }
@@ -109,7 +109,7 @@ Dim divide_by_constant(const Dim& dim, int64_t divisor) {
   for (const Term& term : terms_of(dim)) {
     (term.coefficient % divisor == 0 ? whole : rest).push_back(term);
   }
-  const Dim outside = divide_coefficients(sum_of(std::move(whole)) + constant_of(dim), divisor);
+  Dim outside = divide_coefficients(sum_of(std::move(whole)) + constant_of(dim), divisor);
   if (rest.empty()) return outside;
 
   const int64_t remainder = constant_of(dim) % divisor;

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "ir/infer.hpp"
+#include "ir/node_checks.hpp"
 
 namespace cuboid {
 namespace {

@@ -4,26 +4,13 @@
 #include <cmath>
 
 #include "base/checked.hpp"
+#include "ir/node_checks.hpp"
 
 namespace cuboid {
 namespace {
 
-using Relation = Requirement::Relation;
-
 // So that a window's span, and a position times its stride, stay far from overflowing.
 constexpr int64_t kMaxWindowParameter = INT32_MAX;
-
-template <typename Enum>
-void check_enum(Enum value, Enum last, std::string_view what) {
-  if (value > last) fail("{} {} is unknown", what, static_cast<int>(value));
-}
-
-void check_rank(size_t rank) {
-  if (rank > kMaxRank) {
-    fail(ErrorKind::kUnsupported, "a tensor has {} axes, but at most {} are supported", rank,
-         kMaxRank);
-  }
-}
 
 Shape collapsed(Shape shape, std::span<const int> axes) {
   for (const int axis : axes) shape[axis] = 1;
@@ -31,16 +18,18 @@ Shape collapsed(Shape shape, std::span<const int> axes) {
 }
 
 // One call operator per op, which checks the inputs and gives the first output's type.
-class Inference {
+class Inference : NodeChecks {
  public:
-  Inference(const Graph& graph, const Node& node) : graph_(graph), node_(node) {}
+  Inference(const Graph& graph, const Node& node) : NodeChecks(graph, node) {}
 
   Inferred run() {
     TensorType first = std::visit(*this, node_.op);
     if (!node_.epilogue.expr.empty() || !node_.epilogue.operands.empty()) apply_epilogue(first);
     check_size(first);
-    result_.outputs.insert(result_.outputs.begin(), std::move(first));
-    return std::move(result_);
+    Inferred result{.requirements = std::move(requirements_)};
+    result.outputs.push_back(std::move(first));
+    if (second_output_) result.outputs.push_back(*second_output_);
+    return result;
   }
 
   TensorType operator()(const Input& op) {
@@ -194,8 +183,8 @@ class Inference {
       equal(input(0).shape[*op.norm.channel_axis], input(i).shape[0],
             "gamma and beta need a value per channel");
     }
-    result_.outputs.push_back({input(0).element, collapsed(input(0).shape, op.norm.axes)});
-    return result_.outputs.back();
+    second_output_ = {input(0).element, collapsed(input(0).shape, op.norm.axes)};
+    return *second_output_;
   }
 
   TensorType operator()(const Softmax& op) {
@@ -221,7 +210,7 @@ class Inference {
     at_least(op.k, 0, "k must not be negative");
     at_least(result.shape[op.axis], op.k, "the axis must have at least k elements");
     result.shape[op.axis] = op.k;
-    result_.outputs.push_back({DType::kI64, result.shape});
+    second_output_ = {DType::kI64, result.shape};
     return result;
   }
 
@@ -251,8 +240,8 @@ class Inference {
   TensorType operator()(const Reshape& op) {
     takes(1);
     TensorType result{input(0).element, checked(op.shape)};
-    need(element_count(input(0).shape), Relation::kEqual, element_count(op.shape),
-         [&] { return text("the shape {} must hold as many elements", text_of(op.shape)); });
+    equal(element_count(input(0).shape), element_count(op.shape),
+          text("the shape {} must hold as many elements", text_of(op.shape)));
     return result;
   }
 
@@ -362,137 +351,6 @@ class Inference {
   }
 
  private:
-  const TensorType& input(size_t i) const { return graph_.type(node_.inputs[i]); }
-
-  std::string text_of(const Shape& shape) const {
-    return to_text(shape, graph_.signature().symbols);
-  }
-
-  std::string inputs_text() const {
-    constexpr size_t kMostShown = 8;
-    std::vector<std::string> parts;
-    for (size_t i = 0; i < std::min(node_.inputs.size(), kMostShown); ++i) {
-      parts.push_back(text("{}{}", name_of(input(i).element), text_of(input(i).shape)));
-    }
-    if (node_.inputs.size() > kMostShown) parts.emplace_back("...");
-    return parts.empty() ? "no inputs" : join(parts, ", ");
-  }
-
-  // ---- Conditions on dims ----
-
-  template <typename Reason>
-  void need(const Dim& left, Relation relation, const Dim& right, const Reason& reason) {
-    const std::optional<bool> holds = decide(left, relation, right);
-    if (holds == true) return;
-    const std::vector<std::string>& names = graph_.signature().symbols;
-    if (holds == false) {
-      fail("{}, but {} is {} {} (given {})", reason(), left.to_text(names),
-           relation == Relation::kEqual ? "not" : "less than", right.to_text(names), inputs_text());
-    }
-    const std::string where = node_.origin.names.empty()
-                                  ? std::string(name_of(node_.op))
-                                  : text("node \"{}\"", node_.origin.to_text());
-    result_.requirements.push_back({left, relation, right, text("at {}, {}", where, reason())});
-  }
-
-  void at_least(const Dim& left, const Dim& right, std::string_view reason) {
-    need(left, Relation::kAtLeast, right, [&] { return reason; });
-  }
-
-  Dim equal(const Dim& a, const Dim& b, std::string_view reason) {
-    need(a, Relation::kEqual, b, [&] { return reason; });
-    return plainer(a, b);
-  }
-
-  Dim broadcast(const Dim& a, const Dim& b) {
-    if (a == 1 || b == 1) return a == 1 ? b : a;
-    return equal(a, b, "the shapes must broadcast");
-  }
-
-  void stretch(const Shape& from, const Shape& to) {
-    for (size_t i = 0; i < from.size(); ++i) {
-      if (from[i] != 1) equal(from[i], to[i], "only an extent of 1 can stretch");
-    }
-  }
-
-  Shape broadcast_inputs() {
-    needs_equal_ranks(0);
-    Shape shape = input(0).shape;
-    for (size_t i = 1; i < node_.inputs.size(); ++i) {
-      for (size_t axis = 0; axis < shape.size(); ++axis) {
-        shape[axis] = broadcast(shape[axis], input(i).shape[axis]);
-      }
-    }
-    return shape;
-  }
-
-  Shape checked(const Shape& shape) {
-    check_rank(shape.size());
-    for (const Dim& dim : shape) at_least(dim, 0, "an extent must not be negative");
-    return shape;
-  }
-
-  // Empty axes are left out, so that the strides of an empty tensor cannot overflow either.
-  static void check_size(const TensorType& type) {
-    check_enum(type.element, DType::kBool, "the element type");
-    check_rank(type.shape.size());
-    int64_t bytes = size_bytes(type.element);
-    for (const Dim& dim : type.shape) {
-      if (dim.is_constant() && dim != 0) bytes = checked_multiply(bytes, dim.value());
-    }
-  }
-
-  // ---- Conditions on types and axes ----
-
-  void takes(size_t count) const {
-    if (node_.inputs.size() != count)
-      fail("takes {} inputs, but got {}", count, node_.inputs.size());
-  }
-
-  void needs(bool holds, size_t i, std::string_view kind) const {
-    if (!holds) fail("input {} must hold {}, but got {}", i, kind, inputs_text());
-  }
-  void needs_float(size_t i) const {
-    needs(is_float(input(i).element), i, "floating-point numbers");
-  }
-  void needs_integer(size_t i) const { needs(is_integer(input(i).element), i, "integers"); }
-  void needs_number(size_t i) const { needs(input(i).element != DType::kBool, i, "numbers"); }
-  void needs_type_of_first(size_t i) const {
-    needs(input(i).element == input(0).element, i, name_of(input(0).element));
-  }
-
-  void needs_equal_ranks(int least) const {
-    if (input(0).rank() < least) fail("needs at least {} axes, but got {}", least, inputs_text());
-    for (size_t i = 1; i < node_.inputs.size(); ++i) {
-      if (input(i).rank() != input(0).rank()) {
-        fail("the inputs must have equal ranks, but got {}", inputs_text());
-      }
-    }
-  }
-
-  void one_per_axis(size_t count, std::string_view what) const {
-    if (count != input(0).shape.size()) {
-      fail("{} has {} entries, but needs one per axis of {}", what, count, text_of(input(0).shape));
-    }
-  }
-
-  void check_axis(int axis) const {
-    if (axis < 0 || axis >= input(0).rank()) {
-      fail("the shape {} has no axis {}", text_of(input(0).shape), axis);
-    }
-  }
-
-  void check_axes(std::span<const int> axes) const {
-    for (size_t i = 0; i < axes.size(); ++i) {
-      check_axis(axes[i]);
-      if (i > 0 && axes[i] <= axes[i - 1]) {
-        fail("axes must ascend, but {} follows {}", axes[i], axes[i - 1]);
-      }
-    }
-  }
-
-  // ---- Shared by several ops ----
-
   void check_window(const Window& window) const {
     if (input(0).shape.size() != window.size() + 2) {
       fail("a window of {} axes needs an input of {} axes, but got {}", window.size(),
@@ -516,10 +374,9 @@ class Inference {
       Dim& extent = shape[i + 1];
       const int64_t least = extent == 0 ? 0 : 1;
       extent = output_extent(axis, extent, ceil_mode);
-      need(extent, Relation::kAtLeast, least, [&] {
-        return text("a window of {} must fit its padded input at least once on spatial axis {}",
-                    axis.span(), i);
-      });
+      at_least(extent, least,
+               text("a window of {} must fit its padded input at least once on spatial axis {}",
+                    axis.span(), i));
     }
   }
 
@@ -581,7 +438,7 @@ class Inference {
   }
 
   void apply_epilogue(TensorType& result) {
-    if (!result_.outputs.empty()) fail("an op with two outputs cannot have an epilogue");
+    if (second_output_) fail("an op with two outputs cannot have an epilogue");
     std::vector<DType> types = {result.element};
     for (const ValueId value : node_.epilogue.operands) {
       const TensorType& operand = graph_.type(value);
@@ -600,25 +457,10 @@ class Inference {
     result.element = node_.epilogue.expr.type();
   }
 
-  const Graph& graph_;
-  const Node& node_;
-  Inferred result_;  // until run() ends, without the first output
+  std::optional<TensorType> second_output_;
 };
 
 }  // namespace
-
-std::optional<bool> decide(const Dim& left, Relation relation, const Dim& right) {
-  if (left == right) return true;
-  const bool equal = relation == Relation::kEqual;
-  if (left.is_constant() && right.is_constant()) return !equal && left.value() > right.value();
-  const Dim excess = left - right;
-  const std::optional<int64_t> low = excess.lower_bound();
-  if (!equal && low && *low >= 0) return true;
-  const std::optional<int64_t> high = excess.upper_bound();
-  if ((high && *high < 0) || (low && *low > 0)) return false;
-  if (low == 0 && high == 0) return true;
-  return std::nullopt;
-}
 
 Inferred infer(const Graph& graph, const Node& node) { return Inference(graph, node).run(); }
 

@@ -15,7 +15,4 @@ struct Inferred {
 // For a node whose reads are values of `graph`.
 Inferred infer(const Graph& graph, const Node& node);
 
-// Empty when the answer depends on the symbols' values.
-std::optional<bool> decide(const Dim& left, Requirement::Relation relation, const Dim& right);
-
 }  // namespace cuboid

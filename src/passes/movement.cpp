@@ -108,7 +108,7 @@ bool reshape_blocks_fusion(const Rewriter& edit, ValueId value, const Origin& ma
                                           edit.graph().producer(source).as<Map>() != nullptr);
 }
 
-Replacement map_then_reshape(Rewriter& edit, const Node& node, Shape before) {
+Replacement map_then_reshape(Rewriter& edit, const Node& node, const Shape& before) {
   const Shape& after = edit.result_type(node).shape;
   std::vector<Shape> shapes;
   for (const ValueId input : node.inputs) {
