@@ -44,23 +44,17 @@ std::variant<StoredPlan, std::string> find_plan(const EngineFile& file, const De
   if (options.precision && options.precision != file.precision) {
     return text("it was built in {}, not {}", name_of(file.precision), name_of(*options.precision));
   }
-  // Several may fit, and the newest architecture makes the most of the GPU.
-  const auto age = [](const StoredPlan& plan) {
-    return std::pair(plan.architecture.size(), plan.architecture);
-  };
-  const StoredPlan* best = nullptr;
   std::vector<std::string> reasons;
   for (const StoredPlan& plan : file.plans) {
     if (plan.backend != "cuda") {
       reasons.push_back(text("it was built for \"{}\"", plan.backend));
     } else if (const auto reason = cuda::why_plan_does_not_fit(plan, gpu)) {
       reasons.push_back(*reason);
-    } else if (best == nullptr || age(plan) > age(*best)) {
-      best = &plan;
+    } else {
+      return plan;
     }
   }
-  if (best == nullptr) return join(reasons, "; ");
-  return *best;
+  return join(reasons, "; ");
 }
 
 std::shared_ptr<const Engine> load_plan(const EngineFile& file, const StoredPlan& plan,
