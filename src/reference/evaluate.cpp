@@ -17,11 +17,16 @@ std::vector<Tensor> evaluate_named(const Graph& graph, const Node& node,
   try {
     return evaluate_node(graph, node, operands, symbols);
   } catch (const Error& error) {
-    fail(error.kind(), "node {} ({}): {}", node.origin.to_text(), name_of(node.op), error.what());
+    fail(error.kind(), "node \"{}\" ({}): {}", node.origin.to_text(), name_of(node.op),
+         error.what());
   }
 }
 
 }  // namespace
+
+std::vector<Tensor> compute_op(const Op& op, const Call& call) {
+  return std::visit([&](const auto& known) { return as_list(compute(known, call)); }, op);
+}
 
 std::vector<Tensor> evaluate_node(const Graph& graph, const Node& node,
                                   std::span<const Tensor> operands,
@@ -48,7 +53,7 @@ std::vector<Tensor> evaluate_node(const Graph& graph, const Node& node,
       call.type = instruction.type;
     }
   }
-  results = std::visit([&](const auto& op) { return as_list(compute(op, call)); }, node.op);
+  results = compute_op(node.op, call);
   if (has_epilogue) {
     std::vector<Tensor> mapped = {results[0]};
     mapped.insert(mapped.end(), operands.begin() + std::ssize(node.inputs), operands.end());

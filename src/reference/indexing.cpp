@@ -22,10 +22,8 @@ void for_each_chosen(const Call& call, int axis, const Extents& extents, const V
   for (int64_t& position : positions) {
     const bool is_huge = indices.type() == DType::kU64 && position < 0;
     if (is_huge || position < -extent || position >= extent) {
-      fail(
-          "the index {} is out of range for axis {} of {}; it must be at least {} and less than {}",
-          is_huge ? text("{}", static_cast<uint64_t>(position)) : text("{}", position), axis,
-          to_text(data.extents()), -extent, extent);
+      fail_index(is_huge ? text("{}", static_cast<uint64_t>(position)) : text("{}", position), axis,
+                 data.extents());
     }
     if (position < 0) position += extent;
   }
@@ -58,6 +56,11 @@ T combined(Scatter::Combine combine, T old_value, T update) {
 }
 
 }  // namespace
+
+void fail_index(std::string_view index, int axis, const Extents& extents) {
+  fail("the index {} is out of range for axis {} of {}; it must be at least {} and less than {}",
+       index, axis, to_text(extents), -extents[axis], extents[axis]);
+}
 
 Tensor compute(const Gather& op, const Call& call) {
   Tensor result(call.type, call.extents);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "ir/ops.hpp"
@@ -15,6 +16,8 @@ struct Call {
   DType type = DType::kF32;  // of the first result
   Extents extents;
 };
+
+std::vector<Tensor> compute_op(const Op& op, const Call& call);
 
 // windows.cpp
 Tensor compute(const Conv& op, const Call& call);
@@ -55,6 +58,7 @@ Tensor compute(const Pad& op, const Call& call);
 Tensor compute(const Expand& op, const Call& call);
 
 // indexing.cpp
+[[noreturn]] void fail_index(std::string_view index, int axis, const Extents& extents);
 Tensor compute(const Gather& op, const Call& call);
 Tensor compute(const Scatter& op, const Call& call);
 

@@ -3,17 +3,18 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/error.hpp"
+
 namespace cuboid::reference {
 namespace {
 
-struct CopyAxis {
-  int64_t extent = 1;
-  int64_t source_stride = 0;
-  int64_t target_stride = 0;
-};
-
 template <typename T>
-void copy_plane(CopyAxis rows, CopyAxis columns, const T* source, T* target) {
+void copy_elements(CopyAxis rows, CopyAxis columns, const std::byte* source_bytes,
+                   std::byte* target_bytes) {
+  const auto* source = reinterpret_cast<const T*>(source_bytes);
+  auto* target = reinterpret_cast<T*>(target_bytes);
+  constexpr int64_t kShortRow = 8;
+  if (columns.extent < kShortRow && rows.extent > columns.extent) std::swap(rows, columns);
   if (columns.source_stride == 1 && columns.target_stride == 1) {
     for (int64_t row = 0; row < rows.extent; ++row) {
       std::copy_n(source + (row * rows.source_stride), columns.extent,
@@ -37,16 +38,13 @@ void copy_plane(CopyAxis rows, CopyAxis columns, const T* source, T* target) {
   }
 }
 
-template <typename T>
-void copy_axes(std::span<const CopyAxis> axes, const std::byte* source, std::byte* target) {
-  if (axes.size() == 2) {
-    copy_plane(axes[0], axes[1], reinterpret_cast<const T*>(source), reinterpret_cast<T*>(target));
-    return;
-  }
-  constexpr int64_t kBytes = sizeof(T);
+void copy_planes(int64_t element_bytes, std::span<const CopyAxis> axes, const std::byte* source,
+                 std::byte* target) {
+  if (axes.size() == 2) return copy_plane(element_bytes, axes[0], axes[1], source, target);
   for (int64_t i = 0; i < axes[0].extent; ++i) {
-    copy_axes<T>(axes.subspan(1), source + (i * axes[0].source_stride * kBytes),
-                 target + (i * axes[0].target_stride * kBytes));
+    copy_planes(element_bytes, axes.subspan(1),
+                source + (i * axes[0].source_stride * element_bytes),
+                target + (i * axes[0].target_stride * element_bytes));
   }
 }
 
@@ -61,34 +59,32 @@ Extents broadcast_strides(std::span<const int64_t> extents) {
 }
 
 Walk::Walk(std::span<const int64_t> extents, std::span<const int64_t> strides) {
-  for (size_t i = 0; i < extents.size(); ++i) {
+  expect(extents.size() <= axes_.size(), "a walk has room for its axes");
+  for (int64_t i = std::ssize(extents) - 1; i >= 0; --i) {
     if (extents[i] == 1) continue;
-    if (!axes_.empty() && axes_.back().stride == strides[i] * extents[i]) {
-      axes_.back() = {axes_.back().extent * extents[i], strides[i]};
+    if (rank_ > 0 && strides[i] == axes_[rank_ - 1].stride * axes_[rank_ - 1].extent) {
+      axes_[rank_ - 1].extent *= extents[i];
     } else {
-      axes_.push_back({extents[i], strides[i]});
+      axes_[rank_++] = {extents[i], strides[i]};
     }
   }
-  if (axes_.empty()) axes_.emplace_back();
 }
 
-void Walk::advance(int64_t steps) {
-  for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
-    axis->position += steps;
-    offset_ += steps * axis->stride;
-    if (axis->position < axis->extent) return;
-    offset_ -= axis->position * axis->stride;
-    axis->position = 0;
-    steps = 1;
+void Walk::seek(int64_t index) {
+  offset_ = 0;
+  for (Axis& axis : std::span(axes_).first(rank_)) {
+    const bool is_inside = index < axis.extent;  // spares most divisions
+    axis.position = is_inside ? index : index % axis.extent;
+    index = is_inside ? 0 : index / axis.extent;
+    offset_ += axis.position * axis.stride;
   }
 }
 
-void copy_strided(int64_t element_bytes, std::span<const int64_t> extents, const std::byte* source,
-                  std::span<const int64_t> source_strides, std::byte* target,
-                  std::span<const int64_t> target_strides) {
+std::vector<CopyAxis> copy_axes(std::span<const int64_t> extents,
+                                std::span<const int64_t> source_strides,
+                                std::span<const int64_t> target_strides) {
   std::vector<CopyAxis> axes;
   for (size_t i = 0; i < extents.size(); ++i) {
-    if (extents[i] == 0) return;
     if (extents[i] == 1) continue;
     CopyAxis axis{extents[i], source_strides[i], target_strides[i]};
     if (!axes.empty() && axes.back().source_stride == axis.source_stride * axis.extent &&
@@ -99,20 +95,32 @@ void copy_strided(int64_t element_bytes, std::span<const int64_t> extents, const
     axes.push_back(axis);
   }
   while (axes.size() < 2) axes.insert(axes.begin(), CopyAxis{});
-  // The plane that is tiled should hold the axis along which the source is dense.
+  // The plane should hold the axis along which the source is dense.
   for (size_t i = 0; i + 2 < axes.size(); ++i) {
     if (axes[i].source_stride == 1) std::swap(axes[i], axes[axes.size() - 2]);
   }
+  return axes;
+}
+
+void copy_plane(int64_t element_bytes, CopyAxis rows, CopyAxis columns, const std::byte* source,
+                std::byte* target) {
   switch (element_bytes) {
     case 1:
-      return copy_axes<uint8_t>(axes, source, target);
+      return copy_elements<uint8_t>(rows, columns, source, target);
     case 2:
-      return copy_axes<uint16_t>(axes, source, target);
+      return copy_elements<uint16_t>(rows, columns, source, target);
     case 4:
-      return copy_axes<uint32_t>(axes, source, target);
+      return copy_elements<uint32_t>(rows, columns, source, target);
     default:
-      return copy_axes<uint64_t>(axes, source, target);
+      return copy_elements<uint64_t>(rows, columns, source, target);
   }
+}
+
+void copy_strided(int64_t element_bytes, std::span<const int64_t> extents, const std::byte* source,
+                  std::span<const int64_t> source_strides, std::byte* target,
+                  std::span<const int64_t> target_strides) {
+  if (element_count(extents) == 0) return;
+  copy_planes(element_bytes, copy_axes(extents, source_strides, target_strides), source, target);
 }
 
 AxisSplit::AxisSplit(std::span<const int64_t> extents, int axis)

@@ -1,0 +1,54 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_library(HWY_LIBRARY hwy REQUIRED)
+find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED)
+
+set(simd_sources simd/elementwise.cpp simd/reductions.cpp simd/windows.cpp)
+cuboid_component(cpu
+  SOURCES
+    device.cpp
+    executor.cpp
+    layer.cpp
+    machine.cpp
+    parallel.cpp
+    program.cpp
+    storage.cpp
+    tactics.cpp
+    weight_cache.cpp
+    kernels/chunked.cpp
+    kernels/convolution.cpp
+    kernels/copy.cpp
+    kernels/fallback.cpp
+    kernels/indexing.cpp
+    kernels/map.cpp
+    kernels/map_compile.cpp
+    kernels/map_run.cpp
+    kernels/pool.cpp
+    kernels/reduce.cpp
+    kernels/sampling.cpp
+    kernels/softmax.cpp
+    kernels/window_plan.cpp
+    ${simd_sources}
+  USES runtime reference
+  LIBRARIES ${HWY_LIBRARY} OpenMP::OpenMP_CXX)
+target_include_directories(cuboid_cpu SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
+
+# The kernels keep arrays of vectors, which the scalable instruction sets do not allow.
+set_source_files_properties(${simd_sources} PROPERTIES COMPILE_DEFINITIONS
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+# Conversions between element types are plain loops, which -O2 alone leaves scalar.
+set_source_files_properties(kernels/map_run.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
+if(CUBOID_ONEDNN)
+  # Its CMake package demands OpenCL's headers, which the CPU engine does not need.
+  find_library(DNNL_LIBRARY dnnl)
+  find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h)
+  if(NOT DNNL_LIBRARY OR NOT DNNL_INCLUDE_DIR)
+    message(FATAL_ERROR
+      "oneDNN was not found: install libdnnl-dev, or configure with -DCUBOID_ONEDNN=OFF")
+  endif()
+  target_sources(cuboid_cpu PRIVATE onednn/adapter.cpp onednn/post_ops.cpp onednn/tactics.cpp)
+  target_include_directories(cuboid_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+  target_link_libraries(cuboid_cpu PRIVATE ${DNNL_LIBRARY})
+else()
+  target_sources(cuboid_cpu PRIVATE onednn/absent.cpp)
+endif()

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "cpu/kernel.hpp"
+
+// Our own tactics. The table in tactics.cpp says which ops and types each is offered.
+namespace cuboid::cpu {
+
+// convolution.cpp
+Offer make_depthwise(const Problem& problem);
+Offer make_direct_convolution(const Problem& problem);
+Offer make_direct_matmul(const Problem& problem);
+
+// pool.cpp
+Offer make_pool(const Problem& problem);
+
+// sampling.cpp
+Offer make_resize(const Problem& problem);
+Offer make_grid_sample(const Problem& problem);
+
+// map.cpp
+Offer make_map(const Problem& problem);
+
+// reduce.cpp
+Offer make_reduce(const Problem& problem);
+Offer make_norm_coefficients(const Problem& problem);
+
+// softmax.cpp
+Offer make_softmax(const Problem& problem);
+
+// indexing.cpp
+Offer make_arg_reduce(const Problem& problem);
+Offer make_gather(const Problem& problem);
+
+// copy.cpp
+Offer make_strided_copy(const Problem& problem);
+Offer make_concat(const Problem& problem);
+Offer make_pad(const Problem& problem);
+// Where the result starts in the input, if it is a run of the input's elements.
+std::optional<int64_t> view_offset_bytes(const Problem& problem);
+
+// fallback.cpp: the reference evaluator. It takes every problem, on one thread, and allocates.
+std::unique_ptr<Kernel> make_fallback(const Problem& problem);
+
+}  // namespace cuboid::cpu

@@ -1,0 +1,165 @@
+#include "cpu/layer.hpp"
+
+#include <algorithm>
+
+#include "cpu/kernels/kernels.hpp"
+#include "cpu/machine.hpp"
+#include "cpu/parallel.hpp"
+#include "cpu/tactics.hpp"
+#include "reference/evaluate.hpp"
+
+namespace cuboid::cpu {
+namespace {
+
+// Larger values are computed in each run, so that their memory can be used again.
+constexpr int64_t kMaxKnownElements = 1 << 16;
+
+std::vector<Operand> operands_of(const Schedule& schedule, const std::vector<ValueId>& values) {
+  std::vector<Operand> operands;
+  for (const ValueId value : values) operands.push_back(schedule.values[value]);
+  return operands;
+}
+
+bool is_decided_by_shape(const Schedule& schedule, const Node& node) {
+  const auto is_small = [&](ValueId value) {
+    return schedule.values[value].count() <= kMaxKnownElements;
+  };
+  const std::vector<ValueId> reads = node.reads();
+  return reads.empty() ||
+         (is_small(node.outputs[0]) && std::all_of(reads.begin(), reads.end(), [&](ValueId value) {
+            return schedule.known[value] && is_small(value);
+          }));
+}
+
+void evaluate_now(const Graph& graph, const Node& node, std::span<const int64_t> symbols,
+                  Schedule& schedule) {
+  std::vector<Tensor> operands;
+  for (const ValueId value : node.reads()) operands.push_back(*schedule.known[value]);
+  std::vector<Tensor> results = reference::evaluate_node(graph, node, operands, symbols);
+  for (size_t i = 0; i < results.size(); ++i)
+    schedule.known[node.outputs[i]] = std::move(results[i]);
+}
+
+Layer make_layer(const Model& model, const Node& node, std::span<const int64_t> symbols,
+                 const Schedule& schedule) {
+  const Problem problem{.op = &node.op,
+                        .inputs = operands_of(schedule, node.inputs),
+                        .outputs = operands_of(schedule, node.outputs),
+                        .epilogue = node.epilogue.expr,
+                        .epilogue_operands = operands_of(schedule, node.epilogue.operands),
+                        .symbols = symbols,
+                        .threads = model.options.threads,
+                        .weights = &model.weights};
+  Layer layer{.node = &node, .reads = node.reads()};
+  if (problem.outputs[0].count() == 0) {
+    layer.tactic = "empty";
+    return layer;
+  }
+  if (problem.epilogue.empty()) layer.view_offset_bytes = view_offset_bytes(problem);
+  if (layer.view_offset_bytes) {
+    layer.tactic = "view";
+    return layer;
+  }
+  expect(problem.epilogue.empty() ||
+             (problem.inputs[0].type == DType::kF32 && problem.outputs[0].type == DType::kF32),
+         "an epilogue takes and gives float32");
+
+  Choice choice = choose_kernel(problem, model.options.excluded_tactics);
+  layer.kernel = std::move(choice.kernel);
+  layer.tactic = choice.description;
+  if (!problem.epilogue.empty() && !layer.kernel->traits().applies_epilogue) {
+    const Op map = Map{problem.epilogue};
+    choice = choose_kernel({.op = &map,
+                            .inputs = problem.epilogue_inputs(),
+                            .outputs = problem.outputs,
+                            .threads = problem.threads},
+                           model.options.excluded_tactics);
+    layer.epilogue = std::move(choice.kernel);
+    layer.tactic += ", then " + choice.description;
+  }
+  return layer;
+}
+
+std::string types_text(const Graph& graph, const std::vector<ValueId>& values) {
+  std::vector<std::string> parts;
+  for (const ValueId value : values) {
+    const TensorType& type = graph.type(value);
+    parts.push_back((type.element == DType::kF32 ? "" : std::string(name_of(type.element))) +
+                    to_text(type.shape, graph.signature().symbols));
+  }
+  return join(parts, ", ");
+}
+
+}  // namespace
+
+int64_t Layer::scratch_bytes() const {
+  return std::max(kernel ? kernel->traits().scratch_bytes : 0,
+                  epilogue ? epilogue->traits().scratch_bytes : 0);
+}
+
+void fail_in(const Node& node, const Error& error) {
+  fail(error.kind(), "node \"{}\" ({}): {}", node.origin.to_text(), name_of(node.op), error.what());
+}
+
+Schedule make_schedule(const Model& model, std::span<const int64_t> symbols) {
+  const Graph& graph = model.graph;
+  Schedule schedule;
+  schedule.known.resize(graph.value_count());
+  int64_t largest_bytes = 0;
+  for (ValueId value = 0; value < graph.value_count(); ++value) {
+    schedule.values.push_back(
+        {graph.type(value).element, evaluate(graph.shape(value), symbols), graph.constant(value)});
+    largest_bytes = std::max(largest_bytes, schedule.values.back().bytes());
+  }
+  // Before any kernel makes tables that grow with its tensors.
+  require_memory(static_cast<double>(largest_bytes), "the largest tensor at this input size");
+
+  const ThreadScope scope(model.options.threads);
+  for (const Node& node : graph.nodes()) {
+    if (node.as<Input>() != nullptr) continue;
+    try {
+      if (is_decided_by_shape(schedule, node)) {
+        evaluate_now(graph, node, symbols, schedule);
+      } else {
+        schedule.layers.push_back(make_layer(model, node, symbols, schedule));
+      }
+    } catch (const Error& error) {
+      fail_in(node, error);
+    }
+  }
+  return schedule;
+}
+
+LayerReport describe(const Graph& graph, const Node& node, std::string tactic) {
+  std::string op = to_text(node.op, graph.signature().symbols);
+  if (!node.epilogue.expr.empty()) op += " then " + node.epilogue.expr.to_text();
+  return {.nodes = node.origin.to_text(),
+          .op = text("{} {} -> {}", op, types_text(graph, node.inputs),
+                     types_text(graph, node.outputs)),
+          .tactic = std::move(tactic)};
+}
+
+void count_work(const Schedule& schedule, const Layer& layer, LayerReport& report) {
+  if (layer.kernel == nullptr) return;
+  const Node& node = *layer.node;
+  for (const std::vector<ValueId>* values : {&layer.reads, &node.outputs}) {
+    for (const ValueId value : *values) {
+      report.bytes += static_cast<double>(schedule.values[value].bytes());
+    }
+  }
+  const auto count = [&](ValueId value) {
+    return static_cast<double>(schedule.values[value].count());
+  };
+  const auto channels = [&](ValueId value) {
+    return static_cast<double>(std::max<int64_t>(schedule.values[value].extents.back(), 1));
+  };
+  if (node.as<Conv>() != nullptr || node.as<ConvTranspose>() != nullptr) {
+    // Every weight is used once for each voxel from which a window hangs.
+    const ValueId anchors = node.as<Conv>() != nullptr ? node.outputs[0] : node.inputs[0];
+    report.flops = 2 * count(node.inputs[1]) * count(anchors) / channels(anchors);
+  } else if (node.as<MatMul>() != nullptr) {
+    report.flops = 2 * count(node.outputs[0]) * channels(node.inputs[0]);
+  }
+}
+
+}  // namespace cuboid::cpu

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace cuboid::cpu {
+
+// What the control groups of a process allow it: the tightest of its own and its ancestors'.
+struct GroupLimits {
+  std::optional<double> processors;
+  std::optional<double> memory_bytes;
+};
+
+// `root` is put before /proc and /sys.
+GroupLimits read_group_limits(const std::string& root = "");
+
+std::string processor_name();
+
+// The smallest of the affinity mask, OMP_NUM_THREADS and the control groups' quota.
+int default_thread_count();
+
+// Fails with kOutOfMemory when `bytes` exceed all that the process could ever have. Linux would
+// grant many such requests, and kill the process when it touched the pages.
+void require_memory(double bytes, std::string_view purpose);
+
+}  // namespace cuboid::cpu

@@ -1,0 +1,30 @@
+#include "cpu/parallel.hpp"
+
+#include <omp.h>
+
+#include "base/checked.hpp"
+
+namespace cuboid::cpu {
+
+void run_chunks(int threads, int64_t count, int64_t chunk, ChunkFunction function,
+                const void* work) {
+  const int64_t chunks = ceil_div(count, chunk);
+  const auto run = [=](int64_t index, int thread) {
+    function(work, index * chunk, std::min((index + 1) * chunk, count), thread);
+  };
+  if (threads == 1 || chunks <= 1) {
+    for (int64_t index = 0; index < chunks; ++index) run(index, 0);
+    return;
+  }
+  // Always the whole team: libgomp ends the threads that a smaller one leaves out.
+#pragma omp parallel for num_threads(threads) schedule(guided)
+  for (int64_t index = 0; index < chunks; ++index) run(index, omp_get_thread_num());
+}
+
+ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()) {
+  omp_set_num_threads(threads);
+}
+
+ThreadScope::~ThreadScope() { omp_set_num_threads(previous_); }
+
+}  // namespace cuboid::cpu

@@ -1,0 +1,70 @@
+#include "cpu/program.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "cpu/backend.hpp"
+#include "cpu/layer.hpp"
+#include "cpu/machine.hpp"
+
+namespace cuboid::cpu {
+namespace {
+
+// libgomp ends the process when it cannot start a thread.
+constexpr int kMaxThreads = 1024;
+
+class CpuProgram final : public Program {
+ public:
+  CpuProgram(Graph graph, ProgramOptions options)
+      : model_{.graph = std::move(graph), .options = std::move(options)} {}
+
+  std::unique_ptr<Executor> create_executor() const override {
+    return cpu::create_executor(model_);
+  }
+
+  // Tactics depend on the shape, so a dynamic graph shows those of a typical one.
+  std::vector<LayerReport> layers() const override {
+    std::vector<LayerReport> reports;
+    try {
+      const Schedule schedule = make_schedule(model_, typical_symbols(model_.graph.signature()));
+      for (const Layer& layer : schedule.layers) {
+        reports.push_back(describe(model_.graph, *layer.node, layer.tactic));
+      }
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kInternal) throw;
+      for (const Node& node : model_.graph.nodes()) {
+        if (node.inputs.empty()) continue;
+        reports.push_back(describe(model_.graph, node, "chosen when shapes are bound"));
+      }
+    }
+    return reports;
+  }
+
+  int64_t weight_bytes() const override {
+    int64_t total = 0;
+    for (const Node& node : model_.graph.nodes()) {
+      if (const auto* constant = node.as<Constant>()) total += std::ssize(constant->value.bytes());
+    }
+    return total;
+  }
+
+ private:
+  Model model_;
+};
+
+}  // namespace
+
+std::unique_ptr<Program> create_program(Graph graph, ProgramOptions options) {
+  if (options.threads < 0 || options.threads > kMaxThreads) {
+    fail("{} threads were asked for; give from 1 to {}, or 0 for all that the process may use",
+         options.threads, kMaxThreads);
+  }
+  if (options.threads == 0) options.threads = default_thread_count();
+  return std::make_unique<CpuProgram>(std::move(graph), std::move(options));
+}
+
+std::unique_ptr<Program> create_program(Graph graph, int threads) {
+  return create_program(std::move(graph), ProgramOptions{.threads = threads});
+}
+
+}  // namespace cuboid::cpu

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cpu/weight_cache.hpp"
+#include "ir/graph.hpp"
+#include "runtime/backend.hpp"
+
+namespace cuboid::cpu {
+
+struct ProgramOptions {
+  int threads = 0;
+  std::vector<std::string> excluded_tactics;  // by name, to force the ones behind them
+};
+
+std::unique_ptr<Program> create_program(Graph graph, ProgramOptions options);
+
+// What the executors of one program share.
+struct Model {
+  Graph graph;
+  ProgramOptions options;  // with the threads counted
+  mutable WeightCache weights;
+};
+
+std::unique_ptr<Executor> create_executor(const Model& model);
+
+}  // namespace cuboid::cpu

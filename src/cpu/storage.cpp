@@ -1,0 +1,159 @@
+#include "cpu/storage.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "runtime/memory_planner.hpp"
+
+namespace cuboid::cpu {
+namespace {
+
+constexpr int kForever = std::numeric_limits<int>::max();
+
+// Values that share memory form a tree. Only its root has a space and a life.
+struct Slot {
+  ValueId parent = -1;
+  int64_t offset_bytes = 0;  // within the parent
+  Location::Space space = Location::Space::kArena;
+  int index = 0;
+  BufferLife life;
+};
+
+class Planner {
+ public:
+  Planner(const Graph& graph, const Schedule& schedule)
+      : graph_(graph), schedule_(schedule), slots_(schedule.values.size()) {}
+
+  Storage plan() {
+    find_lives();
+    for (int step = 0; step < std::ssize(schedule_.layers); ++step) {
+      const Layer& layer = schedule_.layers[step];
+      if (layer.view_offset_bytes) {
+        put_inside(layer.node->outputs[0], layer.reads[0], *layer.view_offset_bytes);
+      } else if (layer.kernel != nullptr) {
+        if (const auto* concat = layer.node->as<Concat>()) gather_parts(layer, concat->axis);
+        overwrite_an_input(layer, step);
+      }
+    }
+    for (int i = 0; i < std::ssize(graph_.outputs()); ++i) {
+      if (!is_movable(graph_.outputs()[i])) continue;
+      Slot& root = slots_[place_of(graph_.outputs()[i]).root];
+      root.space = Location::Space::kOutput;
+      root.index = i;
+    }
+    return lay_out();
+  }
+
+ private:
+  struct Place {
+    ValueId root = 0;
+    int64_t offset_bytes = 0;
+  };
+
+  int64_t bytes_of(ValueId value) const { return schedule_.values[value].bytes(); }
+
+  Place place_of(ValueId value) const {
+    Place place{value, 0};
+    for (; slots_[place.root].parent >= 0; place.root = slots_[place.root].parent) {
+      place.offset_bytes += slots_[place.root].offset_bytes;
+    }
+    return place;
+  }
+
+  // It fills a buffer of the arena, so the buffer can go wherever the value is wanted.
+  bool is_movable(ValueId value) const {
+    const ValueId root = place_of(value).root;
+    return slots_[root].space == Location::Space::kArena && bytes_of(root) == bytes_of(value);
+  }
+
+  void find_lives() {
+    for (ValueId value = 0; value < std::ssize(slots_); ++value) {
+      slots_[value].life.bytes = bytes_of(value);
+      if (schedule_.known[value])
+        slots_[value] = {.space = Location::Space::kKnown, .index = value};
+    }
+    for (int i = 0; i < std::ssize(graph_.inputs()); ++i) {
+      slots_[graph_.inputs()[i]] = {.space = Location::Space::kInput, .index = i};
+    }
+    for (int step = 0; step < std::ssize(schedule_.layers); ++step) {
+      const Layer& layer = schedule_.layers[step];
+      for (const ValueId value : layer.node->outputs)
+        slots_[value].life = {bytes_of(value), step, step};
+      for (const ValueId value : layer.reads) slots_[value].life.last_step = step;
+    }
+    for (const ValueId value : graph_.outputs()) slots_[value].life.last_step = kForever;
+  }
+
+  void put_inside(ValueId value, ValueId host, int64_t offset_bytes) {
+    Slot& guest = slots_[place_of(value).root];
+    const Place place = place_of(host);
+    BufferLife& life = slots_[place.root].life;
+    life.first_step = std::min(life.first_step, guest.life.first_step);
+    life.last_step = std::max(life.last_step, guest.life.last_step);
+    guest.parent = place.root;
+    guest.offset_bytes = place.offset_bytes + offset_bytes;
+  }
+
+  // Parts that follow one another are made in place, and the kernel finds nothing to copy.
+  void gather_parts(const Layer& layer, int axis) {
+    const ValueId whole = layer.node->outputs[0];
+    if (element_count(std::span(schedule_.values[whole].extents).first(axis)) != 1) return;
+    if (layer.epilogue != nullptr) return;
+    int64_t offset_bytes = 0;
+    for (const ValueId part : layer.reads) {
+      if (is_movable(part) && place_of(part).root != whole) put_inside(part, whole, offset_bytes);
+      offset_bytes += bytes_of(part);
+    }
+  }
+
+  void overwrite_an_input(const Layer& layer, int step) {
+    const ValueId result = layer.node->outputs[0];
+    const std::vector<int>& allowed = layer.kernel->traits().overwritable;
+    for (const int candidate : allowed) {
+      const ValueId input = layer.reads[candidate];
+      const ValueId root = place_of(input).root;
+      bool is_safe = is_movable(input) && slots_[root].life.last_step == step;
+      for (int i = 0; is_safe && i < std::ssize(layer.reads); ++i) {
+        is_safe = place_of(layer.reads[i]).root != root ||
+                  std::find(allowed.begin(), allowed.end(), i) != allowed.end();
+      }
+      if (is_safe) return put_inside(result, input, 0);
+    }
+  }
+
+  Storage lay_out() const {
+    std::vector<BufferLife> buffers;
+    for (const Slot& slot : slots_) {
+      const bool is_buffer = slot.parent < 0 && slot.space == Location::Space::kArena;
+      buffers.push_back(is_buffer ? slot.life : BufferLife{});
+    }
+    for (int step = 0; step < std::ssize(schedule_.layers); ++step) {
+      buffers.push_back({schedule_.layers[step].scratch_bytes(), step, step});
+    }
+    const MemoryLayout layout = plan_memory(buffers, kCacheLineBytes);
+
+    Storage storage{.arena_bytes = layout.total_bytes};
+    for (ValueId value = 0; value < std::ssize(slots_); ++value) {
+      const Place place = place_of(value);
+      const Slot& root = slots_[place.root];
+      const int64_t start =
+          root.space == Location::Space::kArena ? layout.offsets_bytes[place.root] : 0;
+      storage.values.push_back({root.space, root.index, start + place.offset_bytes});
+    }
+    storage.scratch_offsets_bytes.assign(layout.offsets_bytes.begin() + std::ssize(slots_),
+                                         layout.offsets_bytes.end());
+    return storage;
+  }
+
+  const Graph& graph_;
+  const Schedule& schedule_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace
+
+Storage plan_storage(const Graph& graph, const Schedule& schedule) {
+  return Planner(graph, schedule).plan();
+}
+
+}  // namespace cuboid::cpu

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "cpu/kernel.hpp"
+
+namespace cuboid::cpu {
+
+struct Choice {
+  std::unique_ptr<Kernel> kernel;
+  std::string description;  // the tactic's name, and why any better one declined
+};
+
+// The first tactic that accepts the problem and is not named in `excluded`.
+Choice choose_kernel(const Problem& problem, std::span<const std::string> excluded);
+
+}  // namespace cuboid::cpu
