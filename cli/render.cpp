@@ -48,7 +48,8 @@ std::string table(const std::vector<Row>& rows, size_t numeric_columns = 0) {
   std::vector<size_t> widths;
   for (const Row& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i) {
+    // A row's last cell needs no padding, so it may be long without pushing other rows apart.
+    for (size_t i = 0; i + 1 < row.size(); ++i) {
       widths[i] = std::min(std::max(widths[i], row[i].size()), kWidestColumn);
     }
   }
@@ -82,8 +83,8 @@ std::string placement(const Json& report) {
 void add_ports(std::vector<Row>& rows, const Json& report) {
   for (const std::string role : {"input", "output"}) {
     for (const Json& port : report.at(role + "s")) {
-      rows.push_back({role, word(port.at("name")) + "  " + word(port.at("type")) + "[" +
-                                joined(port.at("shape"), ",") + "]"});
+      rows.push_back({role, word(port.at("name")),
+                      word(port.at("type")) + "[" + joined(port.at("shape"), ",") + "]"});
     }
   }
 }

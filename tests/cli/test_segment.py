@@ -115,6 +115,11 @@ def test_channels_come_from_several_scans_or_a_further_axis(cuboid, tmp_path, sh
     cuboid.refuses("segment", model, *singles, *OUT, saying=["1.nii", "resample"])
 
 
+def test_slices_are_not_taken_for_missing_channels(cuboid, tmp_path):
+    model = models.identity(tmp_path, "f4", [1, 7, "d", "h", "w"])
+    cuboid.refuses("segment", model, scan(tmp_path), *OUT, saying=["7 channel"])
+
+
 @pytest.mark.parametrize("rule", ["minmax", "zscore"])
 def test_intensity(cuboid, tmp_path, rule):
     values = np.arange(4)

@@ -109,12 +109,15 @@ bool takes_channels_last(const std::string& source, const Signature& signature,
          source, ports_text(signature, signature.inputs));
   }
   const Port& input = signature.inputs[0];
-  const bool likely = looks_channels_last(input.type.shape);
-  for (const bool channels_last : {likely, !likely}) {
-    if (accepts(input.type.shape, batch_of_one(ckji, channels_last))) return channels_last;
+  const Shape& shape = input.type.shape;
+  const bool likely = looks_channels_last(shape);
+  if (accepts(shape, batch_of_one(ckji, likely))) return likely;
+  // An open axis accepts any count, so only a fixed one can show that the guess was wrong.
+  if (shape[likely ? 1 : 4].is_constant() && accepts(shape, batch_of_one(ckji, !likely))) {
+    return !likely;
   }
   const std::string takes = text("\"{}\" takes {}", source, ports_text(signature, {input}));
-  const Dim& channels = input.type.shape[likely ? 4 : 1];
+  const Dim& channels = shape[likely ? 4 : 1];
   if (channels != Dim(ckji[0]) && channels.is_constant()) {
     fail("{}, with {} channel(s), but the scan has {}; give one 3-D scan per channel", takes,
          channels.value(), ckji[0]);
