@@ -13,8 +13,7 @@ namespace {
 using Json = nlohmann::json;
 using Row = std::vector<std::string>;
 
-constexpr size_t kWidestNames = 48;
-constexpr size_t kWidestColumn = 60;
+constexpr size_t kWidestColumn = 72;
 
 std::string word(const Json& value) {
   return value.is_string() ? value.get<std::string>() : value.dump();
@@ -69,10 +68,10 @@ std::string table(const std::vector<Row>& rows, size_t numeric_columns = 0) {
 // A fused layer may stand for dozens of nodes. The JSON report has them all.
 std::string node_names(const Json& layer) {
   std::string names = word(layer.at("nodes"));
-  if (names.size() <= kWidestNames) return names;
-  size_t end = kWidestNames - 3;
-  while (end > 0 && (names[end] & 0xc0) == 0x80) --end;  // not inside a UTF-8 character
-  return names.substr(0, end) + "...";
+  if (names.size() <= kWidestColumn) return names;
+  size_t end = names.rfind(" + ", kWidestColumn - 6);
+  if (end == std::string::npos) end = names.find(" + ");  // the first name always stays whole
+  return end == std::string::npos ? names : names.substr(0, end) + " + ...";
 }
 
 std::string placement(const Json& report) {

@@ -1,6 +1,8 @@
 #include "runtime/op_codec.hpp"
 
+#include <array>
 #include <bit>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
