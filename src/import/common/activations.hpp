@@ -27,7 +27,7 @@ inline Scalar hard_sigmoid(Scalar x, double slope, double offset) {
   return clamp((x * slope) + offset, 0, 1);
 }
 
-inline Scalar hard_swish(Scalar x) { return x * clamp((x / 6) + 0.5, 0, 1); }
+inline Scalar hard_swish(Scalar x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }
 
 inline Scalar swish(Scalar x, double alpha) { return x * (x * alpha).apply(ScalarOp::kSigmoid); }
 

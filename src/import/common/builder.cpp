@@ -187,6 +187,7 @@ void GraphBuilder::require_equal(const Dim& left, const Dim& right, std::string_
 }
 
 void GraphBuilder::require_at_least(const Dim& left, const Dim& right, std::string_view what) {
+  if (is_known_at_least(left, right)) return;
   if (const auto most = (left - right).upper_bound(); most && *most < 0) {
     fail("{} is {}, but must be at least {}", what, describe(left), describe(right));
   }
@@ -194,8 +195,32 @@ void GraphBuilder::require_at_least(const Dim& left, const Dim& right, std::stri
                   text("node \"{}\" ({}): {} is too small", node_, op_, what)});
 }
 
+bool GraphBuilder::is_known_at_least(const Dim& left, const Dim& right) const {
+  if (left.is_constant() && right.is_constant()) return left.value() >= right.value();
+  const auto is_never_negative = [](const Dim& dim) { return dim.lower_bound().value_or(-1) >= 0; };
+  const Dim excess = left - right;
+  if (is_never_negative(excess)) return true;
+  // Only the latest are tried, so that import takes time in step with the node count.
+  constexpr ptrdiff_t kMostTried = 64;
+  const std::vector<Requirement>& known = graph_.signature().requirements;
+  return std::any_of(known.end() - std::min(kMostTried, std::ssize(known)), known.end(),
+                     [&](const Requirement& fact) {
+                       return is_never_negative(excess - (fact.left - fact.right));
+                     });
+}
+
+Dim GraphBuilder::smaller(const Dim& a, const Dim& b) const {
+  if (is_known_at_least(b, a)) return a;
+  return is_known_at_least(a, b) ? b : min(a, b);
+}
+
+Dim GraphBuilder::larger(const Dim& a, const Dim& b) const {
+  if (is_known_at_least(a, b)) return a;
+  return is_known_at_least(b, a) ? b : max(a, b);
+}
+
 bool GraphBuilder::assume_at_least(const Dim& dim, int64_t bound) {
-  if (const auto least = dim.lower_bound(); least && *least >= bound) return true;
+  if (is_known_at_least(dim, bound)) return true;
   if (dim.is_constant()) return false;
 
   // Round and odd sizes, first the same for every symbol and then mixed.

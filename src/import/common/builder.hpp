@@ -67,11 +67,16 @@ class GraphBuilder {
   void require_equal(const Dim& left, const Dim& right, std::string_view what);
   void require_at_least(const Dim& left, const Dim& right, std::string_view what);
 
+  // Like min and max, but plainer where the requirements so far decide between the two.
+  Dim smaller(const Dim& a, const Dim& b) const;
+  Dim larger(const Dim& a, const Dim& b) const;
+
   // True when that is proved, or when it holds for all ordinary input sizes; then it becomes a
   // requirement, so that an unusual size is refused and never computed wrongly.
   bool assume_at_least(const Dim& dim, int64_t bound);
 
  private:
+  bool is_known_at_least(const Dim& left, const Dim& right) const;
   bool should_fold(const Node& node) const;
   Value from_ratios(const Ratios& ratios, Value computed);
 

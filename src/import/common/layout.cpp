@@ -13,14 +13,16 @@ constexpr int64_t kOpenEnd = 1'000'000'000;
 
 // An index that may count from the end, limited to [lowest, extent + lowest].
 Dim clamped_index(GraphBuilder& builder, const Dim& index, const Dim& extent, int64_t lowest) {
-  const Dim highest = extent + lowest;
+  Dim highest = extent + lowest;
   if (index.is_constant() && !extent.is_constant()) {
     if (index.value() >= kOpenEnd) return highest;
     if (index.value() <= -kOpenEnd) return lowest;
   }
   if (index == Dim(0) && lowest == 0) return 0;
-  if (builder.assume_at_least(index, 0)) return min(index, highest);
-  if (const auto most = index.upper_bound(); most && *most < 0) return max(index + extent, lowest);
+  if (builder.assume_at_least(index, 0)) return builder.smaller(index, highest);
+  if (const auto most = index.upper_bound(); most && *most < 0) {
+    return builder.larger(index + extent, lowest);
+  }
   return min(max(index + (less_than(index, 0) * extent), lowest), highest);
 }
 
@@ -177,7 +179,7 @@ Slice::Range python_range(GraphBuilder& builder, const Dim& extent, const Dim& b
   const Dim first = clamped_index(builder, begin, extent, lowest);
   const Dim last = clamped_index(builder, end, extent, lowest);
   const Dim span = step > 0 ? last - first : first - last;
-  const Dim count = span == extent ? span : max(span, 0);
+  const Dim count = span == extent ? span : builder.larger(span, 0);
   const Dim steps = ceil_div(count, Dim(std::abs(step)));
   if (steps == Dim(0)) return {0, 0, 1};
   return {first, steps, steps == Dim(1) ? 1 : step};
@@ -229,31 +231,45 @@ Value concat(const std::vector<Value>& parts, int axis) {
   return filled.front().builder().add(Concat{checked_axis(axis, filled.front().rank())}, filled);
 }
 
+// Cropping comes first, so that a reflection never shows what was cropped. A constant border comes
+// first instead when the crop may be longer than the axis.
 Value pad(Value x, Pad::Mode mode, std::vector<Dim> before, std::vector<Dim> after,
           std::optional<Value> fill) {
   GraphBuilder& builder = x.builder();
-  auto kept = whole_ranges(x.shape());
-  bool grows = false;
   const auto take_crop = [&](Dim& amount) {
-    Dim crop = 0;
-    if (!builder.assume_at_least(amount, 0)) {
-      crop = max(-amount, 0);
-      amount = amount + crop;
-    }
-    grows = grows || amount != Dim(0);
+    if (builder.assume_at_least(amount, 0)) return Dim(0);
+    Dim crop = max(-amount, 0);
+    amount = amount + crop;
     return crop;
   };
+  auto kept = whole_ranges(x.shape());
+  bool pads_first = false;
   for (int axis = 0; axis < x.rank(); ++axis) {
     kept[axis].start = take_crop(before[axis]);
     kept[axis].count = x.extent(axis) - kept[axis].start - take_crop(after[axis]);
-    builder.require_at_least(kept[axis].count, 0, "what negative pads leave of an axis");
+    const bool may_run_out =
+        kept[axis].count != x.extent(axis) && kept[axis].count.lower_bound().value_or(-1) < 0;
+    pads_first = pads_first || (may_run_out && mode == Pad::Mode::kConstant);
   }
-  std::vector<Value> inputs = {slice(x, kept)};
-  if (!grows) return inputs.front();
-  if (mode == Pad::Mode::kConstant) {
-    inputs.push_back(fill ? reshape(*fill, {}) : builder.scalar(0, x.type()));
+  const auto cropped = [&](Value v) {
+    for (const Slice::Range& range : kept) {
+      builder.require_at_least(range.count, 0, "what negative pads leave of an axis");
+    }
+    return slice(v, kept);
+  };
+  const auto grown = [&](Value v) {
+    if (before == Shape(v.rank(), 0) && after == before) return v;
+    std::vector<Value> inputs = {v};
+    if (mode == Pad::Mode::kConstant) {
+      inputs.push_back(fill ? reshape(*fill, {}) : builder.scalar(0, v.type()));
+    }
+    return builder.add(Pad{mode, before, after}, inputs);
+  };
+  if (!pads_first) return grown(cropped(x));
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    kept[axis].count = kept[axis].count + before[axis] + after[axis];
   }
-  return builder.add(Pad{mode, std::move(before), std::move(after)}, inputs);
+  return cropped(grown(x));
 }
 
 Value expand(Value x, const Shape& shape) {

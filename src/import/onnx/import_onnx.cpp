@@ -40,7 +40,7 @@ std::optional<int64_t> own_opset(const std::vector<Opset>& opsets) {
   for (const Opset& opset : opsets) {
     if (opset.domain.empty()) version = std::max(version.value_or(0), opset.version);
   }
-  if (version && (*version < kOldestOpset || *version > kNewestOpset)) {
+  if (version && (*version < 1 || *version > kNewestOpset)) {
     throw FileError(ErrorKind::kUnsupported,
                     text("it uses opset {}, and cuboid reads opsets {} to {}; export it with one "
                          "of those, or convert it with onnx.version_converter",
@@ -234,6 +234,11 @@ class Importer {
       return inline_function(*function, node, name, inputs, scope);
     }
     const OpEntry& entry = find_op(node.domain, node.op_type, scope.opset);
+    if (node.domain.empty() && scope.opset < kOldestOpset && scope.opset < entry.first_opset) {
+      refuse(
+          text("its version in opset {} is too old", scope.opset),
+          text("convert the model to opset {} or later with onnx.version_converter", kOldestOpset));
+    }
     const auto is_unknown = [](const Binding& b) { return b.kind == Binding::Kind::kUnknown; };
     if (std::any_of(inputs.begin(), inputs.end(), is_unknown)) {
       list_unsupported_inside(node, scope);

@@ -16,7 +16,7 @@ struct KnownGap {
 constexpr std::array kKnownGaps = {
     KnownGap{" LSTM GRU RNN ", "recurrent layers are not supported yet", kCutModel},
     KnownGap{" Loop Scan SequenceMap ", "loops are not supported yet",
-             "export the model by tracing, which unrolls them"},
+             "export the model with them unrolled, as torch.onnx.export does with dynamo=True"},
     KnownGap{" NonZero NonMaxSuppression Unique Compress ",
              "the shape of its result depends on the data",
              "stop before it with --outputs, and do this step in your own code"},

@@ -128,9 +128,12 @@ void import_dropout(Call& call) {
   call.accept("seed");  // nothing is drawn
   bool is_training = call.opset() < 7 && !call.flag("is_test");
   if (call.has_input(2)) is_training = call.constant_integer(2, "the training mode") != 0;
-  const auto ratio = call.optional_input(1);
-  const bool drops = call.real("ratio", 0.5) != 0 && !(ratio && is_filled_with(*ratio, 0));
-  if (is_training && drops) {
+  double ratio = call.real("ratio", 0.5);
+  if (call.optional_input(1) && is_training) {
+    const Tensor given = call.constant(1, "the ratio");
+    if (given.count() == 1) ratio = given.real(0);
+  }
+  if (is_training && ratio != 0) {
     refuse("it is in training mode, where it drops values at random",
            "export the model in evaluation mode");
   }
@@ -150,19 +153,19 @@ constexpr auto kOps = std::to_array<OpEntry>({
     {"Gelu", 20, import_gelu},
     {"HardSigmoid", 6, import_hard_sigmoid},
     {"HardSwish", 14, import_plain<hard_swish>},
-    {"Hardmax", 6, import_over_trailing_axes<hardmax>, 12},
+    {"Hardmax", 1, import_over_trailing_axes<hardmax>, 12},
     {"Hardmax", 13, import_over_axis<hardmax>},
     {"LeakyRelu", 6, import_leaky_relu},
-    {"LogSoftmax", 6, import_over_trailing_axes<log_softmax>, 12},
+    {"LogSoftmax", 1, import_over_trailing_axes<log_softmax>, 12},
     {"LogSoftmax", 13, import_over_axis<log_softmax>},
     {"Mish", 18, import_plain<mish>},
     {"PRelu", 6, import_prelu},
     {"Relu", 6, import_plain<relu>},
     {"Selu", 6, import_selu},
     {"Shrink", 9, import_shrink},
-    {"Softmax", 6, import_over_trailing_axes<softmax>, 12},
+    {"Softmax", 1, import_over_trailing_axes<softmax>, 12},
     {"Softmax", 13, import_over_axis<softmax>},
-    {"Softsign", 6, import_plain<softsign>},
+    {"Softsign", 1, import_plain<softsign>},
     {"SwiGLU", 28, import_swiglu},
     {"Swish", 24, import_swish},
     {"ThresholdedRelu", 10, import_thresholded_relu},

@@ -101,8 +101,8 @@ void import_concat_from_sequence(Call& call) {
 
 constexpr auto kOps = std::to_array<OpEntry>({
     {"ConcatFromSequence", 11, import_concat_from_sequence},
-    {"Identity", 6, import_identity},
-    {"If", 6, import_if},
+    {"Identity", 1, import_identity},
+    {"If", 1, import_if},
     {"SequenceAt", 11, import_sequence_at},
     {"SequenceConstruct", 11, import_sequence_construct},
     {"SequenceEmpty", 11, import_sequence_empty},

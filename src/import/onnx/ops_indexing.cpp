@@ -46,7 +46,10 @@ void scatter_with(Call& call, const std::function<Value(Value, Value, Combine)>&
   const Value sums = scatter(cast(data, wide), cast(updates, wide), Combine::kAdd);
   const Value counts =
       scatter(expand(one, data.shape()), expand(one, updates.shape()), Combine::kAdd);
-  call.set_result(cast(sums / counts, data.type()));
+  call.set_result(map(sums, counts, [&](Scalar sum, Scalar count) {
+    if (!is_float(wide)) sum = sum - sum.apply(ScalarOp::kMod, count);  // rounds down
+    return (sum / count).cast(data.type());
+  }));
 }
 
 void import_scatter_elements(Call& call) {
@@ -108,7 +111,7 @@ void import_reverse_sequence(Call& call) {
 }
 
 constexpr auto kOps = std::to_array<OpEntry>({
-    {"Gather", 6, import_gather},
+    {"Gather", 1, import_gather},
     {"GatherElements", 11, import_gather_elements},
     {"GatherND", 11, import_gather_nd},
     {"OneHot", 9, import_one_hot},

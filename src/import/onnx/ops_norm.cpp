@@ -199,9 +199,9 @@ constexpr auto kOps = std::to_array<OpEntry>({
     {"BatchNormalization", 6, import_batch_norm},
     {"GroupNormalization", 18, import_group_norm},
     {"InstanceNormalization", 6, import_instance_norm},
-    {"LRN", 6, import_lrn},
+    {"LRN", 1, import_lrn},
     {"LayerNormalization", 17, import_layer_norm},
-    {"LpNormalization", 6, import_lp_norm},
+    {"LpNormalization", 1, import_lp_norm},
     {"MeanVarianceNormalization", 9, import_mean_variance_norm},
     {"RMSNormalization", 23, import_rms_norm},
 });

@@ -92,7 +92,7 @@ void import_dynamic_quantize(Call& call) {
   const Value least = reduce(x, Reduce::Kind::kMin, axes);
   const Value scale = map(reduce(x, Reduce::Kind::kMax, axes), least, [](Scalar high, Scalar low) {
     const Scalar range = high.apply(ScalarOp::kMax, 0) - low.apply(ScalarOp::kMin, 0);
-    return range.apply(ScalarOp::kEqual, 0).select(range.number(1), range) / 255;
+    return range.apply(ScalarOp::kEqual, 0).select(range.number(1), range / 255);
   });
   const Value zero = map(least, scale, [](Scalar low, Scalar step) {
     return (-low.apply(ScalarOp::kMin, 0) / step).apply(ScalarOp::kRound).cast(DType::kU8);

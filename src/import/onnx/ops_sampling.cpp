@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "import/common/elementwise.hpp"
 #include "import/common/layout.hpp"
+#include "import/common/symbolic.hpp"
 #include "import/onnx/op_table.hpp"
 
 namespace cuboid::importer::onnx {
@@ -97,7 +99,24 @@ void import_upsample(Call& call) {
                 .coordinates = Coordinates::kAsymmetric,
                 .rounding = Rounding::kFloor};
   resize.axes = axes_by_scales(x, axis_range(0, x.rank()), scales);
-  call.set_result(resized(x, resize));
+  if (call.op_type() == "Upsample" || resize.interpolation != Interpolation::kNearest) {
+    call.set_result(resized(x, resize));
+    return;
+  }
+  // On an axis that shrinks, this Resize rounds up.
+  Resize shrink = resize;
+  shrink.rounding = Rounding::kCeil;
+  const auto shrinks = [&](const Resize::Axis& axis) {
+    const Ratio& scale = scales[axis.axis];
+    const Dim answer = less_than(scale.numerator, scale.denominator);
+    if (!answer.is_constant() && !x.builder().assume_at_least(-answer, 0)) {
+      refuse("how it rounds depends on the input's shape", kPinShapes);
+    }
+    return answer == Dim(1);
+  };
+  std::erase_if(resize.axes, shrinks);
+  std::erase_if(shrink.axes, std::not_fn(shrinks));
+  call.set_result(resized(resized(x, shrink), resize));
 }
 
 // Opset 11 spells an absent input as an empty tensor.

@@ -205,19 +205,19 @@ void import_space_to_depth(Call& call) {
 
 constexpr auto kOps = std::to_array<OpEntry>({
     {"CenterCropPad", 18, import_center_crop_pad},
-    {"Concat", 6, import_concat},
-    {"DepthToSpace", 6, import_depth_to_space},
+    {"Concat", 4, import_concat},
+    {"DepthToSpace", 1, import_depth_to_space},
     {"Expand", 8, import_expand},
-    {"Flatten", 6, import_flatten},
-    {"Pad", 6, import_pad},
-    {"Reshape", 6, import_reshape},
-    {"Slice", 6, import_slice},
-    {"SpaceToDepth", 6, import_space_to_depth},
-    {"Split", 6, import_split},
-    {"Squeeze", 6, import_squeeze},
+    {"Flatten", 1, import_flatten},
+    {"Pad", 2, import_pad},
+    {"Reshape", 5, import_reshape},
+    {"Slice", 1, import_slice},
+    {"SpaceToDepth", 1, import_space_to_depth},
+    {"Split", 2, import_split},
+    {"Squeeze", 1, import_squeeze},
     {"Tile", 6, import_tile},
-    {"Transpose", 6, import_transpose},
-    {"Unsqueeze", 6, import_unsqueeze},
+    {"Transpose", 1, import_transpose},
+    {"Unsqueeze", 1, import_unsqueeze},
 });
 
 }  // namespace

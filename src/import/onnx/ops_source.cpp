@@ -108,12 +108,12 @@ void import_trilu(Call& call) {
 }
 
 constexpr auto kOps = std::to_array<OpEntry>({
-    {"Constant", 6, import_constant},
+    {"Constant", 1, import_constant},
     {"ConstantOfShape", 9, import_constant_of_shape},
     {"EyeLike", 9, import_eye_like},
     {"Range", 11, import_range},
-    {"Shape", 6, import_shape},
-    {"Size", 6, import_size},
+    {"Shape", 1, import_shape},
+    {"Size", 1, import_size},
     {"Trilu", 14, import_trilu},
 });
 

@@ -323,11 +323,11 @@ void import_tensorflow_pool(Call& call) {
 }
 
 constexpr auto kOps = std::to_array<OpEntry>({
-    {"AveragePool", 6, import_average_pool},
-    {"Conv", 6, import_conv},
-    {"ConvTranspose", 6, import_conv_transpose},
-    {"LpPool", 6, import_lp_pool},
-    {"MaxPool", 6, import_max_pool},
+    {"AveragePool", 1, import_average_pool},
+    {"Conv", 1, import_conv},
+    {"ConvTranspose", 1, import_conv_transpose},
+    {"LpPool", 2, import_lp_pool},
+    {"MaxPool", 1, import_max_pool},
     {"MaxUnpool", 9, import_max_unpool},
     {"AvgPool3D", 1, import_tensorflow_pool<Pool::Kind::kMean>, 1, kTensorFlowDomain},
     {"Conv3D", 1, import_tensorflow_conv, 1, kTensorFlowDomain},

@@ -108,9 +108,8 @@ bool is_inside(const std::string& file, const std::string& folder) {
 
 uint64_t parse_size(std::string_view key, std::string_view digits) {
   uint64_t value = 0;
-  const char* end = digits.data() + digits.size();
-  const auto result = std::from_chars(digits.data(), end, value);
-  if (result.ec != std::errc() || result.ptr != end) {
+  const auto result = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  if (result.ec != std::errc() || result.ptr != digits.data() + digits.size()) {
     fail("its external data has the {} \"{}\", which is not a size", key, digits);
   }
   return value;
