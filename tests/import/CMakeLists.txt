@@ -1,0 +1,6 @@
+cuboid_test(import SOURCES common_test.cpp op_table_test.cpp USES import test_support)
+target_compile_definitions(test_import PRIVATE
+  OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md")
+
+cuboid_pytest(import_files test_onnx_files.py)
+cuboid_pytest(import_graphs test_onnx_graphs.py)

@@ -1,0 +1,1 @@
+cuboid_pytest(onnx_backend test_backend.py)
