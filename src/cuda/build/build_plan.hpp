@@ -18,8 +18,7 @@ struct PlanOptions {
   Precision precision = Precision::kFp32;
   bool tune = true;
   std::vector<int64_t> tuning_symbols;  // the size to choose tactics for; empty: a typical one
-  std::string forced_tactic;  // for tests: layers that offer a tactic with this prefix take it
-  int threads = 0;            // for compiling; 0 means all
+  int threads = 0;                      // for compiling; 0 means all
   Reporter reporter;
 };
 

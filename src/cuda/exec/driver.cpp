@@ -42,7 +42,6 @@ void find_basic_calls(const Symbols& find, Driver& driver) {
   }
   find.required(driver.push_context, "cuCtxPushCurrent_v2");
   find.required(driver.pop_context, "cuCtxPopCurrent_v2");
-  find.required(driver.synchronize_context, "cuCtxSynchronize");
   find.required(driver.memory_info, "cuMemGetInfo_v2");
   find.required(driver.allocate, "cuMemAlloc_v2");
   find.required(driver.free, "cuMemFree_v2");

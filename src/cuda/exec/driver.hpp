@@ -56,7 +56,6 @@ struct Driver {
   Status (*release_context)(int device);
   Status (*push_context)(Handle context);
   Status (*pop_context)(Handle* context);
-  Status (*synchronize_context)();
   Status (*memory_info)(size_t* free, size_t* total);
   Status (*allocate)(DevicePointer*, size_t bytes);
   Status (*free)(DevicePointer);

@@ -1,0 +1,178 @@
+#include <dlfcn.h>
+#include <glob.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "base/environment.hpp"
+#include "base/error.hpp"
+#include "cuda/build/jit/compiler.hpp"
+
+namespace cuboid::cuda {
+namespace {
+
+struct Library {
+  int (*version)(int* major, int* minor);
+  int (*architecture_count)(int* count);
+  int (*architectures)(int* list);
+  int (*create)(void** program, const char* source, const char* name, int header_count,
+                const char* const* headers, const char* const* header_names);
+  int (*destroy)(void** program);
+  int (*compile)(void* program, int option_count, const char* const* options);
+  int (*log_size)(void* program, size_t* size);
+  int (*log)(void* program, char* text);
+  int (*cubin_size)(void* program, size_t* size);
+  int (*cubin)(void* program, void* bytes);
+};
+
+std::vector<std::string> matches(const std::string& pattern) {
+  glob_t found = {};
+  glob(pattern.c_str(), 0, nullptr, &found);
+  std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  globfree(&found);
+  return paths;
+}
+
+std::vector<std::string> candidate_paths() {
+  const Environment environment = Environment::read();
+  if (!environment.nvrtc_path.empty()) return {environment.nvrtc_path};
+  std::vector<std::string> folders;
+  if (!environment.cuda_folder.empty()) folders.push_back(environment.cuda_folder + "/lib64");
+  if (!environment.python_prefix.empty()) {
+    folders.push_back(environment.python_prefix + "/lib/python*/site-packages/nvidia/*/lib");
+    folders.push_back(environment.python_prefix + "/lib");
+  }
+  folders.emplace_back("/usr/local/cuda*/lib64");
+  std::vector<std::string> paths;
+  for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"}) {
+    for (const std::string& folder : folders) {
+      for (std::string& path : matches(folder + "/" + name)) paths.push_back(std::move(path));
+    }
+    paths.emplace_back(name);
+  }
+  return paths;
+}
+
+// Libraries stay loaded: NVRTC keeps state that outlives a handle.
+std::optional<Library> load(const std::string& path) {
+  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) return std::nullopt;
+  // NVRTC opens its builtins by name alone, which finds them in a pip package only once loaded.
+  if (const size_t slash = path.rfind('/'); slash != std::string::npos) {
+    for (const std::string& builtins :
+         matches(path.substr(0, slash) + "/libnvrtc-builtins.so.*.*")) {
+      dlopen(builtins.c_str(), RTLD_NOW | RTLD_LOCAL);
+    }
+  }
+  Library library = {};
+  bool is_whole = true;
+  const auto find = [&]<typename Function>(Function*& slot, const char* name) {
+    slot = reinterpret_cast<Function*>(dlsym(handle, name));
+    is_whole &= slot != nullptr;
+  };
+  find(library.version, "nvrtcVersion");
+  find(library.architecture_count, "nvrtcGetNumSupportedArchs");
+  find(library.architectures, "nvrtcGetSupportedArchs");
+  find(library.create, "nvrtcCreateProgram");
+  find(library.destroy, "nvrtcDestroyProgram");
+  find(library.compile, "nvrtcCompileProgram");
+  find(library.log_size, "nvrtcGetProgramLogSize");
+  find(library.log, "nvrtcGetProgramLog");
+  find(library.cubin_size, "nvrtcGetCUBINSize");
+  find(library.cubin, "nvrtcGetCUBIN");
+  return is_whole ? std::optional(library) : std::nullopt;
+}
+
+class Nvrtc final : public Compiler {
+ public:
+  Nvrtc(const Library& library, int capability) : library_(library), capability_(capability) {
+    int major = 0;
+    int minor = 0;
+    library.version(&major, &minor);
+    version_ = (1000 * major) + (10 * minor);
+  }
+
+  bool knows_architecture() const {
+    constexpr int kFirstWithWgmma = 12000;
+    int count = 0;
+    library_.architecture_count(&count);
+    std::vector<int> known(count);
+    library_.architectures(known.data());
+    return std::count(known.begin(), known.end(), capability_) > 0 &&
+           (capability_ != 90 || version_ >= kFirstWithWgmma);
+  }
+
+  std::string identity() const override {
+    return text("nvrtc {} {}", version_, join(options(), " "));
+  }
+  int cuda_version() const override { return version_; }
+
+  Bytes compile(const std::string& source) const override {
+    std::vector<const char*> names;
+    std::vector<const char*> texts;
+    for (const KernelHeader& header : headers_of(source)) {
+      names.push_back(header.name);
+      texts.push_back(header.text);
+    }
+    void* program = nullptr;
+    expect(library_.create(&program, source.c_str(), "layer.cu", static_cast<int>(names.size()),
+                           texts.data(), names.data()) == 0,
+           "NVRTC takes a program");
+    const std::unique_ptr<void*, int (*)(void**)> owner(&program, library_.destroy);
+    const std::vector<std::string> flags = options();
+    std::vector<const char*> arguments;
+    for (const std::string& flag : flags) arguments.push_back(flag.c_str());
+    size_t size = 0;
+    if (library_.compile(program, static_cast<int>(arguments.size()), arguments.data()) != 0) {
+      library_.log_size(program, &size);
+      std::string log(size + 1, '\0');
+      library_.log(program, log.data());
+      fail(ErrorKind::kInternal, "NVRTC could not compile a kernel; please report this:\n{}",
+           log.c_str());
+    }
+    library_.cubin_size(program, &size);
+    std::vector<std::byte> cubin(size);
+    library_.cubin(program, cubin.data());
+    return Bytes(std::move(cubin));
+  }
+
+ private:
+  std::vector<std::string> options() const {
+    // Only Hopper's own kernels need more than C++14, the newest that CUDA 10.2 takes.
+    const bool is_hopper = capability_ == 90;
+    return {text("--gpu-architecture=sm_{}{}", capability_, is_hopper ? "a" : ""),
+            is_hopper ? "--std=c++17" : "--std=c++14", "--device-as-default-execution-space",
+            "--disable-warnings"};
+  }
+
+  Library library_;
+  int capability_;
+  int version_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Compiler> open_nvrtc(int capability, int driver_version) {
+  std::string unfit;
+  for (const std::string& path : candidate_paths()) {
+    const std::optional<Library> library = load(path);
+    if (!library) continue;
+    auto compiler = std::make_unique<Nvrtc>(*library, capability);
+    if (!compiler->knows_architecture()) {
+      unfit = text(" ({} does not know sm_{})", path, capability);
+    } else if (driver_version != 0 && compiler->cuda_version() / 1000 > driver_version / 1000) {
+      unfit = text(" ({} is newer than the driver)", path);
+    } else {
+      return compiler;
+    }
+  }
+  const bool wants_12 = capability < 75 || (driver_version != 0 && driver_version < 13000);
+  fail(ErrorKind::kDevice,
+       "building for a GPU needs NVIDIA's NVRTC library, and none that fits was found{}; run `pip "
+       "install {}` in an "
+       "active virtual environment, install the CUDA toolkit, or set CUBOID_NVRTC to the library's "
+       "path",
+       unfit, wants_12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc");
+}
+
+}  // namespace cuboid::cuda

@@ -1,0 +1,43 @@
+#include "cuda/build/tactics/hopper.hpp"
+
+#include <algorithm>
+
+#include "base/checked.hpp"
+#include "base/text.hpp"
+
+namespace cuboid::cuda {
+
+std::optional<RegisterSplit> split_registers(int64_t producers, int64_t producer_needs,
+                                             int64_t consumers, int64_t consumer_needs,
+                                             int64_t blocks_per_multiprocessor) {
+  constexpr int64_t kRegistersPerLane = 512;  // of a scheduler, which runs a warp of each warpgroup
+  constexpr int64_t kMostRegisters = 248;
+  const int64_t warpgroups = producers + consumers;
+  const int64_t even = std::min(
+      kRegistersPerLane / (warpgroups * blocks_per_multiprocessor) / 8 * 8, kMostRegisters);
+  if (std::max(producer_needs, consumer_needs) <= even) return RegisterSplit{};
+  const int64_t producer = round_up(producer_needs, 8);
+  const int64_t consumer =
+      std::min(((even * warpgroups) - (producer * producers)) / consumers / 8 * 8, kMostRegisters);
+  if (producer >= even || consumer < consumer_needs) return std::nullopt;
+  return RegisterSplit{producer, consumer};
+}
+
+void define_wgmma(KernelSource& source, DType half, int64_t columns, int64_t stages,
+                  const RegisterSplit& registers, int64_t blocks_per_multiprocessor) {
+  std::vector<std::string> slots;
+  std::vector<std::string> operands;
+  for (int64_t i = 0; i < columns / 2; ++i) {
+    slots.push_back(text("%{}", i));
+    operands.push_back(text("\"+f\"(d[{}])", i));
+  }
+  source.macro(text("CUBOID_WGMMA_SHAPE \"m64n{0}k16.f32.{1}.{1} {{{2}}}, %{3}, %{4}\"", columns,
+                    device_type(half), join(slots, ","), columns / 2, (columns / 2) + 1));
+  source.macro("CUBOID_WGMMA_SUMS(d) " + join(operands, ","));
+  source.constant("kStages", stages);
+  source.constant("kProducerRegisters", registers.producer);
+  source.constant("kConsumerRegisters", registers.consumer);
+  source.constant("kBlocksPerMultiprocessor", blocks_per_multiprocessor);
+}
+
+}  // namespace cuboid::cuda

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "cuda/build/jit/kernel_library.hpp"
+#include "cuda/build/lowering.hpp"
+#include "cuda/exec/gpu.hpp"
+
+namespace cuboid::cuda {
+
+// The tactic with the lowest estimate: the choice when nothing is timed.
+const Tactic& best_by_rule(const Tactics& tactics);
+
+// For each layer, its fastest tactic among those whose result agrees with the plainest one's.
+// Timings are kept in the cache, and layers that are alike are timed once.
+std::vector<const Tactic*> tune(const std::vector<LoweredLayer>& layers, Gpu& gpu,
+                                const Setting& setting, KernelLibrary& library,
+                                const std::string& cache_folder, const Reporter& reporter);
+
+}  // namespace cuboid::cuda

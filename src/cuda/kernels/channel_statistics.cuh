@@ -1,0 +1,106 @@
+// Means, or a norm's scale and shift, per sample and channel of a channels-last tensor. A block
+// takes a slab of channels and a part of the rows. With several parts it leaves partial sums, as
+// some convolutions also do, and a second launch over those finishes. The order of all additions
+// is fixed. Sums are taken about a pivot, the channel's first value, so that a large mean does not
+// swamp the variance; partial sums are added in double.
+#include "threads.cuh"
+
+enum StatisticsResult { kPartialSums, kMean, kCoefficients };
+
+constexpr int kVectors = Layer::kVectors;  // of 8 channels, across a slab; a power of two
+constexpr int kRowLanes = Layer::kThreads / kVectors;
+typedef Layer::Total Total;
+
+DEVICE void add_rows(const Layer& layer, Index sample, int part, int channel, Sums<Total>* sums) {
+  constexpr int kInFlight = 4;
+  const Layer::X* x = layer.x() + sample * layer.rows() * layer.x_pitch() + channel;
+  const auto pivot = load_vector<8>(x);
+  const Index stride = Index(layer.parts()) * kRowLanes;
+  for (Index first = part * kRowLanes + thread_index() / kVectors; first < layer.rows();
+       first += kInFlight * stride) {
+    Vector<Layer::X, 8> values[kInFlight];
+    UNROLL
+    for (int i = 0; i < kInFlight; ++i) {
+      const Index row = first + i * stride;
+      values[i] = row < layer.rows() ? load_vector<8>(x + row * layer.x_pitch()) : pivot;
+    }
+    UNROLL
+    for (int i = 0; i < kInFlight; ++i) {
+      UNROLL
+      for (int c = 0; c < 8; ++c) sums[c].add(Total(values[i][c] - pivot[c]));
+    }
+  }
+}
+
+DEVICE void add_partial_sums(const Layer& layer, Index sample, int channel, Sums<Total>* sums) {
+  const f32* partial =
+      layer.partial() + 2 * (sample * layer.partial_rows() * Layer::kPitch + channel);
+  for (Index row = thread_index() / kVectors; row < layer.partial_rows(); row += kRowLanes) {
+    const auto pairs = load_vector<16>(partial + 2 * row * Layer::kPitch);
+    UNROLL
+    for (int c = 0; c < 8; ++c) sums[c].add(Sums<f32>{pairs[2 * c], pairs[2 * c + 1]});
+  }
+}
+
+struct Moments {
+  f64 mean;
+  f64 variance;
+};
+
+KERNEL(Layer::kThreads, 1) {
+  constexpr int kWarps = Layer::kThreads / 32, kLanes = 8 * kVectors;
+  await_earlier_kernels();
+  const int thread = thread_index();
+  int sample = block_index();
+  const int first = take(sample, Layer::kSlabs) * Layer::kSlab;
+  const int part = take(sample, layer.parts());
+  const int count = smaller(Layer::kSlab, Layer::kChannels - first);
+
+  Sums<Total> sums[8] = {};
+  const int own = thread % kVectors * 8;
+  if (own < count && Layer::kFromPartialSums) add_partial_sums(layer, sample, first + own, sums);
+  if (own < count && !Layer::kFromPartialSums) add_rows(layer, sample, part, first + own, sums);
+  auto* of_warp = reinterpret_cast<Sums<Total>*>(shared_memory());
+  UNROLL
+  for (int c = 0; c < 8; ++c) {
+    UNROLL
+    for (int lanes = 16; lanes >= kVectors; lanes /= 2) sums[c].add(shuffled(sums[c], lanes));
+    if (thread % 32 < kVectors) of_warp[thread / 32 * kLanes + own + c] = sums[c];
+  }
+  sync_block();
+
+  const int channel = first + thread;
+  auto* moments = reinterpret_cast<Moments*>(of_warp + kWarps * kLanes);
+  if (thread < count) {
+    Sums<f64> total = {};
+    for (int warp = 0; warp < kWarps; ++warp) total.add(of_warp[warp * kLanes + thread]);
+    if (Layer::kResult == kPartialSums) {
+      const f32 pair[2] = {f32(total.plain), f32(total.squares)};
+      const Index row = Index(sample) * layer.parts() + part;
+      store_vector<2>(layer.partial() + 2 * (row * Layer::kPitch + channel), pair);
+      return;
+    }
+    const f64 pivot =
+        Layer::kPivoted ? widen(layer.x()[sample * layer.rows() * layer.x_pitch() + channel]) : 0;
+    const f64 share = 1.0 / f64(layer.rows()), excess = total.plain * share;
+    moments[thread] = {pivot + excess, total.squares * share - excess * excess};
+    if (Layer::kResult == kMean)
+      put(layer.y()[sample * layer.y_pitch() + channel], f32(pivot + excess));
+  }
+  if (Layer::kResult != kCoefficients) return;
+  sync_block();
+  if (thread >= count) return;
+
+  const Moments* group = moments + thread / Layer::kGroupSize * Layer::kGroupSize;
+  f64 mean = 0, variance = 0;
+  for (int i = 0; i < Layer::kGroupSize; ++i) mean += group[i].mean * (1.0 / Layer::kGroupSize);
+  for (int i = 0; i < Layer::kGroupSize; ++i) {
+    variance += group[i].variance + (group[i].mean - mean) * (group[i].mean - mean);
+  }
+  const f32 spread =
+      op_sqrt(op_max(f32(variance * (1.0 / Layer::kGroupSize)), 0.f) + f32(Layer::kEpsilon));
+  const f32 scale = (Layer::kAffine ? layer.gamma()[channel * layer.gamma_step()] : 1) / spread;
+  put(layer.y()[sample * layer.y_pitch() + channel], scale);
+  layer.shift()[sample * layer.shift_pitch() + channel] =
+      f32((Layer::kAffine ? layer.beta()[channel * layer.beta_step()] : 0) - mean * scale);
+}

@@ -1,0 +1,54 @@
+#pragma once
+
+// NVRTC has no standard headers, so the kernels name their own types.
+typedef signed char i8;
+typedef unsigned char u8;
+typedef short i16;
+typedef unsigned short u16;
+typedef int i32;
+typedef unsigned u32;
+typedef long long i64;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+
+struct alignas(128) TensorMap {
+  u64 opaque[16];
+};
+
+// What one thread moves at once.
+struct alignas(16) Unit {
+  u32 words[4];
+};
+
+template <typename A, typename B>
+struct IsSame {
+  static constexpr bool value = false;
+};
+template <typename A>
+struct IsSame<A, A> {
+  static constexpr bool value = true;
+};
+
+// The type that arithmetic on a stored T is done in.
+template <typename T>
+struct Widened {
+  typedef T Type;
+};
+template <>
+struct Widened<f16> {
+  typedef f32 Type;
+};
+template <>
+struct Widened<bf16> {
+  typedef f32 Type;
+};
+template <typename T>
+using Wide = typename Widened<T>::Type;

@@ -1,0 +1,206 @@
+#include <gtest/gtest.h>
+
+#include "cuda/networks.hpp"
+#include "cuda/rig.hpp"
+
+namespace cuboid::test {
+namespace {
+
+using enum Precision;
+
+struct ConvCase {
+  std::string name;
+  Extents x;
+  int64_t filters;
+  Window window;
+  std::vector<std::string> families;
+  int64_t groups = 1;
+  Precision precision = kFp16;
+  bool is_transposed = false;
+  int capability = 0;
+};
+
+void PrintTo(const ConvCase& given, std::ostream* out) { *out << given.name; }
+
+class Convolution : public testing::TestWithParam<ConvCase> {};
+
+TEST_P(Convolution, WithBiasResidualAndRelu) {
+  const ConvCase& given = GetParam();
+  GraphBuilder g;
+  const ValueId x = g.input(to_shape(given.x));
+  const ValueId y = given.is_transposed
+                        ? transposed_conv(g, x, given.filters, given.window, given.groups)
+                        : g.conv(x, given.filters, given.window, given.groups);
+  const ValueId residual = g.input(g.shape(y));
+  g.output(g.relu(g.map(ScalarOp::kAdd, {biased(g, y), residual})));
+  expect_right(
+      g,
+      {.precision = given.precision, .families = given.families, .capability = given.capability});
+}
+
+std::vector<ConvCase> conv_cases() {
+  const Window cube = window_of({3, 3, 3}, 1, 1);
+  const Window uneven = {axis(2, 1, 1, 0), axis(3, 1, 0, 2), axis(4, 1, 3, 1)};
+  const Window strided = {axis(3, 2, 1, 0), axis(3, 2, 0, 1), axis(5, 3, 2, 1)};
+  const Window point = window_of({1, 1, 1});
+  const std::vector<std::string> all = {"mma", "wgmma", "marching"};
+  return {
+      {"below_a_tile", {1, 2, 3, 5, 16}, 16, cube, all},
+      {"one_past_a_tile", {1, 3, 17, 9, 32}, 32, cube, all},
+      {"uneven_window", {2, 3, 5, 7, 24}, 40, uneven, all},
+      {"odd_channels", {1, 3, 4, 9, 45}, 54, cube, all},
+      {"strided", {2, 6, 9, 20, 16}, 24, strided, all},
+      {"dilated",
+       {1, 7, 9, 11, 5},
+       5,
+       {axis(3, 1, 2, 2, 2), axis(3, 1, 3, 3, 3), axis(3, 1, 4, 4, 4)},
+       {"marching"}},
+      {"dilated_and_strided",
+       {1, 5, 9, 8, 16},
+       8,
+       {axis(2, 1, 0, 1, 3), axis(3, 2, 1, 2, 2), axis(1, 2, 0, 0)},
+       {"wgmma"}},
+      {"pointwise", {3, 2, 8, 11, 80}, 144, point, all},
+      {"temporal",
+       {2, 9, 4, 6, 8},
+       16,
+       {axis(7, 4, 3, 3), axis(1, 1, 0, 0), axis(1, 1, 0, 0)},
+       {"marching"}},
+      {"deep_and_small", {1, 2, 3, 3, 200}, 72, cube, {"split"}},
+      {"wide",
+       {1, 1, 15, 20, 64},
+       264,
+       {axis(1, 1, 0, 0), axis(1, 1, 0, 0), axis(2, 1, 1, 0)},
+       all},
+      {"stem",
+       {1, 6, 19, 22, 3},
+       16,
+       {axis(3, 2, 1, 1), axis(7, 2, 2, 3), axis(5, 2, 2, 2)},
+       {"space to depth", "unfolded"}},
+      {"one_channel", {2, 4, 9, 10, 1}, 32, cube, {"unfolded"}},
+      {"two_axes", {3, 9, 11, 32}, 48, window_of({3, 3}, 1, 1), all},
+      {"linear", {3, 1000}, 70, {}, {"wgmma"}},
+      {"four_axes", {1, 3, 4, 2, 5, 8}, 8, window_of({2, 3, 1, 3}, 1, 1), {"mma"}},
+      {"groups_of_16", {1, 3, 5, 6, 48}, 24, cube, {"mma"}, 3},
+      {"groups_of_4", {1, 3, 5, 6, 32}, 32, cube, {"joined"}, 8},
+      {"depthwise", {2, 5, 7, 9, 54}, 54, cube, {"depthwise"}, 54},
+      {"depthwise_strided", {1, 7, 9, 14, 24}, 24, strided, {"depthwise"}, 24},
+      {"depthwise_wide_window", {1, 6, 5, 8, 8}, 8, window_of({5, 5, 5}, 1, 2), {"depthwise"}, 8},
+      {"depthwise_fp32", {1, 6, 5, 8, 7}, 7, uneven, {"depthwise"}, 7, kFp32},
+      {"transposed_2x2x2",
+       {2, 2, 3, 5, 32},
+       16,
+       window_of({2, 2, 2}, 2),
+       {"interleaved wgmma"},
+       1,
+       kFp16,
+       true},
+      {"transposed_padded",
+       {1, 3, 4, 5, 16},
+       3,
+       {axis(3, 2, 1, 0), axis(2, 3, 0, -1), axis(3, 1, 3, 1, 2)},
+       {"interleaved"},
+       1,
+       kFp16,
+       true},
+      {"transposed_groups",
+       {1, 3, 4, 5, 6},
+       9,
+       {axis(4, 2, 1, 1), axis(2, 2, 0, 0, 2), axis(1, 1, 0, 0)},
+       {},
+       3,
+       kFp32,
+       true},
+      {"transposed_grown",
+       {1, 4, 5, 8},
+       8,
+       {axis(3, 2, -1, 0), axis(2, 2, 1, -1)},
+       {"mma"},
+       1,
+       kFp16,
+       true},
+      {"fp32", {2, 3, 5, 7, 21}, 70, strided, {"portable"}, 1, kFp32},
+      {"fp32_narrow", {1, 4, 9, 17, 5}, 5, cube, {"portable"}, 1, kFp32},
+      {"tf32", {1, 3, 5, 7, 21}, 24, uneven, {"mma"}, 1, kTf32},
+      {"bf16", {1, 3, 5, 7, 24}, 16, cube, all, 1, kBf16},
+      {"turing", {1, 2, 5, 7, 72}, 64, cube, {}, 1, kFp16, false, 75},
+      {"before_tensor_cores", {1, 2, 5, 7, 12}, 20, cube, {}, 1, kFp16, false, 61},
+  };
+}
+
+INSTANTIATE_TEST_SUITE_P(Shapes, Convolution, testing::ValuesIn(conv_cases()),
+                         [](const auto& given) { return given.param.name; });
+
+TEST(FusedConvolution, NormsOnBothSides) {
+  GraphBuilder g;
+  const ValueId first =
+      normed(g, biased(g, g.conv(g.input({2, 5, 9, 18, 16}), 20, window_of({3, 3, 3}, 1, 1))), 2);
+  g.output(normed(g, g.conv(first, 16, {axis(3, 1, 1, 1), axis(3, 2, 1, 1), axis(3, 2, 1, 1)})));
+  expect_right(g, {.precision = kFp16, .families = {"marching"}});
+}
+
+TEST(FusedConvolution, SqueezeExcite) {
+  GraphBuilder g;
+  const Window point = window_of({1, 1, 1});
+  const ValueId x =
+      biased(g, g.conv(g.input({3, 4, 7, 7, 54}), 54, window_of({3, 3, 3}, 1, 1), 54));
+  const ValueId mean = g.add(Reduce{Reduce::Kind::kMean, {1, 2, 3}}, {x});
+  const ValueId gate =
+      g.map(ScalarOp::kSigmoid, {g.conv(g.relu(g.conv(mean, 8, point)), 54, point)});
+  const ValueId gated = g.map(ScalarOp::kMul, {x, gate});
+  g.output(g.conv(g.map(ScalarOp::kMul, {gated, g.map(ScalarOp::kSigmoid, {gated})}), 24, point));
+  expect_right(g, {.precision = kFp16, .families = {"depthwise"}});
+}
+
+TEST(FusedConvolution, BranchesMeetInAConcat) {
+  GraphBuilder g;
+  const Window point = window_of({1, 1, 1});
+  const ValueId x = g.relu(g.conv(g.input({1, 3, 5, 6, 8}), 16, point));
+  const ValueId pooled = g.add(Pool{.window = window_of({3, 3, 3}, 1, 1)}, {x});
+  const ValueId all = g.add(Concat{4}, {g.relu(g.conv(x, 16, point)), x,
+                                        g.relu(g.conv(pooled, 5, point)), g.conv(x, 6, point)});
+  g.output(g.conv(all, 8, point));
+  expect_right(g, {.precision = kFp16});
+}
+
+TEST(FusedConvolution, UnetOfAnySize) {
+  expect_right(small_unet(true),
+               {.precision = kFp16, .symbols = {{1, 4, 10, 12}, {2, 2, 18, 6}}, .tolerance = 8e-3});
+}
+
+TEST(FusedConvolution, UnetInFp32) { expect_right(small_unet(false), {.tolerance = 1e-4}); }
+
+TEST(FusedConvolution, WeightsThatAreInputs) {
+  for (const Precision precision : {kFp32, kFp16}) {
+    GraphBuilder g;
+    const ValueId x = g.input({2, 5, 6, 11});
+    const ValueId weights = g.input({9, 3, 2, 11});
+    g.output(g.add(Conv{window_of({3, 2}, 1, 1)}, {x, weights}));
+    g.output(g.add(ConvTranspose{window_of({3, 2}, 2, 1)}, {x, weights}));
+    expect_right(g, {.precision = precision});
+  }
+}
+
+TEST(MatMul, BroadcastBatchesOfAnySize) {
+  for (const Precision precision : {kFp32, kFp16}) {
+    GraphBuilder g;
+    const Dim tokens = g.symbol("tokens");
+    const ValueId queries = g.input({2, 3, tokens, 12});
+    const ValueId keys = g.input({1, 3, tokens, 12});
+    const ValueId scores = g.add(MatMul{}, {queries, g.transpose(keys, {0, 1, 3, 2})});
+    g.output(g.add(MatMul{}, {g.add(Softmax{3}, {scores}), keys}));
+    expect_right(g, {.precision = precision, .symbols = {{19}, {1}, {70}}});
+  }
+}
+
+TEST(MatMul, RareTypesStayExact) {
+  for (const DType type : {DType::kI64, DType::kF64}) {
+    GraphBuilder g;
+    const ValueId a = g.input({2, 5, 7}, type);
+    g.output(g.add(MatMul{}, {a, g.input({2, 7, 3}, type)}));
+    expect_right(g, {.precision = kFp16, .tolerance = 1e-12});
+  }
+}
+
+}  // namespace
+}  // namespace cuboid::test

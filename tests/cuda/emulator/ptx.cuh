@@ -1,0 +1,253 @@
+#ifndef CUBOID_PTX_CUH
+#define CUBOID_PTX_CUH
+
+// Stands in for src/cuda/kernels/ptx.cuh, so that the kernels run on the host. Asynchronous work
+// happens at once: this checks indexing, layouts and the counts of barriers, but not races.
+#include "machine.hpp"
+#include "types.cuh"
+
+#define DEVICE inline
+#define UNROLL
+#define NO_UNROLL
+#define KERNEL(threads, blocks_per_multiprocessor)                                           \
+  static void body(const Layer& layer);                                                      \
+  extern "C" __attribute__((visibility("default"))) void run(const void* arguments,          \
+                                                             const EmulatedThread* thread) { \
+    self = thread;                                                                           \
+    body(*static_cast<const Layer*>(arguments));                                             \
+  }                                                                                          \
+  static void body(const Layer& layer)
+
+#define memcpy __builtin_memcpy
+#define MATH(name)                \
+  extern "C" double name(double); \
+  extern "C" float name##f(float);
+// clang-format off
+MATH(fabs) MATH(floor) MATH(ceil) MATH(rint) MATH(sqrt) MATH(exp) MATH(expm1) MATH(log) MATH(log1p)
+MATH(sin) MATH(cos) MATH(tan) MATH(asin) MATH(acos) MATH(atan) MATH(sinh) MATH(cosh) MATH(tanh)
+MATH(asinh) MATH(acosh) MATH(atanh) MATH(erf)
+extern "C" { double pow(double, double); float powf(float, float); }
+extern "C" { double fmod(double, double); float fmodf(float, float); }
+// clang-format on
+
+static const EmulatedThread* self;
+
+inline void require(bool holds) {
+  if (!holds) __builtin_trap();
+}
+
+// ---- Threads ----
+
+inline int thread_index() { return self->thread; }
+inline int block_index() { return self->block; }
+inline int block_count() { return self->blocks; }
+inline void sync_block() { self->sync(0, 0); }
+inline void sync_threads(int threads) { self->sync(1, threads); }
+inline void atomic_max(int* target, int value) { *target = *target < value ? value : *target; }
+inline u32* slots_of(int lane) { return self->warp_slots + 8 * lane; }
+inline u32 shuffle_xor(u32 value, int lanes) {
+  *slots_of(thread_index() % 32) = value;
+  self->sync_warp();
+  value = *slots_of(thread_index() % 32 ^ lanes);
+  self->sync_warp();
+  return value;
+}
+inline int warp_uniform(int value) { return value; }
+inline u8* shared_memory() { return self->shared; }
+inline void await_earlier_kernels() {}
+
+// ---- Numbers ----
+
+inline u32 bits_of(f32 value) { return __builtin_bit_cast(u32, value); }
+inline f32 float_of(u32 bits) { return __builtin_bit_cast(f32, bits); }
+template <typename T>
+T rounded_product(T a, T b) {
+  return a * b;
+}
+inline f32 fast_exp(f32 x) { return expf(x); }
+inline f32 fast_reciprocal(f32 x) { return 1 / x; }
+inline f32 max_or_nan(f32 a, f32 b) { return a > b || a != a ? a : b; }
+
+inline f32 unpack(f16, u32 word, int half) {
+  const u32 bits = word >> 16 * half, magnitude = (bits & 0x7fff) << 13;
+  const f32 value =
+      (bits & 0x7c00) == 0x7c00 ? float_of(magnitude | 0x7f800000) : float_of(magnitude) * 0x1p112f;
+  return bits & 0x8000 ? -value : value;
+}
+inline f32 unpack(bf16, u32 word, int half) { return float_of(word >> 16 * half << 16); }
+inline u32 narrowed(f16, f32 value) { return __builtin_bit_cast(u16, _Float16(value)); }
+inline u32 narrowed(bf16, f32 value) {
+  return value != value ? 0x7fff : (bits_of(value) + 0x7fff + (bits_of(value) >> 16 & 1)) >> 16;
+}
+template <typename Half>
+u32 pack(Half type, f32 first, f32 second) {
+  return narrowed(type, first) | narrowed(type, second) << 16;
+}
+template <typename Half>
+u32 packed_max(Half type, u32 a, u32 b) {
+  return pack(type, max_or_nan(unpack(type, a, 0), unpack(type, b, 0)),
+              max_or_nan(unpack(type, a, 1), unpack(type, b, 1)));
+}
+
+// ---- Copies into shared memory, and mma.sync ----
+
+inline u32 shared_address(const void* pointer) {
+  return static_cast<const u8*>(pointer) - self->shared;
+}
+inline void start_copy(void* target, const void* source, int bytes) {
+  require((u64(target) | u64(source)) % 16 == 0 && bytes >= 0 && bytes <= 16);
+  __builtin_memset(target, 0, 16);
+  memcpy(target, source, bytes);
+}
+inline void close_copy_group() {}
+template <int>
+void await_copy_groups() {}
+
+template <typename Half>
+f32 dot(Half type, u32 a, u32 b) {
+  return unpack(type, a, 0) * unpack(type, b, 0) + unpack(type, a, 1) * unpack(type, b, 1);
+}
+inline f32 dot(f32, u32 a, u32 b) {
+  return float_of((a + 0x1000) & ~0x1fffu) * float_of((b + 0x1000) & ~0x1fffu);
+}
+
+template <typename T>
+void mma(T type, f32* d, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
+  const int lane = thread_index() % 32;
+  const u32 own[6] = {a0, a1, a2, a3, b0, b1};
+  memcpy(slots_of(lane), own, sizeof(own));
+  self->sync_warp();
+  for (int i = 0; i < 4; ++i) {
+    for (int quad = 0; quad < 4; ++quad) {
+      const u32 *a = slots_of(lane / 4 * 4 + quad),
+                *b = slots_of((lane % 4 * 2 + i % 2) * 4 + quad);
+      d[i] += dot(type, a[i / 2], b[4]) + dot(type, a[2 + i / 2], b[5]);
+    }
+  }
+  self->sync_warp();
+}
+
+// ---- Hopper ----
+
+struct Barrier {
+  short arrivals;
+  short pending : 15;
+  u16 phase : 1;
+  int bytes;
+};
+
+inline void settle(u64* word, int arrivals, int bytes) {
+  Barrier& barrier = *reinterpret_cast<Barrier*>(word);
+  barrier.pending -= arrivals;
+  barrier.bytes += bytes;
+  require(barrier.pending >= 0);
+  self->note_progress();
+  if (barrier.pending > 0 || barrier.bytes != 0) return;
+  barrier.pending = barrier.arrivals;
+  barrier.phase ^= 1;
+}
+inline void init_barrier(u64* word, int arrivals) {
+  *reinterpret_cast<Barrier*>(word) = {short(arrivals), short(arrivals), 0, 0};
+}
+inline void arrive(u64* barrier) { settle(barrier, 1, 0); }
+inline void arrive_expecting(u64* barrier, int bytes) { settle(barrier, 1, bytes); }
+inline void arrive_after_copies(u64* barrier) { arrive(barrier); }
+inline void await_phase(u64* word, int parity) {
+  while (reinterpret_cast<volatile Barrier*>(word)->phase == parity) self->pause();
+}
+inline void publish_shared_writes() {}
+
+inline void bulk_copy(void* target, const void* source, int bytes, u64* barrier) {
+  require((u64(target) | u64(source) | bytes) % 16 == 0);
+  memcpy(target, source, bytes);
+  settle(barrier, 0, -bytes);
+}
+inline void prefetch_to_l2(const void* source, int bytes) {
+  require((u64(source) | bytes) % 16 == 0);
+}
+inline void prefetch_map(const TensorMap*) {}
+
+inline u32 swizzled(u32 address, int span_bytes) {
+  return span_bytes == 0 ? address : address ^ (address >> 3 & (span_bytes - 16));
+}
+
+// `source` is null for a row outside the tensor.
+inline void copy_row(void* target, const EmulatedMap& map, int row, const u8* source, int channel) {
+  require(shared_address(target) % (8 * map.swizzle_bytes) == 0);
+  for (int i = 0; i < map.channels; ++i) {
+    const bool exists = source != nullptr && u32(channel + i) < map.extents[0];
+    const u32 address =
+        swizzled(shared_address(target) + 2 * (row * map.channels + i), map.swizzle_bytes);
+    *reinterpret_cast<u16*>(self->shared + address) =
+        exists ? reinterpret_cast<const u16*>(source)[channel + i] : 0;
+  }
+}
+inline void copy_box(void* target, const TensorMap* given, u64* barrier, int column,
+                     int first_row) {
+  const auto& map = *reinterpret_cast<const EmulatedMap*>(given);
+  for (int row = 0; row < map.rows; ++row) {
+    const bool exists = u32(first_row + row) < map.extents[1];
+    copy_row(target, map, row,
+             exists ? map.base + (first_row + row) * map.strides_bytes[0] : nullptr, column);
+  }
+  settle(barrier, 0, -2 * map.rows * map.channels);
+}
+inline void copy_im2col(void* target, const TensorMap* given, u64* barrier, int channel, int sample,
+                        const int (&corner_dhw)[3], const int (&offset_dhw)[3]) {
+  const auto& map = *reinterpret_cast<const EmulatedMap*>(given);
+  int at[3] = {corner_dhw[2], corner_dhw[1], corner_dhw[0]};
+  for (int row = 0; row < map.rows; ++row) {
+    bool exists = u32(sample) < map.extents[4];
+    i64 offset = sample * map.strides_bytes[3];
+    for (int axis = 0; axis < 3; ++axis) {
+      const int position = at[axis] + offset_dhw[2 - axis];
+      exists &= u32(position) < map.extents[axis + 1];
+      offset += position * map.strides_bytes[axis];
+    }
+    copy_row(target, map, row, exists ? map.base + offset : nullptr, channel);
+    int axis = 0;
+    for (; axis < 3; ++axis) {
+      at[axis] += map.steps[axis + 1];
+      if (at[axis] < int(map.extents[axis + 1]) + map.upper_corner[axis]) break;
+      at[axis] = map.lower_corner[axis];
+    }
+    sample += axis == 3;
+  }
+  settle(barrier, 0, -2 * map.rows * map.channels);
+}
+
+template <int>
+void give_up_registers() {}
+template <int>
+void take_registers() {}
+inline void pin(f32&) {}
+inline void open_wgmma_group() {}
+inline void close_wgmma_group() {}
+template <int>
+void await_wgmma_groups() {
+  self->sync_warp();
+}
+
+// Two neighbouring elements of a row of the matrix that a descriptor describes.
+inline u32 word_at(u64 descriptor, int row, int word) {
+  const u32 start = (descriptor & 0x3fff) << 4, depth_step = (descriptor >> 16 & 0x3fff) << 4;
+  const u32 row_step = (descriptor >> 32 & 0x3fff) << 4, mode = descriptor >> 62;
+  const int span = mode == 0 ? 0 : 256 >> mode;
+  const u32 within =
+      span == 0 ? row % 8 * 16 + word / 4 * depth_step + word % 4 * 4 : row % 8 * span + word * 4;
+  return *reinterpret_cast<const u32*>(self->shared +
+                                       swizzled(start + row / 8 * row_step + within, span));
+}
+
+template <typename Half, int kSums>
+__attribute__((noinline)) void wgmma(Half type, f32 (&d)[kSums], u64 a, u64 b) {
+  const int thread = thread_index() % 128;
+  for (int i = 0; i < kSums; ++i) {
+    const int row = thread / 32 * 16 + thread % 32 / 4 + i / 2 % 2 * 8,
+              column = i / 4 * 8 + thread % 4 * 2 + i % 2;
+    for (int word = 0; word < 8; ++word)
+      d[i] += dot(type, word_at(a, row, word), word_at(b, column, word));
+  }
+}
+
+#endif  // CUBOID_PTX_CUH

@@ -1,0 +1,195 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "cuda/networks.hpp"
+#include "cuda/rig.hpp"
+#include "support/tensors.hpp"
+
+namespace cuboid::test {
+namespace {
+
+using enum Precision;
+using enum ScalarOp;
+
+// Under a 16-bit precision, what follows a convolution is stored in 16 bits.
+ValueId half_tensor(GraphBuilder& g, const Shape& shape, int64_t channels) {
+  return g.conv(g.input(shape), channels, Window(shape.size() - 2));
+}
+
+TEST(Map, FloatFunctions) {
+  GraphBuilder g;
+  const ValueId x = g.input({3, 11});
+  const ValueId y = g.input({1, 11});
+  for (const ScalarOp op :
+       {kNeg,  kAbs,   kSign,  kFloor, kCeil,  kRound, kSqrt,    kExp,     kExpm1,
+        kLog,  kLog1p, kSin,   kCos,   kTan,   kAsin,  kAcos,    kAtan,    kSinh,
+        kCosh, kTanh,  kAsinh, kAcosh, kAtanh, kErf,   kSigmoid, kSoftplus}) {
+    g.output(g.map(op, {x}));
+  }
+  for (const ScalarOp op : {kSub, kDiv, kMod, kRemainder, kPow, kMin, kMax, kLessEqual})
+    g.output(g.map(op, {x, y}));
+  expect_right(g);
+}
+
+TEST(Map, IntegersWrapAndSaturate) {
+  GraphBuilder g;
+  const ValueId a = g.input({8}, DType::kI8);
+  const ValueId b = g.input({8}, DType::kI8);
+  const ValueId real = g.input({8});
+  for (const ScalarOp op : {kMul, kDiv, kMod, kRemainder, kPow, kXor, kShiftLeft, kShiftRight})
+    g.output(g.map(op, {a, b}));
+  for (const DType type : {DType::kU8, DType::kI64, DType::kBool, DType::kF16, DType::kBF16})
+    g.output(g.cast(real, type));
+  const auto bytes = [](const std::vector<int64_t>& values) {
+    return Tensor::of_integers(DType::kI8, {8}, values);
+  };
+  expect_right(
+      g, {.inputs = {bytes({-128, -7, 7, 100, 5, -1, 0, 3}), bytes({-1, 2, -2, 3, 0, -3, 0, 9}),
+                     floats({8}, {-1e30, -2.7, 0, 0.3, 255.9, 70000, 1e30, NAN})}});
+}
+
+TEST(Movement, ViewsOfViews) {
+  GraphBuilder g;
+  const Dim length = g.symbol("length");
+  const ValueId x = g.input({2, 19, length, 6});
+  const ValueId turned = g.transpose(x, {0, 2, 3, 1});
+  g.output(turned);
+  g.output(g.add(Slice{{{0, 2}, {length - 1, length, -1}, {1, 2, 3}, {2, 16}}}, {turned}));
+  g.output(g.reshape(turned, {length * 12, 19}));
+  g.output(g.add(Expand{{2, 19, length, 6}}, {g.input({1, 19, 1, 6})}));
+  g.output(g.add(Concat{2}, {x, g.relu(x), x}));
+  g.output(x);
+  g.output(g.add(Iota{length}, {}));
+  g.output(g.add(DimValues{{2}, {length * 3, 4}}, {}));
+  expect_right(g, {.symbols = {{5}, {1}, {33}}});
+}
+
+TEST(Movement, FlattenDropsChannelPadding) {
+  GraphBuilder g;
+  const ValueId x = half_tensor(g, {2, 3, 4, 8}, 5);
+  g.output(g.map(kTanh, {g.reshape(x, {2, 60})}));
+  g.output(g.conv(x, 3, Window(2)));
+  expect_right(g, {.precision = kFp16});
+}
+
+TEST(Movement, EveryPadMode) {
+  GraphBuilder g;
+  const ValueId x = g.input({2, 3, 8});
+  g.output(g.add(Pad{Pad::Mode::kConstant, {1, 0, 0}, {0, 2, 0}}, {x, g.scalar(7)}));
+  for (const auto mode :
+       {Pad::Mode::kReflect, Pad::Mode::kEdge, Pad::Mode::kWrap, Pad::Mode::kSymmetric}) {
+    g.output(g.add(Pad{mode, {0, 5, 2}, {1, 4, 3}}, {x}));
+  }
+  expect_right(g);
+}
+
+TEST(Movement, GatherAndScatter) {
+  GraphBuilder g;
+  const ValueId x = g.input({3, 5, 4});
+  const ValueId indices = g.input({1, 7, 4}, DType::kI64);
+  const ValueId updates = g.input({3, 7, 4});
+  g.output(g.add(Gather{1}, {x, g.map(kNeg, {indices})}));
+  for (const auto combine :
+       {Scatter::Combine::kReplace, Scatter::Combine::kAdd, Scatter::Combine::kMin}) {
+    g.output(g.add(Scatter{1, combine}, {x, indices, updates}));
+  }
+  expect_right(g);
+}
+
+TEST(Lines, Reductions) {
+  GraphBuilder g;
+  const ValueId x = g.input({3, 700, 5});
+  const ValueId whole = g.input({4, 40}, DType::kI32);
+  g.output(g.add(Reduce{Reduce::Kind::kSum, {1}}, {x}));
+  g.output(g.add(Reduce{Reduce::Kind::kMax, {0, 2}}, {x}));
+  g.output(g.add(Reduce{Reduce::Kind::kProduct, {2}}, {x}));
+  g.output(g.add(Reduce{Reduce::Kind::kMean, {1}}, {whole}));
+  g.output(g.add(Reduce{Reduce::Kind::kMin, {1}}, {g.input({2, 0})}));
+  g.output(g.add(ArgReduce{.axis = 1, .last_of_ties = true}, {whole}));
+  g.output(g.add(ArgReduce{.axis = 1, .largest = false}, {x}));
+  g.output(g.add(Softmax{1, true}, {x}));
+  g.output(g.add(Cumulate{.axis = 1, .exclusive = true, .reverse = true}, {x}));
+  for (const bool largest : {true, false}) {
+    const ValueId values = g.add(TopK{1, 6, largest}, {whole});
+    g.output(values);
+    g.output(values + 1);
+  }
+  expect_right(g);
+}
+
+TEST(Lines, NormsUnderALargeMean) {
+  GraphBuilder g;
+  const ValueId x = g.input({2, 9, 25, 21, 16});
+  g.output(normed(g, x, 4));
+  g.output(g.add(Norm{.axes = {4}}, {x}));
+  g.output(g.add(Norm{.axes = {2, 3, 4}, .channel_axis = 1, .group_size = 3}, {x}));
+  expect_right(g, {.families = {"channel sums", "lines"},
+                   .inputs = {random_tensor(DType::kF32, {2, 9, 25, 21, 16}, 3, 299, 301)},
+                   .tolerance = 1e-4});
+}
+
+TEST(Pool, EveryRule) {
+  GraphBuilder g;
+  const ValueId x = g.input({2, 5, 8, 9, 6});
+  const Window window = {axis(2, 2, 1, 0), axis(3, 2, 1, 1), axis(2, 3, 0, 1, 2)};
+  for (const auto kind : {Pool::Kind::kMax, Pool::Kind::kMean}) {
+    for (const bool zeros : {false, true}) g.output(g.add(Pool{kind, window, true, zeros}, {x}));
+  }
+  g.output(g.add(PoolIndices{window}, {x}));
+  expect_right(g);
+}
+
+TEST(Pool, TilesOf16BitMaxima) {
+  GraphBuilder g;
+  const ValueId x = half_tensor(g, {2, 5, 8, 9, 8}, 20);
+  g.output(g.add(Pool{.window = window_of({3, 3, 3}, 1, 1)}, {x}));
+  g.output(g.add(Pool{.window = {axis(1, 1, 0, 0), axis(3, 2, 0, 1), axis(3, 2, 1, 1)},
+                      .pads_are_zeros = true},
+                 {x}));
+  g.output(g.add(Pool{.window = window_of({2, 2, 2}, 2), .ceil_mode = true}, {x}));
+  expect_right(g, {.precision = kFp16, .families = {"max pool"}});
+}
+
+TEST(Resize, EveryCoordinateRule) {
+  GraphBuilder g;
+  const Dim height = g.symbol("height");
+  const ValueId x = g.input({2, height, 6, 4});
+  for (int rule = 0; rule <= static_cast<int>(Resize::Coordinates::kTfCropAndResize); ++rule) {
+    Resize op{.axes = {{1, 9, 0, 0.2, 1.1}, {2, 3, rule == 1 ? 0.6 : 0.5}},
+              .coordinates = static_cast<Resize::Coordinates>(rule),
+              .rounding = static_cast<Resize::Rounding>(rule % 4),
+              .extrapolation_value = 3};
+    g.output(g.add(op, {x}));
+    op.interpolation = rule % 2 == 0 ? Interpolation::kLinear : Interpolation::kCubic;
+    op.antialias = rule >= 3;
+    op.exclude_outside = rule == 1;
+    g.output(g.add(op, {x}));
+  }
+  expect_right(g, {.symbols = {{6}, {1}, {20}}});
+}
+
+TEST(Resize, TrilinearWithASkip) {
+  GraphBuilder g;
+  const ValueId x = half_tensor(g, {2, 3, 4, 5, 8}, 16);
+  const Resize op{.axes = {{1, 6, 2}, {2, 8, 2}, {3, 10, 2}},
+                  .interpolation = Interpolation::kLinear};
+  const ValueId sum = g.map(kAdd, {g.add(op, {x}), half_tensor(g, {2, 6, 8, 10, 8}, 16)});
+  g.output(normed(g, sum, 2));
+  expect_right(g, {.precision = kFp16});
+}
+
+TEST(GridSample, EveryBorder) {
+  GraphBuilder g;
+  const ValueId x = g.input({2, 3, 4, 5, 4});
+  const ValueId grid = g.map(kMul, {g.input({2, 4, 2, 6, 3}), g.scalar(2.5, 5)});
+  for (int i = 0; i < 6; ++i) {
+    g.output(g.add(GridSample{static_cast<Interpolation>(i / 2),
+                              static_cast<GridSample::Border>(i % 3), i % 2 == 0},
+                   {x, grid}));
+  }
+  expect_right(g);
+}
+
+}  // namespace
+}  // namespace cuboid::test

@@ -1,0 +1,157 @@
+#include "cuda/rig.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "base/environment.hpp"
+#include "base/error.hpp"
+#include "cuda/build/assembly.hpp"
+#include "cuda/emulator/emulator.hpp"
+#include "cuda/exec/backend.hpp"
+#include "cuda/exec/program.hpp"
+#include "passes/pipeline.hpp"
+#include "reference/evaluate.hpp"
+#include "support/graphs.hpp"
+#include "support/tensors.hpp"
+
+namespace cuboid::test {
+namespace {
+
+using cuda::Tactic;
+
+// Few, so that persistent kernels loop even on small tensors.
+constexpr int64_t kMultiprocessors = 6;
+
+double tolerance_of(const Check& check) {
+  if (check.tolerance > 0) return check.tolerance;
+  if (check.precision == Precision::kFp32) return 2e-5;
+  return check.precision == Precision::kBf16 ? 3e-2 : 4e-3;
+}
+
+std::vector<const Tactic*> tactics_to_force(const cuda::Tactics& tactics) {
+  const auto family = [&](size_t i) {
+    if (i >= tactics.offered.size()) return std::string();
+    const std::string& name = tactics.offered[i].name;
+    return name.substr(0, name.find_first_of("0123456789"));
+  };
+  std::vector<const Tactic*> forced;
+  for (size_t i = 0; i < tactics.offered.size(); ++i) {
+    if (!rig().is_emulated || family(i) != family(i - 1) || family(i) != family(i + 1))
+      forced.push_back(&tactics.offered[i]);
+  }
+  return forced;
+}
+
+// Round r takes each layer's tactic r, so that few plans cover them all.
+std::vector<std::vector<const Tactic*>> rounds_of(const std::vector<cuda::LoweredLayer>& layers) {
+  std::vector<std::vector<const Tactic*>> by_layer;
+  size_t count = 1;
+  for (const cuda::LoweredLayer& layer : layers) {
+    by_layer.push_back(tactics_to_force(layer.tactics));
+    count = std::max(count, by_layer.back().size());
+  }
+  std::vector<std::vector<const Tactic*>> rounds(count);
+  for (size_t round = 0; round < count; ++round) {
+    for (const auto& tactics : by_layer) rounds[round].push_back(tactics[round % tactics.size()]);
+  }
+  return rounds;
+}
+
+std::string names_of(const std::vector<const Tactic*>& tactics) {
+  std::vector<std::string> names;
+  for (const Tactic* tactic : tactics) names.push_back(tactic->name);
+  return join(names, "; ");
+}
+
+}  // namespace
+
+const Rig& rig() {
+  static const Rig kRig = [] {
+    if (cuda::why_no_gpu()) {
+      return Rig{std::make_shared<cuda::Gpu>(emulated_driver(), 0), host_compiler(),
+                 CUBOID_TEST_SCRATCH, true};
+    }
+    auto gpu = std::make_shared<cuda::Gpu>(cuda::open_driver(), 0);
+    return Rig{gpu, cuda::open_nvrtc(gpu->capability(), gpu->driver_version()),
+               Environment::read().cache_folder};
+  }();
+  return kRig;
+}
+
+std::vector<Tensor> run_program(const Program& program, const Signature& signature,
+                                std::span<const Tensor> inputs) {
+  cuda::Gpu& gpu = *rig().gpu;
+  std::vector<std::shared_ptr<void>> memory;
+  const auto on_gpu = [&](const Tensor& tensor) {
+    memory.push_back(gpu.allocate(std::ssize(tensor.bytes())));
+    gpu.upload(memory.back().get(), tensor.bytes().data(), std::ssize(tensor.bytes()));
+    return memory.back().get();
+  };
+  std::vector<Extents> extents;
+  std::vector<const void*> sources;
+  for (const Tensor& input : inputs) {
+    extents.push_back(input.extents());
+    sources.push_back(on_gpu(input));
+  }
+  const std::vector<int64_t> symbols = bind_symbols(signature, extents);
+  std::vector<Tensor> outputs;
+  std::vector<void*> targets;
+  for (const Port& port : signature.outputs) {
+    outputs.push_back(
+        random_tensor(port.type.element, evaluate(port.type.shape, symbols), 9, 50, 100));
+    targets.push_back(on_gpu(outputs.back()));
+  }
+  const std::unique_ptr<Executor> executor = program.create_executor();
+  executor->bind(symbols);
+  executor->run({sources, targets}, nullptr);
+  executor->finish(nullptr);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    gpu.download(outputs[i].mutable_data<std::byte>(), targets[i], std::ssize(outputs[i].bytes()));
+  }
+  return outputs;
+}
+
+void expect_right(const Graph& graph, const Check& check) {
+  cuda::DeviceSpec device =
+      cuda::typical_device(check.capability != 0 ? check.capability : rig().gpu->capability());
+  device.multiprocessors = kMultiprocessors;
+  cuda::Workspace workspace;
+  const cuda::Setting setting{device, workspace, check.symbols[0]};
+  const auto layers = cuda::lower(passes::optimise(graph), check.precision, setting);
+  const auto rounds = rounds_of(layers);
+
+  std::string all_names;
+  std::vector<const std::string*> sources;
+  for (const auto& round : rounds) {
+    all_names += names_of(round) + "; ";
+    for (const Tactic* tactic : round) {
+      for (const cuda::Kernel& kernel : tactic->kernels) sources.push_back(&kernel.source);
+    }
+  }
+  for (const std::string& family : check.families) {
+    const bool is_offered = all_names.find(family) != std::string::npos;
+    EXPECT_TRUE(is_offered || !device.is_hopper()) << family << " is not among " << all_names;
+  }
+  cuda::KernelLibrary library(*rig().compiler, rig().cache_folder, 0);
+  library.compile(sources, {});
+
+  for (const std::vector<int64_t>& symbols : check.symbols) {
+    const std::vector<Tensor> inputs =
+        check.inputs.empty() ? random_inputs(graph, 1, symbols) : check.inputs;
+    const std::vector<Tensor> expected = reference::evaluate(graph, inputs);
+    for (const auto& round : rounds) {
+      SCOPED_TRACE(names_of(round) + " at " + to_text(symbols));
+      const StoredPlan stored =
+          cuda::encode_plan(cuda::assemble(layers, round, setting, library, {}));
+      const auto program = cuda::load_program(stored, graph.signature(), rig().gpu);
+      const std::vector<Tensor> actual = run_program(*program, graph.signature(), inputs);
+      EXPECT_EQ(difference(actual, expected, tolerance_of(check)), "");
+      if (rig().is_emulated) continue;
+      EXPECT_EQ(difference(run_program(*program, graph.signature(), inputs), actual, 0), "")
+          << "two runs differ";
+    }
+  }
+}
+
+}  // namespace cuboid::test

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cuda/build/jit/compiler.hpp"
+#include "cuda/exec/gpu.hpp"
+#include "ir/graph.hpp"
+
+namespace cuboid::test {
+
+// The GPU if there is one, and else the emulator.
+struct Rig {
+  std::shared_ptr<cuda::Gpu> gpu;
+  std::unique_ptr<cuda::Compiler> compiler;
+  std::string cache_folder;
+  bool is_emulated = false;
+};
+const Rig& rig();
+
+std::vector<Tensor> run_program(const Program& program, const Signature& signature,
+                                std::span<const Tensor> inputs);
+
+struct Check {
+  Precision precision = Precision::kFp32;
+  std::vector<std::vector<int64_t>> symbols = {
+      {}};                            // each is run; tactics are chosen for the first
+  std::vector<std::string> families;  // each must be part of some tactic's name
+  int capability = 0;                 // whose tactics; 0: the rig's
+  std::vector<Tensor> inputs;         // random if empty
+  double tolerance = 0;               // 0: by the precision
+};
+
+// Optimises and lowers `graph`, and holds it to the reference with each tactic forced in turn. The
+// emulator, being slow, takes only the first and last of each family.
+void expect_right(const Graph& graph, const Check& check = {});
+
+}  // namespace cuboid::test
