@@ -4,5 +4,5 @@ cuboid_test(cuda
   LIBRARIES ${CMAKE_DL_LIBS})
 set_source_files_properties(rig.cpp emulator/driver.cpp PROPERTIES COMPILE_DEFINITIONS
   "CUBOID_CXX=\"${CMAKE_CXX_COMPILER}\";CUBOID_TEST_SCRATCH=\"${CMAKE_CURRENT_BINARY_DIR}\";CUBOID_EMULATOR_FOLDER=\"${CMAKE_CURRENT_SOURCE_DIR}/emulator\";CUBOID_KERNEL_FOLDER=\"${PROJECT_SOURCE_DIR}/src/cuda/kernels\"")
-# Fibers switch stacks behind the back of a shadow stack.
-set_source_files_properties(emulator/fibers.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fcf-protection=none")
+# Fibers jump between stacks, which hardened builds take for an attack.
+set_source_files_properties(emulator/fibers.cpp PROPERTIES COMPILE_OPTIONS "-O2;-U_FORTIFY_SOURCE;-fcf-protection=none")

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <csetjmp>
 #include <cstring>
 #include <vector>
 
@@ -20,7 +21,9 @@ constexpr int kMostThreads = 1024;
 constexpr size_t kSlotsPerWarp = size_t{32} * 8;
 
 // Where a fiber stopped. swapcontext() would make a system call at every switch.
-using Position = std::array<void*, 5>;
+struct Position {
+  jmp_buf registers;
+};
 
 struct Meeting {
   int arrived = 0;
@@ -44,10 +47,8 @@ struct Block {
 // Kernels call back through plain functions, which find their block here.
 thread_local Block* block = nullptr;
 
-[[gnu::noinline]] void jump(Position& target) { __builtin_longjmp(target.data(), 1); }
-
 [[gnu::noinline]] void switch_to(Position& target, Position& own) {
-  if (__builtin_setjmp(own.data()) == 0) jump(target);
+  if (_setjmp(own.registers) == 0) _longjmp(target.registers, 1);
 }
 
 void give_way() { switch_to(block->scheduler, block->fibers[block->current.thread]); }
@@ -80,9 +81,10 @@ void serve() {
   ucontext_t fiber;
   getcontext(&fiber);
   fiber.uc_stack = {.ss_sp = stack, .ss_size = kStackBytes};
+  fiber.uc_link = nullptr;
   makecontext(&fiber, serve, 0);
   block->current.thread = thread;
-  if (__builtin_setjmp(block->scheduler.data()) == 0) setcontext(&fiber);
+  if (_setjmp(block->scheduler.registers) == 0) setcontext(&fiber);
 }
 
 void run_block(int threads) {
