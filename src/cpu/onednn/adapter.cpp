@@ -11,6 +11,9 @@ using Descriptor = dnnl::memory::desc;
 constexpr auto kFloat = dnnl::memory::data_type::f32;
 constexpr auto kInference = dnnl::prop_kind::forward_inference;
 
+// Its own ReLU turns NaN into 0, which would hide a fault. An ELU with no negative part does not.
+constexpr auto kRectifier = dnnl::algorithm::eltwise_elu;
+
 // A walk through the implementations of one operation.
 struct Search {
   dnnl::primitive_desc current;
@@ -25,9 +28,7 @@ Search describe(const dnnl::engine& engine, const dnnl::primitive_attr& attribut
   return {typename Operation::primitive_desc(engine, settings..., attributes, true)};
 }
 
-void append_relu(dnnl::post_ops& post_ops) {
-  post_ops.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
-}
+void append_relu(dnnl::post_ops& post_ops) { post_ops.append_eltwise(kRectifier, 0, 0); }
 
 std::string layout_text(const Descriptor& descriptor) {
   return to_text(descriptor.get_padded_dims()) + to_text(descriptor.get_strides()) +
@@ -43,9 +44,7 @@ Search describe(const dnnl::engine& engine, const dnnl::primitive_attr& attribut
   return {typename Operation::primitive_desc(*operation, attributes, engine, true), operation};
 }
 
-void append_relu(dnnl::post_ops& post_ops) {
-  post_ops.append_eltwise(1, dnnl::algorithm::eltwise_relu, 0, 0);
-}
+void append_relu(dnnl::post_ops& post_ops) { post_ops.append_eltwise(1, kRectifier, 0, 0); }
 
 std::string layout_text(const Descriptor& descriptor) {
   const dnnl_memory_desc_t& data = descriptor.data;

@@ -43,9 +43,7 @@ class Matcher {
     const Extents& extents = problem_.outputs[0].extents;
     const bool is_per_channel =
         operand.extents.back() == extents.back() && operand.count() == extents.back();
-    const bool is_linear_so_far = std::find(fusion.post_ops.begin(), fusion.post_ops.end(),
-                                            PostOp::kRelu) == fusion.post_ops.end();
-    if (is_per_channel && is_linear_so_far && !fusion.bias) {
+    if (is_per_channel && !fusion.has_relu() && !fusion.bias) {
       fusion.bias = read;
       return true;
     }
@@ -60,6 +58,10 @@ class Matcher {
 };
 
 }  // namespace
+
+bool Fusion::has_relu() const {
+  return std::find(post_ops.begin(), post_ops.end(), PostOp::kRelu) != post_ops.end();
+}
 
 std::optional<Fusion> match_epilogue(const Problem& problem) {
   if (problem.epilogue.empty()) return Fusion{};

@@ -15,6 +15,8 @@ struct Fusion {
   std::optional<int> bias;
   std::optional<int> residual;
   std::vector<PostOp> post_ops;
+
+  bool has_relu() const;
 };
 
 // Empty unless the whole epilogue matches.

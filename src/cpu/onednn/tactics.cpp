@@ -14,6 +14,9 @@ namespace cuboid::cpu::onednn {
 namespace {
 
 constexpr int64_t kMaxThreadScratchBytes = int64_t{8} << 20;
+// The ReLU post-op that keeps NaN costs about 40 multiply-adds. Behind a shorter sum than this, a
+// pass of our Map is cheaper.
+constexpr int64_t kLeastTermsForRelu = 768;
 
 // Its kernels hold offsets within a sample, and counts of elements, in 32 bits.
 bool fits_32_bits(const Problem& problem) {
@@ -82,6 +85,10 @@ Offer make_kernel(const Problem& problem, Request request, std::optional<Fusion>
     return is_fast(implementation.name, request.kind) &&
            implementation.scratch_bytes <= kMaxThreadScratchBytes * problem.threads;
   };
+  const int64_t terms = request.kind == Request::Kind::kMatMul
+                            ? problem.inputs[0].extents.back()
+                            : problem.inputs[1].count() / problem.inputs[1].extents[0];
+  if (fusion && fusion->has_relu() && terms < kLeastTermsForRelu) fusion.reset();
   std::unique_ptr<Primitive> primitive;
   if (fusion && !problem.epilogue.empty()) {
     Request fused = request;
