@@ -10,6 +10,7 @@ cuboid_component(import
     common/layout.cpp
     common/ports.cpp
     common/ratio.cpp
+    common/recurrent.cpp
     common/symbolic.cpp
     file_kind.cpp
     import.cpp
