@@ -6,7 +6,5 @@ find_program(CUBOID_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin REQUIRE
 
 foreach(folder support base ir reference passes import runtime cpu cuda api cli layout cases
                onnx_backend)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
