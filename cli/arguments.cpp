@@ -13,11 +13,14 @@ class Flags {
   Flags(CLI::App& app, Arguments& arguments, Command command, const char* name, const char* about)
       : app_(*app.add_subcommand(name, about)), arguments_(arguments) {
     app_.callback([&arguments, command] { arguments.command = command; });
-    app_.add_option("model", arguments.model, "A model (ONNX) or an engine file")
+    app_.add_option("model", arguments.model, "An ONNX, Keras or TensorFlow model, or an engine")
         ->type_name("FILE")
         ->required();
     list("shape", "NAME=AxBx..", "Pin an input's shape, over what the file declares");
     list("outputs", "A,B", "Tensors to return in place of the model's outputs");
+    list("cut", "NAME", "Make an inner tensor of a Keras or TensorFlow model an input");
+    value("signature", "NAME", "The signature of a SavedModel (default: serving_default)");
+    value("weights", "FILE", "The weights of a Keras architecture (.json)");
     app_.add_flag("--json", arguments.json, "Print the report as JSON");
     app_.add_flag("-q,--quiet", arguments.quiet, "Show no notes or progress");
   }

@@ -82,10 +82,15 @@ void add_shapes(NamedShapes& shapes, std::string_view value) {
   for (const auto& [name, extents] : added) shapes[name] = extents;
 }
 
-void add_outputs(std::vector<std::string>& outputs, std::string_view value) {
+void add_names(std::vector<std::string>& list, std::string_view value) {
   const std::vector<std::string_view> names = split(value, ',');
   if (std::ranges::count(names, "") > 0) fail("names with commas between them");
-  outputs.insert(outputs.end(), names.begin(), names.end());
+  list.insert(list.end(), names.begin(), names.end());
+}
+
+std::string not_empty(std::string_view value, std::string_view what) {
+  if (value.empty()) fail("{}", what);
+  return std::string(value);
 }
 
 void add_targets(std::vector<std::string>& targets, std::string_view value) {
@@ -125,7 +130,10 @@ constexpr auto kKeys = std::to_array<Key>({
        all.build.precision = choice<Precision>(value, {"fp32", "tf32", "fp16", "bf16"}); }},
     {"shape", [](auto& all, auto value) { add_shapes(all.build.shapes, value); }},
     {"tune-shape", [](auto& all, auto value) { add_shapes(all.build.tune_shapes, value); }},
-    {"outputs", [](auto& all, auto value) { add_outputs(all.build.outputs, value); }},
+    {"outputs", [](auto& all, auto value) { add_names(all.build.outputs, value); }},
+    {"cut", [](auto& all, auto value) { add_names(all.build.cuts, value); }},
+    {"signature", [](auto& all, auto value) { all.build.signature = not_empty(value, "a name"); }},
+    {"weights", [](auto& all, auto value) { all.build.weights = not_empty(value, "a file"); }},
     {"threads", [](auto& all, auto value) {
        all.build.threads = integer_between(value, 0, kMostThreads); }},
     {"tune", [](auto& all, auto value) { all.build.tune = flag(value); }},

@@ -149,7 +149,7 @@ Json build_engine(const std::string& path, const std::string& engine_path,
     fail("--target {} names a GPU, but the device is the CPU; drop one of them",
          options.targets.front());
   }
-  check_output_path(engine_path, {&path, 1});
+  check_output_path(engine_path, std::vector{path, options.weights});
   Source source = read_source(path, options);
   if (source.is_engine && !options.shapes.empty()) {
     fail("--shape cannot pin the engine \"{}\"; build from the model, or use --tune-shape", path);
@@ -177,14 +177,24 @@ Json build_engine(const std::string& path, const std::string& engine_path,
 
 Signature peek_inputs(const std::string& path, const BuildOptions& options) {
   if (is_engine_file(path)) return read_engine_file(path).signature;
-  return try_import(path, {.shapes = options.shapes, .outputs = options.outputs}).graph.signature();
+  return try_import(path, quiet_import_options(options)).graph.signature();
 }
 
 ImportOptions import_options(const BuildOptions& options) {
   return {.shapes = options.shapes,
           .data_shapes = options.data_shapes,
           .outputs = options.outputs,
+          .cuts = options.cuts,
+          .signature = options.signature,
+          .weights = options.weights,
           .reporter = options.reporter};
+}
+
+ImportOptions quiet_import_options(const BuildOptions& options) {
+  ImportOptions quiet = import_options(options);
+  quiet.data_shapes.clear();
+  quiet.reporter = {};
+  return quiet;
 }
 
 }  // namespace cuboid

@@ -24,5 +24,7 @@ Json build_engine(const std::string& path, const std::string& engine_path,
 Signature peek_inputs(const std::string& path, const BuildOptions& options);
 
 ImportOptions import_options(const BuildOptions& options);
+// For a look at the model as it is declared: with no data and no messages.
+ImportOptions quiet_import_options(const BuildOptions& options);
 
 }  // namespace cuboid

@@ -35,8 +35,7 @@ Json::Members signature_json(const std::string& format, const Signature& signatu
 
 Json::Members model_json(const std::string& path, const BuildOptions& options) {
   // Opening the model gives the warnings, and the message for what is unsupported.
-  const ImportResult result =
-      try_import(path, {.shapes = options.shapes, .outputs = options.outputs});
+  const ImportResult result = try_import(path, quiet_import_options(options));
   return signature_json(result.format, result.graph.signature());
 }
 

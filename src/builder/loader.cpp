@@ -24,6 +24,12 @@ EngineFile read_engine_for(const std::string& path, const BuildOptions& options)
     fail("the engine \"{}\" gives {}; to choose other outputs, build it again from the model", path,
          ports_text(signature, signature.outputs));
   }
+  if (!options.cuts.empty() || !options.signature.empty() || !options.weights.empty()) {
+    fail(
+        "--cut, --signature and --weights apply to a model, but \"{}\" is an engine, which has "
+        "them built in; leave them out",
+        path);
+  }
   file.tuning_symbols = tuning_symbols_for(signature, options, file.tuning_symbols);
   return file;
 }

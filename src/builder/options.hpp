@@ -24,6 +24,9 @@ struct BuildOptions {
   NamedShapes data_shapes;             // of the data at hand, as in ImportOptions
   NamedShapes tune_shapes;
   std::vector<std::string> outputs;
+  std::vector<std::string> cuts;  // this and the next two are as in ImportOptions
+  std::string signature;
+  std::string weights;
   int threads = 0;  // 0 means all
   bool tune = true;
   std::vector<std::string> targets;  // only for writing an engine, as is `strip`

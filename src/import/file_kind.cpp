@@ -10,11 +10,13 @@ namespace {
 
 using namespace std::string_view_literals;
 
+constexpr size_t kHeadBytes = 4096;
+
+constexpr std::string_view kPlan = "a TensorRT plan, which only TensorRT can read";
 constexpr std::string_view kFromPyTorch =
     "load it in PyTorch, with the network's code, and write an ONNX file with torch.onnx.export";
-constexpr std::string_view kFromTensorFlow =
-    "cuboid does not read these yet, so convert it to ONNX with tf2onnx";
-constexpr std::string_view kOriginal = "give the ONNX model that it was made from";
+constexpr std::string_view kOriginal =
+    "give the ONNX, Keras or TensorFlow model that it was made from";
 constexpr std::string_view kUnpack = "unpack it, and give the model inside";
 constexpr std::string_view kNotAModel = "give the model's file here";
 
@@ -30,11 +32,10 @@ constexpr std::array kMagics = {
           "fetch the model with `git lfs pull`"},
     Magic{0, "/annex/objects", "a git-annex pointer, not the model itself",
           "fetch the model with `git annex get`"},
-    Magic{0, "\x89HDF\r\n\x1a\n", "an HDF5 file, such as Keras writes", kFromTensorFlow},
-    Magic{0, "ptrt", "a TensorRT plan, which only TensorRT can read", kOriginal},
-    Magic{0, "ftrt", "a TensorRT plan, which only TensorRT can read", kOriginal},
+    Magic{0, "ptrt", kPlan, kOriginal},
+    Magic{0, "ftrt", kPlan, kOriginal},
     Magic{4, "ORTM", "a model in ONNX Runtime's own format", kOriginal},
-    Magic{4, "TFL3", "a TensorFlow Lite model", kFromTensorFlow},
+    Magic{4, "TFL3", "a TensorFlow Lite model", kOriginal},
     Magic{0, "GGUF", "a GGUF file", "export the network to ONNX"},
     Magic{8, "{\"", "a safetensors file, which has weights but no network", kFromPyTorch},
     Magic{0, "\x93NUMPY", "a NumPy array", kNotAModel},
@@ -57,18 +58,23 @@ bool is_text(std::string_view head) {
   });
 }
 
-[[noreturn]] void refuse_zip(std::string_view head) {
+// A zip archive lists its members at its end.
+FileKind kind_of_zip(std::string_view content) {
+  const std::string_view head = content.substr(0, kHeadBytes);
+  const std::string_view tail = content.substr(content.size() - head.size());
   if (contains(head, ".pkl") || contains(head, "/data/") || contains(head, "/archive_format")) {
     refuse_as("a PyTorch archive, from torch.save or TorchScript", kFromPyTorch);
   }
-  if (contains(head, "keras_version") || contains(head, "config.json")) {
-    refuse_as("a Keras archive", kFromTensorFlow);
+  if (contains(head, "keras_version") || contains(head, "config.json") ||
+      contains(tail, "config.json")) {
+    return FileKind::kKerasArchive;
   }
   if (contains(head, ".npy")) refuse_as("an archive of NumPy arrays", kNotAModel);
   refuse_as("a zip archive", kUnpack);
 }
 
-[[noreturn]] void refuse_text(std::string_view head) {
+FileKind kind_of_text(std::string_view content) {
+  const std::string_view head = content.substr(0, kHeadBytes);
   const size_t first = head.find_first_not_of(" \t\r\n\xef\xbb\xbf");
   const char opening = first == std::string_view::npos ? ' ' : head[first];
   if (contains(head, "<net ")) refuse_as("an OpenVINO model", kOriginal);
@@ -77,44 +83,76 @@ bool is_text(std::string_view head) {
         "a web page (HTML or XML), not a model",
         "the download gave a page in place of the file, so fetch it again by its direct link");
   }
-  if (opening == '{') refuse_as("JSON text, not an ONNX model", kNotAModel);
-  if (contains(head, "node {")) {
-    refuse_as("a protobuf in text form", "save the model in binary form, as ONNX");
+  if (opening == '{') {
+    if (contains(content, "\"weightsManifest\"")) refuse_as("a TensorFlow.js model", kOriginal);
+    if (contains(content, "\"class_name\"")) return FileKind::kKerasJson;
+    refuse_as("JSON text, but not a Keras architecture", kNotAModel);
   }
-  refuse_as("a text file, not an ONNX model", kNotAModel);
+  if (contains(head, "ir_version:")) {
+    refuse_as("an ONNX model in text form", "save it in binary form, with onnx.save");
+  }
+  if (contains(head, "saved_model_schema_version:") || contains(head, "meta_graphs {")) {
+    refuse_as("a TensorFlow SavedModel in text form (.pbtxt)",
+              "save it again in binary form, and give its folder");
+  }
+  if (contains(head, "node {") || contains(head, "nodes {")) {
+    refuse_as("a TensorFlow graph in text form (.pbtxt), which usually has no weights",
+              "give the frozen .pb file, which tf.io.write_graph writes with as_text=False");
+  }
+  if (contains(head, "model_checkpoint_path:")) {
+    refuse_as("the index of a TensorFlow checkpoint, which has weights but no network",
+              "restore it in TensorFlow, and write a SavedModel or a frozen graph");
+  }
+  if (contains(content, "class_name:")) {
+    refuse_as("a Keras architecture in YAML", "write it as JSON, with model.to_json()");
+  }
+  refuse_as("a text file, not a model", kNotAModel);
 }
 
-// A GraphDef opens with field 1, a node, whose own first field is its name.
-bool is_graph_def(std::string_view head) {
-  if (head.front() != '\x0a') return false;
+// Whether `head` opens with the field of this tag, a message whose own first field is number 1.
+bool opens_with_message(std::string_view head, char tag) {
+  if (!head.starts_with(tag)) return false;
   size_t end = 1;
   while (end < head.size() && (head[end] & 0x80) != 0) ++end;
   return end + 1 < head.size() && head[end + 1] == '\x0a';
 }
 
+// These formats open with field 1, a small version number.
+FileKind kind_of_versioned(std::string_view head) {
+  if (head.starts_with("\x08\x01") && opens_with_message(head.substr(2), '\x12')) {
+    return FileKind::kSavedModel;
+  }
+  // Its field 2 is a second version number, where ONNX has a name.
+  if (head.size() > 4 && head[2] == '\x10' && (head[4] == '\x1a' || head[4] == '\x22')) {
+    refuse_as("a UFF file, which only TensorRT 8 and older can read",
+              "give the frozen .pb graph or the Keras model that it was made from");
+  }
+  return FileKind::kOnnx;
+}
+
 }  // namespace
 
-void refuse_other_formats(std::string_view content) {
+FileKind kind_of_file(std::string_view content) {
   if (content.empty()) fail("the file is empty; download or export the model again");
-  const std::string_view head = content.substr(0, 4096);
-  // ONNX opens with field 1, a small version number, and no other format above does.
-  if (head.front() == '\x08') {
-    if (head.starts_with("\x08\x01\x12") && contains(content, "serving_default")) {
-      refuse_as("the graph of a TensorFlow SavedModel", kFromTensorFlow);
-    }
-    return;
-  }
+  const std::string_view head = content.substr(0, kHeadBytes);
+  if (head.front() == '\x08') return kind_of_versioned(head);
+  if (head.starts_with("\x89HDF\r\n\x1a\n")) return FileKind::kKerasHdf5;
   for (const Magic& magic : kMagics) {
     if (head.size() > magic.offset && head.substr(magic.offset).starts_with(magic.bytes)) {
       refuse_as(magic.what, magic.advice);
     }
   }
-  if (head.starts_with("PK\x03\x04")) refuse_zip(head);
+  if (head.starts_with("PK\x03\x04")) return kind_of_zip(content);
   if (head.size() > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) {
     refuse_as("a Python pickle, such as torch.save once wrote", kFromPyTorch);
   }
-  if (is_text(head)) refuse_text(head);
-  if (is_graph_def(head)) refuse_as("a TensorFlow GraphDef", kFromTensorFlow);
+  if (is_text(head)) return kind_of_text(content);
+  // Some tools put their own JSON, after its length, in front of a plan.
+  if (head.size() > 4 && head.substr(4).starts_with("{\"") &&
+      (contains(content, "}ftrt") || contains(content, "}ptrt"))) {
+    refuse_as(kPlan, kOriginal);
+  }
+  return opens_with_message(head, '\x0a') ? FileKind::kGraphDef : FileKind::kOnnx;
 }
 
 }  // namespace cuboid::importer

@@ -1,10 +1,20 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 
 namespace cuboid::importer {
 
-// Fails, saying what the file is and what to do, when its first bytes show that it is not ONNX.
-void refuse_other_formats(std::string_view content);
+enum class FileKind : uint8_t {
+  kOnnx,  // also whatever is nothing else, for the ONNX reader to reject
+  kKerasHdf5,
+  kKerasArchive,
+  kKerasJson,
+  kGraphDef,
+  kSavedModel,  // the saved_model.pb of one
+};
+
+// Fails, saying what the file is and what to do, when it is none of these.
+FileKind kind_of_file(std::string_view content);
 
 }  // namespace cuboid::importer

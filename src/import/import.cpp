@@ -1,6 +1,6 @@
 #include "import/import.hpp"
 
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include <utility>
 
@@ -12,14 +12,48 @@
 namespace cuboid {
 namespace {
 
-void refuse_folder(const std::string& path) {
-  struct stat status = {};
-  if (stat((path + "/saved_model.pb").c_str(), &status) == 0) {
-    fail(ErrorKind::kUnsupported,
-         "{}: this is a TensorFlow SavedModel; cuboid does not read these yet, so convert it to "
-         "ONNX with tf2onnx",
-         path);
+using importer::FileKind;
+
+// A SavedModel is named by its folder.
+std::string main_file(const std::string& path) {
+  const std::string inside = path + "/saved_model.pb";
+  return access(inside.c_str(), F_OK) == 0 ? inside : path;
+}
+
+bool is_keras(FileKind kind) {
+  return kind == FileKind::kKerasHdf5 || kind == FileKind::kKerasArchive ||
+         kind == FileKind::kKerasJson;
+}
+
+void check_options_apply(FileKind kind, const ImportOptions& options) {
+  if (!options.weights.empty() && !is_keras(kind)) {
+    fail("--weights applies to a Keras model, which this is not; leave it out");
   }
+  if (!options.signature.empty() && kind != FileKind::kSavedModel) {
+    fail("--signature applies to a SavedModel, which this is not; leave it out");
+  }
+  if (!options.cuts.empty() && kind == FileKind::kOnnx) {
+    fail(ErrorKind::kUnsupported,
+         "--cut applies to Keras and TensorFlow models; cut an ONNX model with "
+         "onnx.utils.extract_model");
+  }
+}
+
+ImportResult import_file(const Bytes& content, const std::string& file,
+                         const ImportOptions& options) {
+  const FileKind kind = importer::kind_of_file(content.chars());
+  check_options_apply(kind, options);
+  if (is_keras(kind)) {
+    fail(ErrorKind::kUnsupported,
+         "this is a Keras model (HDF5, .keras or JSON); convert it to ONNX");
+  }
+
+  if (kind == FileKind::kGraphDef || kind == FileKind::kSavedModel) {
+    fail(ErrorKind::kUnsupported,
+         "this is a TensorFlow GraphDef or SavedModel; convert it to ONNX with tf2onnx");
+  }
+
+  return importer::onnx::import_onnx(content, file, options);
 }
 
 std::string problem_text(const ImportProblem& problem) {
@@ -32,11 +66,10 @@ std::string problem_text(const ImportProblem& problem) {
 }  // namespace
 
 ImportResult try_import(const std::string& path, const ImportOptions& options) {
-  refuse_folder(path);
-  const Bytes content = map_file(path);
+  const std::string file = main_file(path);
+  const Bytes content = map_file(file);
   try {
-    importer::refuse_other_formats(content.chars());
-    return importer::onnx::import_onnx(content, path, options);
+    return import_file(content, file, options);
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", path, error.what());
   }

@@ -16,6 +16,9 @@ struct ImportOptions {
   // rest. Names that are not inputs are ignored.
   std::map<std::string, Extents> data_shapes;
   std::vector<std::string> outputs;  // empty: the model's own
+  std::vector<std::string> cuts;     // inner tensors that become inputs; not for ONNX
+  std::string signature;             // of a SavedModel; empty: its default
+  std::string weights;               // the weights file of a Keras architecture
   Reporter reporter;
 };
 

@@ -105,7 +105,7 @@ FedEngine open_with_inputs(const std::string& source, const std::vector<InputFil
 
 Json run_files(const std::string& source, const std::vector<InputFile>& files,
                const std::string& output_path, const BuildOptions& options) {
-  std::vector<std::string> sources = {source};
+  std::vector<std::string> sources = {source, options.weights};
   for (const InputFile& file : files) sources.push_back(file.path);
   check_output_path(output_path, sources);
 
