@@ -1,0 +1,81 @@
+"""The benchmark workloads: networks with seeded random weights, and the size of their inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import networks
+import torch
+from torch import Tensor, nn
+
+
+def _torchvision(name: str) -> Callable[[], nn.Module]:
+    def make() -> nn.Module:
+        import torchvision
+
+        return torchvision.models.get_model(name, weights=None)
+
+    return make
+
+
+@dataclass(frozen=True)
+class Workload:
+    make: Callable[[], nn.Module]
+    shapes: dict[str, tuple[int, ...]]
+    has_open_extents: bool = False
+
+
+WORKLOADS = {
+    "i3d": Workload(networks.i3d, {"x": (1, 3, 64, 224, 224)}),
+    "c3d": Workload(networks.c3d, {"x": (8, 3, 16, 112, 112)}),
+    "r3d_18": Workload(_torchvision("r3d_18"), {"x": (1, 3, 16, 112, 112)}),
+    "r2plus1d_18": Workload(_torchvision("r2plus1d_18"), {"x": (8, 3, 16, 112, 112)}),
+    "x3d_m": Workload(networks.x3d_m, {"x": (8, 3, 16, 224, 224)}),
+    "slowfast_r50": Workload(
+        networks.SlowFast, {"slow": (4, 3, 8, 256, 256), "fast": (4, 3, 32, 256, 256)}
+    ),
+    "unet3d": Workload(networks.UNet3d, {"x": (1, 1, 128, 128, 128)}),
+    "segresnet": Workload(networks.SegResNet, {"x": (1, 4, 128, 128, 128)}),
+    "resnet50": Workload(_torchvision("resnet50"), {"x": (1, 3, 224, 224)}),
+    # Other networks and sizes, to see that the gain carries.
+    "s3d": Workload(_torchvision("s3d"), {"x": (1, 3, 64, 224, 224)}),
+    "mc3_18": Workload(_torchvision("mc3_18"), {"x": (8, 3, 16, 112, 112)}),
+    "mednext": Workload(networks.MedNeXt, {"x": (1, 1, 128, 128, 128)}),
+    "i3d_batch_3": Workload(networks.i3d, {"x": (3, 3, 64, 224, 224)}),
+    "unet3d_96x160x160": Workload(networks.UNet3d, {"x": (1, 1, 96, 160, 160)}),
+    "unet3d_any_size": Workload(networks.UNet3d, {"x": (1, 1, 128, 128, 128)}, True),
+}
+
+
+def load(name: str, seed: int = 0) -> tuple[nn.Module, dict[str, Tensor]]:
+    """The network in eval mode, with weights that keep activations in a trained network's range."""
+    torch.manual_seed(seed)
+    model = WORKLOADS[name].make().eval()
+    norms = (nn.BatchNorm2d, nn.BatchNorm3d, nn.InstanceNorm3d, nn.GroupNorm)
+    for layer in model.modules():
+        if isinstance(layer, (nn.Conv2d, nn.Conv3d, nn.Linear)):
+            nn.init.kaiming_normal_(layer.weight)
+        elif isinstance(layer, norms):
+            nn.init.uniform_(layer.weight, 0.5, 1.0)
+            nn.init.normal_(layer.bias, 0.0, 0.2)
+        if isinstance(layer, (nn.BatchNorm2d, nn.BatchNorm3d)):
+            layer.running_mean.normal_(0.0, 0.2)
+            layer.running_var.uniform_(0.5, 1.5)
+    inputs = {key: torch.randn(shape) for key, shape in WORKLOADS[name].shapes.items()}
+    return model.requires_grad_(False), inputs
+
+
+def export(name: str, model: nn.Module, inputs: dict[str, Tensor], path: Path) -> None:
+    extents = {2: "depth", 3: "height", 4: "width"}
+    torch.onnx.export(
+        model,
+        tuple(inputs.values()),
+        path,
+        dynamo=False,
+        opset_version=17,
+        input_names=list(inputs),
+        output_names=["y"],
+        dynamic_axes=dict.fromkeys(inputs, extents) if WORKLOADS[name].has_open_extents else None,
+    )
