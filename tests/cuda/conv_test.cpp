@@ -181,6 +181,33 @@ TEST(FusedConvolution, WeightsThatAreInputs) {
   }
 }
 
+// The last 8 outputs along each axis, of a convolution over the last `side` voxels of a 512³ volume
+// that is made on the device.
+GraphBuilder far_corner_of_a_volume(int64_t side) {
+  GraphBuilder g;
+  std::vector<ValueId> lines;
+  for (int along = 1; along <= 3; ++along) {
+    Shape shape = {1, 1, 1, 1, 32};
+    Slice tail{{{0, 1}, {0, 1}, {0, 1}, {0, 1}, {0, 32}}};
+    shape[along] = 512;
+    tail.ranges[along] = {512 - side, side};
+    lines.push_back(g.add(tail, {g.input(shape)}));
+  }
+  const ValueId x = g.map(ScalarOp::kAdd, {g.map(ScalarOp::kMul, {lines[0], lines[1]}), lines[2]});
+  const ValueId y = g.relu(biased(g, g.conv(x, 32, window_of({3, 3, 3}, 1, 1))));
+  g.output(g.add(Slice{{{0, 1}, {side - 8, 8}, {side - 8, 8}, {side - 8, 8}, {0, 32}}}, {y}));
+  return g;
+}
+
+TEST(HugeTensor, ConvolutionOf2To32Elements) {
+  if (rig().is_emulated) GTEST_SKIP() << "needs a GPU with 20 GB";
+  const Graph oracle = far_corner_of_a_volume(9);
+  expect_right(far_corner_of_a_volume(512), {.precision = kFp16,
+                                             .families = {"marching", "mma"},
+                                             .multiprocessors = rig().gpu->multiprocessors(),
+                                             .oracle = &oracle});
+}
+
 TEST(MatMul, BroadcastBatchesOfAnySize) {
   for (const Precision precision : {kFp32, kFp16}) {
     GraphBuilder g;

@@ -20,9 +20,6 @@ namespace {
 
 using cuda::Tactic;
 
-// Few, so that persistent kernels loop even on small tensors.
-constexpr int64_t kMultiprocessors = 6;
-
 double tolerance_of(const Check& check) {
   if (check.tolerance > 0) return check.tolerance;
   if (check.precision == Precision::kFp32) return 2e-5;
@@ -115,7 +112,7 @@ std::vector<Tensor> run_program(const Program& program, const Signature& signatu
 void expect_right(const Graph& graph, const Check& check) {
   cuda::DeviceSpec device =
       cuda::typical_device(check.capability != 0 ? check.capability : rig().gpu->capability());
-  device.multiprocessors = kMultiprocessors;
+  device.multiprocessors = check.multiprocessors;
   cuda::Workspace workspace;
   const cuda::Setting setting{device, workspace, check.symbols[0]};
   const auto layers = cuda::lower(passes::optimise(graph), check.precision, setting);
@@ -139,7 +136,8 @@ void expect_right(const Graph& graph, const Check& check) {
   for (const std::vector<int64_t>& symbols : check.symbols) {
     const std::vector<Tensor> inputs =
         check.inputs.empty() ? random_inputs(graph, 1, symbols) : check.inputs;
-    const std::vector<Tensor> expected = reference::evaluate(graph, inputs);
+    const std::vector<Tensor> expected =
+        reference::evaluate(check.oracle != nullptr ? *check.oracle : graph, inputs);
     for (const auto& round : rounds) {
       SCOPED_TRACE(names_of(round) + " at " + to_text(symbols));
       const StoredPlan stored =

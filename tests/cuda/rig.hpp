@@ -25,12 +25,14 @@ std::vector<Tensor> run_program(const Program& program, const Signature& signatu
 
 struct Check {
   Precision precision = Precision::kFp32;
-  std::vector<std::vector<int64_t>> symbols = {
-      {}};                            // each is run; tactics are chosen for the first
+  // Each is run; tactics are chosen for the first.
+  std::vector<std::vector<int64_t>> symbols = {{}};
   std::vector<std::string> families;  // each must be part of some tactic's name
   int capability = 0;                 // whose tactics; 0: the rig's
   std::vector<Tensor> inputs;         // random if empty
   double tolerance = 0;               // 0: by the precision
+  int64_t multiprocessors = 6;        // few, so that persistent kernels loop even on small tensors
+  const Graph* oracle = nullptr;      // a cheaper graph with the same result, for the reference
 };
 
 // Optimises and lowers `graph`, and holds it to the reference with each tactic forced in turn. The

@@ -94,7 +94,7 @@ bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
   const int64_t producer_needs =
       (s.loads() * (window[2].stride > 1 ? 2 : 1)) + (has_prologue(problem) ? 72 : 40);
   const auto registers = split_registers(s.producers, producer_needs, s.consumers, consumer_needs,
-                                         s.blocks_per_multiprocessor);
+                                         s.columns(), s.blocks_per_multiprocessor);
   if (!registers || s.stages < 2) return false;
   s.registers = *registers;
   return true;

@@ -89,8 +89,8 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
 bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
   constexpr int64_t kProducerNeeds = 40;
   const int64_t consumer_needs = s.sums() + (s.sums() > 128 ? 36 : 48);
-  const auto registers =
-      split_registers(1, kProducerNeeds, s.consumers, consumer_needs, s.blocks_per_multiprocessor);
+  const auto registers = split_registers(1, kProducerNeeds, s.consumers, consumer_needs, s.columns,
+                                         s.blocks_per_multiprocessor);
   if (!registers) return false;
   s.registers = *registers;
   const int64_t channels = problem.channels.value();

@@ -9,12 +9,15 @@ namespace cuboid::cuda {
 
 std::optional<RegisterSplit> split_registers(int64_t producers, int64_t producer_needs,
                                              int64_t consumers, int64_t consumer_needs,
-                                             int64_t blocks_per_multiprocessor) {
+                                             int64_t columns, int64_t blocks_per_multiprocessor) {
   constexpr int64_t kRegistersPerLane = 512;  // of a scheduler, which runs a warp of each warpgroup
   constexpr int64_t kMostRegisters = 248;
   const int64_t warpgroups = producers + consumers;
   const int64_t even = std::min(
       kRegistersPerLane / (warpgroups * blocks_per_multiprocessor) / 8 * 8, kMostRegisters);
+  // ptxas holds each single wgmma to the even share, whatever a warpgroup takes later.
+  constexpr int64_t kBesidesTheSums = 26;
+  if ((columns / 2) + kBesidesTheSums > even) return std::nullopt;
   if (std::max(producer_needs, consumer_needs) <= even) return RegisterSplit{};
   const int64_t producer = round_up(producer_needs, 8);
   const int64_t consumer =

@@ -17,7 +17,7 @@ struct RegisterSplit {
 // Nothing if the warpgroups' needs do not fit a multiprocessor.
 std::optional<RegisterSplit> split_registers(int64_t producers, int64_t producer_needs,
                                              int64_t consumers, int64_t consumer_needs,
-                                             int64_t blocks_per_multiprocessor);
+                                             int64_t columns, int64_t blocks_per_multiprocessor);
 
 // Defines the wgmma instruction of this width, and what hopper.cuh needs.
 void define_wgmma(KernelSource& source, DType half, int64_t columns, int64_t stages,

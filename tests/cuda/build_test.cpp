@@ -1,0 +1,167 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <set>
+
+#include "base/error.hpp"
+#include "cuda/build/assembly.hpp"
+#include "cuda/build/tuner.hpp"
+#include "cuda/exec/program.hpp"
+#include "cuda/networks.hpp"
+#include "cuda/rig.hpp"
+#include "passes/pipeline.hpp"
+#include "reference/evaluate.hpp"
+#include "support/tensors.hpp"
+
+namespace cuboid::test {
+namespace {
+
+using testing::HasSubstr;
+
+// A graph lowered for a device, with all that its layers refer to.
+struct Lowered {
+  Lowered(const Graph& graph, int capability, Precision precision)
+      : device(cuda::typical_device(capability)),
+        symbols(graph.signature().symbols.size(), 8),
+        layers(cuda::lower(passes::optimise(graph), precision, setting)) {}
+
+  cuda::DeviceSpec device;
+  cuda::Workspace workspace;
+  std::vector<int64_t> symbols;
+  cuda::Setting setting{device, workspace, symbols};
+  std::vector<cuda::LoweredLayer> layers;
+};
+
+std::unique_ptr<Program> program_by_rule(const Graph& graph) {
+  const Lowered lowered(graph, rig().gpu->capability(), Precision::kFp32);
+  std::vector<const cuda::Tactic*> chosen;
+  for (const auto& layer : lowered.layers) chosen.push_back(&cuda::best_by_rule(layer.tactics));
+  cuda::KernelLibrary library(*rig().compiler, rig().cache_folder, 0);
+  return cuda::create_program(cuda::assemble(lowered.layers, chosen, lowered.setting, library, {}),
+                              graph.signature(), rig().gpu);
+}
+
+GraphBuilder one_of_each_family() {
+  GraphBuilder g = small_unet(true);
+  const Window cube = window_of({3, 3, 3}, 1, 1);
+  const ValueId x = g.conv(g.conv(g.input({1, 4, 9, 9, 64}), 64, cube), 64, cube, 64);
+  const ValueId pooled = g.add(Pool{.window = cube}, {x});
+  g.output(g.add(Softmax{4}, {g.add(Resize{.axes = {{2, 18, 2}}}, {pooled})}));
+  return g;
+}
+
+class Nvrtc : public testing::TestWithParam<int> {};
+
+TEST_P(Nvrtc, CompilesAKernelOfEachFamily) {
+  std::unique_ptr<cuda::Compiler> compiler;
+  try {
+    compiler = cuda::open_nvrtc(GetParam(), 0);
+  } catch (const Error& error) {
+    GTEST_SKIP() << error.what();
+  }
+  std::set<std::string> families;
+  for (const Precision precision : {Precision::kFp16, Precision::kFp32}) {
+    const Lowered lowered(one_of_each_family(), GetParam(), precision);
+    for (const cuda::LoweredLayer& layer : lowered.layers) {
+      for (const cuda::Tactic& tactic : layer.tactics.offered) {
+        for (const cuda::Kernel& kernel : tactic.kernels) {
+          if (!families.insert(kernel.source.substr(kernel.source.rfind("#include"))).second)
+            continue;
+          EXPECT_TRUE(compiler->compile(kernel.source).chars().starts_with("\177ELF"));
+        }
+      }
+    }
+  }
+  EXPECT_GE(families.size(), 8);
+}
+
+INSTANTIATE_TEST_SUITE_P(Generations, Nvrtc, testing::Values(75, 86, 90, 120));
+
+class Tuner : public testing::Test {
+ protected:
+  static GraphBuilder one_convolution() {
+    GraphBuilder g;
+    g.output(g.conv(g.input({1, 3, 4, 8}), 8, window_of({1, 3}, 1, 0)));
+    return g;
+  }
+
+  void SetUp() override {
+    std::filesystem::remove_all(cache_);
+    lowered_.layers[0].tactics.offered.resize(2);
+    for (cuda::Tactic& tactic : lowered_.layers[0].tactics.offered) tactic.estimate_us = 1;
+  }
+  void TearDown() override { std::filesystem::remove_all(cache_); }
+
+  std::string tuned_name() {
+    said_.clear();
+    const Reporter reporter{[&](Reporter::Level, std::string_view line) { said_ += line; },
+                            [&](std::string_view stage, int64_t, int64_t) {
+                              said_ += stage;
+                              return true;
+                            }};
+    cuda::KernelLibrary library(*rig().compiler, rig().cache_folder, 0);
+    return cuda::tune(lowered_.layers, *rig().gpu, lowered_.setting, library, cache_, reporter)[0]
+        ->name;
+  }
+
+  Lowered lowered_{one_convolution(), rig().gpu->capability(), Precision::kFp16};
+  std::string cache_ =
+      testing::TempDir() + testing::UnitTest::GetInstance()->current_test_info()->name();
+  std::string said_;
+};
+
+TEST_F(Tuner, TimesALayerOnlyOnce) {
+  const std::string first = tuned_name();
+  EXPECT_THAT(said_, HasSubstr("timing tactics"));
+  EXPECT_EQ(tuned_name(), first);
+  EXPECT_EQ(said_, "");
+}
+
+TEST_F(Tuner, DropsATacticWithAnotherResult) {
+  std::vector<cuda::Tactic>& offered = lowered_.layers[0].tactics.offered;
+  offered[1].name = "idle";
+  offered[1].kernels.back().launch.blocks = 0;
+  EXPECT_EQ(tuned_name(), offered[0].name);
+  EXPECT_THAT(said_, HasSubstr("\"idle\" gave another result"));
+}
+
+TEST(GpuProgram, ReportsAnIndexOutOfRangeAndRunsOn) {
+  GraphBuilder g;
+  const ValueId table = g.input({3});
+  g.output(g.add(Gather{0}, {table, g.input({2}, DType::kI64)}));
+  const auto program = program_by_rule(g);
+  const auto gathered = [&](int64_t index) {
+    const std::vector<Tensor> inputs = {floats({3}, {5, 6, 7}), int64s({2}, {0, index})};
+    return values_of(run_program(*program, g.signature(), inputs)[0]);
+  };
+  EXPECT_THAT(error_of([&] { gathered(3); }), HasSubstr("an index is out of range"));
+  EXPECT_EQ(gathered(2), (std::vector<double>{5, 7}));
+}
+
+TEST(GpuProgram, OneExecutorFollowsNewShapesAndPointers) {
+  GraphBuilder g;
+  const ValueId x = g.input({g.symbol("rows"), 5});
+  g.output(g.add(Softmax{1}, {g.map(ScalarOp::kExp, {x})}));
+  const auto program = program_by_rule(g);
+  const auto executor = program->create_executor();
+  std::vector<std::shared_ptr<void>> memory;
+  for (const int64_t rows : {2, 900, 3}) {
+    executor->bind({&rows, 1});
+    for (const uint64_t seed : {1, 2}) {
+      const std::vector<Tensor> inputs = random_inputs(g, seed, {&rows, 1});
+      Tensor result(DType::kF32, {rows, 5});
+      const int64_t bytes = std::ssize(result.bytes());
+      const void* source = memory.emplace_back(rig().gpu->allocate(bytes)).get();
+      rig().gpu->upload(memory.back().get(), inputs[0].bytes().data(), bytes);
+      void* target = memory.emplace_back(rig().gpu->allocate(bytes)).get();
+      executor->run({{&source, 1}, {&target, 1}}, nullptr);
+      executor->finish(nullptr);
+      rig().gpu->download(result.mutable_data<std::byte>(), target, bytes);
+      EXPECT_EQ(difference(result, reference::evaluate(g, inputs)[0]), "");
+    }
+  }
+}
+
+}  // namespace
+}  // namespace cuboid::test
