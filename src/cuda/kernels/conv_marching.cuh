@@ -15,6 +15,9 @@
 typedef Layer::Half Half;
 constexpr int kConsumerThreads = 128 * Layer::kConsumers;
 constexpr int kProducerThreads = Layer::kThreads - kConsumerThreads;
+// Loads into registers stall their warp, so such producers take turns at the planes.
+constexpr int kTeams = Layer::kHasPrologue ? kProducerThreads / 128 : 1;
+constexpr int kTeamThreads = kProducerThreads / kTeams;
 constexpr int kFilters = Layer::kBlockFilters, kSlots = Layer::kSlots, kColumns = kSlots * kFilters;
 constexpr int kPatches = Layer::kTileH * Layer::kTileW / 64 / Layer::kConsumers;  // 8 x 8, each
 constexpr int kStages = Layer::kStages, kStageUnits = Layer::kVectors * Layer::kVectorUnits;
@@ -76,107 +79,108 @@ DEVICE int input_at(const Layer& layer, const Stretch& stretch, int axis, int st
          layer.pad(axis);
 }
 
-DEVICE void produce(const Layer& layer, Shared& shared, const Share& share) {
-  constexpr int kVoxelsPerRound = kProducerThreads / Layer::kVectors;
-  constexpr int kHaloVoxels = Layer::kHaloH * Layer::kHaloW;
-  constexpr int kLoads = (kHaloVoxels + kVoxelsPerRound - 1) / kVoxelsPerRound;
-  constexpr int kAhead = kStages - 2;  // planes in flight while an earlier one gets its prologue
+// A producer thread's part of a plane: one vector of channels, of every kRound-th voxel.
+struct PlaneLoader {
+  static constexpr int kRound = kTeamThreads / Layer::kVectors;
+  static constexpr int kVoxels = Layer::kHaloH * Layer::kHaloW;
+  static constexpr int kLoads = (kVoxels + kRound - 1) / kRound;
   static_assert(kLoads <= 32, "a bit for each load");
-  const int thread = thread_index() - kConsumerThreads;
-  const int vector = thread % Layer::kVectors, channel = 8 * vector;
-  const int count = Layer::kRagged ? smaller(8, Layer::kChannels - channel) : 8;
-  const auto voxel_of = [&](int load) { return load * kVoxelsPerRound + thread / Layer::kVectors; };
-  const auto is_mine = [&](int load) {
-    return thread < kVoxelsPerRound * Layer::kVectors &&
-           ((load + 1) * kVoxelsPerRound <= kHaloVoxels || voxel_of(load) < kHaloVoxels);
-  };
-  const auto target_of = [&](int stage, int load) {
-    const int voxel = voxel_of(load), w = voxel % Layer::kHaloW;
-    const int unit = Layer::stride(2) == 1
+
+  u32 thread = u32(thread_index()) % kTeamThreads;
+  int vector = thread % Layer::kVectors;
+  int count = Layer::kRagged ? smaller(8, Layer::kChannels - 8 * vector) : 8;
+  u32 offsets[kLoads];
+  u32 is_inside;
+
+  DEVICE u32 voxel_of(int load) const { return load * kRound + thread / Layer::kVectors; }
+  DEVICE bool is_mine(int load) const {
+    return (kTeamThreads % Layer::kVectors == 0 || thread < kRound * Layer::kVectors) &&
+           ((load + 1) * kRound <= kVoxels || voxel_of(load) < kVoxels);
+  }
+  DEVICE Unit* target_of(Unit* plane, int load) const {
+    const u32 voxel = voxel_of(load), w = voxel % Layer::kHaloW;
+    const u32 unit = Layer::stride(2) == 1
                          ? voxel
                          : voxel / Layer::kHaloW * Layer::kRowUnits +
                                w % Layer::stride(2) * Layer::kPhaseW + w / Layer::stride(2);
-    return &shared.planes[stage][vector * Layer::kVectorUnits + unit];
-  };
+    return plane + vector * Layer::kVectorUnits + unit;
+  }
 
-  const Index plane_size = Index(layer.in(1)) * layer.in(2) * layer.x_pitch();
-  const Half* x = layer.x() + share.sample * layer.in(0) * plane_size + channel;
-  const auto fixed = layer.input_fixed<8>(share.sample * layer.voxels(), channel);
-  Ring ring, published;
-  u32 pending[kAhead + 1] = {};  // per plane in flight, newest first: which loads are not padding
-  int in_flight = 0;
-  const auto publish = [&](u32 loaded) {
-    constexpr int kTogether = 4;
-    UNROLL
-    for (int first = 0; first < kLoads; first += kTogether) {
-      Unit units[kTogether];
-      UNROLL
-      for (int i = first; i < smaller(first + kTogether, kLoads); ++i) {
-        if (loaded >> i & 1) units[i - first] = *target_of(published.stage, i);
-      }
-      UNROLL
-      for (int i = first; i < smaller(first + kTogether, kLoads); ++i) {
-        const Unit result = with_prologue(layer, units[i - first], fixed, count);
-        if (loaded >> i & 1) *target_of(published.stage, i) = result;
-      }
-    }
-    publish_shared_writes();
-    arrive(&shared.full[published.stage]);
-    published.advance();
-  };
-
-  for (Index at = share.begin; at < share.end;) {
-    const Stretch stretch = stretch_at(layer, at, share.end);
-    at += stretch.count;
-    int offsets[kLoads];
-    u32 loaded = 0;
+  DEVICE void aim(const Layer& layer, const Stretch& stretch) {
+    is_inside = 0;
     UNROLL
     for (int i = 0; i < kLoads; ++i) {
       const int h = input_at(layer, stretch, 1, voxel_of(i) / Layer::kHaloW);
       const int w = input_at(layer, stretch, 2, voxel_of(i) % Layer::kHaloW);
       const bool inside = is_mine(i) && is_within(h, layer.in(1)) && is_within(w, layer.in(2));
       offsets[i] = inside ? (h * layer.in(2) + w) * int(layer.x_pitch()) : 0;
-      loaded |= u32(inside) << i;
+      is_inside |= u32(inside) << i;
     }
+  }
+
+  DEVICE void copy(const Half* source, Shared& shared, const Ring& ring) const {
+    await_phase(&shared.empty[ring.stage], ring.parity ^ 1);
+    UNROLL
+    for (int i = 0; i < kLoads; ++i) {
+      if (!is_mine(i)) continue;
+      start_copy(target_of(shared.planes[ring.stage], i), source + offsets[i],
+                 is_inside >> i & 1 ? 2 * count : 0);
+    }
+    arrive_after_copies(&shared.full[ring.stage]);
+  }
+
+  // Through registers, so that the prologue applies once per element and the border stays zero.
+  DEVICE void transform(const Layer& layer, const Layer::InputFixed<8>& fixed, const Half* source,
+                        Shared& shared, const Ring& ring) const {
+    UNROLL
+    for (int first = 0; first < kLoads; first += Layer::kLoadsTogether) {
+      Unit units[Layer::kLoadsTogether];
+      UNROLL
+      for (int i = first; i < smaller(first + Layer::kLoadsTogether, kLoads); ++i)
+        units[i - first] = *reinterpret_cast<const Unit*>(source + offsets[i]);
+      if (first == 0) await_phase(&shared.empty[ring.stage], ring.parity ^ 1);
+      UNROLL
+      for (int i = first; i < smaller(first + Layer::kLoadsTogether, kLoads); ++i) {
+        Unit* target = target_of(shared.planes[ring.stage], i);
+        const Unit result = with_prologue(layer, units[i - first], fixed, count);
+        if (is_inside >> i & 1) {
+          *target = result;
+        } else if (is_mine(i)) {
+          *target = Unit{};
+        }
+      }
+    }
+    publish_shared_writes();
+    arrive(&shared.full[ring.stage]);
+  }
+};
+
+DEVICE void produce(const Layer& layer, Shared& shared, const Share& share, int team) {
+  PlaneLoader loader;
+  const Index plane_size = Index(layer.in(1)) * layer.in(2) * layer.x_pitch();
+  const Half* x = layer.x() + share.sample * layer.in(0) * plane_size + 8 * loader.vector;
+  const auto fixed = layer.input_fixed<8>(share.sample * layer.voxels(), 8 * loader.vector);
+  Ring ring;
+  u32 turn = 0;
+  for (Index at = share.begin; at < share.end;) {
+    const Stretch stretch = stretch_at(layer, at, share.end);
+    at += stretch.count;
+    loader.aim(layer, stretch);
     NO_UNROLL
     for (int plane = 0; plane < (stretch.count + kSlots - 1) * Layer::kPhases; ++plane) {
       const int d = input_at(layer, stretch, 0,
                              plane / Layer::kPhases * Layer::stride(0) + plane % Layer::kPhases);
       if (!is_within(d, layer.in(0))) continue;
-      const Half* source = x + d * plane_size;
-      await_phase(&shared.empty[ring.stage], ring.parity ^ 1);
-      UNROLL
-      for (int i = 0; i < kLoads; ++i) {
-        if (is_mine(i))
-          start_copy(target_of(ring.stage, i), source + offsets[i],
-                     loaded >> i & 1 ? 2 * count : 0);
-      }
-      if constexpr (Layer::kHasPrologue) {
-        close_copy_group();
-        UNROLL
-        for (int i = kAhead; i > 0; --i) pending[i] = pending[i - 1];
-        pending[0] = loaded;
-        if (in_flight == kAhead) {
-          await_copy_groups<kAhead>();
-          publish(pending[kAhead]);
-        } else {
-          ++in_flight;
-        }
-      } else {
-        arrive_after_copies(&shared.full[ring.stage]);
+      if constexpr (!Layer::kHasPrologue) {
+        loader.copy(x + d * plane_size, shared, ring);
+      } else if (kTeams == 1 || turn++ % kTeams == team) {
+        loader.transform(layer, fixed, x + d * plane_size, shared, ring);
       }
       ring.advance();
     }
   }
   close_copy_group();
   await_copy_groups<0>();
-  NO_UNROLL
-  for (; in_flight > 0; --in_flight) {
-    u32 loaded = 0;
-    UNROLL
-    for (int i = 0; i < kAhead; ++i) loaded = i == in_flight - 1 ? pending[i] : loaded;
-    publish(loaded);
-  }
 }
 
 DEVICE void multiply_plane(f32 (&sums)[kPatches][kColumns / 2], u32 plane, u32 weights,
@@ -279,7 +283,7 @@ KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
   const Share share = share_of_block(layer);
   if (thread_index() == 0) {
     for (int stage = 0; stage < kStages; ++stage) {
-      init_barrier(&shared.full[stage], kProducerThreads);
+      init_barrier(&shared.full[stage], kTeamThreads);
       init_barrier(&shared.empty[stage], kConsumerThreads / 32);
     }
     init_barrier(&shared.has_weights, 1);
@@ -293,7 +297,7 @@ KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
   await_earlier_kernels();
   if (warpgroup >= Layer::kConsumers) {
     become_producer();
-    produce(layer, shared, share);
+    produce(layer, shared, share, warpgroup - Layer::kConsumers);
   } else {
     become_consumer();
     consume(layer, shared, share, warpgroup);

@@ -26,6 +26,7 @@ struct Schedule {
   int64_t filters = 0;  // of a block
   int64_t blocks_per_multiprocessor = 0;
 
+  int64_t teams = 1;  // of producers, which take turns
   int64_t slots = 0;
   int64_t phases = 0;
   int64_t vectors = 0;
@@ -41,7 +42,8 @@ struct Schedule {
 
   int64_t columns() const { return slots * filters; }
   int64_t patches() const { return tile_h * tile_w / 64 / consumers; }
-  int64_t loads() const { return ceil_div(halo_h * halo_w, 128 * producers / vectors); }
+  int64_t loads() const { return ceil_div(halo_h * halo_w, 128 * producers / teams / vectors); }
+  int64_t loads_together() const { return ceil_div(loads(), ceil_div(loads(), 12)); }
   int64_t weight_units() const { return phases * steps * 2 * columns(); }
   int64_t fixed_bytes() const {
     return (16 * weight_units()) + (4 * consumers * filters * 8) + 256;
@@ -66,6 +68,7 @@ bool has_prologue(const ConvProblem& problem) { return !problem.prologue.expr.em
 
 bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
   const Window& window = problem.geometry.window;
+  s.teams = has_prologue(problem) ? s.producers : 1;
   s.slots = ceil_div(window[0].size, window[0].stride);
   s.phases = std::min(window[0].size, window[0].stride);
   s.vectors = ceil_div(problem.channels.value(), kChannelPadding);
@@ -91,8 +94,8 @@ bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
       (s.columns() / 2) + (varying * s.filters / 4) + (problem.interleave ? s.filters / 4 : 4);
   const int64_t consumer_needs = (s.patches() * per_patch) + (fixed * s.filters / 4) +
                                  (problem.statistics ? s.filters / 2 : 0) + 32;
-  const int64_t producer_needs =
-      (s.loads() * (window[2].stride > 1 ? 2 : 1)) + (has_prologue(problem) ? 72 : 40);
+  const int64_t producer_needs = (s.loads() * (window[2].stride > 1 ? 2 : 1)) +
+                                 (has_prologue(problem) ? 52 + (4 * s.loads_together()) : 40);
   const auto registers = split_registers(s.producers, producer_needs, s.consumers, consumer_needs,
                                          s.columns(), s.blocks_per_multiprocessor);
   if (!registers || s.stages < 2) return false;
@@ -140,12 +143,16 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
       60 + (real(s.patches()) *
             ((real(s.filters) * (problem.statistics ? 3.5 : 2.5)) + (real(s.columns()) / 2) + 20));
   const double own_load =
-      real(s.phases) * (30 + (real(s.loads()) * (has_prologue(problem) ? 50 : 6)));
+      real(s.phases) / real(s.teams) * (30 + (real(s.loads()) * (has_prologue(problem) ? 42 : 6)));
+  const double load_wait =
+      has_prologue(problem)
+          ? 900 * real(s.phases * ceil_div(s.loads(), s.loads_together())) / real(s.teams)
+          : 0;
   const double together = std::min(per_multiprocessor, real(s.blocks_per_multiprocessor));
   const double plane =
       std::max({together * own_tensor * real(s.consumers) * 1.08,
                 together * ((own_store * real(s.consumers)) + (own_load * real(s.producers))) * 1.3,
-                own_tensor + (2 * own_store) + 200, own_load * 2.5,
+                own_tensor + (2 * own_store) + 200, (own_load * 2) + load_wait,
                 together * real(s.phases * s.stage_bytes()) / 32,
                 real(s.phases) * 1300 / real(s.stages - 1)});
   const double cycles =
@@ -261,6 +268,7 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
                                     {"kPhases", s.phases},
                                     {"kVectors", s.vectors},
                                     {"kSteps", s.steps},
+                                    {"kLoadsTogether", s.loads_together()},
                                     {"kHaloH", s.halo_h},
                                     {"kHaloW", s.halo_w},
                                     {"kPhaseW", s.phase_w},
