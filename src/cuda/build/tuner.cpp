@@ -13,23 +13,6 @@ namespace {
 
 constexpr int64_t kMostCacheBytes = int64_t{64} << 20;
 
-// Compiling is what tuning costs, so tactics that the estimates rule out are not tried. The
-// plainest comes first.
-std::vector<const Tactic*> contenders(const Tactics& tactics) {
-  constexpr size_t kMostContenders = 12;
-  constexpr double kHopeless = 1.8;
-  const double limit = best_by_rule(tactics).estimate_us * kHopeless;
-  std::vector<const Tactic*> found;
-  for (const Tactic& tactic : tactics.offered) {
-    if (found.empty() || tactic.estimate_us <= limit) found.push_back(&tactic);
-  }
-  std::stable_sort(found.begin() + 1, found.end(), [](const Tactic* a, const Tactic* b) {
-    return a->estimate_us < b->estimate_us;
-  });
-  found.resize(std::min(found.size(), kMostContenders));
-  return found;
-}
-
 std::string key_of(const std::vector<const Tactic*>& tactics, const Gpu& gpu,
                    const Setting& setting, const KernelLibrary& library) {
   std::string content = text("{} {}", gpu.name(), gpu.multiprocessors());
@@ -96,6 +79,21 @@ const Tactic& best_by_rule(const Tactics& tactics) {
   return *std::min_element(
       tactics.offered.begin(), tactics.offered.end(),
       [](const Tactic& a, const Tactic& b) { return a.estimate_us < b.estimate_us; });
+}
+
+std::vector<const Tactic*> contenders(const Tactics& tactics) {
+  constexpr size_t kMostContenders = 12;
+  constexpr double kHopeless = 1.8;
+  const double limit = best_by_rule(tactics).estimate_us * kHopeless;
+  std::vector<const Tactic*> found;
+  for (const Tactic& tactic : tactics.offered) {
+    if (found.empty() || tactic.estimate_us <= limit) found.push_back(&tactic);
+  }
+  std::stable_sort(found.begin() + 1, found.end(), [](const Tactic* a, const Tactic* b) {
+    return a->estimate_us < b->estimate_us;
+  });
+  found.resize(std::min(found.size(), kMostContenders));
+  return found;
 }
 
 std::vector<const Tactic*> tune(const std::vector<LoweredLayer>& layers, Gpu& gpu,

@@ -11,6 +11,10 @@ namespace cuboid::cuda {
 // The tactic with the lowest estimate: the choice when nothing is timed.
 const Tactic& best_by_rule(const Tactics& tactics);
 
+// Those worth timing, the plainest first. Compiling is what tuning costs, so tactics that the
+// estimates rule out are not tried.
+std::vector<const Tactic*> contenders(const Tactics& tactics);
+
 // For each layer, its fastest tactic among those whose result agrees with the plainest one's.
 // Timings are kept in the cache, and layers that are alike are timed once.
 std::vector<const Tactic*> tune(const std::vector<LoweredLayer>& layers, Gpu& gpu,
