@@ -44,11 +44,19 @@ std::vector<ConvCase> conv_cases() {
   const Window strided = {axis(3, 2, 1, 0), axis(3, 2, 0, 1), axis(5, 3, 2, 1)};
   const Window point = window_of({1, 1, 1});
   const std::vector<std::string> all = {"mma", "wgmma", "marching"};
+  const std::vector<std::string> sliding = {"sliding", "TMA"};
   return {
       {"below_a_tile", {1, 2, 3, 5, 16}, 16, cube, all},
       {"one_past_a_tile", {1, 3, 17, 9, 32}, 32, cube, all},
       {"uneven_window", {2, 3, 5, 7, 24}, 40, uneven, all},
       {"odd_channels", {1, 3, 4, 9, 45}, 54, cube, all},
+      {"three_chunks", {2, 2, 5, 13, 144}, 24, uneven, sliding},
+      {"dilated_wide",
+       {1, 4, 9, 21, 32},
+       16,
+       {axis(2, 1, 0, 2, 2), axis(3, 1, 2, 3, 2), axis(3, 1, 3, 5, 4)},
+       sliding},
+      {"unpadded", {2, 3, 4, 11, 64}, 32, window_of({3, 3, 3}), sliding},
       {"strided", {2, 6, 9, 20, 16}, 24, strided, all},
       {"dilated",
        {1, 7, 9, 11, 5},
@@ -160,6 +168,40 @@ TEST(FusedConvolution, BranchesMeetInAConcat) {
   const ValueId all = g.add(Concat{4}, {g.relu(g.conv(x, 16, point)), x,
                                         g.relu(g.conv(pooled, 5, point)), g.conv(x, 6, point)});
   g.output(g.conv(all, 8, point));
+  expect_right(g, {.precision = kFp16});
+}
+
+TEST(FusedConvolution, SiblingsRunAsOne) {
+  GraphBuilder g;
+  const ValueId x = g.relu(g.conv(g.input({2, 3, 5, 6, 8}), 32, window_of({1, 1, 1})));
+  const auto branch = [&](int64_t filters) {
+    return g.relu(biased(g, g.conv(x, filters, window_of({1, 1, 1}))));
+  };
+  const ValueId first = branch(24);
+  g.output(g.add(Concat{4}, {g.conv(branch(8), 8, window_of({3, 3, 3}, 1, 1)), first}));
+  for (const int64_t filters : {40, 16, 8, 8}) g.output(branch(filters));
+  for (const Precision precision : {kFp16, kFp32}) expect_right(g, {.precision = precision});
+}
+
+TEST(FusedConvolution, MaxPoolOnOddExtents) {
+  GraphBuilder g;
+  const Window cube = window_of({3, 3, 3}, 1, 1);
+  const ValueId x = g.input({2, 5, g.symbol("height"), 37, 3});
+  const ValueId y =
+      g.add(Pool{.window = window_of({2, 2, 2}, 2)}, {biased(g, g.conv(x, 16, cube))});
+  const Pool planes{.window = {axis(1, 1, 0, 0), axis(2, 2, 0, 0), axis(2, 2, 0, 0)}};
+  g.output(g.add(planes, {g.relu(biased(g, g.conv(y, 20, cube)))}));
+  expect_right(g, {.precision = kFp16, .symbols = {{19}, {4}}, .families = {"pooling marching"}});
+}
+
+TEST(FusedConvolution, CheapFormsOfActivations) {
+  using enum ScalarOp;
+  GraphBuilder g;
+  const ValueId x = g.conv(g.input({1, 9, 11, 16}), 16, window_of({1, 1}));
+  const ValueId leaky =
+      g.map(kSelect, {g.map(kLess, {x, g.scalar(0, 4)}), g.map(kMul, {x, g.scalar(0.2, 4)}), x});
+  const ValueId y = g.conv(leaky, 16, window_of({1, 1}));
+  g.output(g.conv(g.map(kErf, {g.map(kDiv, {y, g.scalar(1.4, 4)})}), 8, window_of({1, 1})));
   expect_right(g, {.precision = kFp16});
 }
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/error.hpp"
+#include "cuda/build/conv_neighbours.hpp"
 #include "cuda/build/storage.hpp"
 #include "cuda/build/tactics/conv_families.hpp"
 #include "cuda/build/tactics/movement.hpp"
@@ -80,22 +81,20 @@ class Lowering {
          std::move(results)});
   }
 
-  void add_node_layer(Tactics tactics, const Dim& flops = 0) {
+  std::string node_text(const Shape& result) const {
     const std::vector<std::string>& symbols = graph_.signature().symbols;
-    const std::vector<View> results = views_of(node_->outputs);
-    Dim bytes = 0;
-    for (const View& view : results) bytes = bytes + bytes_of(view);
-    for (const ValueId value : node_->reads()) {
-      const bool is_weights = flops != 0 && graph_.constant(value) != nullptr;
-      bytes = bytes + (views_[value] && !is_weights
-                           ? bytes_of(*views_[value])
-                           : element_count(graph_.shape(value)) * size_bytes(results[0].type));
-    }
     const std::string from =
         node_->inputs.empty() ? "" : to_text(graph_.shape(node_->inputs[0]), symbols) + " -> ";
     const std::string op = node_->as<Map>() != nullptr ? "Map" : to_text(node_->op, symbols);
-    add_layer(text("{} {}{}", op, from, to_text(results[0].shape, symbols)), std::move(tactics),
-              results, bytes, flops);
+    return text("{} {}{}", op, from, to_text(result, symbols));
+  }
+
+  void add_node_layer(Tactics tactics) {
+    const std::vector<View> results = views_of(node_->outputs);
+    Dim bytes = 0;
+    for (const View& view : results) bytes = bytes + bytes_of(view);
+    for (const View& view : views_of(node_->reads())) bytes = bytes + bytes_of(view);
+    add_layer(node_text(results[0].shape), std::move(tactics), results, bytes);
   }
   void add_node_layer(std::string name, Kernel kernel) {
     add_node_layer({std::move(name), {std::move(kernel)}});
@@ -289,13 +288,44 @@ class Lowering {
     }
   }
 
-  void add_conv_layer(ConvProblem& problem, const Dim& products) {
+  void take_siblings(ConvProblem& problem) {
+    const std::vector<const Node*> siblings = siblings_of(*node_, graph_, storage_);
+    if (siblings.size() == 1) return;
+    Output& output = problem.output;
+    problem.filters = 0;
+    for (const Node* sibling : siblings) {
+      output.pieces.push_back(result(sibling->outputs[0]));
+      problem.filters = problem.filters + output.pieces.back().channels();
+      if (sibling != node_) origin_.merge(sibling->origin);
+    }
+    output.target.shape.back() = problem.filters;
+    problem.constant_weights =
+        joined_constants(siblings, 1, graph_)
+            .reshaped({problem.filters.value(), 1, problem.channels.value()});
+    Extents row(output.target.rank(), 1);
+    row.back() = problem.filters.value();
+    for (size_t i = 0; i < output.fused.operands.size(); ++i)
+      output.fused.operands[i] =
+          setting_.workspace.constant(joined_constants(siblings, 2 + i, graph_).reshaped(row));
+  }
+
+  Precision conv_precision() const {
     const bool is_float32 = graph_.type(node_->inputs[0]).element == DType::kF32;
-    problem.precision = is_float32 ? precision_of(*node_, precision_) : Precision::kFp32;
-    add_node_layer(conv_tactics(setting_, problem), products * 2);
-    if (!problem.statistics) return;
-    layers_.back().results.push_back(problem.statistics->y);
-    if (problem.statistics->norm) layers_.back().results.push_back(problem.statistics->shift);
+    return is_float32 ? precision_of(*node_, precision_) : Precision::kFp32;
+  }
+
+  void add_conv_layer(const ConvProblem& problem, Tactics tactics, std::vector<View> results,
+                      const Dim& products) {
+    Dim bytes = bytes_of(problem.x) + (problem.filters * problem.groups * problem.channels *
+                                       problem.taps() * size_bytes(problem.operand_type()));
+    for (const View& view : results) bytes = bytes + bytes_of(view);
+    for (const View& view : problem.output.fused.operands) bytes = bytes + bytes_of(view);
+    Shape shape = results[0].shape;
+    shape.back() = problem.output.target.channels();
+    if (problem.statistics) results.push_back(problem.statistics->y);
+    if (problem.statistics && problem.statistics->norm)
+      results.push_back(problem.statistics->shift);
+    add_layer(node_text(shape), std::move(tactics), std::move(results), bytes, products * 2);
   }
 
   void lower_conv(const Window& window, int64_t groups, bool is_transposed) {
@@ -305,6 +335,7 @@ class Lowering {
                         .channels = weights.back(),
                         .filters = floor_div(weights.front(), groups),
                         .weights = input(1),
+                        .precision = conv_precision(),
                         .output = fused_result()};
     take_input(problem);
     problem.geometry = geometry_of(problem.x.shape, problem.output.target.shape, window);
@@ -313,9 +344,20 @@ class Lowering {
       problem.constant_weights =
           constant->reshaped({weights.front().value(), tap_count(window), weights.back().value()});
     }
-    take_statistics(problem);
-    add_conv_layer(problem,
-                   (is_transposed ? problem.x.rows() : problem.rows()) * element_count(weights));
+    take_siblings(problem);
+    const Dim products = (is_transposed ? problem.x.rows() : problem.rows()) * problem.filters *
+                         groups * problem.channels * problem.taps();
+    if (!problem.output.pieces.empty()) {
+      add_conv_layer(problem, conv_tactics(setting_, problem), problem.output.pieces, products);
+    } else if (const Node* pool = plane_pool_after(*node_, graph_, storage_)) {
+      origin_.merge(pool->origin);
+      const View pooled = result(pool->outputs[0]);
+      add_conv_layer(problem, conv_pool_tactics(setting_, problem, *pool->as<Pool>(), pooled),
+                     {pooled}, products);
+    } else {
+      take_statistics(problem);
+      add_conv_layer(problem, conv_tactics(setting_, problem), {problem.output.target}, products);
+    }
   }
 
   void lower(const Conv& op) { lower_conv(op.window, op.groups, false); }
@@ -329,12 +371,14 @@ class Lowering {
                         .channels = input().channels(),
                         .filters = input(1).channels(),
                         .weights = transposed(input(1), last_two_swapped),
+                        .precision = conv_precision(),
                         .output = fused_result()};
     const Shape& shape = problem.output.target.shape;
     problem.batch = Shape(shape.begin(), shape.end() - 2);
     const Shape matrices = {element_count(*problem.batch), shape[shape.size() - 2], 1};
     problem.geometry = geometry_of(matrices, matrices, Window(1));
-    add_conv_layer(problem, element_count(shape) * problem.channels);
+    add_conv_layer(problem, conv_tactics(setting_, problem), {problem.output.target},
+                   element_count(shape) * problem.channels);
   }
 
   const Graph& graph_;

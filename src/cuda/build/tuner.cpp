@@ -75,15 +75,9 @@ const Tactic* winner(std::string_view record, const std::vector<const Tactic*>& 
 
 }  // namespace
 
-const Tactic& best_by_rule(const Tactics& tactics) {
-  return *std::min_element(
-      tactics.offered.begin(), tactics.offered.end(),
-      [](const Tactic& a, const Tactic& b) { return a.estimate_us < b.estimate_us; });
-}
-
 std::vector<const Tactic*> contenders(const Tactics& tactics) {
-  constexpr size_t kMostContenders = 12;
-  constexpr double kHopeless = 1.8;
+  constexpr size_t kMostContenders = 13;
+  constexpr double kHopeless = 1.6;
   const double limit = best_by_rule(tactics).estimate_us * kHopeless;
   std::vector<const Tactic*> found;
   for (const Tactic& tactic : tactics.offered) {

@@ -8,9 +8,6 @@
 
 namespace cuboid::cuda {
 
-// The tactic with the lowest estimate: the choice when nothing is timed.
-const Tactic& best_by_rule(const Tactics& tactics);
-
 // Those worth timing, the plainest first. Compiling is what tuning costs, so tactics that the
 // estimates rule out are not tried.
 std::vector<const Tactic*> contenders(const Tactics& tactics);

@@ -7,27 +7,28 @@
 
 enum StatisticsResult { kPartialSums, kMean, kCoefficients };
 
-constexpr int kVectors = Layer::kVectors;  // of 8 channels, across a slab; a power of two
+constexpr int kOwn = Layer::kOwn;          // channels of a thread
+constexpr int kVectors = Layer::kVectors;  // of those, across a slab; a power of two
 constexpr int kRowLanes = Layer::kThreads / kVectors;
 typedef Layer::Total Total;
 
 DEVICE void add_rows(const Layer& layer, Index sample, int part, int channel, Sums<Total>* sums) {
   constexpr int kInFlight = 4;
   const Layer::X* x = layer.x() + sample * layer.rows() * layer.x_pitch() + channel;
-  const auto pivot = load_vector<8>(x);
+  const auto pivot = load_vector<kOwn>(x);
   const Index stride = Index(layer.parts()) * kRowLanes;
   for (Index first = part * kRowLanes + thread_index() / kVectors; first < layer.rows();
        first += kInFlight * stride) {
-    Vector<Layer::X, 8> values[kInFlight];
+    Vector<Layer::X, kOwn> values[kInFlight];
     UNROLL
     for (int i = 0; i < kInFlight; ++i) {
       const Index row = first + i * stride;
-      values[i] = row < layer.rows() ? load_vector<8>(x + row * layer.x_pitch()) : pivot;
+      values[i] = row < layer.rows() ? load_vector<kOwn>(x + row * layer.x_pitch()) : pivot;
     }
     UNROLL
     for (int i = 0; i < kInFlight; ++i) {
       UNROLL
-      for (int c = 0; c < 8; ++c) sums[c].add(Total(values[i][c] - pivot[c]));
+      for (int c = 0; c < kOwn; ++c) sums[c].add(Total(values[i][c] - pivot[c]));
     }
   }
 }
@@ -35,10 +36,11 @@ DEVICE void add_rows(const Layer& layer, Index sample, int part, int channel, Su
 DEVICE void add_partial_sums(const Layer& layer, Index sample, int channel, Sums<Total>* sums) {
   const f32* partial =
       layer.partial() + 2 * (sample * layer.partial_rows() * Layer::kPitch + channel);
+  UNROLL_BY_8
   for (Index row = thread_index() / kVectors; row < layer.partial_rows(); row += kRowLanes) {
-    const auto pairs = load_vector<16>(partial + 2 * row * Layer::kPitch);
+    const auto pairs = load_vector<2 * kOwn>(partial + 2 * row * Layer::kPitch);
     UNROLL
-    for (int c = 0; c < 8; ++c) sums[c].add(Sums<f32>{pairs[2 * c], pairs[2 * c + 1]});
+    for (int c = 0; c < kOwn; ++c) sums[c].add(Sums<f32>{pairs[2 * c], pairs[2 * c + 1]});
   }
 }
 
@@ -48,28 +50,32 @@ struct Moments {
 };
 
 KERNEL(Layer::kThreads, 1) {
-  constexpr int kWarps = Layer::kThreads / 32, kLanes = 8 * kVectors;
-  await_earlier_kernels();
+  constexpr int kWarps = Layer::kThreads / 32, kLanes = kOwn * kVectors;
   const int thread = thread_index();
   int sample = block_index();
   const int first = take(sample, Layer::kSlabs) * Layer::kSlab;
   const int part = take(sample, layer.parts());
   const int count = smaller(Layer::kSlab, Layer::kChannels - first);
+  const int channel = first + thread;
+  const bool is_affine = Layer::kAffine && Layer::kResult == kCoefficients && thread < count;
+  await_earlier_kernels();
+  // Now, so that they arrive while the sums are taken.
+  const f32 gamma = is_affine ? layer.gamma()[channel * layer.gamma_step()] : 1;
+  const f32 beta = is_affine ? layer.beta()[channel * layer.beta_step()] : 0;
 
-  Sums<Total> sums[8] = {};
-  const int own = thread % kVectors * 8;
+  Sums<Total> sums[kOwn] = {};
+  const int own = thread % kVectors * kOwn;
   if (own < count && Layer::kFromPartialSums) add_partial_sums(layer, sample, first + own, sums);
   if (own < count && !Layer::kFromPartialSums) add_rows(layer, sample, part, first + own, sums);
   auto* of_warp = reinterpret_cast<Sums<Total>*>(shared_memory());
   UNROLL
-  for (int c = 0; c < 8; ++c) {
+  for (int c = 0; c < kOwn; ++c) {
     UNROLL
     for (int lanes = 16; lanes >= kVectors; lanes /= 2) sums[c].add(shuffled(sums[c], lanes));
     if (thread % 32 < kVectors) of_warp[thread / 32 * kLanes + own + c] = sums[c];
   }
   sync_block();
 
-  const int channel = first + thread;
   auto* moments = reinterpret_cast<Moments*>(of_warp + kWarps * kLanes);
   if (thread < count) {
     Sums<f64> total = {};
@@ -99,8 +105,7 @@ KERNEL(Layer::kThreads, 1) {
   }
   const f32 spread =
       op_sqrt(op_max(f32(variance * (1.0 / Layer::kGroupSize)), 0.f) + f32(Layer::kEpsilon));
-  const f32 scale = (Layer::kAffine ? layer.gamma()[channel * layer.gamma_step()] : 1) / spread;
+  const f32 scale = gamma / spread;
   put(layer.y()[sample * layer.y_pitch() + channel], scale);
-  layer.shift()[sample * layer.shift_pitch() + channel] =
-      f32((Layer::kAffine ? layer.beta()[channel * layer.beta_step()] : 0) - mean * scale);
+  layer.shift()[sample * layer.shift_pitch() + channel] = f32(beta - mean * scale);
 }

@@ -1,6 +1,10 @@
 // Implicit-GEMM convolution for Hopper. Persistent blocks: one thread drives the copy engine, which
 // gathers each tap's rows in im2col mode, and warpgroups multiply. A stage is one tap of one chunk
 // of channels. The weights are packed per tile of filters, in the order in which they are used.
+//
+// With kSharedTaps > 1 a stage serves all taps along W, each from a few rows further down. Rows
+// then count through line() positions along W, of which those past the output's width are thrown
+// away.
 #include "fragments.cuh"
 #include "hopper.cuh"
 
@@ -10,8 +14,11 @@ constexpr int kChunk = Layer::kChunk, kChunks = (Layer::kChannels + kChunk - 1) 
 constexpr int kSteps = kChunk / 16;
 constexpr int kLastSteps = (Layer::kChannels - (kChunks - 1) * kChunk + 15) / 16;
 constexpr int kStepBytes = kColumns * 32;  // of weights
-constexpr int kTapSteps = (kChunks - 1) * kSteps + kLastSteps;
-constexpr int kRowsBytes = kTileRows * kChunk * 2, kWeightsBytes = kSteps * kStepBytes;
+constexpr int kSharedTaps = Layer::kSharedTaps, kTapSets = Layer::kTaps / kSharedTaps;
+constexpr int kSetSteps = kSharedTaps * ((kChunks - 1) * kSteps + kLastSteps);
+constexpr int kLoadedRows = kTileRows + (kSharedTaps - 1) * Layer::dilation(2);
+constexpr int kRowsBytes = (kLoadedRows + 7) / 8 * 8 * kChunk * 2;
+constexpr int kWeightsBytes = kSharedTaps * kSteps * kStepBytes;
 constexpr int kStages = Layer::kStages;
 
 struct Shared {
@@ -34,15 +41,15 @@ DEVICE Tile tile_at(int index) {
   tile.filter_tile = take(index, Layer::kFilterTiles);
   tile.split = take(index, Layer::kSplits);
   tile.first_row = index * kTileRows;
-  tile.begin = tile.split * (Layer::kTaps * kChunks) / Layer::kSplits;
-  tile.end = (tile.split + 1) * (Layer::kTaps * kChunks) / Layer::kSplits;
+  tile.begin = tile.split * (kTapSets * kChunks) / Layer::kSplits;
+  tile.end = (tile.split + 1) * (kTapSets * kChunks) / Layer::kSplits;
   return tile;
 }
 
 DEVICE const u8* weights_at(const Layer& layer, int filter_tile, int stage) {
-  const int step = stage / kChunks * kTapSteps + stage % kChunks * kSteps;
+  const int step = stage / kChunks * kSetSteps + stage % kChunks * kSharedTaps * kSteps;
   return reinterpret_cast<const u8*>(layer.weights()) +
-         (i64(filter_tile) * Layer::kTaps * kTapSteps + step) * kStepBytes;
+         (i64(filter_tile) * kTapSets * kSetSteps + step) * kStepBytes;
 }
 
 // Weights need not wait for the kernels before this one.
@@ -63,20 +70,24 @@ DEVICE void produce(const Layer& layer, Shared& shared) {
     int sample = tile.first_row, corner[3];
     UNROLL
     for (int axis = 2; axis >= 0; --axis) {
-      corner[axis] = take(sample, layer.out(axis)) * Layer::stride(axis) - layer.pad(axis);
+      corner[axis] =
+          take(sample, axis == 2 ? layer.line() : layer.out(axis)) * Layer::stride(axis) -
+          layer.pad(axis);
     }
     const u8* weights = weights_at(layer, tile.filter_tile, tile.begin);
     NO_UNROLL
     for (int stage = tile.begin; stage < tile.end; ++stage, ring.advance()) {
       int tap = stage, offset[3];
       const int chunk = take(tap, kChunks);
+      tap *= kSharedTaps;
       UNROLL
       for (int axis = 2; axis >= 0; --axis)
         offset[axis] = take(tap, Layer::size(axis)) * Layer::dilation(axis);
-      const int weights_bytes = (chunk == kChunks - 1 ? kLastSteps : kSteps) * kStepBytes;
+      const int weights_bytes =
+          (chunk == kChunks - 1 ? kLastSteps : kSteps) * kSharedTaps * kStepBytes;
       u64* full = &shared.full[ring.stage];
       await_phase(&shared.empty[ring.stage], ring.parity ^ 1);
-      arrive_expecting(full, kRowsBytes + weights_bytes);
+      arrive_expecting(full, kLoadedRows * kChunk * 2 + weights_bytes);
       if (Layer::kPointwise) {
         copy_box(shared.rows[ring.stage], layer.x_map(), full, chunk * kChunk, tile.first_row);
       } else {
@@ -95,15 +106,29 @@ DEVICE void multiply(f32 (&sums)[kSlices][kColumns / 2], u32 rows, u32 weights) 
   constexpr u64 kWeightsLayout = matrix_layout(kColumns * 16, 128);
   open_wgmma_group();
   UNROLL
-  for (int step = 0; step < kCount; ++step) {
+  for (int step = 0; step < kSharedTaps * kCount; ++step) {
+    const int first_unit = step / kCount * Layer::dilation(2) * kChunk / 8 + step % kCount * 2;
     UNROLL
     for (int slice = 0; slice < kSlices; ++slice) {
       wgmma(Layer::Half(), sums[slice],
-            descriptor(rows + slice * 8 * kChunk + 2 * step, kRowsLayout),
+            descriptor(rows + slice * 8 * kChunk + first_unit, kRowsLayout),
             descriptor(weights + step * kStepBytes / 16, kWeightsLayout));
     }
   }
   close_wgmma_group();
+}
+
+DEVICE RowPair rows_of(const Layer& layer, const Tile& tile, int first) {
+  RowPair pair;
+  UNROLL
+  for (int i = 0; i < 2; ++i) {
+    int row = first + 8 * i;
+    const int w = kSharedTaps == 1 ? 0 : take(row, layer.line());
+    if (kSharedTaps > 1) row = row * layer.out(2) + w;
+    pair.rows[i] = Index(tile.split) * layer.rows() + row;
+    pair.exists[i] = row < layer.rows() && w < layer.out(2);
+  }
+  return pair;
 }
 
 DEVICE void consume(const Layer& layer, Shared& shared, int consumer) {
@@ -138,9 +163,7 @@ DEVICE void consume(const Layer& layer, Shared& shared, int consumer) {
     for (int slice = 0; slice < kSlices; ++slice) {
       const int row =
           tile.first_row + (consumer * kSlices + slice) * 64 + thread / 32 * 16 + thread % 32 / 4;
-      const Index target = Index(tile.split) * layer.rows() + row;
-      const RowPair pair = {{target, target + 8}, {row < layer.rows(), row + 8 < layer.rows()}};
-      store_fragments<kColumns, Layer::kStoreBatch>(layer, sums[slice], pair,
+      store_fragments<kColumns, Layer::kStoreBatch>(layer, sums[slice], rows_of(layer, tile, row),
                                                     tile.filter_tile * kColumns, Layer::kFilters);
     }
   }

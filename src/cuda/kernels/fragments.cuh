@@ -46,6 +46,12 @@ struct FragmentOutput {
     }
   }
 
+  DEVICE Layer::OutputValue result(const Layer& layer, const f32* sums, int group, int row,
+                                   int i) const {
+    const f32 sum = sums[(group * kWidth / 2 + i / 2) * 4 + 2 * row + i % 2];
+    return layer.output_value(sum, fixed[group], varying[group][row], i);
+  }
+
   // `observe` sees each result, with its index among this thread's filters.
   template <typename Observe>
   DEVICE void store(const Layer& layer, const f32* sums, Observe observe) const {
@@ -58,8 +64,7 @@ struct FragmentOutput {
         Layer::OutputValue results[kWidth];
         UNROLL
         for (int i = 0; i < kWidth; ++i) {
-          const f32 sum = sums[(group * kWidth / 2 + i / 2) * 4 + 2 * row + i % 2];
-          results[i] = layer.output_value(sum, fixed[group], varying[group][row], i);
+          results[i] = result(layer, sums, group, row, i);
           observe(group * kWidth + i, results[i]);
         }
         layer.output_store<kWidth>(place.row, place.channel, results);

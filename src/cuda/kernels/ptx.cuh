@@ -7,6 +7,7 @@
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#define UNROLL_BY_8 _Pragma("unroll 8")
 #define NO_UNROLL _Pragma("unroll 1")
 #define KERNEL(threads, blocks_per_multiprocessor)                                 \
   extern "C" __global__ void __launch_bounds__(threads, blocks_per_multiprocessor) \
@@ -49,9 +50,9 @@ DEVICE f32 float_of(u32 bits) { return __uint_as_float(bits); }
 // A product that is never merged into a fused multiply-add.
 DEVICE f32 rounded_product(f32 a, f32 b) { return __fmul_rn(a, b); }
 DEVICE f64 rounded_product(f64 a, f64 b) { return __dmul_rn(a, b); }
-DEVICE f32 fast_exp(f32 x) {
+DEVICE f32 fast_exp2(f32 x) {
   f32 y;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x * 1.44269504f));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
   return y;
 }
 DEVICE f32 fast_reciprocal(f32 x) {
@@ -237,6 +238,9 @@ DEVICE void bulk_copy(void* shared_target, const void* source, int bytes, u64* b
 DEVICE void prefetch_to_l2(const void* source, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
 }
+DEVICE void prefetch_line_to_l2(const void* source) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
+}
 DEVICE void prefetch_map(const TensorMap* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map));
 }
@@ -245,6 +249,15 @@ DEVICE void copy_box(void* shared_target, const TensorMap* map, u64* barrier, in
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
       "%4}], [%2];" ::"r"(shared_address(shared_target)),
       "l"(map), "r"(shared_address(barrier)), "r"(column), "r"(row)
+      : "memory");
+}
+DEVICE void copy_voxels(void* shared_target, const TensorMap* map, u64* barrier, int channel,
+                        int sample, const int (&corner_dhw)[3]) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], "
+      "[%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(shared_address(shared_target)),
+      "l"(map), "r"(shared_address(barrier)), "r"(channel), "r"(corner_dhw[2]), "r"(corner_dhw[1]),
+      "r"(corner_dhw[0]), "r"(sample)
       : "memory");
 }
 DEVICE void copy_im2col(void* shared_target, const TensorMap* map, u64* barrier, int channel,
@@ -269,6 +282,7 @@ DEVICE void take_registers() {
 
 // Keeps the compiler from moving a use of the sums across an asynchronous wgmma.
 DEVICE void pin(f32& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+DEVICE void pin(u32& word) { asm volatile("" : "+r"(word)::"memory"); }
 DEVICE void open_wgmma_group() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void close_wgmma_group() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int kStillRunning>

@@ -137,4 +137,13 @@ DEVICE T op_mod(T a, T b) {
 }
 
 // Good to a few units in the last place of a float32, which a 16-bit result cannot show.
-DEVICE f32 fast_sigmoid(f32 x) { return fast_reciprocal(1 + fast_exp(-x)); }
+DEVICE f32 fast_sigmoid(f32 x) { return fast_reciprocal(1 + fast_exp2(-1.44269504f * x)); }
+DEVICE f32 fast_div(f32 a, f32 b) { return a * fast_reciprocal(b); }
+
+// Within 1e-6, by a minimax fit of log2(erfc(x)) / x.
+DEVICE f32 fast_erf(f32 x) {
+  const f32 a = op_abs(x);
+  const f32 slope =
+      (((-0.0029441918f * a + 0.029590157f) * a - 0.14866575f) * a - 0.91850932f) * a - 1.627889f;
+  return float_of(bits_of(1 - fast_exp2(slope * a)) | (bits_of(x) & 0x80000000u));
+}

@@ -98,7 +98,7 @@ cuda::Status encode_map(void* target, uint32_t rank, DevicePointer base, const u
   std::memcpy(target, &map, sizeof(map));
   const bool is_aligned = std::all_of(strides_bytes, strides_bytes + rank - 1,
                                       [](uint64_t stride) { return stride % 16 == 0; });
-  return is_aligned && base % 16 == 0 && rows <= 256 && 2 * channels <= 16U << swizzle
+  return is_aligned && base % 16 == 0 && rows <= 1024 && 2 * channels <= 16U << swizzle
              ? kSuccess
              : kInvalidValue;
 }
@@ -150,7 +150,12 @@ void add_kernel_calls(cuda::Driver& driver) {
                                const uint64_t* extents, const uint64_t* strides,
                                const uint32_t* box, const uint32_t* steps, int, int swizzle, int,
                                int) {
-    return encode_map(map, rank, base, extents, strides, box[0], box[1], steps, swizzle);
+    if (*std::max_element(box, box + rank) > 256 || *std::max_element(steps, steps + rank) > 8)
+      return kInvalidValue;
+    const cuda::Status status =
+        encode_map(map, rank, base, extents, strides, box[0], box[1], steps, swizzle);
+    static_cast<EmulatedMap*>(map)->box_height = static_cast<short>(rank > 2 ? box[2] : 1);
+    return status;
   };
   driver.encode_im2col_map = [](void* map, int, uint32_t rank, DevicePointer base,
                                 const uint64_t* extents, const uint64_t* strides, const int* lower,

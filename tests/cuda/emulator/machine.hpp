@@ -23,5 +23,6 @@ struct EmulatedMap {
   short steps[5];
   short channels;
   short rows;
+  short box_height;
   short swizzle_bytes;
 };

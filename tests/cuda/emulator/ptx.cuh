@@ -8,6 +8,7 @@
 
 #define DEVICE inline
 #define UNROLL
+#define UNROLL_BY_8
 #define NO_UNROLL
 #define KERNEL(threads, blocks_per_multiprocessor)                                           \
   static void body(const Layer& layer);                                                      \
@@ -64,7 +65,7 @@ template <typename T>
 T rounded_product(T a, T b) {
   return a * b;
 }
-inline f32 fast_exp(f32 x) { return expf(x); }
+inline f32 fast_exp2(f32 x) { return powf(2, x); }
 inline f32 fast_reciprocal(f32 x) { return 1 / x; }
 inline f32 max_or_nan(f32 a, f32 b) { return a > b || a != a ? a : b; }
 
@@ -165,6 +166,7 @@ inline void bulk_copy(void* target, const void* source, int bytes, u64* barrier)
 inline void prefetch_to_l2(const void* source, int bytes) {
   require((u64(source) | bytes) % 16 == 0);
 }
+inline void prefetch_line_to_l2(const void*) {}
 inline void prefetch_map(const TensorMap*) {}
 
 inline u32 swizzled(u32 address, int span_bytes) {
@@ -191,6 +193,21 @@ inline void copy_box(void* target, const TensorMap* given, u64* barrier, int col
              exists ? map.base + (first_row + row) * map.strides_bytes[0] : nullptr, column);
   }
   settle(barrier, 0, -2 * map.rows * map.channels);
+}
+inline void copy_voxels(void* target, const TensorMap* given, u64* barrier, int channel, int sample,
+                        const int (&corner_dhw)[3]) {
+  const auto& map = *reinterpret_cast<const EmulatedMap*>(given);
+  const int width = map.rows / map.steps[1], height = map.box_height / map.steps[2];
+  for (int row = 0; row < height * width; ++row) {
+    const int at[4] = {corner_dhw[2] + row % width * map.steps[1],
+                       corner_dhw[1] + row / width * map.steps[2], corner_dhw[0], sample};
+    const u8* source = map.base;
+    for (int axis = 0; axis < 4 && source != nullptr; ++axis)
+      source = u32(at[axis]) < map.extents[axis + 1] ? source + at[axis] * map.strides_bytes[axis]
+                                                     : nullptr;
+    copy_row(target, map, row, source, channel);
+  }
+  settle(barrier, 0, -2 * height * width * map.channels);
 }
 inline void copy_im2col(void* target, const TensorMap* given, u64* barrier, int channel, int sample,
                         const int (&corner_dhw)[3], const int (&offset_dhw)[3]) {
@@ -220,7 +237,8 @@ template <int>
 void give_up_registers() {}
 template <int>
 void take_registers() {}
-inline void pin(f32&) {}
+template <typename T>
+void pin(T&) {}
 inline void open_wgmma_group() {}
 inline void close_wgmma_group() {}
 template <int>

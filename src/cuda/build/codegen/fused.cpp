@@ -1,5 +1,9 @@
 #include "cuda/build/codegen/fused.hpp"
 
+#include <algorithm>
+#include <array>
+#include <cmath>
+
 #include "base/error.hpp"
 
 namespace cuboid::cuda {
@@ -12,6 +16,43 @@ std::string cast_text(DType to, DType from, const std::string& value) {
   if (is_float(from) && !is_float(to))
     return text("saturating_cast<{}>({})", device_type(to), value);
   return text("{}({})", value_type(to), value);
+}
+
+// select(x < 0, slope * x, x) is max(slope * x, x) for a slope in (0, 1], which needs no predicate.
+bool is_leaky_relu(const Expr& expr, const Instruction& select) {
+  if (select.op != ScalarOp::kSelect || select.type != DType::kF32) return false;
+  const auto argument = [&](const Instruction& of, int i) -> const Instruction& {
+    return expr.code[of.arguments[i]];
+  };
+  const int x = select.arguments[2];
+  const Instruction& test = argument(select, 0);
+  const Instruction& scaled = argument(select, 1);
+  if (test.op != ScalarOp::kLess || test.arguments[0] != x || scaled.op != ScalarOp::kMul ||
+      scaled.arguments[0] != x)
+    return false;
+  const Instruction& zero = argument(test, 1);
+  const Instruction& slope = argument(scaled, 1);
+  return zero.op == ScalarOp::kConstant && zero.real == 0 && slope.op == ScalarOp::kConstant &&
+         slope.real > 0 && slope.real <= 1;
+}
+
+// Whether scalar.cuh has a faster form, whose error a 16-bit result cannot show.
+bool can_approximate(const Expr& expr, const Instruction& instruction) {
+  if (instruction.type != DType::kF32) return false;
+  if (instruction.op != ScalarOp::kDiv)
+    return instruction.op == ScalarOp::kSigmoid || instruction.op == ScalarOp::kErf;
+  // A quotient that should be whole must stay so for whatever rounds or compares it.
+  const Instruction& divisor = expr.code[instruction.arguments[1]];
+  return divisor.op == ScalarOp::kConstant && std::abs(divisor.real) > 1e-30 &&
+         std::abs(divisor.real) < 1e30 &&
+         std::all_of(
+             expr.code.begin(), expr.code.end(),
+             [](const Instruction& step) {
+               using enum ScalarOp;
+               constexpr std::array kSmooth = {kOperand, kConstant, kAdd, kSub,  kMul,    kDiv,
+                                               kMin,     kMax,      kErf, kTanh, kSigmoid};
+               return std::count(kSmooth.begin(), kSmooth.end(), step.op) > 0;
+             });
 }
 
 std::string instruction_text(const Expr& expr, const Instruction& instruction,
@@ -29,9 +70,10 @@ std::string instruction_text(const Expr& expr, const Instruction& instruction,
   std::string code = text("op_{}({})", name_of(instruction.op), join(arguments, ", "));
   if (instruction.op == ScalarOp::kCast) {
     code = cast_text(instruction.type, expr.code[instruction.arguments[0]].type, arguments[0]);
-  } else if (instruction.op == ScalarOp::kSigmoid && may_approximate &&
-             instruction.type == DType::kF32) {
-    code = text("fast_sigmoid({})", arguments[0]);
+  } else if (is_leaky_relu(expr, instruction)) {
+    code = text("op_max({}, {})", arguments[1], arguments[2]);
+  } else if (may_approximate && can_approximate(expr, instruction)) {
+    code = text("fast_{}({})", name_of(instruction.op), join(arguments, ", "));
   }
   if (!is_half(instruction.type)) return code;
   return text("rounded_to<{}>({})", device_type(instruction.type), code);
@@ -102,21 +144,31 @@ class OperandSet {
   std::vector<std::string> loads_;
 };
 
-void define_store(KernelSource& source, const View& target, int64_t width) {
-  source.output("target", target);
-  const std::string pointer = element_pointer(source, "target", target);
-  std::string store = text("store_vector<N>({}, values)", pointer);
-  if (!has_whole_vectors(target, width)) {
-    const std::string left = channels_left(source, target);
-    store = is_aligned(target, width)
-                ? text("store_vector_or_tail<N>({}, values, {})", pointer, left)
-                : text("store_strided<N>({}, values, {}, {})", pointer,
-                       source.size_text(target.channel_stride()), left);
+std::string store_text(KernelSource& source, const std::string& name, const View& target,
+                       int64_t width) {
+  source.output(name, target);
+  const std::string pointer = element_pointer(source, name, target);
+  if (has_whole_vectors(target, width)) return text("store_vector<N>({}, values)", pointer);
+  const std::string left = channels_left(source, target);
+  if (is_aligned(target, width))
+    return text("store_vector_or_tail<N>({}, values, {})", pointer, left);
+  return text("store_strided<N>({}, values, {}, {})", pointer,
+              source.size_text(target.channel_stride()), left);
+}
+
+void define_store(KernelSource& source, const Output& output, int64_t width) {
+  std::string body;
+  for (size_t i = 0; i + 1 < output.pieces.size(); ++i) {
+    body +=
+        text("if (channel < {0}) return {1}; channel -= {0}; ", output.pieces[i].channels().value(),
+             store_text(source, text("piece{}", i), output.pieces[i], width));
   }
+  body += store_text(source, "target", output.pieces.empty() ? output.target : output.pieces.back(),
+                     width);
   source.member(
       text("template <int N> DEVICE void output_store(Index row, Index channel, const OutputValue* "
            "values) const {{ {}; }}",
-           store));
+           body));
 }
 
 }  // namespace
@@ -146,7 +198,7 @@ void define_output(KernelSource& source, const Output& output, int64_t width) {
       "template <typename T, int N> DEVICE OutputValue output_value(T x, const OutputFixed<N>& "
       "fixed, const OutputVarying<N>& varying, int lane) const {{ {} }}",
       expression_body(output.fused.expr, operands, is_half(target.type))));
-  define_store(source, target, width);
+  define_store(source, output, width);
 }
 
 void define_prologue(KernelSource& source, const Fused& prologue, const View& x) {

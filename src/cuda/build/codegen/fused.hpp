@@ -17,6 +17,8 @@ struct Fused {
 struct Output {
   View target;
   Fused fused;
+  // If any: these take the target's channels in turn, in whole vectors, and it is only a shape.
+  std::vector<View> pieces;
 };
 
 // Whether an operand, broadcast to `shape`, is the same along axes [first_axis, last axis).

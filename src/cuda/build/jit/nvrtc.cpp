@@ -1,11 +1,17 @@
 #include <dlfcn.h>
 #include <glob.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <map>
+#include <mutex>
 #include <optional>
 
 #include "base/environment.hpp"
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "cuda/build/jit/compiler.hpp"
 
 namespace cuboid::cuda {
@@ -83,6 +89,25 @@ std::optional<Library> load(const std::string& path) {
   return is_whole ? std::optional(library) : std::nullopt;
 }
 
+// NVRTC's front end holds a lock, which leaves work for only five threads. A copy of the library
+// has a lock of its own. Returns the original if no copy can be had.
+Library copy_of(const Library& original, size_t index) {
+  static std::mutex mutex;
+  static std::map<std::pair<void*, size_t>, Library> copies;  // the process's, as libraries are
+  void* const symbol = reinterpret_cast<void*>(original.compile);
+  if (index == 0) return original;
+  const std::scoped_lock lock(mutex);
+  const auto [entry, is_new] = copies.try_emplace({symbol, index}, original);
+  Dl_info place = {};
+  if (!is_new || dladdr(symbol, &place) == 0) return entry->second;
+  const Bytes content = map_file(place.dli_fname);
+  // It stays open, since the loader knows a library by its path.
+  const int file = memfd_create("nvrtc", MFD_CLOEXEC);
+  if (file >= 0 && write(file, content.data(), content.size()) == std::ssize(content))
+    entry->second = load(text("/proc/self/fd/{}", file)).value_or(original);
+  return entry->second;
+}
+
 class Nvrtc final : public Compiler {
  public:
   Nvrtc(const Library& library, int capability) : library_(library), capability_(capability) {
@@ -108,6 +133,12 @@ class Nvrtc final : public Compiler {
   int cuda_version() const override { return version_; }
 
   Bytes compile(const std::string& source) const override {
+    constexpr size_t kThreadsPerCopy = 4;
+    constexpr size_t kMostCopies = 6;
+    const std::unique_ptr<std::atomic<size_t>, void (*)(std::atomic<size_t>*)> count(
+        &running_, [](std::atomic<size_t>* running) { --*running; });
+    const Library library =
+        copy_of(library_, started_++ % std::min((running_++ / kThreadsPerCopy) + 1, kMostCopies));
     std::vector<const char*> names;
     std::vector<const char*> texts;
     for (const KernelHeader& header : headers_of(source)) {
@@ -115,24 +146,24 @@ class Nvrtc final : public Compiler {
       texts.push_back(header.text);
     }
     void* program = nullptr;
-    expect(library_.create(&program, source.c_str(), "layer.cu", static_cast<int>(names.size()),
-                           texts.data(), names.data()) == 0,
+    expect(library.create(&program, source.c_str(), "layer.cu", static_cast<int>(names.size()),
+                          texts.data(), names.data()) == 0,
            "NVRTC takes a program");
-    const std::unique_ptr<void*, int (*)(void**)> owner(&program, library_.destroy);
+    const std::unique_ptr<void*, int (*)(void**)> owner(&program, library.destroy);
     const std::vector<std::string> flags = options();
     std::vector<const char*> arguments;
     for (const std::string& flag : flags) arguments.push_back(flag.c_str());
     size_t size = 0;
-    if (library_.compile(program, static_cast<int>(arguments.size()), arguments.data()) != 0) {
-      library_.log_size(program, &size);
+    if (library.compile(program, static_cast<int>(arguments.size()), arguments.data()) != 0) {
+      library.log_size(program, &size);
       std::string log(size + 1, '\0');
-      library_.log(program, log.data());
+      library.log(program, log.data());
       fail(ErrorKind::kInternal, "NVRTC could not compile a kernel; please report this:\n{}",
            log.c_str());
     }
-    library_.cubin_size(program, &size);
+    library.cubin_size(program, &size);
     std::vector<std::byte> cubin(size);
-    library_.cubin(program, cubin.data());
+    library.cubin(program, cubin.data());
     return Bytes(std::move(cubin));
   }
 
@@ -148,6 +179,8 @@ class Nvrtc final : public Compiler {
   Library library_;
   int capability_;
   int version_ = 0;
+  mutable std::atomic<size_t> started_ = 0;
+  mutable std::atomic<size_t> running_ = 0;
 };
 
 }  // namespace

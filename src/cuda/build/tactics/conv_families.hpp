@@ -14,4 +14,8 @@ void offer_depthwise(const Setting& setting, const ConvProblem& problem, Tactics
 // All families, on the problem and on the other forms that it can take.
 Tactics conv_tactics(const Setting& setting, const ConvProblem& problem);
 
+// The same, followed by a max pool that halves each plane, into `pooled`.
+Tactics conv_pool_tactics(const Setting& setting, const ConvProblem& problem, const Pool& pool,
+                          const View& pooled);
+
 }  // namespace cuboid::cuda

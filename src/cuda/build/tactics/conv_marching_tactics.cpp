@@ -25,6 +25,8 @@ struct Schedule {
   int64_t producers = 0;
   int64_t filters = 0;  // of a block
   int64_t blocks_per_multiprocessor = 0;
+  int64_t chunk_vectors = 1;  // more than one: the copy engine loads, into swizzled sheets
+  bool takes_turns = false;
 
   int64_t teams = 1;  // of producers, which take turns
   int64_t slots = 0;
@@ -34,21 +36,23 @@ struct Schedule {
   int64_t halo_h = 0;
   int64_t halo_w = 0;
   int64_t phase_w = 0;
-  int64_t row_units = 0;
-  int64_t vector_units = 0;
+  int64_t sheets = 0;
+  int64_t sheet_units = 0;
   int64_t stages = 0;
   RegisterSplit registers;
   double estimate_us = 0;
 
   int64_t columns() const { return slots * filters; }
   int64_t patches() const { return tile_h * tile_w / 64 / consumers; }
-  int64_t loads() const { return ceil_div(halo_h * halo_w, 128 * producers / teams / vectors); }
+  int64_t loads() const {
+    return chunk_vectors > 1 ? 1 : ceil_div(halo_h * halo_w, 128 * producers / teams / vectors);
+  }
   int64_t loads_together() const { return ceil_div(loads(), ceil_div(loads(), 12)); }
   int64_t weight_units() const { return phases * steps * 2 * columns(); }
   int64_t fixed_bytes() const {
     return (16 * weight_units()) + (4 * consumers * filters * 8) + 256;
   }
-  int64_t stage_bytes() const { return 16 * vectors * vector_units; }
+  int64_t stage_bytes() const { return 16 * sheets * sheet_units; }
 };
 
 // A window that is one voxel within the plane sees the plane as a line, which is cut into rows of
@@ -57,7 +61,7 @@ ConvProblem with_plane_as_rows_of_8(ConvProblem problem) {
   Geometry& geometry = problem.geometry;
   const Dim area = geometry.in[1] * geometry.in[2];
   if (is_pointwise({geometry.window[1], geometry.window[2]}) && area.is_multiple_of(8) &&
-      !problem.interleave) {
+      !problem.interleave && !problem.pools_planes) {
     geometry.in[1] = geometry.out[1] = floor_div(area, 8);
     geometry.in[2] = geometry.out[2] = 8;
   }
@@ -66,19 +70,41 @@ ConvProblem with_plane_as_rows_of_8(ConvProblem problem) {
 
 bool has_prologue(const ConvProblem& problem) { return !problem.prologue.expr.empty(); }
 
+int64_t step_along_w(const Window& window) { return window[2].stride * window[2].dilation; }
+
+// The ways to load a plane that are worth an estimate. Scattering a voxel's units one by one runs
+// at half the speed of memory, but needs no padding to an even count.
+std::set<int64_t> chunk_vector_counts(const ConvProblem& problem) {
+  const Window& window = problem.geometry.window;
+  const int64_t vectors = ceil_div(problem.channels.value(), kChannelPadding);
+  constexpr int64_t kLongestStep = 8;
+  if (has_prologue(problem) || vectors == 1 ||
+      std::max(window[1].dilation, step_along_w(window)) > kLongestStep)
+    return {1};
+  int64_t chunk = 8;
+  while (3 * round_up(vectors, chunk) > 4 * round_up(vectors, 2)) chunk /= 2;
+  return {chunk, vectors % 2 == 0 ? chunk : 1};
+}
+
 bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
   const Window& window = problem.geometry.window;
   s.teams = has_prologue(problem) ? s.producers : 1;
   s.slots = ceil_div(window[0].size, window[0].stride);
   s.phases = std::min(window[0].size, window[0].stride);
   s.vectors = ceil_div(problem.channels.value(), kChannelPadding);
+  if (s.chunk_vectors > 1) s.vectors = round_up(s.vectors, 2);
   s.steps = ceil_div(window[1].size * window[2].size * s.vectors, 2);
   s.halo_h = ((s.tile_h - 1) * window[1].stride) + window[1].size;
   s.halo_w = ((s.tile_w - 1) * window[2].stride) + window[2].size;
   s.phase_w = ceil_div(s.halo_w, window[2].stride);
-  s.row_units = s.phase_w * window[2].stride;
+  s.sheets = ceil_div(s.vectors, s.chunk_vectors) * window[2].stride;
+  s.sheet_units = round_up(s.halo_h * s.phase_w, 8) * s.chunk_vectors;
   // The skew spreads the 8 units that a quarter warp writes over all banks.
-  s.vector_units = round_up(s.halo_h * s.row_units, 8) + (ceil_div(8, s.vectors) % 8);
+  if (s.chunk_vectors == 1) s.sheet_units += ceil_div(8, s.sheets) % 8;
+  constexpr int64_t kLongestBox = 256;
+  if (s.chunk_vectors > 1 &&
+      std::max(s.halo_h * window[1].dilation, s.phase_w * step_along_w(window)) > kLongestBox)
+    return false;
   if (s.columns() > 256 || s.loads() > 24) return false;
 
   const int64_t room =
@@ -148,12 +174,16 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
       has_prologue(problem)
           ? 900 * real(s.phases * ceil_div(s.loads(), s.loads_together())) / real(s.teams)
           : 0;
+  const double voxels = real(s.phases * s.halo_h * s.halo_w);
+  const double copy = s.chunk_vectors > 1 ? voxels * real(ceil_div(s.vectors, s.chunk_vectors)) *
+                                                std::max(1.5, real(s.chunk_vectors) / 2.5)
+                                          : voxels * real(s.vectors) *
+                                                (has_prologue(problem) || s.sheets == 1 ? 0.6 : 2);
   const double together = std::min(per_multiprocessor, real(s.blocks_per_multiprocessor));
   const double plane =
       std::max({together * own_tensor * real(s.consumers) * 1.08,
                 together * ((own_store * real(s.consumers)) + (own_load * real(s.producers))) * 1.3,
-                own_tensor + (2 * own_store) + 200, (own_load * 2) + load_wait,
-                together * real(s.phases * s.stage_bytes()) / 32,
+                own_tensor + (2 * own_store) + 200, (own_load * 2) + load_wait, together * copy,
                 real(s.phases) * 1300 / real(s.stages - 1)});
   const double cycles =
       (per_multiprocessor / together * planes * plane) + (real(16 * s.weight_units()) / 40) + 1500;
@@ -189,11 +219,14 @@ std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& probl
     for (const Tile& tile : kTiles) {
       std::vector<Schedule> staffings;
       for (const auto& [producers, blocks] :
-           {std::pair(1, 1), std::pair(2, 1), std::pair(1, 2), std::pair(1, 3)}) {
-        Schedule s{tile.h, tile.w, tile.consumers, producers, width, blocks};
-        if (!fit(setting, problem, s)) continue;
-        s.estimate_us = estimate_us(setting, problem, s);
-        staffings.push_back(s);
+           {std::pair(1, 3), std::pair(1, 2), std::pair(1, 1), std::pair(2, 1)}) {
+        for (const int64_t chunk_vectors : chunk_vector_counts(problem)) {
+          Schedule s{tile.h, tile.w, tile.consumers, producers,
+                     width,  blocks, chunk_vectors,  tile.consumers > 1};
+          if ((chunk_vectors > 1 && producers > 1) || !fit(setting, problem, s)) continue;
+          s.estimate_us = estimate_us(setting, problem, s);
+          staffings.push_back(s);
+        }
       }
       keep_best(staffings, has_prologue(problem) ? 2 : 1);
       found.insert(found.end(), staffings.begin(), staffings.end());
@@ -208,9 +241,10 @@ std::vector<DepthUnit> depth_units(const Window& window, const Schedule& s) {
   for (int64_t vector = 0; vector < s.vectors; ++vector) {
     for (int64_t tap = 0; tap < window[1].size * window[2].size; ++tap) {
       const int64_t w = tap % window[2].size;
-      const int64_t within_row = (w % window[2].stride * s.phase_w) + (w / window[2].stride);
+      const int64_t sheet = (vector / s.chunk_vectors * window[2].stride) + (w % window[2].stride);
+      const int64_t voxel = (tap / window[2].size * s.phase_w) + (w / window[2].stride);
       units.push_back(
-          {(vector * s.vector_units) + (tap / window[2].size * s.row_units) + within_row, tap,
+          {(sheet * s.sheet_units) + (voxel * s.chunk_vectors) + (vector % s.chunk_vectors), tap,
            vector});
     }
   }
@@ -224,15 +258,17 @@ View marching_weights(const Setting& setting, const ConvProblem& problem, const 
                       const std::vector<DepthUnit>& units) {
   const Window& window = problem.geometry.window;
   const int64_t count = ceil_div(problem.filters.value(), s.filters) * s.weight_units();
-  return packed_weights(setting, problem, text("marching {}", s.filters), count, [=](int64_t i) {
-    const int64_t unit = i / s.columns() % (2 * s.steps);
-    const int64_t phase = i / s.columns() / (2 * s.steps) % s.phases;
-    const int64_t tap_d = ((s.slots - 1 - (i / s.filters % s.slots)) * window[0].stride) + phase;
-    if (unit >= std::ssize(units) || tap_d >= window[0].size) return WeightUnit{};
-    return WeightUnit{
-        (i / s.weight_units() * s.filters) + filter_of_column(i % s.filters, s.filters),
-        (tap_d * window[1].size * window[2].size) + units[unit].tap, units[unit].vector};
-  });
+  return packed_weights(
+      setting, problem, text("marching {} {}", s.filters, s.chunk_vectors), count, [=](int64_t i) {
+        const int64_t unit = i / s.columns() % (2 * s.steps);
+        const int64_t phase = i / s.columns() / (2 * s.steps) % s.phases;
+        const int64_t tap_d =
+            ((s.slots - 1 - (i / s.filters % s.slots)) * window[0].stride) + phase;
+        if (unit >= std::ssize(units) || tap_d >= window[0].size) return WeightUnit{};
+        return WeightUnit{
+            (i / s.weight_units() * s.filters) + filter_of_column(i % s.filters, s.filters),
+            (tap_d * window[1].size * window[2].size) + units[unit].tap, units[unit].vector};
+      });
 }
 
 void define_depth_units(KernelSource& source, const std::vector<DepthUnit>& units) {
@@ -245,6 +281,21 @@ void define_depth_units(KernelSource& source, const std::vector<DepthUnit>& unit
   }
   source.table("first_unit", first);
   source.table("second_unit", second);
+}
+
+void define_plane_map(KernelSource& source, const Geometry& geometry, const View& x,
+                      const Schedule& s) {
+  if (s.chunk_vectors == 1)
+    return source.member("DEVICE const TensorMap* x_map() const { return nullptr; }");
+  const Extents steps = {step_along_w(geometry.window), geometry.window[1].dilation, 1, 1};
+  const std::vector<int> box = {static_cast<int>(8 * s.chunk_vectors),
+                                static_cast<int>(s.phase_w * steps[0]),
+                                static_cast<int>(s.halo_h * steps[1]), 1, 1};
+  source.tensor_map(
+      "x_map",
+      channels_last_map(x, {geometry.in[2], geometry.in[1], geometry.in[0], geometry.samples},
+                        steps, box),
+      x);
 }
 
 Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
@@ -272,8 +323,8 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
                                     {"kHaloH", s.halo_h},
                                     {"kHaloW", s.halo_w},
                                     {"kPhaseW", s.phase_w},
-                                    {"kRowUnits", s.row_units},
-                                    {"kVectorUnits", s.vector_units},
+                                    {"kChunkVectors", s.chunk_vectors},
+                                    {"kSheetUnits", s.sheet_units},
                                     {"kFilterTiles", filter_tiles},
                                     {"kChannels", problem.channels.value()},
                                     {"kFilters", problem.filters.value()}}) {
@@ -281,6 +332,11 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
   }
   source.flag("kRagged", !problem.channels.is_multiple_of(kChannelPadding));
   source.flag("kWholeTiles", problem.filters.is_multiple_of(s.filters));
+  source.flag("kTakesTurns", s.takes_turns);
+  source.flag("kPools", problem.pools_planes);
+  // Of a tensor that is too large to have stayed in the L2 cache.
+  source.flag("kPrefetches", setting.memory_us(problem.x) > 8);
+  define_plane_map(source, geometry, builder.x(), s);
   source.extents("tiles", tile_counts(geometry, s));
   source.extent("workers", workers);
   source.size("line", line_length(geometry, s));
@@ -289,8 +345,9 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
   const Kernel kernel = source.finish(geometry.samples * workers * filter_tiles,
                                       static_cast<int>(128 * (s.consumers + s.producers)),
                                       s.fixed_bytes() + (s.stages * s.stage_bytes()));
-  return builder.finish(text("marching {}x{}x{} {}+{}/{}", s.tile_h, s.tile_w, s.filters,
-                             s.consumers, s.producers, s.blocks_per_multiprocessor),
+  return builder.finish(text("marching{} {}x{}x{} {}+{}/{}{}", s.chunk_vectors > 1 ? " TMA" : "",
+                             s.tile_h, s.tile_w, s.filters, s.consumers, s.producers,
+                             s.blocks_per_multiprocessor, s.takes_turns ? " in turn" : ""),
                         kernel, s.estimate_us);
 }
 

@@ -6,12 +6,6 @@
 namespace cuboid::cuda {
 namespace {
 
-constexpr double kBytesPerMicrosecond = 2.7e6;
-
-double typical_bytes(const Setting& setting, const View& view) {
-  return static_cast<double>(setting.typical(element_count(view.shape)) * size_bytes(view.type));
-}
-
 // Defines what conv_output.cuh needs besides the window.
 void define_places(KernelSource& source, const std::optional<Interleave>& given,
                    const Geometry& geometry) {
@@ -75,7 +69,7 @@ ConvTacticBuilder::ConvTacticBuilder(const Setting& setting, const ConvProblem& 
 }
 
 double ConvTacticBuilder::pass_us(const View& view) const {
-  return kLaunchMicroseconds + (2 * typical_bytes(setting_, view) / kBytesPerMicrosecond);
+  return kLaunchMicroseconds + (2 * setting_.memory_us(view));
 }
 
 View ConvTacticBuilder::as_rows(const View& view, int64_t width, DType type) {
@@ -136,12 +130,16 @@ Tactic ConvTacticBuilder::finish(const std::string& name, Kernel kernel, double 
 }
 
 double memory_floor_us(const Setting& setting, const ConvProblem& problem) {
-  double bytes = typical_bytes(setting, problem.x) + typical_bytes(setting, problem.output.target);
-  for (const View& operand : problem.output.fused.operands)
-    bytes += typical_bytes(setting, operand);
+  double read_share = 1;  // a window smaller than its stride skips inputs
+  for (const WindowAxis& axis : problem.geometry.window)
+    read_share *=
+        static_cast<double>(std::min(axis.size, axis.stride)) / static_cast<double>(axis.stride);
+  double us =
+      (read_share * setting.memory_us(problem.x)) + setting.memory_us(problem.output.target);
+  for (const View& operand : problem.output.fused.operands) us += setting.memory_us(operand);
   const Dim weights = problem.filters * problem.channels * problem.groups * problem.taps();
-  bytes += static_cast<double>(setting.typical(weights) * size_bytes(problem.operand_type()));
-  return bytes / kBytesPerMicrosecond;
+  return us + (static_cast<double>(setting.typical(weights) * size_bytes(problem.operand_type())) /
+               kBytesPerMicrosecond);
 }
 
 int64_t fragment_width(int64_t columns) {

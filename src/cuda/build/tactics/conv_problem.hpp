@@ -37,6 +37,7 @@ struct ConvProblem {
   Output output;
   std::optional<Interleave> interleave;
   std::optional<Statistics> statistics;  // of the output
+  bool pools_planes = false;  // the output is the maxima of 2 x 2 results; only marching does that
 
   // Where the problem is another one in disguise: the launches that make `x`, and its name.
   Kernels preparation;
@@ -102,9 +103,5 @@ void keep_best(std::vector<Candidate>& candidates, size_t count) {
       [](const Candidate& a, const Candidate& b) { return a.estimate_us < b.estimate_us; });
   if (candidates.size() > count) candidates.erase(candidates.begin() + count, candidates.end());
 }
-
-// Estimates take a Hopper's clock under load; they only have to rank tactics.
-constexpr double kCyclesPerMicrosecond = 1700;
-constexpr double kLaunchMicroseconds = 2;
 
 }  // namespace cuboid::cuda

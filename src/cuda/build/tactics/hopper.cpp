@@ -26,6 +26,20 @@ std::optional<RegisterSplit> split_registers(int64_t producers, int64_t producer
   return RegisterSplit{producer, consumer};
 }
 
+TensorMap channels_last_map(const View& x, const Shape& extents, const Extents& steps,
+                            std::vector<int> box) {
+  TensorMap map{.extents = {x.channels()}, .box = std::move(box), .steps = {1}};
+  map.swizzle_bytes = 2 * map.box[0];
+  Dim stride_bytes = *row_pitch(x) * 2;
+  for (size_t axis = 0; axis < extents.size(); ++axis) {
+    map.strides_bytes.push_back(stride_bytes);
+    map.extents.push_back(extents[axis]);
+    map.steps.push_back(static_cast<int>(steps[axis]));
+    stride_bytes = stride_bytes * extents[axis];
+  }
+  return map;
+}
+
 void define_wgmma(KernelSource& source, DType half, int64_t columns, int64_t stages,
                   const RegisterSplit& registers, int64_t blocks_per_multiprocessor) {
   std::vector<std::string> slots;

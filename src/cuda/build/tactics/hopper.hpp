@@ -23,6 +23,11 @@ std::optional<RegisterSplit> split_registers(int64_t producers, int64_t producer
 void define_wgmma(KernelSource& source, DType half, int64_t columns, int64_t stages,
                   const RegisterSplit& registers, int64_t blocks_per_multiprocessor);
 
+// A map over the rows of `x`, seen as these axes behind the channels, innermost first. The box
+// starts with the channels, whose bytes set the swizzle.
+TensorMap channels_last_map(const View& x, const Shape& extents, const Extents& steps,
+                            std::vector<int> box);
+
 // One wgmma is bound by arithmetic, or by reading its two sides from shared memory.
 inline double wgmma_cycles(int64_t columns) {
   const auto width = static_cast<double>(columns);

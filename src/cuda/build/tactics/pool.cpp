@@ -69,7 +69,9 @@ Tactics pool_tactics(const Setting& setting, const Pool& op, const View& x, cons
   Tactics tactics("pool", before);
   tactics.offered[0].kernels.push_back(
       walking_kernel(geometry, static_cast<int>(op.kind), op.pads_are_zeros, rows, output));
-  tactics.offered[0].estimate_us = 1e9;
+  const double floor_us =
+      kLaunchMicroseconds + setting.memory_us(rows) + setting.memory_us(output.target);
+  tactics.offered[0].estimate_us = floor_us * static_cast<double>(1 + tap_count(op.window));
   if (!suits_tiles(geometry, op, rows)) return tactics;
 
   for (const Box& box : {Box{1, 1, 1}, Box{1, 2, 2}, Box{2, 2, 2}, Box{4, 1, 2}, Box{4, 2, 2}}) {
@@ -88,8 +90,9 @@ Tactics pool_tactics(const Setting& setting, const Pool& op, const View& x, cons
     // A multiprocessor serves 8 loads a cycle, and a thread's own loads follow each other.
     const double cycles =
         (threads * loads / 8 / static_cast<double>(setting.device.multiprocessors)) + (loads * 40);
-    Tactic& tactic = tactics.offered.emplace_back(
-        Tactic{text("max pool {}x{}x{}", box[0], box[1], box[2]), before, cycles / 1700});
+    Tactic& tactic =
+        tactics.offered.emplace_back(Tactic{text("max pool {}x{}x{}", box[0], box[1], box[2]),
+                                            before, floor_us + (cycles / kCyclesPerMicrosecond)});
     tactic.kernels.push_back(tiled_kernel(geometry, op, box, rows, output));
   }
   return tactics;

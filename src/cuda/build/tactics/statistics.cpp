@@ -33,7 +33,9 @@ struct Pass {
 
 Kernel pass_kernel(const View& x, const Statistics& wanted, const Pass& pass) {
   const int64_t channels = x.channels().value();
-  const auto vectors = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(pass.slab / 8)));
+  const auto lanes = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(pass.slab)));
+  // Partial sums are few, so the time goes into adding across threads: each takes fewer channels.
+  const int64_t own = pass.reads_partial ? std::min(lanes / 8, kChannelPadding) : kChannelPadding;
   const int64_t slabs = ceil_div(channels, pass.slab);
   const bool finishes = pass.reads_partial || !pass.partial;
   const Result result = !finishes     ? Result::kPartialSums
@@ -48,7 +50,8 @@ Kernel pass_kernel(const View& x, const Statistics& wanted, const Pass& pass) {
   source.constant("kPitch", round_up(channels, kChannelPadding));
   source.constant("kSlab", pass.slab);
   source.constant("kSlabs", slabs);
-  source.constant("kVectors", vectors);
+  source.constant("kOwn", own);
+  source.constant("kVectors", lanes / own);
   source.flag("kFromPartialSums", pass.reads_partial);
   source.flag("kPivoted", pass.is_pivoted);
   source.extent("parts", pass.parts);
@@ -68,7 +71,7 @@ Kernel pass_kernel(const View& x, const Statistics& wanted, const Pass& pass) {
   pointer("shift", result == Result::kCoefficients ? &wanted.shift : nullptr, true);
   constexpr int64_t kPairBytes = 16;
   return source.finish(x.shape[0] * pass.parts * slabs, pass.threads,
-                       ((pass.threads / 32) + 1) * 8 * vectors * kPairBytes);
+                       ((pass.threads / 32) + 1) * lanes * kPairBytes);
 }
 
 }  // namespace
@@ -146,11 +149,13 @@ void define_partial_sums(KernelSource& source, const std::optional<View>& partia
 }
 
 Kernel statistics_from_partial_sums(const View& x, const View& partial, const Statistics& wanted) {
-  return pass_kernel(x, wanted,
-                     {.slab = narrowest_slab(wanted),
-                      .partial = partial,
-                      .reads_partial = true,
-                      .is_pivoted = false});
+  return pass_kernel(
+      x, wanted,
+      {.slab = narrowest_slab(wanted),
+       .threads = partial.shape[1].upper_bound().value_or(INT64_MAX) > 512 ? 1024 : 256,
+       .partial = partial,
+       .reads_partial = true,
+       .is_pivoted = false});
 }
 
 }  // namespace cuboid::cuda
