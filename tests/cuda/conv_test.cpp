@@ -89,10 +89,12 @@ std::vector<ConvCase> conv_cases() {
       {"two_axes", {3, 9, 11, 32}, 48, window_of({3, 3}, 1, 1), all},
       {"linear", {3, 1000}, 70, {}, {"wgmma"}},
       {"four_axes", {1, 3, 4, 2, 5, 8}, 8, window_of({2, 3, 1, 3}, 1, 1), {"mma"}},
-      {"groups_of_16", {1, 3, 5, 6, 48}, 24, cube, {"mma"}, 3},
-      {"groups_of_4", {1, 3, 5, 6, 32}, 32, cube, {"joined"}, 8},
-      {"depthwise", {2, 5, 7, 9, 54}, 54, cube, {"depthwise"}, 54},
-      {"depthwise_strided", {1, 7, 9, 14, 24}, 24, strided, {"depthwise"}, 24},
+      {"groups_of_16", {1, 3, 5, 6, 48}, 24, cube, {"mma", "marching"}, 3},
+      {"groups_of_4", {1, 3, 5, 6, 32}, 32, cube, {"joined", "marching"}, 8},
+      {"depthwise", {2, 5, 7, 9, 54}, 54, cube, {"depthwise", "marching"}, 54},
+      {"depthwise_strided", {1, 7, 9, 14, 24}, 24, strided, {"depthwise", "marching"}, 24},
+      {"groups_of_32", {1, 3, 9, 6, 96}, 96, uneven, {"marching"}, 3},
+      {"two_filters_a_channel", {1, 3, 9, 6, 20}, 40, cube, {"marching"}, 20},
       {"depthwise_wide_window", {1, 6, 5, 8, 8}, 8, window_of({5, 5, 5}, 1, 2), {"depthwise"}, 8},
       {"depthwise_fp32", {1, 6, 5, 8, 7}, 7, uneven, {"depthwise"}, 7, kFp32},
       {"transposed_2x2x2",
@@ -145,6 +147,13 @@ TEST(FusedConvolution, NormsOnBothSides) {
       normed(g, biased(g, g.conv(g.input({2, 5, 9, 18, 16}), 20, window_of({3, 3, 3}, 1, 1))), 2);
   g.output(normed(g, g.conv(first, 16, {axis(3, 1, 1, 1), axis(3, 2, 1, 1), axis(3, 2, 1, 1)})));
   expect_right(g, {.precision = kFp16, .families = {"marching"}});
+}
+
+TEST(FusedConvolution, StatisticsOfMoreFiltersThanThreads) {
+  GraphBuilder g;
+  g.output(normed(g, g.conv(g.input({3, 4, 8, 8, 16}), 144,
+                            {axis(1, 1, 0, 0), axis(3, 1, 1, 1), axis(3, 1, 1, 1)})));
+  expect_right(g, {.precision = kFp16, .families = {"marching"}, .multiprocessors = 3});
 }
 
 TEST(FusedConvolution, SqueezeExcite) {

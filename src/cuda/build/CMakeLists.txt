@@ -15,7 +15,7 @@ cuboid_component(cuda_build
     codegen/fused.cpp codegen/kernel_source.cpp codegen/view.cpp codegen/workspace.cpp
     jit/disk_cache.cpp jit/headers.cpp jit/kernel_library.cpp jit/nvrtc.cpp ${embedded}
     tactics/conv_depthwise_tactics.cpp tactics/conv_families.cpp tactics/conv_forms.cpp
-    tactics/conv_marching_tactics.cpp tactics/conv_mma_tactics.cpp
+    tactics/conv_marching_schedule.cpp tactics/conv_marching_tactics.cpp tactics/conv_mma_tactics.cpp
     tactics/conv_portable_tactics.cpp tactics/conv_problem.cpp tactics/conv_weights.cpp
     tactics/conv_wgmma_tactics.cpp tactics/hopper.cpp tactics/movement.cpp tactics/pool.cpp
     tactics/reductions.cpp tactics/sampling.cpp tactics/statistics.cpp tactics/windows.cpp

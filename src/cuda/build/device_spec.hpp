@@ -12,7 +12,7 @@ struct DeviceSpec {
   int64_t shared_bytes = 0;  // of a multiprocessor
 
   // The driver keeps 1 KiB for each block.
-  int64_t shared_bytes_per_block(int blocks) const { return (shared_bytes / blocks) - 1024; }
+  int64_t shared_bytes_per_block(int64_t blocks) const { return (shared_bytes / blocks) - 1024; }
   bool is_hopper() const { return capability == 90; }
   bool starts_kernels_early() const { return capability >= 90; }  // programmatic dependent launch
 };

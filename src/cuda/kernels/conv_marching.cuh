@@ -8,12 +8,16 @@
 //
 // A stride along W is undone on the way in, by storing the phases of a row apart. A dilated axis is
 // walked as separate lattices. The columns of all tiles form one line, cut evenly among the blocks.
+//
+// In a grouped convolution, a block loads only the channels of its own groups. A depthwise one runs
+// as groups of 16 with diagonal weights, which is still faster than without tensor cores.
 #include "fragments.cuh"
 #include "marching_producer.cuh"
 
 constexpr int kPatches = Layer::kTileH * Layer::kTileW / 64 / Layer::kConsumers;  // 8 x 8, each
+constexpr int kProducts = kPatches * kGroups;
 
-DEVICE void multiply_plane(f32 (&sums)[kPatches][kColumns / 2], u32 plane, u32 weights,
+DEVICE void multiply_plane(f32 (&sums)[kProducts][kColumns / 2], u32 plane, u32 weights,
                            int consumer) {
   constexpr int kVoxelUnits = Layer::kChunkVectors, kAcross = Layer::kTileW / 8;
   constexpr int kRowStep = Layer::stride(1) * Layer::kPhaseW * kVoxelUnits;
@@ -24,34 +28,38 @@ DEVICE void multiply_plane(f32 (&sums)[kPatches][kColumns / 2], u32 plane, u32 w
     // The two halves of a step are any two units of the depth, a fixed distance apart.
     const u64 layout =
         matrix_layout(16 * Layer::second_unit(step), 16 * kRowStep, 16 * kVoxelUnits);
-    const u64 b = descriptor(weights + step * 2 * kColumns, matrix_layout(kColumns * 16, 128));
     UNROLL
-    for (int p = 0; p < kPatches; ++p) {
-      const int patch = consumer * kPatches + p;
+    for (int p = 0; p < kProducts; ++p) {
+      const int patch = consumer * kPatches + p / kGroups, group = p % kGroups;
       const u32 corner = patch / kAcross * 8 * kRowStep + patch % kAcross * 8 * kVoxelUnits;
-      wgmma(Half(), sums[p], descriptor(plane + corner + Layer::first_unit(step), layout), b);
+      const u32 a = plane + corner + group * (Layer::kVectors / kGroups) + Layer::first_unit(step);
+      const u32 b = weights + group * Layer::kPhases * kPhaseUnits + step * 2 * kColumns;
+      wgmma(Half(), sums[p], descriptor(a, layout),
+            descriptor(b, matrix_layout(kColumns * 16, 128)));
     }
   }
   close_wgmma_group();
 }
 
 DEVICE void store_statistics(const Layer& layer, Shared& shared, const Share& share,
-                             Sums<f32> (&own)[kFilters / 4]) {
+                             Sums<f32> (&own)[kGroups * kFilters / 4]) {
   const int thread = thread_index();
   UNROLL
-  for (int i = 0; i < kFilters / 4; ++i) {
+  for (int i = 0; i < kGroups * kFilters / 4; ++i) {
     UNROLL
     for (int lanes = 4; lanes < 32; lanes *= 2) own[i].add(shuffled(own[i], lanes));
     const int filter = i / kWidth * kGroupColumns + thread % 4 * kWidth + i % kWidth;
     if (thread % 32 < 4) shared.of_warp[thread / 32][filter] = own[i];
   }
   sync_threads(kConsumerThreads);
-  const int filter = share.filter_tile * kFilters + thread;
-  if (thread >= kFilters || filter >= Layer::kFilters) return;
-  Sums<f32> total = {};
-  for (const auto& warp : shared.of_warp) total.add(warp[thread]);
+  const int first = share.filter_tile * kGroups * kFilters;
   const Index row = share.sample * layer.workers() + share.worker;
-  reinterpret_cast<Sums<f32>*>(layer.partial())[row * Layer::kPartialPitch + filter] = total;
+  for (int i = thread; i < smaller(kGroups * kFilters, Layer::kFilters - first);
+       i += kConsumerThreads) {
+    Sums<f32> total = {};
+    for (const auto& warp : shared.of_warp) total.add(warp[i]);
+    reinterpret_cast<Sums<f32>*>(layer.partial())[row * Layer::kPartialPitch + first + i] = total;
+  }
 }
 
 // The maxima of 2 x 2 outputs. A thread's two rows are neighbours along H, and the thread 4 lanes
@@ -94,7 +102,7 @@ DEVICE RowPair rows_of(const Layer& layer, const Share& share, const Stretch& st
 DEVICE void consume(const Layer& layer, Shared& shared, const Share& share, int consumer) {
   const int thread = thread_index() % 128;
   const u32 planes = matrix_start(shared.planes), weights = matrix_start(shared.weights);
-  Sums<f32> statistics[kFilters / 4] = {};
+  Sums<f32> statistics[kGroups * kFilters / 4] = {};
   Ring ring;
   // In turn, one consumer stores while another multiplies. The first needs no one's leave.
   int turn_parity = consumer != 0;
@@ -102,26 +110,28 @@ DEVICE void consume(const Layer& layer, Shared& shared, const Share& share, int 
   for (Index at = share.begin; at < share.end;) {
     const Stretch stretch = stretch_at(layer, at, share.end);
     at += stretch.count;
-    f32 sums[kPatches][kColumns / 2] = {};
+    f32 sums[kProducts][kColumns / 2] = {};
     NO_UNROLL
     for (int step = 0; step < stretch.count + kSlots - 1; ++step) {
       const int d = stretch.first[0] + (step - (kSlots - 1)) * Layer::dilation(0);
       const bool completes = step >= kSlots - 1 && d < layer.out(0);
-      FragmentOutput<kFilters / kGroupColumns> outputs[kPatches];
+      FragmentOutput<kFilters / kGroupColumns> outputs[kProducts];
       UNROLL
-      for (int p = 0; p < kPatches; ++p) {
-        const RowPair pair = rows_of(layer, share, stretch, consumer * kPatches + p, d, completes);
-        outputs[p].fetch(layer, pair, share.filter_tile * kFilters, Layer::kFilters);
+      for (int p = 0; p < kProducts; ++p) {
+        const RowPair pair =
+            rows_of(layer, share, stretch, consumer * kPatches + p / kGroups, d, completes);
+        outputs[p].fetch(layer, pair, (share.filter_tile * kGroups + p % kGroups) * kFilters,
+                         Layer::kFilters);
       }
       NO_UNROLL
       for (int phase = 0; phase < Layer::kPhases; ++phase) {
         if (!is_within(input_at(layer, stretch, 0, step * Layer::stride(0) + phase), layer.in(0)))
           continue;
         await_phase(&shared.full[ring.stage], ring.parity);
-        if (Layer::kTakesTurns) await_phase(&shared.turn[consumer], turn_parity ^= 1);
+        if (Layer::kConsumers > 1) await_phase(&shared.turn[consumer], turn_parity ^= 1);
         multiply_plane(sums, planes + ring.stage * kStageUnits, weights + phase * kPhaseUnits,
                        consumer);
-        if (Layer::kTakesTurns && thread % 32 == 0)
+        if (Layer::kConsumers > 1 && thread % 32 == 0)
           arrive(&shared.turn[(consumer + 1) % Layer::kConsumers]);
         await_wgmma_groups<0>();
         pin_all(sums);
@@ -129,12 +139,14 @@ DEVICE void consume(const Layer& layer, Shared& shared, const Share& share, int 
         ring.advance();
       }
       UNROLL
-      for (int p = 0; p < kPatches; ++p) {
+      for (int p = 0; p < kProducts; ++p) {
         if constexpr (Layer::kPools) {
           store_pooled(layer, outputs[p], sums[p]);
         } else {
           outputs[p].store(layer, sums[p], [&](int filter, f32 value) {
-            if (Layer::kKeepsStatistics) statistics[filter].add(value);
+            Sums<f32>& kept = statistics[p % kGroups * kFilters / 4 + filter];
+            if (Layer::kKeepsStatistics) kept.plain += value;
+            if (Layer::kKeepsSquares) kept.squares += value * value;
           });
         }
         UNROLL

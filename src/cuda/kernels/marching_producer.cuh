@@ -11,8 +11,9 @@ constexpr int kProducerThreads = Layer::kThreads - kConsumerThreads;
 constexpr int kTeams = Layer::kHasPrologue ? kProducerThreads / 128 : 1;
 constexpr int kTeamThreads = kUsesCopyEngine ? 1 : kProducerThreads / kTeams;
 
-DEVICE void copy_sheets(const Layer& layer, const Stretch& stretch, int sample, int d,
+DEVICE void copy_sheets(const Layer& layer, const Share& share, const Stretch& stretch, int d,
                         Shared& shared, const Ring& ring) {
+  const int first_vector = Layer::kGrouped ? share.filter_tile * Layer::kVectors : 0;
   await_phase(&shared.empty[ring.stage], ring.parity ^ 1);
   arrive_expecting(&shared.full[ring.stage],
                    kSheets * Layer::kHaloH * Layer::kPhaseW * Layer::kChunkVectors * 16);
@@ -21,8 +22,9 @@ DEVICE void copy_sheets(const Layer& layer, const Stretch& stretch, int sample, 
     const int corner[3] = {d, input_at(layer, stretch, 1, 0),
                            input_at(layer, stretch, 2, sheet % Layer::stride(2))};
     copy_voxels(&shared.planes[ring.stage][sheet * Layer::kSheetUnits], layer.x_map(),
-                &shared.full[ring.stage], sheet / Layer::stride(2) * Layer::kChunkVectors * 8,
-                sample, corner);
+                &shared.full[ring.stage],
+                (first_vector + sheet / Layer::stride(2) * Layer::kChunkVectors) * 8, share.sample,
+                corner);
   }
 }
 
@@ -137,7 +139,7 @@ DEVICE void produce(const Layer& layer, Shared& shared, const Share& share, int 
       const int d = depth_of(plane);
       if (!is_within(d, layer.in(0))) continue;
       if constexpr (kUsesCopyEngine) {
-        copy_sheets(layer, stretch, share.sample, d, shared, ring);
+        copy_sheets(layer, share, stretch, d, shared, ring);
       } else if constexpr (!Layer::kHasPrologue) {
         loader.copy(x + d * plane_size, shared, ring);
       } else if (kTeams == 1 || turn++ % kTeams == team) {

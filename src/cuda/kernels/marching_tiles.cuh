@@ -5,7 +5,8 @@
 
 typedef Layer::Half Half;
 constexpr int kConsumerThreads = 128 * Layer::kConsumers;
-constexpr int kFilters = Layer::kBlockFilters, kSlots = Layer::kSlots, kColumns = kSlots * kFilters;
+constexpr int kGroups = Layer::kBlockGroups;  // of a block, each with kFilters filters
+constexpr int kFilters = Layer::kGroupFilters, kSlots = Layer::kSlots, kColumns = kSlots * kFilters;
 constexpr int kStages = Layer::kStages;
 constexpr int kPhaseUnits = Layer::kSteps * 2 * kColumns;  // of weights
 
@@ -16,8 +17,8 @@ constexpr int kSheets = kChunks * Layer::stride(2), kStageUnits = kSheets * Laye
 
 struct Shared {
   Unit planes[kStages][kStageUnits];
-  Unit weights[Layer::kPhases * kPhaseUnits];
-  Sums<f32> of_warp[kConsumerThreads / 32][kFilters];
+  Unit weights[kGroups][Layer::kPhases * kPhaseUnits];
+  Sums<f32> of_warp[kConsumerThreads / 32][kGroups * kFilters];
   u64 full[kStages];
   u64 empty[kStages];
   u64 turn[Layer::kConsumers];

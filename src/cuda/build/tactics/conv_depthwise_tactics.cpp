@@ -70,7 +70,7 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
                               (loads * real(2 + s.width)) +
                               real(s.holds_weights ? 0 : problem.taps()) + 30;
   const double step =
-      std::max({real(warps) * instructions * 1.15, real(warps) * loads * 4 * real(s.width),
+      std::max({real(warps) * instructions * 1.9, real(warps) * loads * 4 * real(s.width),
                 real(ceil_div(warps, resident)) * std::max(instructions * 1.6, 900.0)});
   const double us = ((steps * step) + 1500) / kCyclesPerMicrosecond;
   const double floor = memory_floor_us(setting, problem);
@@ -148,7 +148,7 @@ void offer_depthwise(const Setting& setting, const ConvProblem& problem, Tactics
     return;
   }
   std::vector<Schedule> best = schedules(setting, problem);
-  keep_best(best, 8);
+  keep_best(best, 5);
   for (const Schedule& schedule : best)
     tactics.offered.push_back(tactic_of(setting, problem, schedule));
 }

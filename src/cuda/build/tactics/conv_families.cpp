@@ -54,6 +54,10 @@ Tactics conv_tactics(const Setting& setting, const ConvProblem& problem) {
   offer_tensor_cores_on_each_form(setting, plain, tactics);
   if (tactics.offered.empty()) offer_portable(setting, plain, tactics);
   offer_depthwise(setting, problem, tactics);
+  if (setting.device.is_hopper() && problem.is_16_bit() && problem.geometry.rank() == 3) {
+    if (const auto grouped = with_groups_in_steps(problem))
+      offer_marching(setting, *grouped, tactics);
+  }
   return tactics;
 }
 

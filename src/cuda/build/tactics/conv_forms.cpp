@@ -1,5 +1,7 @@
 #include "cuda/build/tactics/conv_forms.hpp"
 
+#include <numeric>
+
 #include "base/checked.hpp"
 
 namespace cuboid::cuda {
@@ -46,6 +48,21 @@ void for_each_row(const ConvProblem& problem, Visit visit) {
   }
 }
 
+// Block-diagonal weights, for `joined` groups at a time.
+ConvProblem with_sets_of_groups(const ConvProblem& problem, int64_t joined) {
+  const int64_t channels = problem.channels.value();
+  const int64_t filters = problem.filters.value();
+  ConvProblem result = with_new_weights(problem, problem.geometry, ceil_div(problem.groups, joined),
+                                        joined * filters, joined * channels);
+  for_each_row(
+      problem, [&](int64_t filter, int64_t tap, const Extents&, std::span<const float> row) {
+        std::copy(row.begin(), row.end(),
+                  weight_row(result, filter, tap) + (filter / filters % joined * channels));
+      });
+  result.form += "joined groups, ";
+  return result;
+}
+
 Kernel space_to_depth_kernel(const View& given, const Geometry& blocks, const View& y) {
   View x = given;
   while (x.rank() < 5) x = with_unit_axis(x, 1);
@@ -72,15 +89,19 @@ std::optional<ConvProblem> with_groups_joined(const ConvProblem& problem) {
     ++joined;
   }
   if (joined == 1) return std::nullopt;
-  ConvProblem result = with_new_weights(problem, problem.geometry, problem.groups / joined,
-                                        joined * filters, joined * channels);
-  for_each_row(
-      problem, [&](int64_t filter, int64_t tap, const Extents&, std::span<const float> row) {
-        std::copy(row.begin(), row.end(),
-                  weight_row(result, filter, tap) + (filter / filters % joined * channels));
-      });
-  result.form += "joined groups, ";
-  return result;
+  return with_sets_of_groups(problem, joined);
+}
+
+std::optional<ConvProblem> with_groups_in_steps(const ConvProblem& problem) {
+  if (!problem.constant_weights || problem.groups == 1 || problem.is_transposed)
+    return std::nullopt;
+  constexpr int64_t kStepChannels = 16;
+  const int64_t joined =
+      std::lcm(kStepChannels / std::gcd(kStepChannels, problem.channels.value()),
+               kChannelPadding / std::gcd(kChannelPadding, problem.filters.value()));
+  if (4 * kStepChannels % (joined * problem.channels.value()) != 0 || joined >= problem.groups)
+    return std::nullopt;
+  return joined == 1 ? problem : with_sets_of_groups(problem, joined);
 }
 
 // Output s * q + p, before cropping, takes input q - j through the tap at s * j + p.

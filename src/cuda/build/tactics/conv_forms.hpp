@@ -11,6 +11,10 @@ namespace cuboid::cuda {
 // Joins narrow groups, with block-diagonal weights, until channels and filters are whole vectors.
 std::optional<ConvProblem> with_groups_joined(const ConvProblem& problem);
 
+// The same, into several groups of 16, 32 or 64 channels, of which the last may reach past the
+// tensors. Only marching takes that.
+std::optional<ConvProblem> with_groups_in_steps(const ConvProblem& problem);
+
 // A transposed convolution as a plain one with a set of filters for each phase of the stride.
 std::optional<ConvProblem> with_phases_interleaved(const ConvProblem& problem);
 

@@ -226,9 +226,11 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
   source.constant("kSharedTaps", s.shared_taps);
   source.tensor_map("x_map", rows_map(problem, builder.x(), s), builder.x());
   source.input("weights", tiled_weights(setting, problem, s));
-  const Kernel kernel = source.finish(
-      min(tiles, setting.device.multiprocessors * s.blocks_per_multiprocessor),
-      static_cast<int>(128 * (s.consumers + 1)), (s.stages * s.stage_bytes()) + kBarrierBytes);
+  const Dim blocks = min(tiles, setting.device.multiprocessors * s.blocks_per_multiprocessor);
+  const Kernel kernel =
+      source.finish(blocks, static_cast<int>(128 * (s.consumers + 1)),
+                    bytes_to_spread(setting, (s.stages * s.stage_bytes()) + kBarrierBytes, blocks,
+                                    s.blocks_per_multiprocessor, s.estimate_us));
   return builder.finish(text("wgmma{} {}x{} {}/{}{}", s.shared_taps > 1 ? " sliding" : "", s.rows(),
                              s.columns, s.consumers, s.blocks_per_multiprocessor,
                              s.splits > 1 ? text(" split {}", s.splits) : ""),

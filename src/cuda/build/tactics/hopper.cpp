@@ -26,6 +26,18 @@ std::optional<RegisterSplit> split_registers(int64_t producers, int64_t producer
   return RegisterSplit{producer, consumer};
 }
 
+int64_t bytes_to_spread(const Setting& setting, int64_t needed_bytes, const Dim& blocks,
+                        int64_t blocks_per_multiprocessor, double estimate_us) {
+  // A short kernel gains more from starting beside the one before it.
+  constexpr double kLongMicroseconds = 12;
+  if (estimate_us < (getenv("DEV_LONG") ? atof(getenv("DEV_LONG")) : kLongMicroseconds))
+    return needed_bytes;
+  const int64_t share =
+      std::clamp<int64_t>(ceil_div(setting.typical(blocks), setting.device.multiprocessors), 1,
+                          blocks_per_multiprocessor);
+  return std::max(needed_bytes, setting.device.shared_bytes_per_block(share + 1) + 256);
+}
+
 TensorMap channels_last_map(const View& x, const Shape& extents, const Extents& steps,
                             std::vector<int> box) {
   TensorMap map{.extents = {x.channels()}, .box = std::move(box), .steps = {1}};

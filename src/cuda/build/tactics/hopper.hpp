@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "cuda/build/codegen/kernel_source.hpp"
+#include "cuda/build/tactics/tactic.hpp"
 
 // What the tactics of the wgmma kernels share.
 namespace cuboid::cuda {
@@ -22,6 +22,12 @@ std::optional<RegisterSplit> split_registers(int64_t producers, int64_t producer
 // Defines the wgmma instruction of this width, and what hopper.cuh needs.
 void define_wgmma(KernelSource& source, DType half, int64_t columns, int64_t stages,
                   const RegisterSplit& registers, int64_t blocks_per_multiprocessor);
+
+// The shared memory to ask for. Blocks that start early crowd onto the first multiprocessors to
+// come free, so those of a long kernel claim enough to leave no room for more than their even
+// share.
+int64_t bytes_to_spread(const Setting& setting, int64_t needed_bytes, const Dim& blocks,
+                        int64_t blocks_per_multiprocessor, double estimate_us);
 
 // A map over the rows of `x`, seen as these axes behind the channels, innermost first. The box
 // starts with the channels, whose bytes set the swizzle.
