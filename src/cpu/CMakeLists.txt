@@ -5,12 +5,14 @@ find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED)
 set(simd_sources simd/elementwise.cpp simd/reductions.cpp simd/windows.cpp)
 cuboid_component(cpu
   SOURCES
+    bound_graph.cpp
     device.cpp
     executor.cpp
     layer.cpp
     machine.cpp
     parallel.cpp
     program.cpp
+    scan.cpp
     storage.cpp
     tactics.cpp
     weight_cache.cpp

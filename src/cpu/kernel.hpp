@@ -62,6 +62,7 @@ class Kernel {
     int64_t scratch_bytes = 0;
     bool applies_epilogue = false;  // else a Map follows, in place
     std::vector<int> overwritable;  // reads that may lie exactly where the output does
+    double inner_flops = 0;         // of the layers that it runs in turn
     std::string detail;             // for reports
   };
 

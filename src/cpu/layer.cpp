@@ -5,6 +5,7 @@
 #include "cpu/kernels/kernels.hpp"
 #include "cpu/machine.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/scan.hpp"
 #include "cpu/tactics.hpp"
 #include "reference/evaluate.hpp"
 
@@ -21,6 +22,7 @@ std::vector<Operand> operands_of(const Schedule& schedule, const std::vector<Val
 }
 
 bool is_decided_by_shape(const Schedule& schedule, const Node& node) {
+  if (node.as<Scan>() != nullptr) return false;  // small operands say nothing of its work
   const auto is_small = [&](ValueId value) {
     return schedule.values[value].count() <= kMaxKnownElements;
   };
@@ -51,6 +53,12 @@ Layer make_layer(const Model& model, const Node& node, std::span<const int64_t> 
                         .threads = model.options.threads,
                         .weights = &model.weights};
   Layer layer{.node = &node, .reads = node.reads()};
+  if (node.as<Scan>() != nullptr) {
+    Choice choice = make_scan(model, problem);
+    layer.kernel = std::move(choice.kernel);
+    layer.tactic = choice.description;
+    return layer;
+  }
   if (problem.outputs[0].count() == 0) {
     layer.tactic = "empty";
     return layer;
@@ -142,6 +150,7 @@ LayerReport describe(const Graph& graph, const Node& node, std::string tactic) {
 void count_work(const Schedule& schedule, const Layer& layer, LayerReport& report) {
   if (layer.kernel == nullptr) return;
   const Node& node = *layer.node;
+  report.flops = layer.kernel->traits().inner_flops;
   for (const std::vector<ValueId>* values : {&layer.reads, &node.outputs}) {
     for (const ValueId value : *values) {
       report.bytes += static_cast<double>(schedule.values[value].bytes());

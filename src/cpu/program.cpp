@@ -13,10 +13,19 @@ namespace {
 // libgomp ends the process when it cannot start a thread.
 constexpr int kMaxThreads = 1024;
 
+int64_t constant_bytes(const Graph& graph) {
+  int64_t total = 0;
+  for (const Node& node : graph.nodes()) {
+    if (const auto* constant = node.as<Constant>()) total += std::ssize(constant->value.bytes());
+    if (const auto* scan = node.as<Scan>()) total += constant_bytes(*scan->body);
+  }
+  return total;
+}
+
 class CpuProgram final : public Program {
  public:
   CpuProgram(Graph graph, ProgramOptions options)
-      : model_{.graph = std::move(graph), .options = std::move(options)} {}
+      : graph_(std::move(graph)), options_(std::move(options)) {}
 
   std::unique_ptr<Executor> create_executor() const override {
     return cpu::create_executor(model_);
@@ -40,16 +49,13 @@ class CpuProgram final : public Program {
     return reports;
   }
 
-  int64_t weight_bytes() const override {
-    int64_t total = 0;
-    for (const Node& node : model_.graph.nodes()) {
-      if (const auto* constant = node.as<Constant>()) total += std::ssize(constant->value.bytes());
-    }
-    return total;
-  }
+  int64_t weight_bytes() const override { return constant_bytes(graph_); }
 
  private:
-  Model model_;
+  Graph graph_;
+  ProgramOptions options_;
+  WeightCache weights_;
+  Model model_{graph_, options_, weights_};
 };
 
 }  // namespace

@@ -17,11 +17,11 @@ struct ProgramOptions {
 
 std::unique_ptr<Program> create_program(Graph graph, ProgramOptions options);
 
-// What the executors of one program share.
+// What the executors of one program share, and the program owns.
 struct Model {
-  Graph graph;
-  ProgramOptions options;  // with the threads counted
-  mutable WeightCache weights;
+  const Graph& graph;             // the program's, or a body inside it
+  const ProgramOptions& options;  // with the threads counted
+  WeightCache& weights;
 };
 
 std::unique_ptr<Executor> create_executor(const Model& model);

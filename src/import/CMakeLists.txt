@@ -24,8 +24,10 @@ cuboid_component(import
     onnx/ops_attention.cpp
     onnx/ops_control.cpp
     onnx/ops_indexing.cpp
+    onnx/ops_loop.cpp
     onnx/ops_norm.cpp
     onnx/ops_quantisation.cpp
+    onnx/ops_recurrent.cpp
     onnx/ops_reduction.cpp
     onnx/ops_sampling.cpp
     onnx/ops_shape.cpp

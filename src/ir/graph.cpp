@@ -107,6 +107,7 @@ Graph Graph::rebuilt(const std::function<std::vector<ValueId>(Graph&)>& add_node
   graph.signature_.symbols = signature_.symbols;
   graph.signature_.requirements = signature_.requirements;
   graph.known_requirements_ = known_requirements_;
+  graph.is_body_ = is_body_;
   graph.nodes_.reserve(nodes_.size());
   for (const Port& input : signature_.inputs) graph.add_input(input.name, input.type);
 
@@ -121,6 +122,13 @@ Graph Graph::rebuilt(const std::function<std::vector<ValueId>(Graph&)>& add_node
     graph.add_output(output.name, outputs[i]);
   }
   return graph;
+}
+
+Graph Graph::new_body() const {
+  Graph body;
+  body.signature_.symbols = signature_.symbols;
+  body.is_body_ = true;
+  return body;
 }
 
 const Tensor* Graph::constant(ValueId value) const {

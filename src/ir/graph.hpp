@@ -54,7 +54,7 @@ class Graph {
   void add_output(std::string name, ValueId value);  // any value, also an input or a constant
   ValueId add_constant(Tensor value);
 
-  // Infers the outputs' types and returns the first; a second is the next id. On bad inputs it
+  // Infers the outputs' types and returns the first; any others are the next ids. On bad inputs it
   // fails with what was found and expected, leaving the node's name to the caller, and adds
   // nothing.
   ValueId add(Op op, std::vector<ValueId> inputs, Origin origin = {}, Epilogue epilogue = {});
@@ -65,6 +65,10 @@ class Graph {
   // A graph with this one's signature, whose nodes come from `add_nodes`. That finds the inputs in
   // place and returns the outputs. It must compute the same, so it adds no requirements.
   Graph rebuilt(const std::function<std::vector<ValueId>(Graph&)>& add_nodes) const;
+
+  // An empty graph with this one's symbols, for a Scan. Its inputs' dims may be any expressions.
+  Graph new_body() const;
+  bool is_body() const { return is_body_; }
 
   const Signature& signature() const { return signature_; }
   const std::vector<ValueId>& inputs() const { return inputs_; }
@@ -95,6 +99,7 @@ class Graph {
   std::vector<NodeId> producers_;
   std::unordered_set<std::string> known_requirements_;
   bool requirements_are_implied_ = false;
+  bool is_body_ = false;
 };
 
 // The same graph without the nodes that no output needs. Inputs and requirements stay.

@@ -16,7 +16,7 @@ constexpr std::string_view kOpNames[] = {
     "Softmax",    "Cumulate",      "TopK",      "Quantize",
     "Dequantize", "Reshape",       "Transpose", "Slice",
     "Concat",     "Pad",           "Expand",    "Gather",
-    "Scatter"};
+    "Scatter",    "Scan"};
 static_assert(std::size(kOpNames) == std::variant_size_v<Op>);
 
 constexpr int64_t kMostElementsShown = 4;
@@ -152,6 +152,12 @@ class Attributes {
     add(text("axis={}", op.axis));
   }
 
+  void operator()(const Scan& op) {
+    add(text("states={} sequence_axes={}", op.states, list_text(op.sequence_axes)));
+    if (!op.output_axes.empty()) add("output_axes=" + list_text(op.output_axes));
+    flag(op.reverse, "reverse");
+  }
+
  private:
   void add(std::string part) { parts_.push_back(std::move(part)); }
 
@@ -210,6 +216,15 @@ std::string node_text(const Graph& graph, const Node& node) {
   return line;
 }
 
+std::string indented(std::string_view lines) {
+  std::string result;
+  for (const char letter : lines) {
+    if (result.empty() || result.back() == '\n') result += "  ";
+    result += letter;
+  }
+  return result;
+}
+
 }  // namespace
 
 std::string_view name_of(const Op& op) { return kOpNames[op.index()]; }
@@ -224,10 +239,14 @@ std::string to_text(const Op& op, std::span<const std::string> symbol_names) {
 std::string to_text(const Graph& graph) {
   const Signature& signature = graph.signature();
   std::string result;
-  for (const Node& node : graph.nodes()) result += node_text(graph, node) + '\n';
+  for (const Node& node : graph.nodes()) {
+    result += node_text(graph, node) + '\n';
+    if (const auto* scan = node.as<Scan>()) result += indented(to_text(*scan->body));
+  }
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
     result += text("output {} = %{}\n", signature.outputs[i].name, graph.outputs()[i]);
   }
+  if (graph.is_body()) return result;  // its requirements are the outer graph's too
   for (const Requirement& requirement : signature.requirements) {
     result += text("require {} {} {}\n", requirement.left.to_text(signature.symbols),
                    requirement.relation == Requirement::Relation::kEqual ? "==" : ">=",

@@ -34,6 +34,7 @@ class Inference : NodeChecks {
 
   TensorType operator()(const Input& op) {
     takes(0);
+    if (graph_.is_body()) return {op.type, checked(op.shape)};
     for (const Dim& dim : op.shape) {
       const std::optional<int> symbol = dim.as_symbol();
       if (!dim.is_constant() && !(symbol && *symbol < std::ssize(graph_.signature().symbols))) {
@@ -350,6 +351,11 @@ class Inference : NodeChecks {
     return input(0);
   }
 
+  TensorType operator()(const Scan& /*op*/) {
+    expect(false, "a Scan has its own inference");
+    return {};
+  }
+
  private:
   void check_window(const Window& window) const {
     if (input(0).shape.size() != window.size() + 2) {
@@ -462,6 +468,8 @@ class Inference : NodeChecks {
 
 }  // namespace
 
-Inferred infer(const Graph& graph, const Node& node) { return Inference(graph, node).run(); }
+Inferred infer(const Graph& graph, const Node& node) {
+  return node.as<Scan>() != nullptr ? infer_scan(graph, node) : Inference(graph, node).run();
+}
 
 }  // namespace cuboid

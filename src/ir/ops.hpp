@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <variant>
@@ -16,7 +17,10 @@
 // constant 1. Engine files store the enums' numbers: append only.
 namespace cuboid {
 
+class Graph;
+
 constexpr int kMaxRank = 8;
+constexpr int kMaxScanDepth = 4;
 
 // ---- Sources ----
 
@@ -240,10 +244,24 @@ struct Scatter {
   Combine combine = Combine::kReplace;
 };
 
+// ---- Recurrence ----
+
+// states, sequences, invariants -> the last states, stacked outputs. Runs `body` once for each item
+// of the sequences, which have one length, at least 1. The body takes the states, an item of each
+// sequence and the invariants; it gives the next states and an item of each stacked output. An item
+// lacks its sequence's axis. The body reads nothing else, and shares the graph's symbols.
+struct Scan {
+  std::shared_ptr<const Graph> body;
+  int states = 0;
+  std::vector<int> sequence_axes;  // one for each sequence, so at least one
+  std::vector<int> output_axes;    // one for each stacked output
+  bool reverse = false;            // from the last item; an output still lies where its item does
+};
+
 using Op = std::variant<Input, Constant, DimValues, Iota, Conv, ConvTranspose, Pool, PoolIndices,
                         Resize, GridSample, Map, MatMul, Reduce, ArgReduce, Norm, NormCoefficients,
                         Softmax, Cumulate, TopK, Quantize, Dequantize, Reshape, Transpose, Slice,
-                        Concat, Pad, Expand, Gather, Scatter>;
+                        Concat, Pad, Expand, Gather, Scatter, Scan>;
 
 std::string_view name_of(const Op& op);
 

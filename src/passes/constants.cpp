@@ -54,7 +54,7 @@ double work_per_element(const Rewriter& edit, const Node& node) {
 class ConstantFolder {
  public:
   Replacement operator()(Rewriter& edit, const Node& node) {
-    if (node.as<Constant>() != nullptr) return {};
+    if (node.as<Constant>() != nullptr || node.as<Scan>() != nullptr) return {};
     double total = 0;
     double largest = 0;
     for (const ValueId input : node.inputs) {
@@ -109,6 +109,7 @@ std::string op_key(const Node& node) {
   if (const auto* op = node.as<DimValues>()) key += to_text(op->extents);
   if (const auto* op = node.as<Norm>()) key += text("{}", op->epsilon);
   if (const auto* op = node.as<NormCoefficients>()) key += text("{}", op->norm.epsilon);
+  if (const auto* op = node.as<Scan>()) key += text("{}", static_cast<const void*>(op->body.get()));
   return key;
 }
 

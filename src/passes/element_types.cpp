@@ -85,7 +85,8 @@ class HalfWidener {
   Replacement operator()(Rewriter& edit, const Node& node) {
     const auto* map = node.as<Map>();
     const auto holds_half = [&](ValueId value) { return is_half(edit.element(value)); };
-    if (std::none_of(node.inputs.begin(), node.inputs.end(), holds_half) &&
+    const auto* scan = node.as<Scan>();
+    if (std::none_of(node.inputs.begin(), node.inputs.end(), holds_half) && scan == nullptr &&
         (map == nullptr || !mentions_half(map->expr))) {
       return {};
     }
@@ -94,8 +95,10 @@ class HalfWidener {
     for (const ValueId input : node.inputs) {
       inputs.push_back(holds_half(input) ? twin_of(edit, input, node.origin) : input);
     }
-    ValueId wide =
-        edit.add(map != nullptr ? Map{widened(map->expr)} : node.op, inputs, node.origin);
+    Op op = node.op;
+    if (map != nullptr) op = Map{widened(map->expr)};
+    if (scan != nullptr) op = without_half_ports(*scan, node.origin);
+    ValueId wide = edit.add(std::move(op), inputs, node.origin);
     Replacement outputs;
     for (const ValueId output : node.outputs) {
       const DType type = edit.source().type(output).element;

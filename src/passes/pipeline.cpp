@@ -15,7 +15,7 @@ struct Pass {
   Need need = Need::kOptional;
 };
 
-std::vector<Pass> pipeline() {
+std::vector<Pass> pipeline(const Optimiser& for_bodies) {
   return {
       // Fewer ops and types, and one spelling for what has several.
       {"expand_quantization", expand_quantization, Need::kRequired},
@@ -50,16 +50,17 @@ std::vector<Pass> pipeline() {
       {"fold_constants", fold_constants(), Need::kRequired},
       {"matmul_to_conv", matmul_to_conv, Need::kRequired},
       {"fuse_epilogues", fuse_epilogues},
+
+      // Last, when all that is constant is known to be.
+      {"optimise_bodies", optimise_bodies(for_bodies), Need::kRequired},
   };
 }
 
-}  // namespace
-
-Graph optimise(const Graph& graph, const PipelineOptions& options) {
-  int64_t allowance = options.rewrite_limit.value_or(INT64_MAX);
+Graph run_pipeline(const Graph& graph, const PipelineOptions& options, int64_t& allowance) {
+  const Optimiser for_bodies = [&](const Graph& body) { return run_pipeline(body, {}, allowance); };
   int64_t unlimited = INT64_MAX;
   Graph current = without_dead_nodes(graph);
-  for (const Pass& pass : pipeline()) {
+  for (const Pass& pass : pipeline(for_bodies)) {
     try {
       current = rewrite(current, pass.rule, pass.need == Need::kRequired ? unlimited : allowance);
     } catch (const Error& error) {
@@ -68,6 +69,13 @@ Graph optimise(const Graph& graph, const PipelineOptions& options) {
     if (options.after_pass) options.after_pass(pass.name, current);
   }
   return current;
+}
+
+}  // namespace
+
+Graph optimise(const Graph& graph, const PipelineOptions& options) {
+  int64_t allowance = options.rewrite_limit.value_or(INT64_MAX);
+  return run_pipeline(graph, options, allowance);
 }
 
 }  // namespace cuboid::passes

@@ -16,11 +16,13 @@ struct PipelineOptions {
 
 // Rewrites an imported graph into the form that back ends lower. The signature stays the same.
 // In the result:
-// - no node is dead, and none has only constant inputs unless folding would blow up its size;
+// - no node is dead, and none but a Scan has only constant inputs unless folding would blow up its
+//   size;
 // - there is no Quantize, Dequantize or Norm (a Norm is NormCoefficients and a Map);
 // - float16 and bfloat16 remain only as Map operands and results, at the graph's edges;
 // - a float32 MatMul by a constant matrix is a pointwise Conv;
-// - only Conv, ConvTranspose, MatMul, Pool and Resize have epilogues, and only in float32.
+// - only Conv, ConvTranspose, MatMul, Pool and Resize have epilogues, and only in float32;
+// - all this holds in the body of a Scan too, whose inputs and outputs are no halves.
 Graph optimise(const Graph& graph, const PipelineOptions& options = {});
 
 }  // namespace cuboid::passes

@@ -35,6 +35,9 @@ ValueId restated(Rewriter& edit, ValueId value, const TensorType& type, const Or
 
 }  // namespace
 
+Rewriter::Rewriter(const Graph& source, Graph& target)
+    : source_(source), target_(target), source_uses_(count_uses(source)) {}
+
 bool Rewriter::can_absorb(ValueId value, const Origin& reader) const {
   return uses(value) == 1 && target_.producer(value).origin.precision == reader.precision;
 }
@@ -101,14 +104,13 @@ void Rewriter::release(ValueId value) {
 }
 
 Graph rewrite(const Graph& graph, const Rule& rule, int64_t& allowance) {
-  const std::vector<int> source_uses = count_uses(graph);
   const int64_t allowance_before = allowance;
   Graph result = graph.rebuilt([&](Graph& target) {
     Rewriter edit(graph, target);
     std::vector<ValueId> new_id(graph.value_count());
     const auto stand_in = [&](ValueId old_value, ValueId new_value) {
       new_id[old_value] = new_value;
-      edit.add_uses(new_value, source_uses[old_value]);
+      edit.add_uses(new_value, edit.source_uses(old_value));
     };
     for (size_t i = 0; i < graph.inputs().size(); ++i)
       stand_in(graph.inputs()[i], target.inputs()[i]);

@@ -21,9 +21,10 @@ struct Match {
 // The new graph, as a rule sees it. Values are the new graph's unless said otherwise.
 class Rewriter {
  public:
-  Rewriter(const Graph& source, Graph& target) : source_(source), target_(target) {}
+  Rewriter(const Graph& source, Graph& target);
 
   const Graph& source() const { return source_; }
+  int source_uses(ValueId source_value) const { return source_uses_[source_value]; }
   // Of the node that a rule is shown.
   const TensorType& result_type(const Node& node) const { return source_.type(node.outputs[0]); }
 
@@ -66,6 +67,7 @@ class Rewriter {
  private:
   const Graph& source_;
   Graph& target_;
+  std::vector<int> source_uses_;
   std::vector<int> uses_;
 };
 

@@ -37,6 +37,13 @@ Replacement compose_norm_affines(Rewriter& edit, const Node& node);
 Replacement split_affine_norms(Rewriter& edit, const Node& node);
 Replacement split_norms(Rewriter& edit, const Node& node);
 
+// scans.cpp
+using Optimiser = std::function<Graph(const Graph&)>;
+// Also moves constant invariants into the body, and drops stacked outputs that nothing reads.
+Rule optimise_bodies(Optimiser optimise);
+// With float32 for each half input and output, and the casts inside the body.
+Scan without_half_ports(Scan op, const Origin& origin);
+
 // maps.cpp
 Replacement simplify_maps(Rewriter& edit, const Node& node);
 Replacement fuse_maps(Rewriter& edit, const Node& node);

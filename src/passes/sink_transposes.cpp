@@ -116,12 +116,12 @@ std::vector<std::optional<Layout>> find_wishes(const Graph& graph) {
   return wishes;
 }
 
-// Per value, whether a convolution, a pool or a matrix product comes before it.
+// Per value, whether a convolution, a pool, a matrix product or a Scan comes before it.
 std::vector<bool> find_values_after_layers(const Graph& graph) {
   std::vector<bool> after(graph.value_count());
   for (const Node& node : graph.nodes()) {
     const bool is_after =
-        is_channels_last(node) || node.as<MatMul>() != nullptr ||
+        is_channels_last(node) || node.as<MatMul>() != nullptr || node.as<Scan>() != nullptr ||
         std::any_of(node.inputs.begin(), node.inputs.end(), [&](ValueId x) { return after[x]; });
     for (const ValueId output : node.outputs) after[output] = is_after;
   }

@@ -8,6 +8,7 @@ cuboid_component(reference
     reductions.cpp
     resize_taps.cpp
     sampling.cpp
+    scan.cpp
     strided.cpp
     windows.cpp
   USES ir)

@@ -41,7 +41,7 @@ std::vector<Tensor> evaluate_node(const Graph& graph, const Node& node,
             .extents = cuboid::evaluate(type.shape, symbols)};
 
   std::vector<Tensor> results;
-  if (element_count(call.extents) == 0) {
+  if (element_count(call.extents) == 0 && node.as<Scan>() == nullptr) {
     for (const ValueId output : node.outputs) {
       results.emplace_back(graph.type(output).element, call.extents);
     }
@@ -67,18 +67,21 @@ std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs)
   if (inputs.size() != ports.size()) {
     fail("the graph takes {} inputs, but {} were given", ports.size(), inputs.size());
   }
-  std::vector<Tensor> values(graph.value_count());
   std::vector<Extents> extents;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].type() != ports[i].type.element) {
       fail("input \"{}\" is {}, but the graph takes {}", ports[i].name, name_of(inputs[i].type()),
            name_of(ports[i].type.element));
     }
-    values[graph.inputs()[i]] = inputs[i];
     extents.push_back(inputs[i].extents());
   }
-  const std::vector<int64_t> symbols = bind_symbols(graph.signature(), extents);
+  return evaluate_bound(graph, inputs, bind_symbols(graph.signature(), extents));
+}
 
+std::vector<Tensor> evaluate_bound(const Graph& graph, std::span<const Tensor> inputs,
+                                   std::span<const int64_t> symbols) {
+  std::vector<Tensor> values(graph.value_count());
+  for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs()[i]] = inputs[i];
   std::vector<int64_t> reads_left(values.size());
   for (const Node& node : graph.nodes()) {
     for (const ValueId value : node.reads()) ++reads_left[value];

@@ -16,5 +16,8 @@ std::vector<Tensor> evaluate_node(const Graph& graph, const Node& node,
                                   std::span<const int64_t> symbols = {});
 
 std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs);
+// For inputs that are known to suit the graph at these symbols.
+std::vector<Tensor> evaluate_bound(const Graph& graph, std::span<const Tensor> inputs,
+                                   std::span<const int64_t> symbols);
 
 }  // namespace cuboid::reference

@@ -20,7 +20,7 @@ constexpr std::array<std::string_view, std::variant_size_v<Op>> kOpNames = {
     "Softmax",    "Cumulate",      "TopK",      "Quantize",
     "Dequantize", "Reshape",       "Transpose", "Slice",
     "Concat",     "Pad",           "Expand",    "Gather",
-    "Scatter"};
+    "Scatter",    "Scan"};
 static_assert(!kOpNames.back().empty(), "every op needs a stored name");
 
 // Calls field(name, member) on each member of `op`, for writing and for reading. The structured
@@ -104,6 +104,10 @@ void for_each_field(T& op, Visitor field) {
   } else if constexpr (std::is_same_v<T, Scatter>) {
     auto& [axis, combine] = op;
     fields({"axis", "combine"}, axis, combine);
+  } else if constexpr (std::is_same_v<T, Scan>) {
+    auto& [body, states, sequence_axes, output_axes, reverse] = op;
+    fields({"states", "sequence_axes"}, states, sequence_axes);
+    fields({"output_axes", "reverse"}, output_axes, reverse);
   } else {
     static_assert(std::is_empty_v<T>, "list this op's fields");
   }

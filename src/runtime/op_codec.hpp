@@ -15,7 +15,8 @@ struct FlatOp {
   std::map<std::string, std::vector<int64_t>> attributes;
 };
 
-// A constant's elements are appended to `weights`, and its attribute names them by index.
+// A constant's elements are appended to `weights`, and its attribute names them by index. A Scan's
+// body is no attribute, and is left to the caller.
 FlatOp flatten_op(const Op& op, std::vector<Bytes>& weights);
 
 // An absent attribute keeps its default, so a later release may add one; an unknown one fails.

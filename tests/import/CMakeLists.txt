@@ -1,6 +1,7 @@
-cuboid_test(import SOURCES common_test.cpp op_table_test.cpp USES import test_support)
+cuboid_test(import SOURCES common_test.cpp op_table_test.cpp recurrent_test.cpp USES import test_support)
 target_compile_definitions(test_import PRIVATE
   OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md")
 
 cuboid_pytest(import_files test_onnx_files.py)
 cuboid_pytest(import_graphs test_onnx_graphs.py)
+cuboid_pytest(import_recurrent test_onnx_recurrent.py)

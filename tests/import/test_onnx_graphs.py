@@ -106,12 +106,12 @@ def test_a_squeeze_without_axes_never_guesses(cuboid):
 def test_lists_every_problem_but_no_consequence(cuboid):
     found = problems(
         cuboid,
-        model_of("""a = my.Warp(x) b = Conv(a, a) c = LSTM(b, b, b) d = Relu<leak=1>(x)
+        model_of("""a = my.Warp(x) b = Conv(a, a) c = STFT(b, b, b) d = Relu<leak=1>(x)
                     e = Pad<mode="mirror">(x, zero) f = Neg(x, x) y = Sum(c, d, e, f)"""),
     )
     assert [(p["node"], p["op"]) for p in found] == [
         ("a", "Warp"),
-        ("c", "LSTM"),
+        ("c", "STFT"),
         ("d", "Relu"),
         ("e", "Pad"),
         ("f", "Neg"),

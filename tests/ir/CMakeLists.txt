@@ -1,1 +1,1 @@
-cuboid_test(ir SOURCES dim_test.cpp graph_test.cpp USES ir test_support)
+cuboid_test(ir SOURCES dim_test.cpp graph_test.cpp scan_test.cpp USES ir test_support)

@@ -10,7 +10,7 @@ PAGE = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
 SUPPORTED = set(re.findall(r"`(\w+)`", PAGE.split("## Supported operators")[1].split("\n## ")[0]))
 
 # Valid uses of supported operators that docs/operators.md rules out.
-MAY_BE_REFUSED = re.compile(r"test_training_dropout(_default)?(_mask)?")
+MAY_BE_REFUSED = re.compile(r"test_training_dropout(_default)?(_mask)?|test_scan_sum")
 
 
 @pytest.fixture(scope="module", params=["Node", "Converted from PyTorch"])

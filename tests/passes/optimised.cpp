@@ -18,6 +18,9 @@ void check_promises(const Graph& graph, const Node& node) {
   EXPECT_FALSE(node.as<Norm>() || node.as<Quantize>() || node.as<Dequantize>());
   const DType type = graph.type(node.outputs[0]).element;
   EXPECT_TRUE(node.epilogue.expr.empty() || type == DType::kF32);
+  if (const auto* scan = node.as<Scan>()) {
+    for (const Node& inner : scan->body->nodes()) check_promises(*scan->body, inner);
+  }
   if (is_source(node) || node.as<Map>() != nullptr) return;
   EXPECT_FALSE(passes::is_half(type)) << name_of(node.op);
   for (const ValueId value : node.reads()) EXPECT_FALSE(passes::is_half(graph.type(value).element));
@@ -52,14 +55,17 @@ std::string optimised(const Graph& graph, const Extents& symbols, double toleran
   return join(lines, "\n");
 }
 
-std::string optimised_ops(const Graph& graph, const Extents& symbols) {
-  const Graph result = checked_optimise(graph, symbols);
+std::string op_names(const Graph& graph) {
   std::vector<std::string> names;
-  for (const Node& node : result.nodes()) {
+  for (const Node& node : graph.nodes()) {
     if (is_source(node)) continue;
     names.push_back(text("{}{}", name_of(node.op), node.epilogue.expr.empty() ? "" : "+"));
   }
   return join(names, " ");
+}
+
+std::string optimised_ops(const Graph& graph, const Extents& symbols) {
+  return op_names(checked_optimise(graph, symbols));
 }
 
 ValueId torch_conv(GraphBuilder& graph, ValueId x, int64_t filters, int64_t size, int64_t pad) {

@@ -15,6 +15,7 @@ Graph checked_optimise(const Graph& graph, const Extents& symbols = {}, double t
 // The result's ops with their attributes, a line each, without inputs and constants.
 std::string optimised(const Graph& graph, const Extents& symbols = {}, double tolerance = 2e-5);
 // Only their names, with "+" for an epilogue: "Transpose Conv+ Pool".
+std::string op_names(const Graph& graph);
 std::string optimised_ops(const Graph& graph, const Extents& symbols = {});
 
 // A convolution with a bias on channels-first x, as the ONNX importer writes it.

@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "runtime/op_codec.hpp"
 #include "support/graphs.hpp"
+#include "support/scans.hpp"
 #include "support/tensors.hpp"
 
 namespace cuboid {
@@ -59,7 +60,8 @@ std::vector<Op> one_of_every_op() {
           Pad{Pad::Mode::kSymmetric, {1, n}, {2, 3}},
           Expand{{4, n}},
           Gather{2},
-          Scatter{1, Scatter::Combine::kMin}};
+          Scatter{1, Scatter::Combine::kMin},
+          Scan{nullptr, 2, {1, 0}, {3}, true}};
 }
 
 TEST(OpCodec, RestoresEveryOp) {
@@ -89,6 +91,13 @@ TEST(OpCodec, RefusesWhatItDoesNotKnow) {
   EXPECT_THAT(refusal({"Pad", {{"mode", {77}}}}), HasSubstr("77"));
   EXPECT_THAT(refusal({"Reduce", {{"axes", {1000000}}}}), HasSubstr("1000000"));
   EXPECT_THAT(refusal({"Constant", {{"value", {0, 0, 3}}}}), HasSubstr("holds 3"));
+}
+
+TEST(StoredGraph, HoldsTheBodiesOfScans) {
+  for (const test::ScanExample& example : test::scan_examples()) {
+    const Graph restored = restore_graph(store_graph(example.graph), example.graph.signature());
+    EXPECT_EQ(to_text(restored), to_text(example.graph));
+  }
 }
 
 class EngineFileTest : public testing::Test {

@@ -283,7 +283,7 @@ bool has_constant_attributes(const Op& op) {
                        [](const Slice::Range& range) { return range.start.is_constant(); });
   }
   if (const auto* pad = std::get_if<Pad>(&op)) return is_static(pad->before);
-  return !std::holds_alternative<DimValues>(op);
+  return !std::holds_alternative<DimValues>(op) && !std::holds_alternative<Scan>(op);
 }
 
 std::optional<Ratios> evaluate_symbolically(GraphBuilder& builder, const Node& node) {

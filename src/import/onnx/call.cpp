@@ -11,6 +11,7 @@ namespace {
 constexpr int64_t kUntyped = 0;
 constexpr int64_t kFloats = 6;
 constexpr int64_t kInts = 7;
+constexpr int64_t kStrings = 8;
 
 [[noreturn]] void fail_on_type(std::string_view name, std::string_view expected) {
   fail("the attribute \"{}\" must be {}", name, expected);
@@ -195,6 +196,15 @@ std::vector<double> Call::reals(std::string_view name) {
     fail_on_type(name, "a list of floats");
   }
   return {attribute->reals.begin(), attribute->reals.end()};
+}
+
+std::vector<std::string_view> Call::strings(std::string_view name) {
+  const AttributeProto* attribute = read(name);
+  if (attribute == nullptr) return {};
+  if (attribute->type != kStrings && (attribute->type != kUntyped || attribute->strings.empty())) {
+    fail_on_type(name, "a list of strings");
+  }
+  return attribute->strings;
 }
 
 Binding Call::tensor(std::string_view name) {

@@ -44,7 +44,9 @@ struct Services {
   GraphBuilder& builder;
   TensorLoader& tensors;
   std::function<void(const std::string&)> warn;
-  std::function<std::vector<Binding>(const GraphProto&)> import_subgraph;
+  // Takes a binding for each of the subgraph's inputs, and gives one for each of its outputs.
+  std::function<std::vector<Binding>(const GraphProto&, const std::vector<Binding>&)>
+      import_subgraph;
 };
 
 // One node, as an op's function sees it. It notes which inputs and attributes are read, so that
@@ -85,6 +87,7 @@ class Call {
                           std::optional<std::string_view> fallback = std::nullopt);
   std::vector<int64_t> integers(std::string_view name);  // empty when absent
   std::vector<double> reals(std::string_view name);
+  std::vector<std::string_view> strings(std::string_view name);
   Binding tensor(std::string_view name);
   const GraphProto& graph(std::string_view name);
   int axis(std::optional<int64_t> fallback, int rank);  // the attribute "axis", checked

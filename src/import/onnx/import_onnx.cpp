@@ -250,9 +250,14 @@ class Importer {
         .tensors = tensors_,
         .warn = [&](const std::string& message) { warnings_[message].push_back(name); },
         .import_subgraph =
-            [&](const GraphProto& graph) {
+            [&](const GraphProto& graph, const std::vector<Binding>& given) {
               Scope inner{&scope, scope.depth + 1, scope.opset, scope.prefix, scope.attributes};
-              return import_body(graph, inner);
+              for (size_t i = 0; i < given.size(); ++i) {
+                inner.bindings[graph.inputs[i].name] = given[i];
+              }
+              std::vector<Binding> results = import_body(graph, inner);
+              builder_.set_origin(name, std::string(node.op_type));
+              return results;
             },
     };
     if (entry.domain != node.domain) {

@@ -128,6 +128,9 @@ AttributeProto read_attribute(pbf_reader reader, int depth) {
       case sized(8):
         append(attribute.integers, reader.get_packed_int64());
         break;
+      case sized(9):
+        attribute.strings.push_back(view(reader));
+        break;
       case varint(20):
         attribute.type = reader.get_int64();
         break;

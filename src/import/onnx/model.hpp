@@ -36,6 +36,7 @@ struct AttributeProto {
   std::optional<std::string_view> string;
   std::vector<float> reals;
   std::vector<int64_t> integers;
+  std::vector<std::string_view> strings;
   std::shared_ptr<const TensorProto> tensor;
   std::shared_ptr<const GraphProto> graph;
 };

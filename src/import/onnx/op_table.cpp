@@ -14,9 +14,6 @@ struct KnownGap {
 };
 
 constexpr std::array kKnownGaps = {
-    KnownGap{" LSTM GRU RNN ", "recurrent layers are not supported yet", kCutModel},
-    KnownGap{" Loop Scan SequenceMap ", "loops are not supported yet",
-             "export the model with them unrolled, as torch.onnx.export does with dynamo=True"},
     KnownGap{" NonZero NonMaxSuppression Unique Compress ",
              "the shape of its result depends on the data",
              "stop before it with --outputs, and do this step in your own code"},
@@ -44,9 +41,10 @@ constexpr std::array kKnownGaps = {
 const std::vector<OpEntry>& op_table() {
   static const std::vector<OpEntry> table = [] {
     std::vector<OpEntry> entries;
-    for (const OpList list : {activation_ops(), arithmetic_ops(), attention_ops(), control_ops(),
-                              indexing_ops(), norm_ops(), quantisation_ops(), reduction_ops(),
-                              sampling_ops(), shape_ops(), source_ops(), window_ops()}) {
+    for (const OpList list :
+         {activation_ops(), arithmetic_ops(), attention_ops(), control_ops(), indexing_ops(),
+          loop_ops(), norm_ops(), quantisation_ops(), recurrent_ops(), reduction_ops(),
+          sampling_ops(), shape_ops(), source_ops(), window_ops()}) {
       entries.insert(entries.end(), list.begin(), list.end());
     }
     std::sort(entries.begin(), entries.end(), [](const OpEntry& a, const OpEntry& b) {

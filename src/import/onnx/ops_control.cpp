@@ -15,7 +15,7 @@ void import_if(Call& call) {
   const GraphProto& else_branch = call.graph("else_branch");
   const bool holds = call.constant_integer(0, "the condition") != 0;
   const std::vector<Binding> results =
-      call.services().import_subgraph(holds ? then_branch : else_branch);
+      call.services().import_subgraph(holds ? then_branch : else_branch, {});
   if (std::ssize(results) != call.output_count()) {
     fail("it has {} outputs, but its branch has {}", call.output_count(), results.size());
   }

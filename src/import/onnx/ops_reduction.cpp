@@ -60,8 +60,9 @@ void import_top_k(Call& call) {
   const Value x = call.input(0);
   const Dim k = call.has_input(1) ? call.dim(1, "k") : Dim(call.integer("k"));
   call.accept("sorted");  // a sorted result is right for both values
-  const auto results = call.builder().add_with_all_outputs(
-      TopK{call.axis(-1, x.rank()), k, call.flag("largest", true)}, {x});
+  const int axis = call.axis(-1, x.rank());
+  const bool largest = call.flag("largest", true);
+  const auto results = call.builder().add_with_all_outputs(TopK{axis, k, largest}, {x});
   call.set_output(0, results[0]);
   call.set_output(1, results[1]);
 }
