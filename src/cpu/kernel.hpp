@@ -82,8 +82,8 @@ struct Declined {
 struct Offer {
   Offer(Declined why) : declined(std::move(why)) {}  // NOLINT(google-explicit-constructor)
   template <typename T>
-  Offer(std::unique_ptr<T> made)
-      : kernel(std::move(made)) {}  // NOLINT(google-explicit-constructor)
+  Offer(std::unique_ptr<T> made)  // NOLINT(google-explicit-constructor)
+      : kernel(std::move(made)) {}
 
   std::unique_ptr<Kernel> kernel;
   Declined declined;

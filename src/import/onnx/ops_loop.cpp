@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <exception>
 
 #include "import/common/layout.hpp"
 #include "import/common/recurrent.hpp"
@@ -13,7 +14,7 @@ constexpr int64_t kMostUnrolled = 1024;
 constexpr int64_t kEndless = INT32_MAX;
 
 // The body's nodes have reported their problems, so what follows the loop is unknown.
-struct BodyHasProblems {};
+struct BodyHasProblems : std::exception {};
 
 std::vector<Binding> import_step(Call& call, const std::vector<Binding>& inputs,
                                  size_t output_count) {
