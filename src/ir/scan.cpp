@@ -117,7 +117,8 @@ void add_body_output(Graph& body, ValueId value) {
 }
 
 std::vector<ValueId> add_nodes_of(const Graph& source, Graph& target,
-                                  std::span<const ValueId> inputs) {
+                                  std::span<const ValueId> inputs,
+                                  const std::map<ValueId, ValueId>& replaced) {
   expect(inputs.size() == source.inputs().size(), "every input of a copied graph has a value");
   std::vector<ValueId> new_id(source.value_count());
   const auto renumbered = [&](std::vector<ValueId> values) {
@@ -125,8 +126,9 @@ std::vector<ValueId> add_nodes_of(const Graph& source, Graph& target,
     return values;
   };
   for (size_t i = 0; i < inputs.size(); ++i) new_id[source.inputs()[i]] = inputs[i];
+  for (const auto& [old_value, new_value] : replaced) new_id[old_value] = new_value;
   for (const Node& node : source.nodes()) {
-    if (node.as<Input>() != nullptr) continue;
+    if (node.as<Input>() != nullptr || replaced.contains(node.outputs[0])) continue;
     ValueId next = target.add(node.op, renumbered(node.inputs), node.origin,
                               {node.epilogue.expr, renumbered(node.epilogue.operands)});
     for (const ValueId output : node.outputs) new_id[output] = next++;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
@@ -21,7 +22,9 @@ ValueId add_body_input(Graph& body, TensorType type);
 void add_body_output(Graph& body, ValueId value);
 
 // Adds the nodes of `source` to `target`, with `inputs` for its inputs, and returns its outputs.
+// `replaced` gives values of `target` for the only results of some nodes, which are left out.
 std::vector<ValueId> add_nodes_of(const Graph& source, Graph& target,
-                                  std::span<const ValueId> inputs);
+                                  std::span<const ValueId> inputs,
+                                  const std::map<ValueId, ValueId>& replaced = {});
 
 }  // namespace cuboid

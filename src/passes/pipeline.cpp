@@ -23,6 +23,9 @@ std::vector<Pass> pipeline(const Optimiser& for_bodies) {
       {"broadcast_in_maps", broadcast_in_maps},
       {"simplify_movement", simplify_movement},
       {"fold_constants", fold_constants(), Need::kRequired},
+      {"simplify_scans", simplify_scans},
+      {"hoist_projections", hoist_projections},
+      {"simplify_scans", simplify_scans},
       {"simplify_maps", simplify_maps},
       {"share_repeats", share_repeats()},
       {"recognise_group_norms", recognise_group_norms},
@@ -51,7 +54,6 @@ std::vector<Pass> pipeline(const Optimiser& for_bodies) {
       {"matmul_to_conv", matmul_to_conv, Need::kRequired},
       {"fuse_epilogues", fuse_epilogues},
 
-      // Last, when all that is constant is known to be.
       {"optimise_bodies", optimise_bodies(for_bodies), Need::kRequired},
   };
 }

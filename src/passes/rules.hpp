@@ -38,8 +38,10 @@ Replacement split_affine_norms(Rewriter& edit, const Node& node);
 Replacement split_norms(Rewriter& edit, const Node& node);
 
 // scans.cpp
+// Moves constant invariants into the body, and drops the ports that no reader depends on.
+Replacement simplify_scans(Rewriter& edit, const Node& node);
+Replacement hoist_projections(Rewriter& edit, const Node& node);
 using Optimiser = std::function<Graph(const Graph&)>;
-// Also moves constant invariants into the body, and drops stacked outputs that nothing reads.
 Rule optimise_bodies(Optimiser optimise);
 // With float32 for each half input and output, and the casts inside the body.
 Scan without_half_ports(Scan op, const Origin& origin);
