@@ -1,4 +1,8 @@
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
+# CMake's FindHDF5 prefers a compiler wrapper on the PATH, and adds libraries that we do not call.
+find_path(HDF5_INCLUDE_DIR hdf5.h HINTS ${HDF5_ROOT}/include PATH_SUFFIXES hdf5/serial REQUIRED)
+find_library(HDF5_LIBRARY NAMES hdf5_serial hdf5 NAMES_PER_DIR HINTS ${HDF5_ROOT}/lib REQUIRED)
+find_library(ZIP_LIBRARY zip REQUIRED)
 
 cuboid_component(import
   SOURCES
@@ -14,6 +18,37 @@ cuboid_component(import
     common/symbolic.cpp
     file_kind.cpp
     import.cpp
+    keras/activation.cpp
+    keras/archive.cpp
+    keras/arrays.cpp
+    keras/call.cpp
+    keras/cells.cpp
+    keras/data.cpp
+    keras/evaluator.cpp
+    keras/files.cpp
+    keras/functions_arithmetic.cpp
+    keras/functions_indexing.cpp
+    keras/functions_network.cpp
+    keras/functions_reduction.cpp
+    keras/functions_shape.cpp
+    keras/hdf5.cpp
+    keras/import_keras.cpp
+    keras/isolation.cpp
+    keras/json_reader.cpp
+    keras/layer_table.cpp
+    keras/layers_activation.cpp
+    keras/layers_attention.cpp
+    keras/layers_core.cpp
+    keras/layers_image.cpp
+    keras/layers_merging.cpp
+    keras/layers_norm.cpp
+    keras/layers_recurrent.cpp
+    keras/layers_reshaping.cpp
+    keras/layers_window.cpp
+    keras/model.cpp
+    keras/nodes.cpp
+    keras/weights.cpp
+    keras/windows.cpp
     onnx/call.cpp
     onnx/import_onnx.cpp
     onnx/model.cpp
@@ -36,3 +71,5 @@ cuboid_component(import
     onnx/tensors.cpp
   USES ir reference)
 target_include_directories(cuboid_import SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+target_link_libraries(cuboid_import PRIVATE ${HDF5_LIBRARY} ${ZIP_LIBRARY})
+set_source_files_properties(keras/hdf5.cpp PROPERTIES COMPILE_OPTIONS "-I${HDF5_INCLUDE_DIR}")

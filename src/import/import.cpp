@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "import/file_kind.hpp"
+#include "import/keras/import_keras.hpp"
 #include "import/onnx/import_onnx.hpp"
 
 namespace cuboid {
@@ -14,10 +15,12 @@ namespace {
 
 using importer::FileKind;
 
-// A SavedModel is named by its folder.
+// A SavedModel is named by its folder, and so is an unpacked .keras.
 std::string main_file(const std::string& path) {
-  const std::string inside = path + "/saved_model.pb";
-  return access(inside.c_str(), F_OK) == 0 ? inside : path;
+  for (const char* name : {"/saved_model.pb", "/config.json"}) {
+    if (access((path + name).c_str(), F_OK) == 0) return path + name;
+  }
+  return path;
 }
 
 bool is_keras(FileKind kind) {
@@ -43,10 +46,7 @@ ImportResult import_file(const Bytes& content, const std::string& file,
                          const ImportOptions& options) {
   const FileKind kind = importer::kind_of_file(content.chars());
   check_options_apply(kind, options);
-  if (is_keras(kind)) {
-    fail(ErrorKind::kUnsupported,
-         "this is a Keras model (HDF5, .keras or JSON); convert it to ONNX");
-  }
+  if (is_keras(kind)) return importer::keras::import_keras(content, kind, file, options);
 
   if (kind == FileKind::kGraphDef || kind == FileKind::kSavedModel) {
     fail(ErrorKind::kUnsupported,

@@ -1,0 +1,118 @@
+#include "import/keras/isolation.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <string_view>
+#include <system_error>
+
+#include "base/error.hpp"
+
+namespace cuboid::importer::keras {
+namespace {
+
+// Ends a child that waits for a lock which another of the parent's threads held at the fork.
+constexpr unsigned kMostWallSeconds = 900;
+
+void write_all(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return;
+    if (written > 0) bytes.remove_prefix(written);
+  }
+}
+
+bool read_all(int descriptor, char* bytes, size_t size) {
+  while (size > 0) {
+    const ssize_t got = read(descriptor, bytes, size);
+    if (got < 0 && errno == EINTR) continue;
+    if (got <= 0) return false;
+    bytes += got;
+    size -= got;
+  }
+  return true;
+}
+
+// A crash must not run the application's handlers, print, or leave a core file.
+void fail_quietly(int64_t most_seconds) {
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGALRM}) {
+    std::signal(fault, SIG_DFL);
+  }
+  const rlimit no_core = {0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  const rlimit time = {static_cast<rlim_t>(most_seconds), static_cast<rlim_t>(most_seconds)};
+  setrlimit(RLIMIT_CPU, &time);
+  alarm(kMostWallSeconds);
+}
+
+[[noreturn]] void be_the_child(int pipe_end, const std::function<std::string()>& work,
+                               int64_t most_seconds) {
+  fail_quietly(most_seconds);
+  if (pipe_end != STDERR_FILENO) close(STDERR_FILENO);
+  try {
+    const std::string result = work();
+    const uint64_t size = result.size();
+    write_all(pipe_end, {reinterpret_cast<const char*>(&size), sizeof size});
+    write_all(pipe_end, result);
+  } catch (...) {
+    _exit(1);
+  }
+  _exit(0);
+}
+
+// The parent's side of a child and its pipe.
+class Child {
+ public:
+  Child(pid_t process, int pipe_end) : process_(process), pipe_end_(pipe_end) {}
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child() {
+    close(pipe_end_);
+    while (process_ > 0 && waitpid(process_, nullptr, 0) < 0 && errno == EINTR) {
+    }
+  }
+
+  // Its size tells a whole result, since an application may reap the child's status itself.
+  std::optional<std::string> result() const {
+    uint64_t size = 0;
+    if (!read_all(pipe_end_, reinterpret_cast<char*>(&size), sizeof size)) return std::nullopt;
+    std::string bytes(size, '\0');
+    if (!read_all(pipe_end_, bytes.data(), bytes.size())) return std::nullopt;
+    return bytes;
+  }
+
+ private:
+  pid_t process_;
+  int pipe_end_;
+};
+
+[[noreturn]] void fail_to_start(int cause) {
+  fail(ErrorKind::kIo, "cannot start the process that reads HDF5: {}",
+       std::generic_category().message(cause));
+}
+
+}  // namespace
+
+std::optional<std::string> run_isolated(const std::function<std::string()>& work,
+                                        int64_t most_seconds) {
+  std::array<int, 2> ends = {};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_to_start(errno);
+  const pid_t process = fork();
+  const int cause = errno;
+  if (process == 0) {
+    close(ends[0]);
+    be_the_child(ends[1], work, most_seconds);
+  }
+  close(ends[1]);
+  const Child child(process, ends[0]);
+  if (process < 0) fail_to_start(cause);
+  return child.result();
+}
+
+}  // namespace cuboid::importer::keras

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+namespace cuboid::importer::keras {
+
+// The result of `work`, run in a child process. Empty when that crashes, throws, or takes more
+// processor time than `most_seconds`.
+std::optional<std::string> run_isolated(const std::function<std::string()>& work,
+                                        int64_t most_seconds);
+
+}  // namespace cuboid::importer::keras
