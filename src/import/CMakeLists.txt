@@ -69,6 +69,34 @@ cuboid_component(import
     onnx/ops_source.cpp
     onnx/ops_window.cpp
     onnx/tensors.cpp
+    tensorflow/attempt.cpp
+    tensorflow/call.cpp
+    tensorflow/checkpoint.cpp
+    tensorflow/evaluator.cpp
+    tensorflow/frames.cpp
+    tensorflow/graph_def.cpp
+    tensorflow/import_tensorflow.cpp
+    tensorflow/item.cpp
+    tensorflow/lists.cpp
+    tensorflow/loop_forms.cpp
+    tensorflow/loops.cpp
+    tensorflow/model.cpp
+    tensorflow/op_table.cpp
+    tensorflow/ops_arithmetic.cpp
+    tensorflow/ops_blocks.cpp
+    tensorflow/ops_image.cpp
+    tensorflow/ops_indexing.cpp
+    tensorflow/ops_list.cpp
+    tensorflow/ops_norm.cpp
+    tensorflow/ops_reduction.cpp
+    tensorflow/ops_shape.cpp
+    tensorflow/ops_source.cpp
+    tensorflow/ops_window.cpp
+    tensorflow/patterns.cpp
+    tensorflow/saved_model.cpp
+    tensorflow/tensors.cpp
+    tensorflow/training.cpp
+    tensorflow/wire.cpp
   USES ir reference)
 target_include_directories(cuboid_import SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(cuboid_import PRIVATE ${HDF5_LIBRARY} ${ZIP_LIBRARY})

@@ -9,6 +9,7 @@
 #include "import/file_kind.hpp"
 #include "import/keras/import_keras.hpp"
 #include "import/onnx/import_onnx.hpp"
+#include "import/tensorflow/import_tensorflow.hpp"
 
 namespace cuboid {
 namespace {
@@ -49,8 +50,8 @@ ImportResult import_file(const Bytes& content, const std::string& file,
   if (is_keras(kind)) return importer::keras::import_keras(content, kind, file, options);
 
   if (kind == FileKind::kGraphDef || kind == FileKind::kSavedModel) {
-    fail(ErrorKind::kUnsupported,
-         "this is a TensorFlow GraphDef or SavedModel; convert it to ONNX with tf2onnx");
+    const bool is_saved_model = kind == FileKind::kSavedModel;
+    return importer::tensorflow::import_tensorflow(content, file, is_saved_model, options);
   }
 
   return importer::onnx::import_onnx(content, file, options);

@@ -38,7 +38,6 @@ def refused(cuboid, model, *saying):
         (gzip.compress(b"x"), "gzip"),
         (b"\x89HDF\r\n\x1a\n\0\0", "HDF5"),
         (b"ftrt\0\0\0\0", "TensorRT"),
-        (b"\x0a\x10\x0a\x01x\x12\x0bPlaceholder", "GraphDef"),
         (b'node {\n  name: "x"', "text form"),
         (b"\x08\x07", "no graph"),
         (b"\x08\x07\x3a\x7f", "cut short"),

@@ -29,9 +29,14 @@ void check_window(const Window& window) {
 }
 
 void set_same_padding(Window& window, Value x, bool odd_unit_first) {
+  set_same_padding(window, x.shape(), odd_unit_first);
+}
+
+void set_same_padding(Window& window, const Shape& shape, bool odd_unit_first) {
+  const Shape spatial = subshape(shape, 1, static_cast<int>(window.size()) + 1);
   for (size_t i = 0; i < window.size(); ++i) {
     WindowAxis& axis = window[i];
-    const Dim input = x.extent(static_cast<int>(i) + 1);
+    const Dim& input = spatial[i];
     const Dim last_start = (ceil_div(input, Dim(axis.stride)) - 1) * axis.stride;
     Dim total = last_start + axis.span() - input;
     if (axis.span() == 1) {

@@ -12,6 +12,7 @@ void check_window(const Window& window);
 // TensorFlow's "same": pads so that the output has ceil(input / stride) positions. An odd unit
 // goes after the input, unless `odd_unit_first`. x is channels-last.
 void set_same_padding(Window& window, Value x, bool odd_unit_first = false);
+void set_same_padding(Window& window, const Shape& shape, bool odd_unit_first = false);
 
 // x is channels-last, and the weights are [filters, taps..., channels / groups].
 Value convolve(Value x, Value weights, const Window& window, int64_t groups);

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "import/common/builder.hpp"
+
+// What TensorFlow spells out in many nodes, recognised in the graph built so far.
+namespace cuboid::importer::tensorflow {
+
+Node producer_of(Value x);
+
+// The constant scalar that fills x, unless x is a scalar itself.
+std::optional<Value> fill_of(Value x);
+
+// Keras's UpSampling3D splits an axis into slices, and concatenates each several times.
+std::optional<Value> concat_as_upsampling(const std::vector<Value>& parts, int axis);
+
+// tf.repeat adds an axis, tiles it and reshapes it away.
+std::optional<Value> reshape_as_upsampling(Value x, const Shape& shape);
+
+}  // namespace cuboid::importer::tensorflow
