@@ -5,3 +5,4 @@ target_compile_definitions(test_import PRIVATE
 cuboid_pytest(import_files test_onnx_files.py)
 cuboid_pytest(import_graphs test_onnx_graphs.py)
 cuboid_pytest(import_recurrent test_onnx_recurrent.py)
+cuboid_pytest(import_tensorflow_models test_tensorflow_models.py)

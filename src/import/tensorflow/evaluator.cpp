@@ -11,11 +11,6 @@
 namespace cuboid::importer::tensorflow {
 namespace {
 
-template <typename T>
-bool any_is(std::span<const Item> items) {
-  return std::ranges::any_of(items, [](const Item& item) { return item.is<T>(); });
-}
-
 std::shared_ptr<const Guard> innermost_guard(std::span<const Item> items) {
   std::shared_ptr<const Guard> innermost;
   for (const Item& item : items) {
@@ -99,6 +94,14 @@ bool Evaluator::attempt(const std::string& node, std::string_view op, std::span<
   for (const Item& input : inputs) problem.input_types.push_back(input.to_text());
   if (nodes_with_problems_.insert(node).second) problems_.push_back(std::move(problem));
   return false;
+}
+
+bool Evaluator::succeeds(const std::function<void()>& work) {
+  auto earlier_problems = std::exchange(problems_, {});
+  auto earlier_nodes = std::exchange(nodes_with_problems_, {});
+  attempt("", "", {}, work);
+  nodes_with_problems_ = std::move(earlier_nodes);
+  return std::exchange(problems_, std::move(earlier_problems)).empty();
 }
 
 Evaluator::Needs Evaluator::missing(std::vector<Endpoint> wanted) const {

@@ -32,6 +32,8 @@ class Evaluator {
   // Turns a failure of `work` into a problem of that node. Returns whether there was none.
   bool attempt(const std::string& node, std::string_view op, std::span<const Item> inputs,
                const std::function<void()>& work);
+  // Whether `work` adds no problem. Those that it adds are forgotten.
+  bool succeeds(const std::function<void()>& work);
   // Adds a problem for each node that would change a variable which was read.
   void refuse_state();
   std::vector<ImportProblem>& problems() { return problems_; }

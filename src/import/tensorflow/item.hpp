@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <variant>
@@ -61,5 +63,10 @@ struct Item {
   std::optional<double> constant_scalar() const;
   std::string to_text() const;
 };
+
+template <typename T>
+bool any_is(std::span<const Item> items) {
+  return std::ranges::any_of(items, [](const Item& item) { return item.is<T>(); });
+}
 
 }  // namespace cuboid::importer::tensorflow

@@ -13,10 +13,6 @@ namespace {
 
 constexpr int kMostUnrolledSteps = 1024;
 
-bool any_is_unknown(const std::vector<Item>& items) {
-  return std::ranges::any_of(items, [](const Item& item) { return item.is<Unknown>(); });
-}
-
 Iteration begin_iteration(Evaluator& evaluator, const Loop& loop, const std::vector<Item>& values) {
   Iteration iteration = loop.new_iteration();
   for (size_t i = 0; i < values.size(); ++i) {
@@ -31,13 +27,13 @@ std::vector<Item> unrolled(Evaluator& evaluator, const Loop& loop, std::vector<I
     const Item condition = evaluator.evaluate(iteration.condition);
     const std::optional<double> goes_on = condition.constant_scalar();
     if (goes_on == 0) return values;
-    if (!goes_on && !condition.is<Unknown>() && !any_is_unknown(values)) {
+    if (!goes_on && !condition.is<Unknown>() && !any_is<Unknown>(values)) {
       if (!condition.tensor().ratios()) refuse("the number of its steps depends on the data");
       refuse("the number of its steps depends on the input's shape", kPinShapes);
     }
     // Behind a problem, one step still shows the body's unsupported ops.
     for (size_t i = 0; i < values.size(); ++i) values[i] = evaluator.evaluate(iteration.next[i]);
-    if (!goes_on || any_is_unknown(values)) return std::vector<Item>(values.size());
+    if (!goes_on || any_is<Unknown>(values)) return std::vector<Item>(values.size());
   }
   refuse(text("it does not end within {} steps", kMostUnrolledSteps));
 }
@@ -277,7 +273,7 @@ class CountedRun {
       }
     }
     evaluator_.builder().set_origin(loop_.name, "While");
-    has_failed_ = has_failed_ || any_is_unknown(next_states) || any_is_unknown(elements);
+    has_failed_ = has_failed_ || any_is<Unknown>(next_states) || any_is<Unknown>(elements);
     if (has_failed_) return {.states = {states.begin(), states.end()}};
 
     StepResults results;
@@ -335,12 +331,18 @@ class CountedRun {
 std::vector<Item> run_loop(Evaluator& evaluator, const Loop& loop,
                            const std::vector<Item>& initial) {
   std::optional<CountedLoop> counted;
-  if (!any_is_unknown(initial)) counted = LoopReader(evaluator, loop, initial).read();
+  if (!any_is<Unknown>(initial)) counted = LoopReader(evaluator, loop, initial).read();
   evaluator.builder().set_origin(loop.name, "While");
-  if (!counted || (counted->steps.is_constant() && counted->steps.value() < 1)) {
-    return unrolled(evaluator, loop, initial);
+  if (!counted) return unrolled(evaluator, loop, initial);
+  std::vector<Item> last;
+  const auto recur = [&] { last = CountedRun(evaluator, loop, initial, *counted).run(); };
+  if (!counted->steps.is_constant() || counted->steps.value() > kMostUnrolledSteps) {
+    recur();
+    return last;
   }
-  return CountedRun(evaluator, loop, initial, *counted).run();
+  // A step whose shapes depend on its number, or on the steps before it, can only be unrolled.
+  if (counted->steps.value() >= 1 && evaluator.succeeds(recur)) return last;
+  return unrolled(evaluator, loop, initial);
 }
 
 }  // namespace cuboid::importer::tensorflow

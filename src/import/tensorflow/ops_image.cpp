@@ -55,23 +55,23 @@ bool only_repeats(const Dim& input, const Dim& output, Coordinates coordinates) 
          std::has_single_bit(static_cast<uint64_t>(factor.value()));
 }
 
-// In float32, as TensorFlow works them out: exact arithmetic would pick the neighbour at some ties.
+// TensorFlow works these out in float32, so at some ties it picks the neighbour of the exact
+// answer. Each step is done in float64 and then rounded, which no back end may rearrange.
 Value nearest_positions(GraphBuilder& builder, const Dim& input, const Dim& output,
                         Coordinates coordinates) {
-  return map(iota(builder, output), builder.dim_scalar(input), builder.dim_scalar(output),
-             [&](Scalar index, Scalar from, Scalar to) {
-               const auto real = [](Scalar v) { return v.cast(DType::kF32); };
-               Scalar position = real(index) * (real(from) / real(to));
-               if (coordinates == Coordinates::kHalfPixel) {
-                 position = (real(index) + 0.5) * (real(from) / real(to));
-               } else if (coordinates == Coordinates::kAlignCorners) {
-                 position =
-                     real(index) * (real(from - 1) / real((to - 1).apply(ScalarOp::kMax, 1)));
-                 const Scalar below = position.apply(ScalarOp::kFloor);
-                 position = (position - below < 0.5).select(below, below + 1);
-               }
-               return position.cast(DType::kI64).apply(ScalarOp::kMin, from - 1);
-             });
+  const auto formula = [&](Scalar index, Scalar from, Scalar to) {
+    const auto wide = [](Scalar v) { return v.cast(DType::kF64); };
+    const auto rounded = [&](Scalar v) { return wide(v.cast(DType::kF32)); };
+    const bool aligns = coordinates == Coordinates::kAlignCorners;
+    const Scalar scale =
+        aligns ? wide(from - 1) / wide((to - 1).apply(ScalarOp::kMax, 1)) : wide(from) / wide(to);
+    const double offset = coordinates == Coordinates::kHalfPixel ? 0.5 : 0;
+    // The idle rounding stops the builder from working with exact fractions of the extents.
+    const Scalar centre = wide(index).apply(ScalarOp::kRound) + offset;
+    const Scalar position = rounded(centre * rounded(scale)) + (aligns ? 0.5 : 0);
+    return position.cast(DType::kI64).apply(ScalarOp::kMin, from - 1);
+  };
+  return map(iota(builder, output), builder.dim_scalar(input), builder.dim_scalar(output), formula);
 }
 
 void import_nearest_resize(Call& call) {

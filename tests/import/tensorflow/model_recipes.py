@@ -81,7 +81,14 @@ def loops(w):
         for i in tf.range(2, 5):
             fibonacci = fibonacci.write(i, fibonacci.read(i - 1) + fibonacci.read(i - 2))
         doubling = tf.while_loop(lambda n, y: n < 20, lambda n, y: (n * 2, tf.sin(y)), (1, x))
+        growing = tf.while_loop(
+            lambda n, y: n < 7,
+            lambda n, y: (n + 1, tf.concat([y, y[-1:] * 2], 0)),
+            (0, x[0, 0]),
+            (tf.TensorShape([]), tf.TensorShape([None])),
+        )
         return {
+            "growing": growing[1],
             "rows": rows.stack(),
             "fibonacci": fibonacci.stack(),
             "doubling": doubling[1],
