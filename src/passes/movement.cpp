@@ -81,6 +81,20 @@ Dim count_after(const Shape& shape, size_t axis) {
   return element_count(Shape(shape.begin() + static_cast<std::ptrdiff_t>(axis) + 1, shape.end()));
 }
 
+// For an operand that spans the last axes, which the Reshape only regroups among themselves.
+std::optional<Shape> tail_before_reshape(const Shape& operand, const Shape& after,
+                                         const Shape& before) {
+  const auto first =
+      std::find_if(operand.begin(), operand.end(), [](const Dim& d) { return d != 1; });
+  if (!std::equal(first, operand.end(), after.begin() + (first - operand.begin()))) return {};
+  Shape result(before.size(), 1);
+  for (size_t axis = before.size(); axis-- > 0;) {
+    result[axis] = before[axis];
+    if (element_count(result) == element_count(operand)) return result;
+  }
+  return std::nullopt;
+}
+
 // The shape in which an operand that broadcasts to `after` does the same to `before`.
 std::optional<Shape> shape_before_reshape(const Shape& operand, const Shape& after,
                                           const Shape& before) {
@@ -93,7 +107,7 @@ std::optional<Shape> shape_before_reshape(const Shape& operand, const Shape& aft
                                      count_after(before, match) != count_after(after, axis))) {
       ++match;
     }
-    if (match == before.size()) return std::nullopt;
+    if (match == before.size()) return tail_before_reshape(operand, after, before);
     result[match++] = operand[axis];
   }
   return result;
@@ -104,8 +118,10 @@ bool reshape_blocks_fusion(const Rewriter& edit, ValueId value, const Origin& ma
   const Node& reshape = edit.graph().producer(value);
   if (reshape.as<Reshape>() == nullptr || edit.uses(value) != 1) return false;
   const ValueId source = reshape.inputs[0];
-  return edit.can_absorb(source, map) && (can_take_epilogue(edit.graph(), source) ||
-                                          edit.graph().producer(source).as<Map>() != nullptr);
+  const Node& producer = edit.graph().producer(source);
+  return edit.can_absorb(source, map) &&
+         (can_take_epilogue(edit.graph(), source) || producer.as<Map>() != nullptr ||
+          producer.as<Norm>() != nullptr);
 }
 
 Replacement map_then_reshape(Rewriter& edit, const Node& node, const Shape& before) {

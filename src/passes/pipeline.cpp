@@ -28,6 +28,7 @@ std::vector<Pass> pipeline(const Optimiser& for_bodies) {
       {"simplify_scans", simplify_scans},
       {"simplify_maps", simplify_maps},
       {"share_repeats", share_repeats()},
+      {"recognise_spelled_norms", recognise_spelled_norms},
       {"recognise_group_norms", recognise_group_norms},
       {"matmul_to_conv", matmul_to_conv, Need::kRequired},
 

@@ -37,6 +37,9 @@ Replacement compose_norm_affines(Rewriter& edit, const Node& node);
 Replacement split_affine_norms(Rewriter& edit, const Node& node);
 Replacement split_norms(Rewriter& edit, const Node& node);
 
+// spelled_norms.cpp
+Replacement recognise_spelled_norms(Rewriter& edit, const Node& node);
+
 // scans.cpp
 // Moves constant invariants into the body, and drops the ports that no reader depends on.
 Replacement simplify_scans(Rewriter& edit, const Node& node);
