@@ -16,11 +16,12 @@ constexpr size_t kMostTerms = 6;
 constexpr int kHighestPower = 4;
 constexpr int64_t kMostFactorElements = 1 << 16;
 
-// Of x, its mean, its variance, and 1 / sqrt(variance + epsilon).
-using Powers = std::array<int, 4>;
+// Of x, its mean, its variance, 1 / sqrt(variance + epsilon), and an open count of the elements.
+using Powers = std::array<int, 5>;
 constexpr Powers kOne = {0, 0, 0, 0};
 constexpr Powers kX = {1, 0, 0, 0};
 constexpr Powers kVariance = {0, 0, 1, 0};
+constexpr Powers kCount = {0, 0, 0, 0, 1};
 constexpr Powers kScaledX = {1, 0, 0, 1};
 constexpr Powers kScaledMean = {0, 1, 0, 1};
 
@@ -51,11 +52,13 @@ std::optional<Factor> combined(const Factor& a, const Factor& b, Combine combine
   return result;
 }
 
+// Terms that cancel must vanish, although n * (1 / n) is not quite 1.
+double added(double a, double b) { return std::abs(a + b) < 1e-12 * std::abs(a) ? 0 : a + b; }
+
 Worked sum(Worked a, const Worked& b) {
   if (!a || !b) return std::nullopt;
   for (const auto& [powers, factor] : *b) {
-    const auto total =
-        combined(a->try_emplace(powers, Factor{{0}}).first->second, factor, std::plus());
+    const auto total = combined(a->try_emplace(powers, Factor{{0}}).first->second, factor, added);
     if (!total) return std::nullopt;
     (*a)[powers] = *total;
     if (std::count(total->values.begin(), total->values.end(), 0) == std::ssize(total->values)) {
@@ -85,12 +88,12 @@ Worked product(const Worked& a, const Worked& b) {
 
 Worked negated(const Worked& a) { return product(a, term(kOne, -1)); }
 
-// Only of a number, or of a multiple of the deviation's powers.
+// Only of a number, or of a multiple of the deviation's and the count's powers.
 Worked reciprocal(const Worked& a) {
   if (!a || a->size() != 1) return std::nullopt;
   const auto& [powers, factor] = *a->begin();
-  if (powers != Powers{0, 0, 0, powers[3]} || !factor.is_number()) return std::nullopt;
-  return term({0, 0, 0, -powers[3]}, 1 / factor.at(0));
+  if (powers != Powers{0, 0, 0, powers[3], powers[4]} || !factor.is_number()) return std::nullopt;
+  return term({0, 0, 0, -powers[3], -powers[4]}, 1 / factor.at(0));
 }
 
 // The mean of x is the mean, and that of x squared is the variance plus the mean squared.
@@ -99,9 +102,9 @@ Worked mean_of(const Worked& a) {
   Worked result = Polynomial{};
   for (const auto& [powers, factor] : *a) {
     if (powers[0] > 2 || !factor.is_number()) return std::nullopt;
-    const auto [x, mean, variance, scale] = powers;
-    result = sum(std::move(result), term({0, mean + x, variance, scale}, factor.at(0)));
-    if (x == 2) result = sum(std::move(result), term({0, mean, variance + 1, scale}, factor.at(0)));
+    const auto [x, mean, variance, scale, count] = powers;
+    result = sum(result, term({0, mean + x, variance, scale, count}, factor.at(0)));
+    if (x == 2) result = sum(result, term({0, mean, variance + 1, scale, count}, factor.at(0)));
   }
   return result;
 }
@@ -113,17 +116,25 @@ std::optional<double> number_at(const Polynomial& a, const Powers& powers) {
   return found->second.is_number() ? std::optional(found->second.at(0)) : std::nullopt;
 }
 
-bool is_mean(const Node& node) {
-  return node.as<Reduce>() != nullptr && node.as<Reduce>()->kind == Reduce::Kind::kMean;
+bool is_mean_or_sum(const Node& node) {
+  const auto* op = node.as<Reduce>();
+  return op != nullptr && (op->kind == Reduce::Kind::kMean || op->kind == Reduce::Kind::kSum);
 }
 
-// The Maps and means that lead to `node` with nothing else in between, by their results.
+bool spreads_one_element(const Graph& graph, const Node& node) {
+  return (node.as<Reshape>() != nullptr || node.as<Expand>() != nullptr) &&
+         element_count(graph.shape(node.inputs[0])) == 1;
+}
+
+// The nodes of these kinds that lead to `node` with nothing else in between, by their results.
 std::map<ValueId, const Node*> arithmetic_before(const Graph& graph, const Node& node) {
   std::map<ValueId, const Node*> found;
   std::vector<ValueId> queue = node.inputs;
   for (size_t i = 0; i < queue.size() && found.size() < kMostNodes; ++i) {
     const Node& producer = graph.producer(queue[i]);
-    if (producer.as<Map>() == nullptr && !is_mean(producer)) continue;
+    if (producer.as<Map>() == nullptr && !is_mean_or_sum(producer) &&
+        !spreads_one_element(graph, producer))
+      continue;
     if (!producer.epilogue.expr.empty() || producer.origin.precision != node.origin.precision)
       continue;
     if (!found.emplace(queue[i], &producer).second) continue;
@@ -132,18 +143,19 @@ std::map<ValueId, const Node*> arithmetic_before(const Graph& graph, const Node&
   return found;
 }
 
-// Works values out in terms of the input of one mean, and the statistics over that mean's axes.
+// Works values out in terms of the input of one reduction, and the statistics over its axes.
 class Algebra {
  public:
   Algebra(const Graph& graph, const Node& mean)
-      : graph_(graph), x_(mean.inputs[0]), axes_(mean.as<Reduce>()->axes) {}
+      : graph_(graph), x_(mean.inputs[0]), axes_(mean.as<Reduce>()->axes) {
+    for (const int axis : axes_) count_ = count_ * graph.shape(x_)[axis];
+  }
 
   double epsilon() const { return epsilon_.value_or(0); }
   const Origin& origin() const { return origin_; }
 
   // The nodes come in order.
   void add(ValueId value, const Node& node) {
-    if (value <= x_) return;
     if (Worked result = work_out(node)) known_[value] = std::move(*result);
   }
 
@@ -154,20 +166,39 @@ class Algebra {
       for (const Instruction& step : map->expr.code) {
         steps.push_back(step.op == ScalarOp::kOperand ? of(node.inputs[step.integer])
                                                       : apply(step, steps));
-        if (step.type != DType::kF32 || !steps.back()) return std::nullopt;
+        if (!has_exact_type(step) || !steps.back()) return std::nullopt;
       }
       result = steps.back();
-    } else if (node.as<Reduce>()->axes == axes_) {
+    } else if (node.as<Reduce>() == nullptr) {
+      result = of(node.inputs[0]);
+      if (result && !is_count_or_number(*result)) return std::nullopt;
+    } else if (node.as<Reduce>()->axes == axes_ &&
+               graph_.shape(node.inputs[0]) == graph_.shape(x_)) {
       result = mean_of(of(node.inputs[0]));
+      if (node.as<Reduce>()->kind == Reduce::Kind::kSum) result = product(result, count());
     }
     if (result) origin_.merge(node.origin);
     return result;
   }
 
  private:
+  // Integers and bools are only read, or tested for zero. False is 0.
+  static bool has_exact_type(const Instruction& step) {
+    return step.type == DType::kF32 || arity(step.op) == 0 || step.op == ScalarOp::kEqual;
+  }
+  static bool is_count_or_number(const Polynomial& a) {
+    return a.size() == 1 && (a.contains(kCount) || a.contains(kOne));
+  }
+
+  Polynomial count() const {
+    return count_.is_constant() ? term(kOne, static_cast<double>(count_.value())) : term(kCount);
+  }
+
   Worked of(ValueId value) const {
     if (value == x_) return term(kX);
     if (const auto found = known_.find(value); found != known_.end()) return found->second;
+    const auto* dims = graph_.producer(value).as<DimValues>();
+    if (dims != nullptr && dims->values == Shape{count_}) return count();
     const Tensor* tensor = graph_.constant(value);
     if (tensor == nullptr || tensor->count() == 0 || tensor->count() > kMostFactorElements)
       return {};
@@ -177,7 +208,8 @@ class Algebra {
   }
 
   Worked apply(const Instruction& step, const std::vector<Worked>& steps) {
-    if (step.op == ScalarOp::kConstant) return term(kOne, step.real);
+    if (step.op == ScalarOp::kConstant)
+      return term(kOne, is_float(step.type) ? step.real : static_cast<double>(step.integer));
     const Polynomial& a = *steps[step.arguments[0]];
     const Polynomial& b = *steps[step.arguments[arity(step.op) - 1]];
     switch (step.op) {
@@ -191,6 +223,12 @@ class Algebra {
         return product(a, b);
       case ScalarOp::kDiv:
         return product(a, reciprocal(b));
+      case ScalarOp::kCast:
+        return a;
+      case ScalarOp::kEqual:  // this and kSelect guard a division by the count
+        return b.empty() && a.size() == 1 && number_at(a, kCount) > 0 ? Worked(b) : std::nullopt;
+      case ScalarOp::kSelect:
+        return a.empty() ? Worked(b) : std::nullopt;
       case ScalarOp::kSqrt:
         return root(a);
       case ScalarOp::kPow:
@@ -221,6 +259,7 @@ class Algebra {
   const Graph& graph_;
   ValueId x_;
   std::vector<int> axes_;
+  Dim count_ = 1;
   std::optional<double> epsilon_;
   std::map<ValueId, Polynomial> known_;
   Origin origin_;
@@ -277,7 +316,7 @@ Replacement recognise_spelled_norms(Rewriter& edit, const Node& node) {
   if (node.as<Map>() == nullptr || result.element != DType::kF32) return {};
   const std::map<ValueId, const Node*> before = arithmetic_before(edit.graph(), node);
   for (const auto& [unused, mean] : before) {
-    if (!is_mean(*mean) || edit.graph().type(mean->inputs[0]) != result) continue;
+    if (!is_mean_or_sum(*mean) || edit.graph().type(mean->inputs[0]) != result) continue;
     Algebra algebra(edit.graph(), *mean);
     for (const auto& [value, earlier] : before) algebra.add(value, *earlier);
     const Worked worked = algebra.work_out(node);

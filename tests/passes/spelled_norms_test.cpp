@@ -62,6 +62,24 @@ TEST_F(SpelledNorm, MayHaveAnUnbiasedVariance) {
               HasSubstr("NormCoefficients"));
 }
 
+TEST_F(SpelledNorm, MayDivideSumsByTheirCount) {
+  const auto normed_with = [&](const Dim& count) {
+    const ValueId dim = g.add(DimValues{{}, {count}}, {});
+    const ValueId divisor = g.reshape(g.cast(dim, DType::kF32), {1, 1, 1, 1});
+    const auto average = [&](ValueId a) {
+      const ValueId quotient = op(kDiv, g.add(Reduce{Reduce::Kind::kSum, axes}, {a}), divisor);
+      return g.map(kSelect, {op(kEqual, divisor, number(0)), number(0), quotient});
+    };
+    const ValueId difference = op(kSub, x, average(x));
+    return result_of(op(kMul, difference, scale(average(square(difference)))));
+  };
+  EXPECT_EQ(normed_with(15), kPlain);
+  EXPECT_THAT(normed_with(14), Not(HasSubstr("NormCoefficients")));
+  axes = {0, 1};
+  EXPECT_THAT(normed_with(n * 3), Not(HasSubstr("Reduce")));
+  EXPECT_THAT(normed_with(n * 5), Not(HasSubstr("NormCoefficients")));
+}
+
 TEST_F(SpelledNorm, OverGroupsLosesItsReshapes) {
   const Shape whole = g.shape(x);
   x = g.reshape(x, {n, 3, 5, 2, 3});
