@@ -1,5 +1,6 @@
 cuboid_test(cuda
-  SOURCES build_test.cpp conv_test.cpp ops_test.cpp rig.cpp emulator/driver.cpp emulator/fibers.cpp
+  SOURCES build_test.cpp conv_test.cpp ops_test.cpp rig.cpp scan_test.cpp
+          emulator/driver.cpp emulator/fibers.cpp
   USES cuda_build passes reference test_support
   LIBRARIES ${CMAKE_DL_LIBS})
 set_source_files_properties(rig.cpp emulator/driver.cpp PROPERTIES COMPILE_DEFINITIONS

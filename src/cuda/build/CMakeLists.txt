@@ -10,8 +10,8 @@ add_custom_command(
 find_package(Threads REQUIRED)
 cuboid_component(cuda_build
   SOURCES
-    assembly.cpp build_plan.cpp conv_neighbours.cpp device_spec.cpp lowering.cpp storage.cpp
-    trial.cpp tuner.cpp
+    assembly.cpp build_plan.cpp conv_neighbours.cpp device_spec.cpp lowering.cpp scan.cpp
+    storage.cpp trial.cpp tuner.cpp
     codegen/fused.cpp codegen/kernel_source.cpp codegen/view.cpp codegen/workspace.cpp
     jit/disk_cache.cpp jit/headers.cpp jit/kernel_library.cpp jit/nvrtc.cpp ${embedded}
     tactics/conv_depthwise_tactics.cpp tactics/conv_families.cpp tactics/conv_forms.cpp

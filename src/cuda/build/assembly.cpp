@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "cuda/exec/repeats.hpp"
 
 namespace cuboid::cuda {
 namespace {
@@ -35,6 +36,7 @@ class Assembly {
   std::map<int, int> weights_;
   std::map<const std::byte*, int> modules_;
   std::map<int, int> last_writers_;  // by region
+  std::vector<size_t> open_repeats_;
 };
 
 void Assembly::renumber(Address& address) {
@@ -49,6 +51,10 @@ void Assembly::renumber(Address& address) {
 }
 
 void Assembly::add(const LoweredLayer& layer, const Tactic& tactic) {
+  for (const Dim& steps : layer.opened_repeats) {
+    open_repeats_.push_back(plan_.repeats.size());
+    plan_.repeats.push_back({.first = static_cast<int>(plan_.launches.size()), .steps = steps});
+  }
   for (const Kernel& kernel : tactic.kernels) {
     Launch launch = kernel.launch;
     const Bytes& code = library_.code(kernel.source);
@@ -71,6 +77,10 @@ void Assembly::add(const LoweredLayer& layer, const Tactic& tactic) {
     launch.after.assign(after.begin(), after.end());
     plan_.launches.push_back(std::move(launch));
   }
+  for (int i = 0; i < layer.closed_repeats; ++i) {
+    plan_.repeats[open_repeats_.back()].end = static_cast<int>(plan_.launches.size());
+    open_repeats_.pop_back();
+  }
   plan_.layers.push_back(layer.description);
   plan_.layers.back().tactic = tactic.name;
   // A layer that ends on the slowest family explains itself.
@@ -91,6 +101,7 @@ Plan assemble(const std::vector<LoweredLayer>& layers, const std::vector<const T
   Assembly assembly(setting.workspace, library, setting.device);
   for (size_t i = 0; i < layers.size(); ++i) assembly.add(layers[i], *chosen[i]);
   Plan plan = assembly.take_plan();
+  chain_repeats(plan);
   plan.capability = setting.device.capability;
   return plan;
 }

@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "cuda/build/assembly.hpp"
 #include "cuda/build/tuner.hpp"
+#include "cuda/exec/repeats.hpp"
 
 namespace cuboid::cuda {
 
@@ -19,8 +20,8 @@ StoredPlan build_plan(const Graph& graph, const PlanOptions& options) {
   const std::string cache_folder = Environment::read().cache_folder;
   KernelLibrary library(*compiler, cache_folder, options.threads);
 
-  const std::vector<int64_t> symbols =
-      options.tuning_symbols.empty() ? typical_symbols(graph.signature()) : options.tuning_symbols;
+  const std::vector<int64_t> symbols = with_first_steps(
+      options.tuning_symbols.empty() ? typical_symbols(graph.signature()) : options.tuning_symbols);
   Workspace workspace;
   const Setting setting{device, workspace, symbols};
   const std::vector<LoweredLayer> layers = lower(graph, options.precision, setting);

@@ -4,12 +4,14 @@
 
 #include "base/error.hpp"
 #include "cuda/build/conv_neighbours.hpp"
+#include "cuda/build/scan.hpp"
 #include "cuda/build/storage.hpp"
 #include "cuda/build/tactics/conv_families.hpp"
 #include "cuda/build/tactics/movement.hpp"
 #include "cuda/build/tactics/pool.hpp"
 #include "cuda/build/tactics/reductions.hpp"
 #include "cuda/build/tactics/sampling.hpp"
+#include "ir/scan.hpp"
 
 namespace cuboid::cuda {
 namespace {
@@ -18,18 +20,21 @@ Dim bytes_of(const View& view) { return element_count(view.shape) * size_bytes(v
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, Precision precision, const Setting& setting)
+  Lowering(const Graph& graph, Precision precision, const Setting& setting, const BodyPorts& ports)
       : graph_(graph),
         precision_(precision),
         setting_(setting),
-        storage_(graph, precision, setting.workspace),
+        ports_(ports),
+        storage_(graph, precision, setting.workspace, ports.outputs),
         views_(graph.value_count()) {}
 
   std::vector<LoweredLayer> run() {
     for (size_t i = 0; i < graph_.inputs().size(); ++i) {
       const ValueId input = graph_.inputs()[i];
-      views_[input] = setting_.workspace.callers(Address::Space::kInput, static_cast<int>(i),
-                                                 graph_.type(input));
+      views_[input] = graph_.is_body()
+                          ? ports_.inputs[i]
+                          : setting_.workspace.callers(Address::Space::kInput, static_cast<int>(i),
+                                                       graph_.type(input));
     }
     for (const Node& node : graph_.nodes()) {
       if (node.as<Constant>() != nullptr)
@@ -40,7 +45,7 @@ class Lowering {
       node_ = &node;
       origin_ = node.origin;
       try {
-        if (element_count(graph_.shape(node.outputs[0])) == 0) {
+        if (element_count(graph_.shape(node.outputs[0])) == 0 && node.as<Scan>() == nullptr) {
           for (const ValueId value : node.outputs) result(value);
         } else {
           std::visit([&](const auto& op) { lower(op); }, node.op);
@@ -51,7 +56,7 @@ class Lowering {
       }
     }
     for (size_t i = 0; i < graph_.outputs().size(); ++i) {
-      origin_ = {.names = {graph_.signature().outputs[i].name}};
+      origin_ = graph_.is_body() ? ports_.origin : Origin{{graph_.signature().outputs[i].name}};
       move_into(*views_[graph_.outputs()[i]], storage_.graph_output(i));
     }
     return std::move(layers_);
@@ -184,6 +189,19 @@ class Lowering {
   void lower(const Pad& op) {
     if (input().rank() == 0) return set_view(input());
     add_node_layer("pad", pad_kernel(op, input(), input(node_->inputs.size() - 1), result()));
+  }
+
+  void lower(const Scan& op) {
+    ScanProblem problem{.node = *node_,
+                        .steps = step_count(graph_, *node_),
+                        .inputs = views_of(node_->inputs),
+                        .precision = precision_of(*node_, precision_),
+                        .step_symbol = ports_.step_symbol};
+    for (const ValueId value : std::span(node_->outputs).subspan(op.states))
+      problem.stacks.push_back(result(value));
+    LoweredScan scan = lower_scan(problem, setting_);
+    for (LoweredLayer& layer : scan.layers) layers_.push_back(std::move(layer));
+    for (size_t i = 0; i < scan.results.size(); ++i) views_[node_->outputs[i]] = scan.results[i];
   }
 
   template <typename Op>
@@ -384,6 +402,7 @@ class Lowering {
   const Graph& graph_;
   Precision precision_;
   const Setting& setting_;
+  const BodyPorts& ports_;
   Storage storage_;
   std::vector<std::optional<View>> views_;
   std::vector<LoweredLayer> layers_;
@@ -394,7 +413,13 @@ class Lowering {
 }  // namespace
 
 std::vector<LoweredLayer> lower(const Graph& graph, Precision precision, const Setting& setting) {
-  return Lowering(graph, precision, setting).run();
+  const BodyPorts none{.step_symbol = static_cast<int>(graph.signature().symbols.size())};
+  return Lowering(graph, precision, setting, none).run();
+}
+
+std::vector<LoweredLayer> lower_body(const Graph& body, Precision precision, const Setting& setting,
+                                     const BodyPorts& ports) {
+  return Lowering(body, precision, setting, ports).run();
 }
 
 }  // namespace cuboid::cuda

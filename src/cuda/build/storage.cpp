@@ -21,7 +21,8 @@ bool is_view(const Node& node) {
 }
 
 bool accumulates(const Node& node) {
-  return node.as<Reduce>() != nullptr || node.as<Cumulate>() != nullptr;
+  return node.as<Reduce>() != nullptr || node.as<Cumulate>() != nullptr ||
+         node.as<Scan>() != nullptr;
 }
 
 // Whether a small error in an operand can become a large one in the result.
@@ -59,7 +60,8 @@ Precision precision_of(const Node& node, Precision engine) {
   return node.origin.precision.value_or(engine);
 }
 
-Storage::Storage(const Graph& graph, Precision precision, Workspace& workspace)
+Storage::Storage(const Graph& graph, Precision precision, Workspace& workspace,
+                 const std::vector<View>& body_outputs)
     : graph_(graph),
       workspace_(workspace),
       readers_(graph.readers()),
@@ -68,8 +70,10 @@ Storage::Storage(const Graph& graph, Precision precision, Workspace& workspace)
   for (const ValueId value : graph.outputs()) ++uses_[value];
   choose_types(precision);
   for (const ValueId value : graph.outputs()) {
-    outputs_.push_back(workspace.callers(Address::Space::kOutput, static_cast<int>(outputs_.size()),
-                                         graph.type(value)));
+    outputs_.push_back(graph.is_body() ? body_outputs[outputs_.size()]
+                                       : workspace.callers(Address::Space::kOutput,
+                                                           static_cast<int>(outputs_.size()),
+                                                           graph.type(value)));
     // A value that layers read too stays in the layout that suits them, unless it is this one.
     if (!destinations_[value] && (has_one_use(value) || !has_channels_[value]))
       destinations_[value] = outputs_.back();

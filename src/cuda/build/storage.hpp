@@ -17,7 +17,9 @@ Precision precision_of(const Node& node, Precision engine);
 // stay in float32. A value is written straight into the Concat or graph output that it ends in.
 class Storage {
  public:
-  Storage(const Graph& graph, Precision precision, Workspace& workspace);
+  // A body's outputs go to `body_outputs`, and another graph's to the caller's tensors.
+  Storage(const Graph& graph, Precision precision, Workspace& workspace,
+          const std::vector<View>& body_outputs);
 
   // Where the producer of `value` is to write it. The same on every call.
   const View& destination(ValueId value);

@@ -24,6 +24,7 @@ class BoundLaunch {
   // Fails when a size is beyond what the kernel can index.
   BoundLaunch(const Launch& launch, Handle function, std::span<const int64_t> symbols);
 
+  int layer() const { return launch_->layer; }
   bool is_empty() const { return blocks_ == 0; }
   bool waits_itself() const { return launch_->waits_itself; }
   bool uses_callers_tensors() const { return uses_callers_tensors_; }

@@ -50,6 +50,16 @@ struct Launch {
   bool waits_itself = false;      // it may start before those end (programmatic dependent launch)
 };
 
+// Launches that run again for each step, as one chain: each follows the one before, only the first
+// follows any outside, and those outside follow only the last. Their dims may use the step, which
+// counts from 1, and is the symbol after the signature's and those of the repeats around it.
+struct Repeat {
+  int first = 0;
+  int end = 0;
+  Dim steps;  // at least 1
+};
+constexpr int kStepSymbols = 4;
+
 struct PlanLayer {
   std::string nodes;
   std::string op;
@@ -66,6 +76,7 @@ struct Plan {
   std::vector<Bytes> modules;  // cubins, or PTX with its final zero
   std::vector<Launch> launches;
   std::vector<PlanLayer> layers;
+  std::vector<Repeat> repeats;  // by first launch, and outer before inner
 };
 
 // Calls `visit` on every address of a launch, constant or not.

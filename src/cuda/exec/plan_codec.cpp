@@ -4,6 +4,7 @@
 #include "base/checked.hpp"
 #include "base/error.hpp"
 #include "cuda/exec/plan.hpp"
+#include "cuda/exec/repeats.hpp"
 #include "plan_generated.h"
 
 namespace cuboid::cuda {
@@ -20,6 +21,7 @@ class Encoder {
   Offset<stored::TensorMap> one(const TensorMap& map);
   Offset<stored::Launch> one(const Launch& launch);
   Offset<stored::Layer> one(const PlanLayer& layer);
+  Offset<stored::Repeat> one(const Repeat& repeat);
 
   template <typename T>
   auto all(const std::vector<T>& items) {
@@ -35,8 +37,9 @@ class Encoder {
     const auto buffers = all(plan.buffers_bytes);
     const auto launches = all(plan.launches);
     const auto layers = all(plan.layers);
+    const auto repeats = all(plan.repeats);
     out_.Finish(stored::CreatePlan(out_, plan.capability, plan.cuda_version, buffers, weights,
-                                   modules, launches, layers));
+                                   modules, launches, layers, repeats));
     std::vector<std::byte> payload(payload_bytes_);
     for (const auto& [offset, piece] : pieces_) {
       if (!piece.empty()) std::memcpy(payload.data() + offset, piece.data(), piece.size());
@@ -90,6 +93,10 @@ flatbuffers::Offset<stored::Layer> Encoder::one(const PlanLayer& layer) {
                              out_.CreateString(layer.tactic), one(layer.flops), one(layer.bytes));
 }
 
+flatbuffers::Offset<stored::Repeat> Encoder::one(const Repeat& repeat) {
+  return stored::CreateRepeat(out_, repeat.first, repeat.end, one(repeat.steps));
+}
+
 void require_sound(bool holds, std::string_view part) {
   if (!holds) fail("the engine's CUDA plan is damaged ({}); build the engine again", part);
 }
@@ -123,6 +130,12 @@ class Decoder {
                               dim(layer->flops()), dim(layer->bytes())});
     }
     for (const auto* entry : *root.launches()) plan_.launches.push_back(launch(*entry));
+    if (root.repeats() != nullptr) {
+      for (const auto* entry : *root.repeats()) {
+        plan_.repeats.push_back({entry->first(), entry->end(), dim(entry->steps())});
+      }
+    }
+    require_sound(has_sound_repeats(plan_), "its repeats");
     return std::move(plan_);
   }
 
@@ -133,7 +146,7 @@ class Decoder {
 
   Dim dim(const stored::Dim* entry) const {
     const std::vector<int64_t> code(entry->code()->begin(), entry->code()->end());
-    return Dim::decode(code, static_cast<int>(signature_.symbols.size()));
+    return Dim::decode(code, static_cast<int>(signature_.symbols.size()) + kStepSymbols);
   }
 
   std::vector<Dim> dims(const flatbuffers::Vector<flatbuffers::Offset<stored::Dim>>* list) const {

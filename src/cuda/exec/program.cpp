@@ -7,6 +7,7 @@
 #include "base/checked.hpp"
 #include "base/error.hpp"
 #include "cuda/exec/launch_graph.hpp"
+#include "cuda/exec/repeats.hpp"
 #include "cuda/exec/schedule.hpp"
 
 namespace cuboid::cuda {
@@ -96,18 +97,19 @@ class GpuExecutor final : public Executor {
     // The caller's tensors are not known yet, so the graph starts out pointing at the arena.
     std::fill(memory_.inputs.begin(), memory_.inputs.end(), device_pointer(arena_.get()));
     std::fill(memory_.outputs.begin(), memory_.outputs.end(), device_pointer(arena_.get()));
-    for (const Launch& launch : loaded_.plan.launches) {
+    std::vector<LaunchGraph::Step> steps;
+    const auto add_run = [&](const Launch& launch, std::span<const int64_t> with_steps,
+                             std::vector<int> parents) {
+      steps.push_back({.parents = std::move(parents)});
       try {
-        launches_.emplace_back(launch, loaded_.kernels[launch.module].function, symbols);
+        launches_.emplace_back(launch, loaded_.kernels[launch.module].function, with_steps);
         launches_.back().point_at(memory_, driver_);
       } catch (const Error& error) {
         fail(error.kind(), "node {}: {}", loaded_.plan.layers[launch.layer].nodes, error.what());
       }
-    }
-    std::vector<LaunchGraph::Step> steps;
-    for (size_t i = 0; i < launches_.size(); ++i) {
-      steps.push_back({&launches_[i], loaded_.schedule.parents(static_cast<int>(i))});
-    }
+    };
+    for_each_run(loaded_.plan, loaded_.schedule, symbols, add_run);
+    for (size_t i = 0; i < steps.size(); ++i) steps[i].launch = &launches_[i];
     graph_.emplace(gpu_, std::move(steps));
   }
 
@@ -146,9 +148,7 @@ class GpuExecutor final : public Executor {
     const Gpu::Scope scope(gpu_);
     std::vector<LayerReport> reports = layer_reports(loaded_.plan);
     std::vector<std::vector<BoundLaunch*>> by_layer(reports.size());
-    for (size_t i = 0; i < launches_.size(); ++i) {
-      by_layer[loaded_.plan.launches[i].layer].push_back(&launches_[i]);
-    }
+    for (BoundLaunch& launch : launches_) by_layer[launch.layer()].push_back(&launch);
     // In order, so that each layer reads what the earlier ones really produce.
     for (size_t i = 0; i < reports.size(); ++i) {
       reports[i].flops = static_cast<double>(loaded_.plan.layers[i].flops.evaluate(symbols_));

@@ -12,6 +12,16 @@ constexpr int64_t kBufferAlignment = 1024;
 // The analysis of branches is quadratic, so a longer plan runs as one chain.
 constexpr size_t kMostLaunchesWithBranches = 2048;
 
+// A step may read what the one before wrote, so a buffer that a repeat uses lives through all of
+// it.
+void extend_over_repeats(const Plan& plan, std::vector<int>& users) {
+  for (const Repeat& repeat : plan.repeats) {
+    const auto first = std::lower_bound(users.begin(), users.end(), repeat.first);
+    const auto end = std::lower_bound(first, users.end(), repeat.end);
+    if (first != end) users.insert(users.erase(first, end), {repeat.first, repeat.end - 1});
+  }
+}
+
 }  // namespace
 
 Schedule::Schedule(const Plan& plan)
@@ -22,6 +32,7 @@ Schedule::Schedule(const Plan& plan)
       if (address.space == Address::Space::kBuffer) users_[address.index].push_back(i);
     });
   }
+  for (std::vector<int>& users : users_) extend_over_repeats(plan, users);
   if (plan.launches.size() > kMostLaunchesWithBranches) {
     for (int i = 1; i < count; ++i) parents_[i] = {i - 1};
     return;
