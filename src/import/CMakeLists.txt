@@ -81,6 +81,7 @@ cuboid_component(import
     tensorflow/loop_forms.cpp
     tensorflow/loops.cpp
     tensorflow/model.cpp
+    tensorflow/norm_finder.cpp
     tensorflow/op_table.cpp
     tensorflow/ops_arithmetic.cpp
     tensorflow/ops_blocks.cpp
@@ -88,6 +89,8 @@ cuboid_component(import
     tensorflow/ops_indexing.cpp
     tensorflow/ops_list.cpp
     tensorflow/ops_norm.cpp
+    tensorflow/ops_quantisation.cpp
+    tensorflow/ops_recurrent.cpp
     tensorflow/ops_reduction.cpp
     tensorflow/ops_shape.cpp
     tensorflow/ops_source.cpp

@@ -11,6 +11,7 @@
 #include "import/import.hpp"
 #include "import/tensorflow/call.hpp"
 #include "import/tensorflow/frames.hpp"
+#include "import/tensorflow/norm_finder.hpp"
 
 namespace cuboid::importer::tensorflow {
 
@@ -59,6 +60,7 @@ class Evaluator {
   Frames& frames_;
   Services& services_;
   Provider provider_;
+  NormFinder norms_;
   std::map<Endpoint, Item> items_;
   std::set<Endpoint> waiting_;  // for their needs
   std::vector<ImportProblem> problems_;

@@ -122,6 +122,11 @@ ImportResult import_tensorflow(const Bytes& content, const std::string& path, bo
     for (const Feed& feed : feeds) names.push_back(feed.port.name);
     shapes->check_names(names);
     attempt.report();
+    if (!is_saved_model && options.outputs.empty() && !attempt.evaluator().problems().empty()) {
+      options.reporter.note(
+          text("the outputs are the ends of the graph: {}; --outputs picks others",
+               names_of(request.outputs)));
+    }
     return {model.format(), without_dead_nodes(attempt.graph()),
             std::move(attempt.evaluator().problems())};
   }

@@ -52,6 +52,8 @@ bool is_function_result(const Port& port) {
          (name.starts_with("Identity_") && name.find_first_not_of("0123456789", 9) == name.npos);
 }
 
+}  // namespace
+
 std::string names_of(const std::vector<Port>& ports) {
   constexpr size_t kMostListed = 12;
   std::vector<std::string> names;
@@ -62,8 +64,6 @@ std::string names_of(const std::vector<Port>& ports) {
   }
   return join(names, ", ");
 }
-
-}  // namespace
 
 Model::Model(Bytes content, const std::string& path, bool is_saved_model,
              std::string_view signature)

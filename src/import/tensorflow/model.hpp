@@ -51,6 +51,8 @@ class Model {
   std::vector<Port> signature_outputs_;
 };
 
+std::string names_of(const std::vector<Port>& ports);  // for a message
+
 // With the type and shape that the node's attributes declare for that output.
 Port declared_port(Endpoint tensor);
 

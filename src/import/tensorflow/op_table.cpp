@@ -33,8 +33,8 @@ constexpr std::array kKnownGaps = {
              "give the model as it was before TF-TRT converted it"},
     KnownGap{"XlaCallModule", "it holds a compiled StableHLO module",
              "export the model with TensorFlow as Keras's back end, or give the .keras file"},
-    KnownGap{"CudnnRNN BlockLSTM LSTMBlock GRUBlock", "fused recurrent kernels are not supported",
-             "export the model with plain recurrent layers, on a machine with no GPU in sight"},
+    KnownGap{"BlockLSTM LSTMBlock GRUBlock", "fused recurrent kernels are not supported",
+             "export the model with Keras's layers, or with plain cells"},
     KnownGap{"Assign Apply", "it writes a variable, and an engine keeps no state",
              "name the outputs of inference with --outputs"},
 };
@@ -42,9 +42,9 @@ constexpr std::array kKnownGaps = {
 const std::unordered_map<std::string_view, const OpEntry*>& op_table() {
   static const auto table = [] {
     std::unordered_map<std::string_view, const OpEntry*> entries;
-    for (const OpList list :
-         {arithmetic_ops(), block_ops(), image_ops(), indexing_ops(), list_ops(), norm_ops(),
-          reduction_ops(), shape_ops(), source_ops(), window_ops()}) {
+    for (const OpList list : {arithmetic_ops(), block_ops(), image_ops(), indexing_ops(),
+                              list_ops(), norm_ops(), quantisation_ops(), recurrent_ops(),
+                              reduction_ops(), shape_ops(), source_ops(), window_ops()}) {
       for (const OpEntry& entry : list) {
         for (const std::string_view name : words_of(entry.names)) {
           expect(entries.emplace(name, &entry).second, "an op has one entry");

@@ -39,6 +39,8 @@ OpList image_ops();
 OpList indexing_ops();
 OpList list_ops();
 OpList norm_ops();
+OpList quantisation_ops();
+OpList recurrent_ops();
 OpList reduction_ops();
 OpList shape_ops();
 OpList source_ops();

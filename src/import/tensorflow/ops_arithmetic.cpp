@@ -1,5 +1,4 @@
 #include <array>
-#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -91,8 +90,8 @@ void import_binary(Call& call) {
   const std::optional<Value> a_fill = fill_of(a);
   const std::optional<Value> b_fill = fill_of(b);
   Value result = map(a_fill.value_or(a), b_fill.value_or(b), Formula);
-  if (call.is("Mul") && a_fill && is_filled_with(*a_fill, 1)) result = b;
-  if (call.is("Mul") && b_fill && is_filled_with(*b_fill, 1)) result = a;
+  if (call.is("Mul") && is_filled_with(a_fill.value_or(a), 1)) result = b;
+  if (call.is("Mul") && is_filled_with(b_fill.value_or(b), 1)) result = a;
   if (a_fill) result = expand(result, a.shape());
   if (b_fill) result = expand(result, b.shape());
   call.add_result(result);
@@ -152,28 +151,6 @@ void import_select(Call& call) {
   }
   call.add_result(map(condition, then, otherwise,
                       [](Scalar holds, Scalar a, Scalar b) { return holds.select(a, b); }));
-}
-
-// The range is first nudged so that 0 is one of its levels.
-void import_fake_quant(Call& call) {
-  GraphBuilder& builder = call.builder();
-  const bool has_inputs = !call.is("FakeQuantWithMinMaxArgs");
-  const Value low = has_inputs ? call.input(1) : builder.scalar(call.real("min", -6), DType::kF32);
-  const Value high = has_inputs ? call.input(2) : builder.scalar(call.real("max", 6), DType::kF32);
-  const int64_t bits = call.integer("num_bits", 8);
-  if (bits < 2 || bits > 16) fail("num_bits is {}, but must be from 2 to 16", bits);
-  const double first = call.flag("narrow_range") ? 1 : 0;
-  const double last = std::ldexp(1, static_cast<int>(bits)) - 1;
-  const auto nearest = [](Scalar x) { return (x + 0.5).apply(kFloor); };
-  const Value scale = map(low, high, [&](Scalar a, Scalar b) { return (b - a) / (last - first); });
-  const Value start = map(low, scale, [&](Scalar a, Scalar step) {
-    const Scalar zero_point = nearest(clamp(a.number(first) - (a / step), first, last));
-    return is_zero(step).select(step, (a.number(first) - zero_point) * step);
-  });
-  call.add_result(map(call.input(0), start, scale, [&](Scalar x, Scalar a, Scalar step) {
-    const Scalar level = clamp(nearest((x - a) * reciprocal(step)), 0, last - first);
-    return is_zero(step).select(step, (level * step) + a);
-  }));
 }
 
 constexpr auto kOps = std::to_array<OpEntry>({
@@ -251,8 +228,6 @@ constexpr auto kOps = std::to_array<OpEntry>({
     {"BiasAdd BiasAddV1", import_bias_add},
     {"Cast", import_cast},
     {"ClipByValue", import_clip},
-    {"FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel",
-     import_fake_quant},
     {"LeakyRelu", import_leaky_relu},
     {"Select SelectV2", import_select},
 });

@@ -39,6 +39,11 @@ Shape minus(Shape a, const Shape& b) {
   return a;
 }
 
+Value cropped(Value x, const SpaceBlocks& crops) {
+  const Shape zeros(x.rank(), 0);
+  return pad(x, Pad::Mode::kConstant, minus(zeros, crops.before), minus(zeros, crops.after));
+}
+
 // One axis at a time, the last first, which keeps the rank low.
 void import_space_to_batch(Call& call) {
   const SpaceBlocks blocks = read_blocks(call);
@@ -53,7 +58,9 @@ void import_space_to_batch(Call& call) {
     shape[0] = shape[0] * size;
     x = reshape(move_axis(reshape(x, split), axis + 1, 0), shape);
   }
-  if (x.id() != blocks.x.id()) call.services().space_blocks.insert_or_assign(x.id(), blocks);
+  // An idle Slice marks the result, which a Reshape that follows would else look through.
+  x = call.builder().add(Slice{whole_ranges(x.shape())}, {x});
+  call.services().space_blocks.emplace(x.id(), blocks);
   call.add_result(x);
 }
 
@@ -104,6 +111,8 @@ bool follow(Unblocked& state, Node node) {
   }
   if (auto* conv = std::get_if<Conv>(&node.op)) {
     if (!dilate(conv->window, state.sizes)) return false;
+  } else if (auto* transposed = std::get_if<ConvTranspose>(&node.op)) {
+    if (!dilate(transposed->window, state.sizes)) return false;
   } else if (auto* pool = std::get_if<Pool>(&node.op)) {
     if (!dilate(pool->window, state.sizes)) return false;
   } else if (const auto* op = node.as<Transpose>()) {
@@ -145,9 +154,13 @@ std::optional<Value> as_dilated(Call& call, const SpaceBlocks& end) {
     if (crops && end.sizes[axis] == 1) return std::nullopt;
   }
 
-  Unblocked state{pad(start.x, Pad::Mode::kConstant, minus(start.before, end.before),
-                      minus(start.after, end.after)),
-                  start.sizes, axis_range(0, start.x.rank())};
+  // A transposed convolution spreads its input, so what is cropped there is still needed.
+  const bool crops_last =
+      std::ranges::any_of(chain, [](const Node& n) { return n.as<ConvTranspose>() != nullptr; });
+  const Value padded = pad(start.x, Pad::Mode::kConstant,
+                           crops_last ? start.before : minus(start.before, end.before),
+                           crops_last ? start.after : minus(start.after, end.after));
+  Unblocked state{padded, start.sizes, axis_range(0, start.x.rank())};
   for (auto node = chain.rbegin(); node != chain.rend(); ++node) {
     if (!node->origin.names.empty()) {
       call.builder().set_origin(node->origin.names.front(), std::string(name_of(node->op)));
@@ -157,7 +170,7 @@ std::optional<Value> as_dilated(Call& call, const SpaceBlocks& end) {
   for (int axis = 0; axis < end.x.rank(); ++axis) {
     if (end.sizes[axis] != 1 && state.roots[axis] != axis) return std::nullopt;
   }
-  return state.dense;
+  return crops_last ? cropped(state.dense, end) : state.dense;
 }
 
 void import_batch_to_space(Call& call) {
@@ -176,9 +189,7 @@ void import_batch_to_space(Call& call) {
     shape[axis] = shape[axis] * size;
     x = reshape(moved, shape);
   }
-  const Shape zeros(x.rank(), 0);
-  call.add_result(
-      pad(x, Pad::Mode::kConstant, minus(zeros, blocks.before), minus(zeros, blocks.after)));
+  call.add_result(cropped(x, blocks));
 }
 
 void import_depth_and_space(Call& call) {

@@ -5,6 +5,7 @@
 #include "import/common/layout.hpp"
 #include "import/tensorflow/op_table.hpp"
 #include "import/tensorflow/patterns.hpp"
+#include "import/tensorflow/training.hpp"
 
 namespace cuboid::importer::tensorflow {
 namespace {
@@ -27,11 +28,7 @@ void import_fused_batch_norm(Call& call) {
 
   // Keras 2 writes a layer norm so: each row is a channel of a batch of one.
   const bool is_layer_norm = axis == 1 && x.extent(0) == Dim(1) && x.extent(-1) == Dim(1);
-  if (!is_layer_norm) {
-    call.warn(
-        "this batch norm is in training mode, so it uses each batch's own statistics; if that is "
-        "not meant, export the model with training=False");
-  }
+  if (!is_layer_norm) call.warn(std::string(kTrainingNormWarning));
   std::vector<int> axes = axis_range(0, x.rank());
   axes.erase(axes.begin() + axis);
   const Value normed = call.builder().add(Norm{.axes = axes, .epsilon = epsilon}, {x});

@@ -4,6 +4,7 @@
 
 #include "import/common/layout.hpp"
 #include "import/tensorflow/op_table.hpp"
+#include "import/tensorflow/padding.hpp"
 #include "import/tensorflow/patterns.hpp"
 
 namespace cuboid::importer::tensorflow {
@@ -46,7 +47,9 @@ void import_transpose(Call& call) {
   const Value x = call.input(0);
   const Extents permutation = call.constant_integers(1, "the permutation");
   if (std::ssize(permutation) != x.rank()) fail("its permutation does not fit {}", x.to_text());
-  call.add_result(transpose(x, checked_axes(permutation, x.rank())));
+  const std::vector<int> axes = checked_axes(permutation, x.rank());
+  const std::optional<Value> stacked = transpose_as_stack(x, axes);
+  call.add_result(stacked ? *stacked : transpose(x, axes));
 }
 
 void import_concat(Call& call) {
@@ -94,23 +97,9 @@ void import_split_v(Call& call) {
 }
 
 void import_pad(Call& call) {
-  const Value x = call.input(0);
-  const Shape amounts = call.dims(1, "the list of pads");
-  if (amounts.size() != 2 * x.shape().size()) fail("its pads do not fit {}", x.to_text());
-  Shape before;
-  Shape after;
-  for (size_t i = 0; i < amounts.size(); ++i) {
-    call.builder().require_at_least(amounts[i], 0, "a pad");
-    (i % 2 == 0 ? before : after).push_back(amounts[i]);
-  }
-  Pad::Mode mode = Pad::Mode::kConstant;
-  if (call.is("MirrorPad")) {
-    const std::string_view name = call.string("mode");
-    if (name != "REFLECT" && name != "SYMMETRIC") call.refuse_attribute("mode", name);
-    mode = name == "REFLECT" ? Pad::Mode::kReflect : Pad::Mode::kSymmetric;
-  }
-  call.add_result(
-      pad(x, mode, before, after, call.is("PadV2") ? std::optional(call.input(2)) : std::nullopt));
+  call.add_result(padded(call, call.input(0), 1,
+                         call.is("MirrorPad") ? mirror_mode(call) : Pad::Mode::kConstant,
+                         call.is("PadV2") ? std::optional(call.input(2)) : std::nullopt));
 }
 
 void import_tile(Call& call) {
@@ -177,6 +166,24 @@ constexpr auto kOps = std::to_array<OpEntry>({
 });
 
 }  // namespace
+
+Pad::Mode mirror_mode(Call& call) {
+  const std::string_view name = call.string("mode");
+  if (name != "REFLECT" && name != "SYMMETRIC") call.refuse_attribute("mode", name);
+  return name == "REFLECT" ? Pad::Mode::kReflect : Pad::Mode::kSymmetric;
+}
+
+Value padded(Call& call, Value x, int pads_input, Pad::Mode mode, std::optional<Value> fill) {
+  const Shape amounts = call.dims(pads_input, "the list of pads");
+  if (amounts.size() != 2 * x.shape().size()) fail("its pads do not fit {}", x.to_text());
+  Shape before;
+  Shape after;
+  for (size_t i = 0; i < amounts.size(); ++i) {
+    call.builder().require_at_least(amounts[i], 0, "a pad");
+    (i % 2 == 0 ? before : after).push_back(amounts[i]);
+  }
+  return pad(x, mode, before, after, fill);
+}
 
 OpList shape_ops() { return kOps; }
 

@@ -6,6 +6,7 @@
 #include "import/common/layers.hpp"
 #include "import/common/layout.hpp"
 #include "import/tensorflow/op_table.hpp"
+#include "import/tensorflow/padding.hpp"
 
 namespace cuboid::importer::tensorflow {
 namespace {
@@ -83,8 +84,8 @@ void set_padding(Call& call, const Layout& layout, Window& window, const Shape& 
 }
 
 // -> [taps..., channels of a group, filters]
-Value read_filter(Call& call, int rank) {
-  const Value filter = call.input(1);
+Value read_filter(Call& call, int rank, int index = 1) {
+  const Value filter = call.input(index);
   if (filter.rank() != rank) fail("its filter and its input must have one rank");
   for (int axis = 0; axis < rank; ++axis) {
     if (fixed_extent(filter, axis, "the filter's shape") == 0) fail("its filter is empty");
@@ -124,6 +125,24 @@ void import_convolution(Call& call) {
   const Window window = convolution_window(call, layout, filter, x.shape());
   call.add_result(layout.out(
       convolve(x, move_axis(filter, -1, 0), window, group_count(call, x.extent(-1), filter))));
+}
+
+// What TensorFlow 1's optimize_for_inference makes of a bilinear resize or a mirror pad before one.
+void import_fused_convolution(Call& call) {
+  Value x = call.input(0);
+  const int last = call.input_count() - 1;
+  if (call.is("FusedResizeAndPadConv2D")) {
+    const Shape sizes = call.dims(1, "the new size");
+    if (x.rank() != 4 || sizes.size() != 2) fail("it needs an input of rank 4, and two sizes");
+    const auto coordinates = call.flag("resize_align_corners") ? Resize::Coordinates::kAlignCorners
+                                                               : Resize::Coordinates::kAsymmetric;
+    x = call.builder().add(
+        Resize{{{1, sizes[0]}, {2, sizes[1]}}, Interpolation::kLinear, coordinates}, {x});
+  }
+  x = padded(call, x, last - 1, mirror_mode(call));
+  const Value filter = read_filter(call, x.rank(), last);
+  const Window window = convolution_window(call, Layout(call, x), filter, x.shape());
+  call.add_result(convolve(x, move_axis(filter, -1, 0), window, 1));
 }
 
 // The gradient of the convolution that would take a tensor of the given shape to x.
@@ -237,6 +256,7 @@ constexpr auto kOps = std::to_array<OpEntry>({
     {"Conv Conv2D Conv3D DepthwiseConv2dNative", import_convolution},
     {"Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput",
      import_transposed_convolution},
+    {"FusedPadConv2D FusedResizeAndPadConv2D", import_fused_convolution},
     {"AvgPool AvgPool3D MaxPool MaxPool3D MaxPoolV2", import_pool},
     {"MaxPoolWithArgmax", import_pool, "output argmax"},
     {"ExtractImagePatches ExtractVolumePatches", import_patches},

@@ -25,24 +25,53 @@ Value upsampled(Value x, int axis, int64_t factor) {
   return x.builder().add(resize, {x});
 }
 
+Value before_spreading(Value x) {
+  while (true) {
+    auto source = x.source_through<Expand>();
+    if (!source) source = x.source_through<Reshape>();
+    if (!source) return x;
+    x = *source;
+  }
+}
+
 }  // namespace
 
 Node producer_of(Value x) { return x.builder().graph().producer(x.id()); }
 
 std::optional<Value> fill_of(Value x) {
   if (x.rank() == 0) return std::nullopt;
-  while (true) {
-    auto source = x.source_through<Expand>();
-    if (!source) source = x.source_through<Reshape>();
-    if (!source) break;
-    x = *source;
-  }
+  x = before_spreading(x);
   const std::optional<Tensor> tensor = x.constant();
   if (!tensor || tensor->count() == 0) return std::nullopt;
   const std::string_view bytes = tensor->bytes().chars();
   const auto width = static_cast<size_t>(size_bytes(x.type()));
   if (bytes.substr(width) != bytes.substr(0, bytes.size() - width)) return std::nullopt;
   return x.builder().constant(Tensor(x.type(), {}, Bytes::copy_of(bytes.data(), width)));
+}
+
+bool is_filled_with_dim(Value x, const Dim& value) {
+  const std::optional<Ratios> ratios = before_spreading(x).ratios();
+  return ratios && std::ranges::all_of(*ratios, [&](const Ratio& ratio) {
+           return ratio.is_whole() && ratio.numerator == value;
+         });
+}
+
+std::optional<Value> transpose_as_stack(Value x, const std::vector<int>& permutation) {
+  const Node node = producer_of(x);
+  const auto* op = node.as<Concat>();
+  if (op == nullptr) return std::nullopt;
+  const auto target =
+      static_cast<int>(std::ranges::find(permutation, op->axis) - permutation.begin());
+  std::vector<int> others = permutation;
+  others.erase(others.begin() + target);
+  if (!std::ranges::is_sorted(others)) return std::nullopt;
+  std::vector<Value> parts;
+  for (const ValueId input : node.inputs) {
+    const Value part(x.builder(), input);
+    if (part.extent(op->axis) != Dim(1)) return std::nullopt;
+    parts.push_back(unsqueeze(squeeze(part, {op->axis}), {target}));
+  }
+  return concat(parts, target);
 }
 
 std::optional<Value> concat_as_upsampling(const std::vector<Value>& parts, int axis) {

@@ -13,6 +13,11 @@ Node producer_of(Value x);
 // The constant scalar that fills x, unless x is a scalar itself.
 std::optional<Value> fill_of(Value x);
 
+bool is_filled_with_dim(Value x, const Dim& value);
+
+// Keras 3's TimeDistributed stacks its frames along axis 0, and then transposes them.
+std::optional<Value> transpose_as_stack(Value x, const std::vector<int>& permutation);
+
 // Keras's UpSampling3D splits an axis into slices, and concatenates each several times.
 std::optional<Value> concat_as_upsampling(const std::vector<Value>& parts, int axis);
 

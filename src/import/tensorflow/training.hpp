@@ -14,6 +14,10 @@ namespace cuboid::importer::tensorflow {
 // A name that only hints at it counts for a bool that is meant to be fed.
 bool is_training_flag(std::string_view name, DType type, bool is_placeholder);
 
+constexpr std::string_view kTrainingNormWarning =
+    "it normalises by each batch's own statistics, as a batch norm does in training; if that is "
+    "not meant, export the model with training=False";
+
 bool is_random(const NodeDef& node);
 [[noreturn]] void refuse_random();
 

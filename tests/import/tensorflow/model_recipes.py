@@ -1,5 +1,7 @@
 """Networks as Keras 2, Keras 3 and TensorFlow 1 write them, with branches and loops."""
 
+from unittest import mock
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -56,6 +58,29 @@ def recurrent_frozen(w):
 def recurrent_frozen_functions(w):
     feeds, function, _ = recurrent_layers(w, keras, 6)
     w.frozen(function, feeds, lower_control_flow=False)
+
+
+@recipe
+def recurrent_cudnn(w):
+    """Exported as on a machine with a GPU. The results are those of the plain layers."""
+    L = keras.layers
+    layers = {
+        "lstm": L.LSTM(3),
+        "gru": L.GRU(3, return_sequences=True, go_backwards=True),
+        "masked": keras.Sequential(
+            [L.Masking(), L.Bidirectional(L.LSTM(2, return_sequences=True))]
+        ),
+    }
+    feeds = w.feeds(x=[(2, 3), (5, 9), 4])
+    feeds[1]["x"][0, 3:] = 0
+    function, weights = layer_table(w, layers, feeds)
+    build = {"is_cuda_build": True, "is_rocm_build": False}
+    with (
+        mock.patch("keras.src.backend.tensorflow.rnn._is_gpu_available", lambda: True),
+        mock.patch.object(tf.sysconfig, "get_build_info", lambda: build),
+    ):
+        w.save(function, feeds, weights)
+    w.record(feeds, lambda feed: function(tf.constant(feed["x"])))
 
 
 @recipe
@@ -279,6 +304,16 @@ def signatures(w):
 @recipe
 def refuse_training(w):
     w.frozen(lambda x: tf.nn.dropout(x, 0.5), w.feeds(x=[2, 4]))
+
+
+@recipe
+def batch_statistics(w):
+    def model(x):
+        fused = v1.nn.fused_batch_norm(x, [1.0, 2.0], [0.5, 0.0])[0]
+        mean, variance = tf.nn.moments(x, [0, 1, 2])
+        return {"fused": fused, "plain": tf.nn.batch_normalization(x, mean, variance, 1, 2, 0.1)}
+
+    w.saved_model(model, w.feeds(x=[(2, 3), 3, 4, 2]))
 
 
 @recipe

@@ -51,13 +51,58 @@ def ops_arithmetic(w):
             "where": tf.where(y > 0, x, 2.0),
             "ones": tf.ones([2, 1, 1, 5]) * y + tf.zeros_like(x),
             "gelu": tf.nn.gelu(x) + tf.nn.gelu(x, approximate=True) + tf.nn.silu(x),
-            "fake_args": tf.quantization.fake_quant_with_min_max_args(x, -1.1, 2, num_bits=4),
-            "fake_channels": tf.quantization.fake_quant_with_min_max_vars_per_channel(
-                x, [-1, -0.3, 0.2, 0, -2], [1, 2, 1.5, 0, -1], narrow_range=True
-            ),
         }
 
     w.saved_model(model, w.feeds(x=[(2, 3), 3, 5], y=[5]))
+
+
+@recipe
+def ops_quantisation(w):
+    lows, highs = [-1, -0.3, 0.2, 0, -2], [1, 2, 1.5, 0, -1]
+
+    def model(x):
+        fake, both = tf.quantization, tf.quantization.quantize_and_dequantize_v2
+        return {
+            "args": fake.fake_quant_with_min_max_args(x, -1.1, 2, num_bits=4),
+            "vars": fake.fake_quant_with_min_max_vars(x, -0.7, 1.0),
+            "channels": fake.fake_quant_with_min_max_vars_per_channel(x, lows, highs, 8, True),
+            "given": both(x, -0.7, 1.1, num_bits=5, range_given=True),
+            "unsigned": both(x, 0.0, 1.1, False, range_given=True, round_mode="HALF_UP"),
+            "measured": both(x, [0.0] * 3, [0.0] * 3, narrow_range=True, axis=1),
+            "v2": raw.QuantizeAndDequantizeV2(input=x, input_min=0.0, input_max=0.0),
+            "v3": raw.QuantizeAndDequantizeV3(input=x, input_min=-2.0, input_max=1.0, num_bits=6),
+        }
+
+    w.saved_model(model, w.feeds(x=[(2, 3), 3, 5]))
+
+
+@recipe
+def ops_norms(w):
+    """The outputs named "not_..." only look like a norm."""
+    gamma, beta = w.normal(4), w.normal(4)
+
+    def model(x):
+        mean, variance = tf.nn.moments(x, [1, 2], keepdims=True)
+        other_mean, other_variance = tf.nn.moments(x, [1], keepdims=True)
+        factor = tf.math.rsqrt(variance + 0.1)
+        squares = tf.reduce_mean(tf.square(x), [1, 2], True) - tf.square(mean)
+        sums = tf.reduce_sum(x, [1, 2], True)
+        return {
+            "instance": tf.nn.batch_normalization(x, mean, variance, beta, gamma, 0.01),
+            "bare": tf.nn.batch_normalization(x, mean, variance, None, None, 0.01),
+            "divided": (x - mean) / tf.sqrt(variance + 0.1),
+            "multiplied": (x - mean) * (factor * gamma),
+            "squares": x * tf.math.rsqrt(squares + 0.1) * gamma,
+            "by_squares": (x - mean) * tf.math.rsqrt(squares + 0.1),
+            "not_one_set_of_axes": (x - other_mean) * factor,
+            "not_its_variance": (x - mean) / tf.sqrt(other_variance + 0.1),
+            "not_one_factor": x * (factor * gamma) + (beta - mean * factor),
+            "not_its_input": (x * 2 - mean) * factor,
+            "not_its_count": (x - sums / 7) * factor,
+            "not_a_floor_of_zero": (x - mean) * tf.math.rsqrt(tf.maximum(variance, 0.9)),
+        }
+
+    w.saved_model(model, w.feeds(x=[(2, 3), (5, 6), 3, 4]))
 
 
 @recipe
@@ -238,12 +283,36 @@ def ops_windows(w):
 
 
 @recipe
+def ops_fused(w):
+    """TensorFlow 2.22's own kernels are wrong, so the results are those of the ops' parts."""
+    plane, pads, strides = w.normal(3, 2, 4, 3), [[0, 0], [2, 0], [1, 1], [0, 0]], [1, 2, 1, 1]
+
+    def model(x):
+        operands = dict(input=x, paddings=pads, filter=plane, strides=strides, padding="SAME")
+        return {
+            "pad": raw.FusedPadConv2D(mode="REFLECT", **operands),
+            "resize": raw.FusedResizeAndPadConv2D(size=[9, 5], mode="SYMMETRIC", **operands),
+        }
+
+    def parts(feed):
+        resized = raw.ResizeBilinear(images=feed["x"], size=[9, 5])
+        return {
+            "pad": tf.nn.conv2d(tf.pad(feed["x"], pads, "REFLECT"), plane, strides, "SAME"),
+            "resize": tf.nn.conv2d(tf.pad(resized, pads, "SYMMETRIC"), plane, strides, "SAME"),
+        }
+
+    feeds = w.feeds(x=[(2, 1), (7, 8), 6, 4])
+    w.save(model, feeds, [])
+    w.record(feeds, parts)
+
+
+@recipe
 def ops_dilation(w):
     """TensorFlow writes each of these with SpaceToBatchND."""
     line, plane, cube = w.normal(3, 2, 3), w.normal(3, 2, 2, 2), w.normal(2, 3, 2, 2, 3)
 
     def model(x):
-        image = x[:, 0]
+        image, corner = x[:, 0], tf.reshape(x[0, 0, :9, :11], [1, 9, 11, 2])
         biased = lambda t, _, padding: tf.nn.relu(tf.nn.conv2d(t, plane, 1, padding) + [1.0, -1.0])  # noqa: E731, RUF005
         return {
             "line": tf.nn.convolution(image[:, 0], line, padding="SAME", dilations=3),
@@ -251,6 +320,7 @@ def ops_dilation(w):
             "cube": tf.nn.convolution(x, cube, padding="SAME", dilations=[1, 2, 3]),
             "valid": tf.nn.convolution(x, cube, dilations=2),
             "depthwise": tf.nn.depthwise_conv2d(image, plane, [1] * 4, "SAME", dilations=[2, 2]),
+            "up": tf.nn.atrous_conv2d_transpose(corner, plane, [1, 9, 11, 2], 2, "SAME"),
             "pool": tf.nn.pool(image, [2, 3], "MAX", dilations=[3, 2]),
             "biased": tf.nn.with_space_to_batch(image, [2, 3], "SAME", biased, [3, 2]),
         }

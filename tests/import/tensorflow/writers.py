@@ -51,13 +51,16 @@ class Writer:
             np.savez(self.folder / f"inputs{i}.npz", **feed)
             np.savez(self.folder / f"expected{i}.npz", **run(feed))
 
-    def saved_model(self, function, feeds, weights=(), **more_signatures):
+    def save(self, function, feeds, weights, **more_signatures):
         """Only the function is traced, which keeps the file small."""
         module = tf.Module()
         module.weights = [getattr(w, "value", w) if hasattr(w, "path") else w for w in weights]
         functions = {"serving_default": function, **more_signatures}
         signatures = {name: traced(f, feeds) for name, f in functions.items()}
         tf.saved_model.save(module, str(self.folder / "model"), signatures)
+
+    def saved_model(self, function, feeds, weights=(), **more_signatures):
+        self.save(function, feeds, weights, **more_signatures)
         self.record_saved_model(feeds)
 
     def record_saved_model(self, feeds):
