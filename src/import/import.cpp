@@ -18,7 +18,7 @@ using importer::FileKind;
 
 // A SavedModel is named by its folder, and so is an unpacked .keras.
 std::string main_file(const std::string& path) {
-  for (const char* name : {"/saved_model.pb", "/config.json"}) {
+  for (const char* name : {"/saved_model.pb", "/saved_model.pbtxt", "/config.json"}) {
     if (access((path + name).c_str(), F_OK) == 0) return path + name;
   }
   return path;

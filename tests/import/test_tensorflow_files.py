@@ -59,6 +59,24 @@ def test_a_short_list_repeats_its_last_value(cuboid):
     np.testing.assert_array_equal(results["y"], DATA + np.float32([6, 7, 7]))
 
 
+def test_ops_that_tensorflow_no_longer_runs(cuboid):
+    statistics = {"mean": [1.0], "variance": [3.0], "beta": [5.0], "gamma": [6.0]}
+    norm = node(
+        "y",
+        "BatchNormWithGlobalNormalization",
+        "x",
+        *statistics,
+        variance_epsilon=field(4, 1.0),
+        scale_after_normalization=field(5, 1),
+    )
+    constants = [constant(name, values, 3) for name, values in statistics.items()]
+    results, _ = run(
+        cuboid, write(cuboid, X, *constants, norm, node("top", "TopK", "x", k=field(3, 2)))
+    )
+    np.testing.assert_allclose(results["y"], (DATA - 1) * 3 + 5)
+    np.testing.assert_array_equal(results["top:1"], [[2, 0], [2, 1]])
+
+
 def test_a_long_chain(cuboid):
     chain = [node(f"n{i + 1}", "Identity", f"n{i}") for i in range(100_000)]
     results, _ = run(cuboid, write(cuboid, X, node("n0", "Neg", "x"), *chain))

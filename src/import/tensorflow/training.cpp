@@ -15,7 +15,8 @@ bool is_training_flag(std::string_view name, DType type, bool is_placeholder) {
   }
   const auto has = [&](std::string_view part) { return word.find(part) != std::string::npos; };
   if (type == DType::kBool && is_placeholder) {
-    return (has("train") || has("phase")) && !has("not") && !has("test");
+    const bool misleads = has("not") || has("test") || has("pretrain") || has("constrain");
+    return (has("train") || has("phase")) && !misleads;
   }
   constexpr std::string_view kNames =
       "training istraining istrain phasetrain trainphase trainingphase keraslearningphase";

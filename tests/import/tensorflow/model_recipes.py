@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 from tf_keras.src.layers.rnn import legacy_cells
+from tf_keras.src.layers.rnn import lstm as lstm_kernels
 from writers import recipe, v1
 
 
@@ -81,6 +82,20 @@ def recurrent_cudnn(w):
     ):
         w.save(function, feeds, weights)
     w.record(feeds, lambda feed: function(tf.constant(feed["x"])))
+
+
+@recipe
+def recurrent_cudnn_time_major(w):
+    weights = w.normal(4, 12), w.normal(3, 12), w.normal(12)
+
+    def through(lstm, x):
+        states = tf.unstack(x[:, :2, :3], axis=1)
+        results = lstm(x, *states, *weights, None, False, False, None, False, True)
+        return dict(zip(["last", "all", "hidden", "cell"], results, strict=False))
+
+    feeds = w.feeds(x=[(2, 3), (5, 9), 4])
+    w.save(lambda x: through(lstm_kernels.gpu_lstm, x), feeds, [])
+    w.record(feeds, lambda feed: through(lstm_kernels.standard_lstm, tf.constant(feed["x"])))
 
 
 @recipe

@@ -221,6 +221,46 @@ def ops_indexing(w):
 
 
 @recipe
+def ops_lists_and_variables(w):
+    table = tf.Variable(w.normal(3, 4, 2))
+
+    def model(x):
+        count = tf.shape(x)[0]
+        rows = tf.TensorArray(tf.float32, count).unstack(x)
+        mixed = tf.TensorArray(tf.float32, 3, element_shape=[4, 2]).scatter([2, 0], x[:2])
+        handle = raw.TensorListFromTensor(tensor=table, element_shape=[4, 2])
+        pushed = raw.EmptyTensorList(element_shape=-1, max_num_elements=-1, element_dtype=x.dtype)
+        for row in (x[1], -x[0], x[0]):
+            pushed = raw.TensorListPushBack(input_handle=pushed, tensor=row)
+        shorter = raw.TensorListResize(input_handle=pushed, size=2)
+        picks = tf.argmax(x[0], 0, tf.int32) % 3
+        return {
+            "gathered": rows.gather([1, 0, 1]),
+            "joined": rows.concat(),
+            "read": rows.read(picks[0] % 2),
+            "mixed": mixed.stack(),
+            "length": raw.TensorListLength(input_handle=handle),
+            "pushed": raw.TensorListStack(
+                input_handle=shorter, element_shape=-1, element_dtype=x.dtype
+            ),
+            "lookup": table.sparse_read(picks),
+            "points": table.gather_nd(picks[None]),
+            "table_shape": raw.VariableShape(input=table.handle),
+            "old_gather": raw.Gather(params=x[0], indices=picks),
+            "old_diagonal": raw.MatrixDiag(diagonal=x),
+            "old_product": raw.BatchMatMul(x=x, y=x, adj_x=True),
+            "wide_product": raw.BatchMatMulV3(
+                x=tf.cast(x * 30, tf.int8), y=tf.cast(x * 30, tf.int8), Tout=tf.int32, adj_y=True
+            ),
+            "old_from_batch": raw.BatchToSpace(
+                input=tf.tile(x[..., None], [4, 1, 1, 1]), crops=[[1, 0], [0, 1]], block_size=2
+            ),
+        }
+
+    w.saved_model(model, w.feeds(x=[(2, 3), 4, 2]), [table])
+
+
+@recipe
 def ops_windows(w):
     plane, grouped, cube = w.normal(3, 2, 4, 3), w.normal(2, 3, 2, 6), w.normal(2, 3, 2, 4, 2)
     line, back, back_cube = w.normal(3, 4, 2), w.normal(3, 2, 3, 4), w.normal(2, 3, 1, 2, 4)
