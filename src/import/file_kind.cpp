@@ -135,6 +135,11 @@ FileKind kind_of_versioned(std::string_view head) {
 FileKind kind_of_file(std::string_view content) {
   if (content.empty()) fail("the file is empty; download or export the model again");
   const std::string_view head = content.substr(0, kHeadBytes);
+  // Some tools put their own JSON, after its length, in front of a plan.
+  if (head.size() > 4 && head.substr(4).starts_with("{\"") &&
+      (contains(content, "}ftrt") || contains(content, "}ptrt"))) {
+    refuse_as(kPlan, kOriginal);
+  }
   if (head.front() == '\x08') return kind_of_versioned(head);
   if (head.starts_with("\x89HDF\r\n\x1a\n")) return FileKind::kKerasHdf5;
   for (const Magic& magic : kMagics) {
@@ -147,11 +152,7 @@ FileKind kind_of_file(std::string_view content) {
     refuse_as("a Python pickle, such as torch.save once wrote", kFromPyTorch);
   }
   if (is_text(head)) return kind_of_text(content);
-  // Some tools put their own JSON, after its length, in front of a plan.
-  if (head.size() > 4 && head.substr(4).starts_with("{\"") &&
-      (contains(content, "}ftrt") || contains(content, "}ptrt"))) {
-    refuse_as(kPlan, kOriginal);
-  }
+
   return opens_with_message(head, '\x0a') ? FileKind::kGraphDef : FileKind::kOnnx;
 }
 

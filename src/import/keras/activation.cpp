@@ -125,8 +125,7 @@ void check_activations(const Layer& layer, Dialect dialect) {
 Value general_relu(Call& call, Value x) {
   const double slope = call.real("negative_slope", 0);
   const double threshold = call.real("threshold", 0);
-  // Keras 2.2 wraps the number in a description of an array.
-  const Data& limit = call["max_value"].is_dict() ? call["max_value"]["value"] : call["max_value"];
+  const Data& limit = call["max_value"];
   return map(x, [&](Scalar v) {
     if (slope != 0 && threshold == 0 && limit.is_none()) return leaky_relu(v, v.number(slope));
     Scalar y = threshold == 0 ? relu(v) : thresholded_relu(v, threshold);

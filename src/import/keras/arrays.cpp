@@ -72,6 +72,10 @@ Value root_mean_square_norm(Value x, const std::vector<int>& axes, double epsilo
   return map(x, mean, [&](Scalar v, Scalar m) { return v / sqrt(m + epsilon); });
 }
 
+std::optional<Value> mask_after_steps(Call& call, const std::optional<Value>& mask) {
+  return mask && call.is_since_keras3(16) ? std::nullopt : mask;
+}
+
 void warn_if_training(Call& call) {
   if (!call.is_training()) return;
   call.services().warn(

@@ -28,6 +28,9 @@ Value unit_length(Value x, const std::vector<int>& axes, double least_sum);
 Value variance(Value x, const std::vector<int>& axes, bool keep_axes);
 Value root_mean_square_norm(Value x, const std::vector<int>& axes, double epsilon);
 
+// The mask that a recurrent or TimeDistributed layer hands on: none from Keras 3.16.
+std::optional<Value> mask_after_steps(Call& call, const std::optional<Value>& mask);
+
 // Says that something random is left out, if the model asks for it at inference.
 void warn_if_training(Call& call);
 

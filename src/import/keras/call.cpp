@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
 
 #include "import/common/elementwise.hpp"
 #include "import/common/layout.hpp"
@@ -138,6 +139,19 @@ Call::Call(const Layer& layer, const Invocation& invocation, Operands tensors,
 void Call::bind(std::string_view name, const Data& data) {
   const auto spelling = first_spellings_.find(name);
   if (!data.is_none()) given_[spelling == first_spellings_.end() ? name : spelling->second] = &data;
+}
+
+bool Call::is_since_keras3(int minor) const {
+  if (!is_keras3()) return false;
+  const std::string& number = services_.version.number;
+  if (number.empty()) {
+    refuse("what it does with a mask depends on the version of Keras, which the JSON does not give",
+           "save the whole model as .keras");
+  }
+  int own = 0;
+  if (number.starts_with("3."))
+    std::from_chars(number.data() + 2, number.data() + number.size(), own);
+  return own >= minor || !number.starts_with("3.");
 }
 
 DType Call::compute_type() const {

@@ -23,8 +23,9 @@ using Operands = std::vector<Operand>;
 
 struct Services {
   GraphBuilder& builder;
-  Dialect dialect;
+  const Version& version;
   std::function<void(const std::string&)> warn;
+  std::function<void(Value)> use_up_mask;  // later readers of the tensor see none
   std::function<Operands(const Layer&, const Invocation&, const Operands&)> run_child;
 };
 
@@ -42,8 +43,10 @@ class Call {
   const Layer& layer() const { return layer_; }
   const Services& services() const { return services_; }
   GraphBuilder& builder() const { return services_.builder; }
-  Dialect dialect() const { return services_.dialect; }
+  Dialect dialect() const { return services_.version.dialect; }
   bool is_keras3() const { return dialect() == Dialect::kKeras3; }
+  // Whether Keras 3.`minor` or a later one saved the model. Refuses if the file does not say.
+  bool is_since_keras3(int minor) const;
   bool is_training() const { return is_training_; }  // the model asks for it in this call
   DType compute_type() const;                        // float32 for every 16-bit policy
   int spatial_rank() const;                          // 3 for Conv3DTranspose

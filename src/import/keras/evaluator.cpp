@@ -187,7 +187,8 @@ Results Evaluator::run_layer(const Layer& layer, const Invocation& invocation,
   std::vector<std::string> input_types;
   for (const std::optional<Operand>& tensor : tensors) {
     input_types.push_back(tensor ? tensor->value.to_text() : "?");
-    if (tensor) operands.push_back(*tensor);
+    if (tensor)
+      operands.push_back(unmasked_.contains(tensor->value.id()) ? Operand{tensor->value} : *tensor);
   }
   Results results;
   if (operands.size() == tensors.size()) {
@@ -238,8 +239,9 @@ Operands Evaluator::run_entry(const Layer& layer, const Invocation& invocation,
   if (as_layer == nullptr && as_function == nullptr) refuse_unknown(layer);
   const Services services{
       .builder = builder_,
-      .dialect = dialect_,
+      .version = version_,
       .warn = [&](const std::string& message) { warnings_[message].push_back(name); },
+      .use_up_mask = [&](Value x) { unmasked_.insert(x.id()); },
       .run_child =
           [&](const Layer& child, const Invocation& inner, const Operands& operands) {
             Results results = run_layer(child, inner, {operands.begin(), operands.end()}, scope);
@@ -266,7 +268,7 @@ void Evaluator::list_unsupported(const Layer& layer, const std::string& name,
   if (layer.family != Family::kModel && layer.family != Family::kInput) {
     attempt(name, op_text(layer), input_types, [&] {
       if (find_layer(layer) == nullptr && find_function(layer) == nullptr) refuse_unknown(layer);
-      check_activations(layer, dialect_);
+      check_activations(layer, version_.dialect);
     });
   }
   for (const Layer& child : layer.children) list_unsupported(child, name + "/" + child.name, {});

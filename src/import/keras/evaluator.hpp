@@ -24,7 +24,7 @@ std::vector<CallId> needed_calls(const Layer& model, const std::vector<Port>& wa
 // Turns layers into nodes of one graph, and notes what cannot be imported.
 class Evaluator {
  public:
-  explicit Evaluator(Dialect dialect) : dialect_(dialect) {}
+  explicit Evaluator(Version version) : version_(std::move(version)) {}
 
   GraphBuilder& builder() { return builder_; }
   std::vector<ImportProblem>& problems() { return problems_; }
@@ -54,9 +54,10 @@ class Evaluator {
   void list_unsupported(const Layer& layer, const std::string& name,
                         const std::vector<std::string>& input_types);
 
-  Dialect dialect_;
+  Version version_;
   GraphBuilder builder_;
   int64_t call_count_ = 0;
+  std::set<ValueId> unmasked_;  // tensors whose masks a layer has used up
   std::vector<ImportProblem> problems_;
   std::set<std::pair<std::string, std::string>> reported_;    // layers and reasons
   std::map<std::string, std::vector<std::string>> warnings_;  // the layers that each is about

@@ -63,6 +63,7 @@ void import_dropout(Call& call) {
 
 template <Value (*kConvolve)(Call&, Value, Value)>
 void import_convolution(Call& call) {
+  call.ignore("use_cudnn_on_gpu");
   const Value x = call.float_input();
   const Value kernel = cast(call.value("kernel", x.type()), x.type());
   call.add_output(in_channels_last(call, x, kernel.rank() - 2,
@@ -149,7 +150,7 @@ constexpr std::string_view kSoftmax = "x|logits axis|dim";
 
 constexpr auto kFunctions = std::to_array<FunctionEntry>({
     {"relu relu6 selu sigmoid log_sigmoid softplus softsign",
-     "Relu Relu6 Selu Sigmoid LogSigmoid Softplus Softsign HardSigmoid HardSilu HardTanh Mish "
+     "Relu Relu6 Selu Sigmoid LogSigmoid Softplus Softsign HardSigmoid HardSilu HardTanh "
      "SparsePlus SparseSigmoid TanhShrink",
      "Relu Relu6 Selu Sigmoid Softplus Softsign", kOne, import_activation},
     {"", "ReLU", "", kOne,

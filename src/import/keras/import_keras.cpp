@@ -24,13 +24,6 @@ std::vector<std::string> names_of(const std::vector<Port>& ports) {
   return names;
 }
 
-size_t output_count(const Layer& model) {
-  const Source& last = model.outputs.back().source;
-  const Layer& layer = model.children[last.layer];
-  const bool passes_on = last.output == Source::kAllOutputs && layer.family == Family::kModel;
-  return passes_on ? output_count(layer) : model.outputs.size();
-}
-
 Source only_call_of(const Layer& model, size_t layer, int64_t output) {
   if (const size_t count = model.children[layer].calls.size();
       count != 1 && model.children[layer].family != Family::kInput) {
@@ -57,27 +50,36 @@ std::optional<Source> find_layer_output(const Layer& model, std::string_view nam
   return std::nullopt;
 }
 
+bool has_one_output(const Layer& layer) {
+  if (layer.family != Family::kModel) return !layer.config["return_state"].is_truthy();
+  const Source& first = layer.outputs.front().source;
+  return layer.outputs.size() == 1 &&
+         (first.output != Source::kAllOutputs || has_one_output(layer.children[first.layer]));
+}
+
+// Makes a Sequential name the one output of each of its layers, so that they may gain others.
+// False if a layer has several.
+bool number_outputs(Layer& model) {
+  if (model.outputs.front().source.output != Source::kAllOutputs) return true;
+  if (!std::ranges::all_of(model.children, has_one_output)) return false;
+  for (Layer& layer : model.children) {
+    for (Invocation& call : layer.calls) call.reads.front().output = 0;
+  }
+  model.outputs.front().source.output = 0;
+  return true;
+}
+
 // Also "nested/layer", which becomes one more output of the nested model.
 std::optional<Source> expose(Layer& model, std::string_view name) {
   if (const auto source = find_layer_output(model, name)) return source;
   for (size_t i = 0; i < model.children.size(); ++i) {
     Layer& nested = model.children[i];
     if (nested.family != Family::kModel || !name.starts_with(nested.name + "/")) continue;
-    const auto inner = expose(nested, name.substr(nested.name.size() + 1));
-    if (!inner) continue;
-    // The model's readers must still get just what they got.
-    const size_t count = output_count(nested);
-    if (count != nested.outputs.size()) return std::nullopt;
-    nested.outputs.back().source.output = std::max<int64_t>(nested.outputs.back().source.output, 0);
-    const auto narrow = [&](Source& source) {
-      if (source.layer == i && count == 1) source.output = std::max<int64_t>(source.output, 0);
-    };
-    for (Layer& reader : model.children) {
-      for (Invocation& call : reader.calls) std::ranges::for_each(call.reads, narrow);
+    if (!number_outputs(model) || !number_outputs(nested)) continue;
+    if (const auto inner = expose(nested, name.substr(nested.name.size() + 1))) {
+      nested.outputs.push_back({std::string(name), *inner});
+      return only_call_of(model, i, std::ssize(nested.outputs) - 1);
     }
-    for (Port& port : model.outputs) narrow(port.source);
-    nested.outputs.push_back({std::string(name), *inner});
-    return only_call_of(model, i, static_cast<int64_t>(count));
   }
   return std::nullopt;
 }
@@ -174,7 +176,7 @@ ModelInput input_at_cut(Model& model, const std::vector<ModelInput>& inputs,
   const std::vector<Port> outputs = std::exchange(root.outputs, {{name, *source}});
   const ImportOptions no_options;
   InputShapes shapes(no_options);
-  Evaluator trial(model.dialect);
+  Evaluator trial(model.version);
   const Results results = evaluate(trial, root, inputs, shapes).front();
   root.outputs = outputs;
 
@@ -217,11 +219,12 @@ void add_outputs(Graph& graph, const Layer& model, const std::vector<Results>& r
 }
 
 std::string format_of(const Model& model, FileKind kind) {
-  const std::string_view line = model.dialect == Dialect::kKeras3 ? "3" : "2";
+  const std::string_view line = model.version.dialect == Dialect::kKeras3 ? "3" : "2";
   const std::string_view container = kind == FileKind::kKerasHdf5      ? "HDF5"
                                      : kind == FileKind::kKerasArchive ? "archive"
                                                                        : "JSON";
-  return text("Keras {}, {}", model.version.empty() ? line : model.version, container);
+  return text("Keras {}, {}", model.version.number.empty() ? line : model.version.number,
+              container);
 }
 
 }  // namespace
@@ -236,7 +239,7 @@ ImportResult import_keras(const Bytes& content, FileKind kind, const std::string
   InputShapes shapes(options);
   shapes.check_names(input_names);
   while (true) {  // each round but the last removes a symbol
-    Evaluator evaluator(model.dialect);
+    Evaluator evaluator(model.version);
     Graph& graph = evaluator.builder().graph();
     add_outputs(graph, model.root, evaluate(evaluator, model.root, inputs, shapes));
     if (shapes.learn_from(graph)) continue;

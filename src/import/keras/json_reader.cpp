@@ -47,6 +47,8 @@ std::string standard_json(std::string_view json) {
 
 // The Python value that Keras wrote as this dict.
 Data unwrapped(Data dict) {
+  // Keras 2.2 wrote a NumPy number so.
+  if (dict["type"].is_text() && dict["type"].text() == "ndarray") return dict["value"];
   if (!dict["class_name"].is_text()) return dict;
   const std::string& name = dict["class_name"].text();
   if (name == "__tuple__" || name == "__numpy__" || name == "__tensor__" || name == "TensorShape") {

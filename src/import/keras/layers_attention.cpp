@@ -213,6 +213,9 @@ void import_multi_head(Call& call) {
   Value y = transpose(reshape(matmul(weights, rows(values)), mixed), back);
   if (call.flag("use_gate"))
     y = y * unary(ScalarOp::kSigmoid, into_heads(call, "gate_dense", query.value));
+  for (const Operand& x : {query, value, key.value_or(value)}) {
+    if (x.mask && call.is_since_keras3(16)) call.services().use_up_mask(x.value);
+  }
   call.add_output(project(call, "output_dense", y, 2), query.mask);
   if (returns_scores) call.add_output(reshape(weights, spread));
 }

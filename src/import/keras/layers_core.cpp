@@ -99,7 +99,7 @@ void import_time_distributed(Call& call) {
   const std::optional<Value> given_mask = inputs.front().mask;
   for (const Operand& y :
        call.services().run_child(wrapped_layer(call), plain_invocation(frames.size()), frames)) {
-    std::optional<Value> mask = given_mask;
+    std::optional<Value> mask = mask_after_steps(call, given_mask);
     if (y.mask && !call.is_keras3()) {
       mask = parted_batch(*y.mask, batch);
     } else if (mask && !call.is_keras3()) {

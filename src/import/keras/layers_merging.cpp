@@ -31,14 +31,24 @@ Operands aligned_inputs(Call& call) {
   return inputs;
 }
 
-// Keras 2 keeps the steps that all masks keep. Keras 3 keeps those that any input keeps.
+bool has_masks(const Operands& inputs) {
+  return std::ranges::any_of(inputs, [](const Operand& x) { return x.mask.has_value(); });
+}
+
+// From Keras 3.4 a step counts if any input's does, and a product or an extreme leaves out the
+// inputs whose step is masked. Before, a step counted if all inputs' did.
+bool skips_masked(Call& call, const Operands& inputs) {
+  return has_masks(inputs) && call.is_since_keras3(4);
+}
+
 std::optional<Value> merged_mask(Call& call, const Operands& inputs) {
+  const bool takes_any = skips_masked(call, inputs);
   std::optional<Value> merged;
   for (const Operand& x : inputs) {
-    if (!x.mask && call.is_keras3()) return std::nullopt;
+    if (!x.mask && takes_any) return std::nullopt;
     if (!x.mask) continue;
-    merged = merged ? binary(call.is_keras3() ? ScalarOp::kOr : ScalarOp::kAnd, *merged, *x.mask)
-                    : *x.mask;
+    merged =
+        merged ? binary(takes_any ? ScalarOp::kOr : ScalarOp::kAnd, *merged, *x.mask) : *x.mask;
   }
   return merged;
 }
@@ -67,11 +77,10 @@ void import_average(Call& call) {
   call.add_output(map(sum, [&](Scalar x) { return x * share; }), merged_mask(call, inputs));
 }
 
-// In Keras 3, this and the extremes leave out an input at its masked steps.
 void import_multiply(Call& call) {
   Operands inputs = aligned_inputs(call);
   const std::optional<Value> mask = merged_mask(call, inputs);
-  if (!call.is_keras3()) return call.add_output(folded(ScalarOp::kMul, inputs), mask);
+  if (!skips_masked(call, inputs)) return call.add_output(folded(ScalarOp::kMul, inputs), mask);
   const DType type = inputs.front().value.type();
   for (Operand& x : inputs) x.value = where_kept(x.mask, x.value, call.builder().scalar(1, type));
   call.add_output(where_kept(mask, folded(ScalarOp::kMul, inputs), call.builder().scalar(0, type)),
@@ -81,7 +90,8 @@ void import_multiply(Call& call) {
 template <ScalarOp kOp>
 void import_extreme(Call& call) {
   const Operands inputs = aligned_inputs(call);
-  if (!call.is_keras3()) return call.add_output(folded(kOp, inputs), merged_mask(call, inputs));
+  if (!skips_masked(call, inputs))
+    return call.add_output(folded(kOp, inputs), merged_mask(call, inputs));
   Operand best = inputs.front();
   for (size_t i = 1; i < inputs.size(); ++i) {
     const Value other = where_kept(inputs[i].mask, inputs[i].value, best.value);
@@ -92,7 +102,7 @@ void import_extreme(Call& call) {
 }
 
 std::optional<Value> concatenated_mask(Call& call, const Operands& inputs, int axis) {
-  if (std::ranges::none_of(inputs, [](const Operand& x) { return x.mask.has_value(); })) return {};
+  if (!has_masks(inputs)) return {};
   const int rank = inputs.front().value.rank();
   if (axis == rank - 1) return merged_mask(call, inputs);
   std::vector<Value> masks;

@@ -26,6 +26,12 @@ std::vector<Value> given_states(Call& call) {
   return values;
 }
 
+// Keras 3 finds a sequence's mask by itself only if that is the call's one tensor.
+Operand sequence_of(Call& call) {
+  const Operand x = call.inputs().front();
+  return call.is_keras3() && call.has("initial_state") && !call.has("mask") ? Operand{x.value} : x;
+}
+
 // `frame` is the shape of one step's input to the first cell's gates.
 std::vector<Value> initial_states(Call& call, const std::vector<Cell>& cells, Shape frame,
                                   std::vector<Value> given) {
@@ -86,7 +92,7 @@ void run_cells(Call& call, const std::vector<Cell>& cells, int spatial_rank) {
     refuse("it is stateful, and cuboid keeps nothing from one run to the next",
            "rebuild it with stateful=False and return_state=True, and pass the states as inputs");
   }
-  const Operand input = call.inputs().front();
+  const Operand input = sequence_of(call);
   if (input.value.rank() != spatial_rank + 3) fail("its input must have {} axes", spatial_rank + 3);
   const bool is_first = spatial_rank > 0 && call.is_channels_first();
   if (is_first && input.mask && input.mask->rank() > 2) refuse("its mask has spatial axes");
@@ -123,7 +129,7 @@ void run_cells(Call& call, const std::vector<Cell>& cells, int spatial_rank) {
   const bool flips = recurrence.reverse != call.flag(kFlipped);
   if (call.flag("return_sequences")) {
     const Value y = flips ? flip(all.outputs.front(), time) : all.outputs.front();
-    call.add_output(is_first ? move_axis(y, -1, 2) : y, input.mask);
+    call.add_output(is_first ? move_axis(y, -1, 2) : y, mask_after_steps(call, call.mask()));
   } else {
     add_frame(all.states[input.mask ? state_count : state_count - cells.back().state_count]);
   }
@@ -173,7 +179,7 @@ Operands run_direction(Call& call, std::string_view attribute, size_t half) {
   const Layer* layer = call.layer().child(attribute);
   if (layer == nullptr) fail("it has no {}", attribute);
   const std::vector<Value> states = given_states(call);
-  Operands tensors = {call.inputs().front()};
+  Operands tensors = {sequence_of(call)};
   const size_t count = states.size() / 2;
   for (size_t i = 0; i < count; ++i) tensors.push_back({states[(half * count) + i]});
   Invocation invocation = plain_invocation(tensors.size());
@@ -184,7 +190,11 @@ Operands run_direction(Call& call, std::string_view attribute, size_t half) {
 void import_bidirectional(Call& call) {
   const Operands forward = run_direction(call, "forward_layer", 0);
   const Operands backward = run_direction(call, "backward_layer", 1);
-  const auto [a, mask] = forward.front();
+  const bool gives_steps =
+      call.layer().child("forward_layer")->config["return_sequences"].is_truthy();
+  const std::optional<Value> mask =
+      gives_steps ? mask_after_steps(call, call.mask()) : std::nullopt;
+  const Value a = forward.front().value;
   const Value b = backward.front().value;
   const std::string mode = call.word("merge_mode", "");
   if (mode.empty()) {

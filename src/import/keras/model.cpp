@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/error.hpp"
+#include "import/keras/layer_table.hpp"
 #include "import/keras/nodes.hpp"
 
 namespace cuboid::importer::keras {
@@ -39,7 +40,9 @@ Family family_of(const Data& entry, const std::string& class_name, Dialect diale
   if (class_name == "TensorFlowOpLayer") return Family::kGraphOp;
   if (module.is_text() && module.text() == "keras.layers") return Family::kLayer;
   // An .h5 file names no modules, and operations share class names with layers.
-  const bool is_operation = dialect == Dialect::kKeras3 && !entry["config"].has("trainable");
+  const bool is_operation = dialect == Dialect::kKeras3 && !entry["config"].has("trainable") &&
+                            (module.is_text() || find_function({.family = Family::kOperation,
+                                                                .op = class_name}) != nullptr);
   return is_operation ? Family::kOperation : Family::kLayer;
 }
 
@@ -188,6 +191,8 @@ void read_settings(Layer& layer, const Data& config, Dialect dialect) {
 Layer read_layer(const Data& entry, Dialect dialect) {
   const Data& config = entry["config"];
   Layer layer{.class_name = entry["class_name"].text()};
+  // The one class whose public name is not its own, under which its weights are stored.
+  if (layer.class_name == "GroupQueryAttention") layer.class_name = "GroupedQueryAttention";
   layer.family = family_of(entry, layer.class_name, dialect);
   layer.op = layer.class_name;
   if (entry["module"].is_text()) layer.module = entry["module"].text();
@@ -259,7 +264,7 @@ Invocation plain_invocation(size_t tensor_count) {
 
 Model read_model(const Data& architecture, std::string version) {
   const Dialect dialect = dialect_of(version, architecture);
-  Model model{.version = std::move(version), .dialect = dialect};
+  Model model{.version = {std::move(version), dialect}};
   try {
     model.root = read_layer(architecture, dialect);
   } catch (const Error& error) {

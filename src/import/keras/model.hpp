@@ -18,6 +18,11 @@ enum class Dialect : uint8_t {
   kKeras3,
 };
 
+struct Version {
+  std::string number;  // empty when the file does not say
+  Dialect dialect = Dialect::kKeras2;
+};
+
 // An output of one call of a layer in the same model.
 struct Source {
   static constexpr int64_t kAllOutputs = -1;  // how a Sequential's layers hand on their results
@@ -72,8 +77,7 @@ struct Layer {
 
 struct Model {
   Layer root;
-  std::string version;  // empty when the file does not say
-  Dialect dialect = Dialect::kKeras2;
+  Version version;
 };
 
 Model read_model(const Data& architecture, std::string version);

@@ -134,13 +134,16 @@ class ListedWeights {
       if (needs_weights(layer)) layers.push_back(&layer);
     }
     const auto is_named = [&](const Layer* layer) { return by_name.contains(layer->name); };
-    if (std::ranges::all_of(layers, is_named)) {
+    std::set<std::string_view> own_names;
+    for (const Layer& layer : model.children) own_names.insert(layer.name);
+    const auto is_own = [&](const auto& group) { return own_names.contains(group.first); };
+    if (std::ranges::all_of(layers, is_named) && std::ranges::all_of(groups, is_own)) {
       for (Layer* layer : layers) distribute(*layer, by_name.at(layer->name));
     } else if (layers.size() == groups.size()) {  // Keras itself goes by order alone
       for (size_t i = 0; i < layers.size(); ++i) distribute(*layers[i], groups[i].second);
     } else {
       set_fault(model, text("the architecture has {} layers with weights, but the file has weights "
-                            "for {}, under other names",
+                            "for {}",
                             layers.size(), groups.size()));
     }
   }
@@ -309,9 +312,9 @@ void attach_weights(Model& model, const Hdf5File& file) {
            "its weights are Theano's, whose kernels are flipped; load it in Keras 2.2 on "
            "TensorFlow, and save it again");
     }
-    ListedWeights(file, model.dialect).attach(model.root, *root);
+    ListedWeights(file, model.version.dialect).attach(model.root, *root);
   } else {
-    WeightTree(file, model.dialect).attach(model.root, "");
+    WeightTree(file, model.version.dialect).attach(model.root, "");
   }
 }
 
