@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <utility>
 #include <variant>
@@ -12,12 +11,12 @@ constexpr int kSuccess = 0;
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
-enum class Command : uint8_t { kCheck, kBuild, kRun, kBench, kInspect, kSegment };
+struct Command;
 
 struct Arguments {
-  Command command = Command::kCheck;
+  const Command* command = nullptr;
   std::string model;
-  std::vector<std::string> scans;
+  std::vector<std::string> files;  // what follows the model
   std::string output;
   std::vector<std::pair<std::string, std::string>> options;  // keys and values of the C API
   bool json = false;

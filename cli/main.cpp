@@ -2,9 +2,10 @@
 #include <cstdio>
 
 #include "arguments.hpp"
+#include "command.hpp"
 #include "console.hpp"
 #include "cuboid/cuboid.hpp"
-#include "render.hpp"
+#include "text.hpp"
 
 namespace cuboid::cli {
 namespace {
@@ -24,21 +25,6 @@ void connect(Options& options, Console& console, bool quiet) {
   });
 }
 
-std::string call(const Arguments& arguments, const Options& options) {
-  const std::string& model = arguments.model;
-  // clang-format off
-  switch (arguments.command) {
-    case Command::kCheck: return check(model, options);
-    case Command::kInspect: return inspect(model, options);
-    case Command::kBench: return bench(model, options);
-    case Command::kBuild: return build(model, arguments.output, options);
-    case Command::kRun: return run(model, arguments.output, options);
-    case Command::kSegment: return segment(model, arguments.scans, arguments.output, options);
-  }
-  // clang-format on
-  return "";
-}
-
 int execute(const Arguments& arguments, Console& console) {
   Options options;
   try {
@@ -48,13 +34,17 @@ int execute(const Arguments& arguments, Console& console) {
     return kWrongUsage;
   }
   connect(options, console, arguments.quiet);
-  const Outcome outcome = render(arguments, call(arguments, options));
+  const Command& command = *arguments.command;
+  const std::string report = command.call(arguments, options);
+  const Json parsed = Json::parse(report);
+  const std::string text =
+      arguments.json ? report + "\n" : printable(command.text(arguments, parsed));
   console.clear();
-  if (std::fputs(outcome.text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
+  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
     console.message("error", "cannot write to standard output");
     return kFailure;
   }
-  return outcome.status;
+  return command.failed != nullptr && command.failed(parsed) ? kFailure : kSuccess;
 }
 
 }  // namespace

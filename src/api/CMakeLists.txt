@@ -1,20 +1,26 @@
 # What the two libraries share. Each adds its own cuboid_engine_open.
-add_library(cuboid_api OBJECT boundary.cpp engine.cpp options.cpp)
+add_library(cuboid_api OBJECT
+  boundary.cpp engine.cpp option_keys.cpp options.cpp
+  array_keys.cpp build_keys.cpp export_keys.cpp video_keys.cpp volume_keys.cpp)
 target_include_directories(cuboid_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(cuboid_api PUBLIC cuboid_loader)
 target_compile_definitions(cuboid_api PRIVATE CUBOID_VERSION="${PROJECT_VERSION}")
 
 # The target lib<name>, which exports the C API and nothing else.
-function(cuboid_public_library name source component)
+function(cuboid_public_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  list(TRANSFORM ARG_USES PREPEND cuboid_)
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-  add_library(lib${name} SHARED ${source})
+  add_library(lib${name} SHARED ${ARG_SOURCES})
   target_include_directories(lib${name} PUBLIC ${PROJECT_SOURCE_DIR}/include)
-  target_link_libraries(lib${name} PRIVATE cuboid_api cuboid_${component})
+  target_link_libraries(lib${name} PRIVATE cuboid_api ${ARG_USES})
   target_link_options(lib${name} PRIVATE
     LINKER:--version-script=${exports},--as-needed,--no-undefined)
   set_target_properties(lib${name} PROPERTIES
     OUTPUT_NAME ${name} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 endfunction()
 
-cuboid_public_library(cuboid full_library.cpp jobs)
-cuboid_public_library(cuboid_runtime runtime_library.cpp loader)
+cuboid_public_library(cuboid
+  SOURCES full_library.cpp model_calls.cpp video_calls.cpp volume_calls.cpp
+  USES arrays export video volume)
+cuboid_public_library(cuboid_runtime SOURCES runtime_library.cpp USES loader)

@@ -1,4 +1,4 @@
-// The part of the C API that only libcuboid has.
+// libcuboid's calls that build and run engines.
 #include "api/boundary.hpp"
 #include "api/options.hpp"
 #include "builder/builder.hpp"
@@ -13,11 +13,6 @@ cuboid_status cuboid_engine_open(const char* path, const cuboid_options* options
     return std::make_unique<cuboid_engine>(
         open_engine(required(path, "path"), or_defaults(options).build));
   });
-}
-
-cuboid_status cuboid_check(const char* path, const cuboid_options* options, char** report) {
-  return reporting(report,
-                   [&] { return check_model(required(path, "path"), or_defaults(options).build); });
 }
 
 cuboid_status cuboid_inspect(const char* path, const cuboid_options* options, char** report) {
@@ -46,19 +41,5 @@ cuboid_status cuboid_bench(const char* path, const cuboid_options* options, char
   return reporting(report, [&] {
     const cuboid_options all = or_defaults(options);
     return bench(required(path, "path"), all.inputs, all.bench, all.build);
-  });
-}
-
-cuboid_status cuboid_segment(const char* path, const char* const* scans, size_t scan_count,
-                             const char* output_path, const cuboid_options* options,
-                             char** report) {
-  return reporting(report, [&] {
-    std::vector<std::string> scan_paths;
-    for (const char* scan : required(scans, scan_count, "scans")) {
-      scan_paths.emplace_back(required(scan, "scans"));
-    }
-    const cuboid_options all = or_defaults(options);
-    return segment(required(path, "path"), scan_paths, required(output_path, "output_path"),
-                   all.segment, all.build);
   });
 }

@@ -8,11 +8,18 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "base/dtype.hpp"
 
 // The seam between the runtime and a back end. "Device memory" is host memory on the CPU.
 namespace cuboid {
 
 using Stream = void*;  // a CUstream, or null for the default one; the CPU ignores it
+
+// What a device could do at its top clocks. Zero where that is not known.
+struct Peaks {
+  double flops_per_second = 0;
+  double bytes_per_second = 0;
+};
 
 class Device {
  public:
@@ -26,6 +33,7 @@ class Device {
   virtual void download(void* host_target, const void* source, int64_t bytes) = 0;
   // The milliseconds that each of `repeats` calls of `work` takes on the default stream.
   virtual std::vector<double> time(const std::function<void()>& work, int repeats) = 0;
+  virtual Peaks peaks(Precision /*precision*/) const { return {}; }
 };
 
 // One fused layer, for `inspect` and profiles.

@@ -1,5 +1,7 @@
 #include "runtime/reports.hpp"
 
+#include <algorithm>
+
 namespace cuboid {
 namespace {
 
@@ -40,7 +42,7 @@ Json layers_json(const std::vector<LayerReport>& layers) {
   return Json::array(items);
 }
 
-Json profile_json(const std::vector<LayerReport>& layers) {
+Json profile_json(const std::vector<LayerReport>& layers, const Peaks& peaks) {
   std::vector<Json> items;
   for (const LayerReport& layer : layers) {
     Json::Members members = layer_members(layer);
@@ -49,6 +51,12 @@ Json profile_json(const std::vector<LayerReport>& layers) {
                                    {"bytes", layer.bytes},
                                    {"tflop_per_s", layer.flops / layer.milliseconds / 1e9},
                                    {"gb_per_s", layer.bytes / layer.milliseconds / 1e6}});
+    if (peaks.flops_per_second > 0 && peaks.bytes_per_second > 0) {
+      const double floor_ms = 1e3 * std::max(layer.flops / peaks.flops_per_second,
+                                             layer.bytes / peaks.bytes_per_second);
+      members.insert(members.end(),
+                     {{"floor_ms", floor_ms}, {"floor_share", floor_ms / layer.milliseconds}});
+    }
     items.push_back(Json::object(members));
   }
   return Json::array(items);

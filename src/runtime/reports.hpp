@@ -13,7 +13,7 @@ Json ports_json(const Signature& signature, const std::vector<Port>& ports);
 Json ports_json(const std::vector<Port>& ports, const std::vector<Extents>& extents);
 
 Json layers_json(const std::vector<LayerReport>& layers);
-Json profile_json(const std::vector<LayerReport>& layers);
+Json profile_json(const std::vector<LayerReport>& layers, const Peaks& peaks);
 
 // Where an engine runs: "device", "device_name" and "precision".
 Json::Members placement_json(const Engine& engine);

@@ -4,7 +4,8 @@ import re
 import subprocess
 from pathlib import Path
 
-HEADER = (Path(__file__).resolve().parents[2] / "include" / "cuboid" / "cuboid.h").read_text()
+INCLUDE = Path(__file__).resolve().parents[2] / "include" / "cuboid"
+HEADER = (INCLUDE / "cuboid.h").read_text()
 SYSTEM = re.compile(r"(linux-vdso|ld-linux[\w-]*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+))\.so")
 
 
@@ -28,7 +29,8 @@ def needed(binary):
 
 def test_the_full_library_exports_exactly_the_header(build):
     assert "cuboid_segment" in declared(HEADER)
-    assert exported(build / "lib" / "libcuboid.so") == declared(HEADER)
+    headers = "".join(path.read_text() for path in INCLUDE.glob("*.h"))
+    assert exported(build / "lib" / "libcuboid.so") == declared(headers)
 
 
 def test_the_runtime_exports_all_but_the_commands(build):

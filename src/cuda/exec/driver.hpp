@@ -17,7 +17,10 @@ constexpr Status kStatusOutOfMemory = 2;
 constexpr Status kStatusNoDevice = 100;
 
 enum class DeviceAttribute : int {  // NOLINT(performance-enum-size): the driver's ABI
+  kClockKilohertz = 13,
   kMultiprocessors = 16,
+  kMemoryClockKilohertz = 36,
+  kMemoryBusBits = 37,
   kMajor = 75,
   kMinor = 76,
 };

@@ -6,6 +6,22 @@
 #include "base/error.hpp"
 
 namespace cuboid::cuda {
+namespace {
+
+// Of one multiprocessor, on dense operands.
+double flops_per_clock(int capability, Precision precision) {
+  const bool on_tensor_cores = precision == Precision::kFp16
+                                   ? capability >= 75
+                                   : precision != Precision::kFp32 && capability >= 80;
+  if (!on_tensor_cores) return capability >= 70 && capability <= 80 ? 128 : 256;
+  double half = 1024;
+  if (capability == 80 || capability == 87) half = 2048;
+  if (capability == 90) half = 4096;
+  if (capability / 10 == 10) half = 8192;
+  return precision == Precision::kTf32 ? half / 2 : half;
+}
+
+}  // namespace
 
 // A failed push shows in the next call, which then finds no context.
 Gpu::Scope::Scope(const Gpu& gpu) noexcept
@@ -29,11 +45,6 @@ Gpu::Gpu(std::shared_ptr<const Driver> driver, int ordinal)
   std::array<char, 256> name = {};
   cu.check(cu.device_name(name.data(), name.size() - 1, device_), "asking the GPU's name");
   name_ = name.data();
-  const auto attribute = [&](DeviceAttribute which) {
-    int value = 0;
-    cu.check(cu.device_attribute(&value, which, device_), "asking about the GPU");
-    return value;
-  };
   capability_ = (10 * attribute(DeviceAttribute::kMajor)) + attribute(DeviceAttribute::kMinor);
   multiprocessors_ = attribute(DeviceAttribute::kMultiprocessors);
   cu.check(cu.version(&driver_version_), "asking the driver's version");
@@ -41,6 +52,20 @@ Gpu::Gpu(std::shared_ptr<const Driver> driver, int ordinal)
 }
 
 Gpu::~Gpu() { driver_->release_context(device_); }
+
+int Gpu::attribute(DeviceAttribute which) const {
+  int value = 0;
+  driver_->check(driver_->device_attribute(&value, which, device_), "asking about the GPU");
+  return value;
+}
+
+Peaks Gpu::peaks(Precision precision) const {
+  const double hertz = 1e3 * attribute(DeviceAttribute::kClockKilohertz);
+  // Memory moves data on both edges of its clock.
+  const double transfers = 2e3 * attribute(DeviceAttribute::kMemoryClockKilohertz);
+  return {.flops_per_second = hertz * multiprocessors_ * flops_per_clock(capability_, precision),
+          .bytes_per_second = transfers * attribute(DeviceAttribute::kMemoryBusBits) / 8};
+}
 
 std::string Gpu::id() const { return text("cuda:{}", ordinal_); }
 

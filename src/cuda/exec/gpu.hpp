@@ -35,6 +35,7 @@ class Gpu final : public Device, public std::enable_shared_from_this<Gpu> {
   void upload(void* target, const void* host_source, int64_t bytes) override;
   void download(void* host_target, const void* source, int64_t bytes) override;
   std::vector<double> time(const std::function<void()>& work, int repeats) override;
+  Peaks peaks(Precision precision) const override;
 
   // Owns a handle of this GPU, which `release` gives back with the context current.
   std::shared_ptr<void> own(Handle handle, Status (*release)(Handle));
@@ -45,6 +46,8 @@ class Gpu final : public Device, public std::enable_shared_from_this<Gpu> {
   int driver_version() const { return driver_version_; }  // 13000 for CUDA 13.0
 
  private:
+  int attribute(DeviceAttribute which) const;
+
   std::shared_ptr<const Driver> driver_;
   int ordinal_;
   int device_ = 0;

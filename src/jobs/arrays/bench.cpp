@@ -118,8 +118,10 @@ Json bench(const std::string& source, const std::vector<InputFile>& files,
        {"weight_bytes", weight_bytes},
        {"activation_bytes", activation_bytes},
        {"peak_bytes", weight_bytes + activation_bytes + context.input_and_output_bytes()}});
-  if (bench_options.profile)
-    members.emplace_back("layers", profile_json(context.profile(on_device)));
+  if (bench_options.profile) {
+    members.emplace_back(
+        "layers", profile_json(context.profile(on_device), engine.device->peaks(engine.precision)));
+  }
   return Json::object(members);
 }
 

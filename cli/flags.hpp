@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+
+#include "arguments.hpp"
+
+namespace CLI {
+class App;
+class Option;
+}  // namespace CLI
+
+namespace cuboid::cli {
+
+// Declares the flags of one command. A flag becomes the C API's option of the same name, and the
+// library checks its value.
+class Flags {
+ public:
+  // Declares the model, and the flags that every command has.
+  Flags(CLI::App& command, Arguments& arguments);
+
+  Flags& placement();
+  Flags& inputs();
+  Flags& output(const char* about);
+  Flags& files(const char* name, const char* about);  // what follows the model
+  Flags& value(const std::string& key, const char* form, const char* about);
+  Flags& list(const std::string& key, const char* form, const char* about);  // may be repeated
+  Flags& toggle(const char* flag, const char* key, const char* value, const char* about);
+
+ private:
+  CLI::Option* option(const std::string& key, const char* form, const char* about);
+
+  CLI::App& app_;
+  Arguments& arguments_;
+};
+
+}  // namespace cuboid::cli

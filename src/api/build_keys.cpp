@@ -1,0 +1,84 @@
+#include <array>
+
+#include "api/option_keys.hpp"
+
+namespace cuboid::api {
+namespace {
+
+constexpr int kMostThreads = 4096;
+
+void set_device(BuildOptions& options, std::string_view value) {
+  constexpr std::string_view kNumbered = "cuda:";
+  const auto ordinal =
+      value.starts_with(kNumbered) ? number<int>(value.substr(kNumbered.size())) : std::nullopt;
+  if (ordinal >= 0 || value == "cuda") {
+    options.device = DeviceKind::kCuda;
+  } else if (value == "cpu" || value == "auto") {
+    options.device = value == "cpu" ? DeviceKind::kCpu : DeviceKind::kAuto;
+  } else {
+    fail("auto, cpu, cuda or cuda:N");
+  }
+  options.device_ordinal = ordinal.value_or(0);
+}
+
+void add_shapes(NamedShapes& shapes, std::string_view value) {
+  constexpr const char* kForm = "an input's name and its extents, such as video=1x3x16x112x112";
+  NamedShapes added;
+  for (const std::string_view entry : split(value, ',')) {
+    const size_t equals = entry.rfind('=');
+    if (equals == std::string_view::npos || equals == 0) fail("{}", kForm);
+    Extents extents;
+    // A scalar has no extents.
+    if (const std::string_view list = entry.substr(equals + 1); !list.empty()) {
+      for (const std::string_view digits : split(list, 'x')) {
+        extents.push_back(number<int64_t>(digits).value_or(-1));
+        if (extents.back() < 0) fail("{}", kForm);
+      }
+    }
+    added[std::string(entry.substr(0, equals))] = extents;
+  }
+  for (const auto& [name, extents] : added) shapes[name] = extents;
+}
+
+void add_names(std::vector<std::string>& list, std::string_view value) {
+  const std::vector<std::string_view> names = split(value, ',');
+  if (std::ranges::count(names, "") > 0) fail("names with commas between them");
+  list.insert(list.end(), names.begin(), names.end());
+}
+
+void add_targets(std::vector<std::string>& targets, std::string_view value) {
+  const std::vector<std::string_view> names = split(value, ',');
+  for (const std::string_view name : names) {
+    if (!name.starts_with("sm_") || number<int>(name.substr(3)) < 10) {
+      fail("a GPU architecture, such as sm_75 or sm_90");
+    }
+  }
+  for (const std::string_view name : names) {
+    if (std::ranges::count(targets, name) == 0) targets.emplace_back(name);
+  }
+}
+
+// clang-format off
+constexpr auto kKeys = std::to_array<Key>({
+    {"device", [](auto& all, auto value) { set_device(all.build, value); }},
+    {"precision", [](auto& all, auto value) {
+       all.build.precision = choice<Precision>(value, {"fp32", "tf32", "fp16", "bf16"}); }},
+    {"shape", [](auto& all, auto value) { add_shapes(all.build.shapes, value); }},
+    {"tune-shape", [](auto& all, auto value) { add_shapes(all.build.tune_shapes, value); }},
+    {"outputs", [](auto& all, auto value) { add_names(all.build.outputs, value); }},
+    {"cut", [](auto& all, auto value) { add_names(all.build.cuts, value); }},
+    {"signature", [](auto& all, auto value) { all.build.signature = not_empty(value, "a name"); }},
+    {"weights", [](auto& all, auto value) { all.build.weights = not_empty(value, "a file"); }},
+    {"threads", [](auto& all, auto value) {
+       all.build.threads = integer_between(value, 0, kMostThreads); }},
+    {"tune", [](auto& all, auto value) { all.build.tune = flag(value); }},
+    {"target", [](auto& all, auto value) { add_targets(all.build.targets, value); }},
+    {"strip", [](auto& all, auto value) { all.build.strip = flag(value); }},
+});
+// clang-format on
+
+}  // namespace
+
+std::span<const Key> build_keys() { return kKeys; }
+
+}  // namespace cuboid::api

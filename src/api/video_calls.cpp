@@ -1,0 +1,1 @@
+// The C API's calls for video.

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace cuboid {
+
+struct ExportOptions {};
+
+}  // namespace cuboid

@@ -1,0 +1,7 @@
+# libzip's own CMake files demand its command-line tools, which Debian packages apart.
+find_library(ZIP_LIBRARY zip REQUIRED)
+
+cuboid_component(arrays
+  SOURCES array_files.cpp bench.cpp convert.cpp npy.cpp run.cpp
+  USES builder
+  LIBRARIES ${ZIP_LIBRARY})
