@@ -112,6 +112,7 @@ std::variant<Arguments, int> parse_arguments(int count, const char* const* words
   app.require_subcommand(1);
   app.failure_message(usage_error);
   declare_commands(app, arguments);
+  app.footer("For TensorRT's command lines: cuboid trtexec --help, cuboid onnx2trt -h");
   if (count <= 1) {
     std::cerr << app.help();
     return kWrongUsage;

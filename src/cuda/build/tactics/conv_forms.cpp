@@ -183,7 +183,10 @@ std::optional<ConvProblem> with_space_to_depth(const Setting& setting, const Con
     blocks.out[axis] = inner.in[axis];
   }
   const int64_t lanes = tap_count(blocks.window) * channels;
-  if (lanes == channels || lanes > kMostLanes) return std::nullopt;
+  // Padding alone is worth it where a copy is needed anyway, since this one writes whole sectors.
+  const bool is_ready =
+      problem.x.type == problem.operand_type() && has_whole_vectors(problem.x, kChannelPadding);
+  if ((lanes == channels && is_ready) || lanes > kMostLanes) return std::nullopt;
 
   // The padding lanes are written as zeros, so they may count as channels.
   const int64_t padded = round_up(lanes, kChannelPadding);
