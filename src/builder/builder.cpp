@@ -187,6 +187,7 @@ ImportOptions import_options(const BuildOptions& options) {
           .cuts = options.cuts,
           .signature = options.signature,
           .weights = options.weights,
+          .plugins = options.plugins,
           .reporter = options.reporter};
 }
 

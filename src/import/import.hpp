@@ -19,6 +19,7 @@ struct ImportOptions {
   std::vector<std::string> cuts;     // inner tensors that become inputs; not for ONNX
   std::string signature;             // of a SavedModel; empty: its default
   std::string weights;               // the weights file of a Keras architecture
+  std::vector<std::string> plugins;  // shared libraries to load
   Reporter reporter;
 };
 

@@ -43,6 +43,8 @@ struct Node {
     return std::get_if<T>(&op);
   }
   std::vector<ValueId> reads() const;  // inputs, then the epilogue's operands
+  // False for an op whose other outputs may have elements when its first has none.
+  bool outputs_are_alike() const { return as<Scan>() == nullptr && as<Plugin>() == nullptr; }
 };
 
 // Nodes only ever join at the end, after their inputs, and are checked as they join. So a graph is

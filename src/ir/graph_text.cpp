@@ -3,6 +3,7 @@
 
 #include "base/error.hpp"
 #include "ir/graph.hpp"
+#include "ir/plugin.hpp"
 
 namespace cuboid {
 namespace {
@@ -16,7 +17,7 @@ constexpr std::string_view kOpNames[] = {
     "Softmax",    "Cumulate",      "TopK",      "Quantize",
     "Dequantize", "Reshape",       "Transpose", "Slice",
     "Concat",     "Pad",           "Expand",    "Gather",
-    "Scatter",    "Scan"};
+    "Scatter",    "Scan",          "Plugin"};
 static_assert(std::size(kOpNames) == std::variant_size_v<Op>);
 
 constexpr int64_t kMostElementsShown = 4;
@@ -157,6 +158,8 @@ class Attributes {
     if (!op.output_axes.empty()) add("output_axes=" + list_text(op.output_axes));
     flag(op.reverse, "reverse");
   }
+
+  void operator()(const Plugin& op) { add(to_text(*op.call)); }
 
  private:
   void add(std::string part) { parts_.push_back(std::move(part)); }

@@ -351,8 +351,10 @@ class Inference : NodeChecks {
     return input(0);
   }
 
-  TensorType operator()(const Scan& /*op*/) {
-    expect(false, "a Scan has its own inference");
+  template <typename T>
+    requires std::is_same_v<T, Scan> || std::is_same_v<T, Plugin>
+  TensorType operator()(const T& /*op*/) {
+    expect(false, "a Scan and a Plugin have their own inference");
     return {};
   }
 
@@ -469,6 +471,7 @@ class Inference : NodeChecks {
 }  // namespace
 
 Inferred infer(const Graph& graph, const Node& node) {
+  if (node.as<Plugin>() != nullptr) return infer_plugin(graph, node);
   return node.as<Scan>() != nullptr ? infer_scan(graph, node) : Inference(graph, node).run();
 }
 

@@ -15,5 +15,6 @@ struct Inferred {
 // For a node whose reads are values of `graph`.
 Inferred infer(const Graph& graph, const Node& node);
 Inferred infer_scan(const Graph& graph, const Node& node);
+Inferred infer_plugin(const Graph& graph, const Node& node);
 
 }  // namespace cuboid

@@ -18,6 +18,7 @@
 namespace cuboid {
 
 class Graph;
+struct PluginCall;
 
 constexpr int kMaxRank = 8;
 constexpr int kMaxScanDepth = 4;
@@ -258,10 +259,17 @@ struct Scan {
   bool reverse = false;            // from the last item; an output still lies where its item does
 };
 
+// ---- The user's own ----
+
+// inputs -> outputs, as a shared library described them: see plugin.hpp.
+struct Plugin {
+  std::shared_ptr<const PluginCall> call;
+};
+
 using Op = std::variant<Input, Constant, DimValues, Iota, Conv, ConvTranspose, Pool, PoolIndices,
                         Resize, GridSample, Map, MatMul, Reduce, ArgReduce, Norm, NormCoefficients,
                         Softmax, Cumulate, TopK, Quantize, Dequantize, Reshape, Transpose, Slice,
-                        Concat, Pad, Expand, Gather, Scatter, Scan>;
+                        Concat, Pad, Expand, Gather, Scatter, Scan, Plugin>;
 
 std::string_view name_of(const Op& op);
 

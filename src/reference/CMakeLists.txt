@@ -5,6 +5,7 @@ cuboid_component(reference
     indexing.cpp
     map.cpp
     movement.cpp
+    plugin.cpp
     reductions.cpp
     resize_taps.cpp
     sampling.cpp

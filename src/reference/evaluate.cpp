@@ -41,7 +41,7 @@ std::vector<Tensor> evaluate_node(const Graph& graph, const Node& node,
             .extents = cuboid::evaluate(type.shape, symbols)};
 
   std::vector<Tensor> results;
-  if (element_count(call.extents) == 0 && node.as<Scan>() == nullptr) {
+  if (element_count(call.extents) == 0 && node.outputs_are_alike()) {
     for (const ValueId output : node.outputs) {
       results.emplace_back(graph.type(output).element, call.extents);
     }

@@ -62,7 +62,8 @@ Tensor compute(const Expand& op, const Call& call);
 Tensor compute(const Gather& op, const Call& call);
 Tensor compute(const Scatter& op, const Call& call);
 
-// scan.cpp: also called when the first result is empty.
+// scan.cpp and plugin.cpp: also called when the first result is empty.
 std::vector<Tensor> compute(const Scan& op, const Call& call);
+std::vector<Tensor> compute(const Plugin& op, const Call& call);
 
 }  // namespace cuboid::reference

@@ -101,12 +101,16 @@ Bytes write_description(const EngineFile& file, BlobList& blobs) {
       weights.push_back(blobs.add(bytes, kWeightAlignmentBytes));
     }
   }
+  std::vector<Offset<stored::Plugin>> plugins;
+  for (const auto& [op, version, library] : file.plugins) {
+    plugins.push_back(stored::CreatePluginDirect(builder, op.c_str(), version, library.c_str()));
+  }
   const auto signature = write_signature(builder, file.signature);
   return stored::finished(
-      builder,
-      stored::CreateEngineDirect(builder, file.producer.c_str(), file.device_kind.c_str(),
-                                 static_cast<uint8_t>(file.precision), signature,
-                                 &file.tuning_symbols, &blobs.places, graph, &weights, &plans));
+      builder, stored::CreateEngineDirect(builder, file.producer.c_str(), file.device_kind.c_str(),
+                                          static_cast<uint8_t>(file.precision), signature,
+                                          &file.tuning_symbols, &blobs.places, graph, &weights,
+                                          &plans, plugins.empty() ? nullptr : &plugins));
 }
 
 // ---- Reading ----
@@ -205,6 +209,11 @@ EngineFile parse(const Bytes& bytes) {
   for (const auto* plan : *root.plans()) {
     file.plans.push_back({plan->backend()->str(), plan->architecture()->str(),
                           blob(plan->description()), blob(plan->payload())});
+  }
+  if (root.plugins() != nullptr) {
+    for (const auto* plugin : *root.plugins()) {
+      file.plugins.push_back({plugin->op()->str(), plugin->version(), plugin->library()->str()});
+    }
   }
   return file;
 }

@@ -13,6 +13,13 @@ namespace cuboid {
 
 constexpr uint32_t kEngineFormatVersion = 1;
 
+// An operator that came from a plugin. Only running it on the CPU needs the library.
+struct StoredPlugin {
+  std::string op;
+  int64_t version = 0;
+  std::string library;  // the file's name, for messages; it is never opened
+};
+
 // What an engine file holds. After a read, its bytes are views of the mapped file.
 struct EngineFile {
   std::string producer;     // "cuboid 0.1.0"
@@ -22,6 +29,7 @@ struct EngineFile {
   std::vector<int64_t> tuning_symbols;  // empty when no size was named
   std::optional<StoredGraph> graph;     // as imported; absent when stripped
   std::vector<StoredPlan> plans;
+  std::vector<StoredPlugin> plugins;
 };
 
 // By content. False for a folder, since some models are folders.

@@ -2,11 +2,13 @@
 
 #include <array>
 #include <bit>
+#include <cstring>
 #include <tuple>
 #include <type_traits>
 #include <utility>
 
 #include "base/error.hpp"
+#include "ir/plugin.hpp"
 
 namespace cuboid {
 namespace {
@@ -20,7 +22,7 @@ constexpr std::array<std::string_view, std::variant_size_v<Op>> kOpNames = {
     "Softmax",    "Cumulate",      "TopK",      "Quantize",
     "Dequantize", "Reshape",       "Transpose", "Slice",
     "Concat",     "Pad",           "Expand",    "Gather",
-    "Scatter",    "Scan"};
+    "Scatter",    "Scan",          "Plugin"};
 static_assert(!kOpNames.back().empty(), "every op needs a stored name");
 
 // Calls field(name, member) on each member of `op`, for writing and for reading. The structured
@@ -108,6 +110,12 @@ void for_each_field(T& op, Visitor field) {
     auto& [body, states, sequence_axes, output_axes, reverse] = op;
     fields({"states", "sequence_axes"}, states, sequence_axes);
     fields({"output_axes", "reverse"}, output_axes, reverse);
+  } else if constexpr (std::is_same_v<T, Plugin>) {
+    const auto call = std::make_shared<PluginCall>(op.call ? *op.call : PluginCall{});
+    auto& [name, version, library, attributes, inputs, outputs, launches, bind] = *call;
+    fields({"name", "version", "library", "attributes"}, name, version, library, attributes);
+    fields({"inputs", "outputs", "launches"}, inputs, outputs, launches);
+    op.call = call;
   } else {
     static_assert(std::is_empty_v<T>, "list this op's fields");
   }
@@ -129,6 +137,18 @@ auto members_of(Slice::Range& record) {
 auto members_of(Instruction& record) {
   auto& [op, type, arguments, integer, real] = record;
   return std::tie(op, type, arguments[0], arguments[1], arguments[2], integer, real);
+}
+auto members_of(TensorType& record) {
+  auto& [element, shape] = record;
+  return std::tie(element, shape);
+}
+auto members_of(PluginAttribute& record) {
+  auto& [name, integers, reals, texts] = record;
+  return std::tie(name, integers, reals, texts);
+}
+auto members_of(PluginLaunch& record) {
+  auto& [source, function, blocks, threads, shared_bytes, scalars] = record;
+  return std::tie(source, function, blocks, threads, shared_bytes, scalars);
 }
 
 constexpr bool last_value(bool /*unused*/) { return true; }
@@ -152,7 +172,8 @@ template <typename T>
 concept Record = requires(T& record) { members_of(record); };
 
 // A number is one word (a double by its bits). A list or an optional is its length and its items;
-// a dim is the list of its code; a tensor is its type, its extents and the index of its elements.
+// a dim is the list of its code; a tensor is its type, its extents and the index of its elements;
+// a text is its length and its bytes, eight to a word.
 struct WordWriter {
   std::vector<int64_t>& words;
   std::vector<Bytes>& weights;
@@ -165,6 +186,12 @@ struct WordWriter {
     put(static_cast<int64_t>(value));
   }
   void put(const Dim& dim) { put(dim.encode()); }
+  void put(const std::string& value) {
+    put(std::ssize(value));
+    const size_t first = words.size();
+    words.resize(first + ((value.size() + 7) / 8));
+    std::memcpy(words.data() + first, value.data(), value.size());
+  }
   void put(const std::optional<int>& value) {
     put(value.has_value());
     if (value) put(*value);
@@ -211,6 +238,11 @@ struct WordReader {
     std::vector<int64_t> code;
     get(code);
     dim = Dim::decode(code, symbol_count);
+  }
+  void get(std::string& value) {
+    const int64_t size = next(0, (std::ssize(words) - 1) * 8);
+    value.assign(reinterpret_cast<const char*>(words.data()), size);
+    words = words.subspan((size + 7) / 8);
   }
   void get(std::optional<int>& value) {
     value.reset();

@@ -8,6 +8,7 @@
 
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "ir/plugin.hpp"
 #include "runtime/op_codec.hpp"
 #include "support/graphs.hpp"
 #include "support/scans.hpp"
@@ -26,42 +27,46 @@ std::vector<Op> one_of_every_op() {
   Expr expr;
   const int x = expr.cast(expr.operand(1, DType::kI32), DType::kF32);
   expr.apply(ScalarOp::kMax, x, expr.real(0.25, DType::kF32));
-  return {Input{DType::kU8, {n, 3}},
-          Constant{test::int64s({2, 1}, {4, -5})},
-          DimValues{{2}, {n * n, 7}},
-          Iota{n + 1},
-          Conv{window, 2},
-          ConvTranspose{window, 3},
-          Pool{Pool::Kind::kSum, window, true, true},
-          PoolIndices{window, true},
-          Resize{{{2, n, 1.5, 0.25, 0.75}},
-                 Interpolation::kCubic,
-                 Resize::Coordinates::kTfCropAndResize,
-                 Resize::Rounding::kCeil,
-                 true,
-                 true,
-                 -0.5,
-                 9},
-          GridSample{Interpolation::kCubic, GridSample::Border::kReflection, true},
-          Map{expr},
-          MatMul{},
-          Reduce{Reduce::Kind::kProduct, {0, 2}},
-          ArgReduce{1, false, true},
-          Norm{{1, 2}, 3, 4, 0.125},
-          Softmax{2, true},
-          Cumulate{Cumulate::Kind::kProduct, 1, true, true},
-          TopK{1, min(n, 5), false},
-          Quantize{DType::kU8, 0, 15},
-          Dequantize{},
-          Reshape{{n, 2}},
-          Transpose{{1, 0}},
-          Slice{{{n - 1, n, -1}}},
-          Concat{3},
-          Pad{Pad::Mode::kSymmetric, {1, n}, {2, 3}},
-          Expand{{4, n}},
-          Gather{2},
-          Scatter{1, Scatter::Combine::kMin},
-          Scan{nullptr, 2, {1, 0}, {3}, true}};
+  return {
+      Input{DType::kU8, {n, 3}},
+      Constant{test::int64s({2, 1}, {4, -5})},
+      DimValues{{2}, {n * n, 7}},
+      Iota{n + 1},
+      Conv{window, 2},
+      ConvTranspose{window, 3},
+      Pool{Pool::Kind::kSum, window, true, true},
+      PoolIndices{window, true},
+      Resize{{{2, n, 1.5, 0.25, 0.75}},
+             Interpolation::kCubic,
+             Resize::Coordinates::kTfCropAndResize,
+             Resize::Rounding::kCeil,
+             true,
+             true,
+             -0.5,
+             9},
+      GridSample{Interpolation::kCubic, GridSample::Border::kReflection, true},
+      Map{expr},
+      MatMul{},
+      Reduce{Reduce::Kind::kProduct, {0, 2}},
+      ArgReduce{1, false, true},
+      Norm{{1, 2}, 3, 4, 0.125},
+      Softmax{2, true},
+      Cumulate{Cumulate::Kind::kProduct, 1, true, true},
+      TopK{1, min(n, 5), false},
+      Quantize{DType::kU8, 0, 15},
+      Dequantize{},
+      Reshape{{n, 2}},
+      Transpose{{1, 0}},
+      Slice{{{n - 1, n, -1}}},
+      Concat{3},
+      Pad{Pad::Mode::kSymmetric, {1, n}, {2, 3}},
+      Expand{{4, n}},
+      Gather{2},
+      Scatter{1, Scatter::Combine::kMin},
+      Scan{nullptr, 2, {1, 0}, {3}, true},
+      Plugin{std::make_shared<PluginCall>(PluginCall{
+          .name = "com.example::Shift",
+          .attributes = {{"by", {2}, {2}}, {"gain", {}, {0.5, 1}}, {"mode", {}, {}, {"wrap"}}}})}};
 }
 
 TEST(OpCodec, RestoresEveryOp) {

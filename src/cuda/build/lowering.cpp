@@ -45,7 +45,7 @@ class Lowering {
       node_ = &node;
       origin_ = node.origin;
       try {
-        if (element_count(graph_.shape(node.outputs[0])) == 0 && node.as<Scan>() == nullptr) {
+        if (element_count(graph_.shape(node.outputs[0])) == 0 && node.outputs_are_alike()) {
           for (const ValueId value : node.outputs) result(value);
         } else {
           std::visit([&](const auto& op) { lower(op); }, node.op);

@@ -1,7 +1,13 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
 namespace cuboid {
 
-struct CompareOptions {};
+struct CompareOptions {
+  std::string expected;             // a .npz or .npy file of outputs; empty: none
+  std::optional<double> tolerance;  // unset: one that suits the precision
+};
 
 }  // namespace cuboid
