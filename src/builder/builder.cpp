@@ -32,6 +32,7 @@ Source read_source(const std::string& path, const BuildOptions& options) {
     source.file.signature = source.graph->signature();
     source.file.tuning_symbols = tuning_symbols_for(source.file.signature, options);
   }
+  options.reporter.progress("optimising", 0, 0);  // a chance to cancel
   return source;
 }
 
@@ -158,6 +159,7 @@ Json build_engine(const std::string& path, const std::string& engine_path,
 
   EngineFile& file = source.file;
   file.producer = "cuboid " CUBOID_VERSION;
+  if (!options.recipe.empty()) file.recipe = options.recipe;
   file.plans = plans_for(source, options);
   file.device_kind = file.plans.empty() ? "cpu" : "cuda";
   if (file.plans.empty()) {
@@ -171,6 +173,7 @@ Json build_engine(const std::string& path, const std::string& engine_path,
   }
   file.graph = options.strip ? std::nullopt : std::optional(store_graph(*source.graph));
   Json report = Json::object(engine_file_json(file));
+  options.reporter.progress("writing", 0, 0);
   write_engine_file(file, engine_path);
   return report;
 }

@@ -39,6 +39,7 @@ struct BuildOptions {
   bool tune = true;
   std::vector<std::string> targets;  // only for writing an engine, as is `strip`
   bool strip = false;
+  std::string recipe;  // stored in a new engine, in place of its source's
   Reporter reporter;
 };
 
