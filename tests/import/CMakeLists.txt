@@ -1,7 +1,11 @@
-cuboid_test(import SOURCES common_test.cpp keras/layer_table_test.cpp op_table_test.cpp recurrent_test.cpp USES import test_support)
+cuboid_test(import
+  SOURCES common_test.cpp keras/layer_table_test.cpp op_table_test.cpp recurrent_test.cpp
+          tensorflow/op_table_test.cpp
+  USES import test_support)
 target_compile_definitions(test_import PRIVATE
   KERAS_PAGE="${PROJECT_SOURCE_DIR}/docs/keras.md"
-  OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md")
+  OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md"
+  TENSORFLOW_PAGE="${PROJECT_SOURCE_DIR}/docs/tensorflow.md")
 
 cuboid_pytest(import_files test_onnx_files.py)
 cuboid_pytest(import_graphs test_onnx_graphs.py)

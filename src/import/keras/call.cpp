@@ -94,11 +94,24 @@ Shape whole_numbers(Value value) {
   return dims;
 }
 
+// Whether the file says that Keras 3 saved it, in a release before 3.`minor`.
+bool is_keras3_before(const Version& version, int minor) {
+  const std::string& number = version.number;
+  if (!number.starts_with("3.")) return false;
+  int own = 0;
+  std::from_chars(number.data() + 2, number.data() + number.size(), own);
+  return own < minor;
+}
+
 }  // namespace
 
 Call::Call(const Layer& layer, const Invocation& invocation, Operands tensors,
            std::string_view parameters, const Services& services, bool is_training)
-    : layer_(layer), tensors_(std::move(tensors)), services_(services), is_training_(is_training) {
+    : layer_(layer),
+      tensors_(std::move(tensors)),
+      services_(services),
+      // Before Keras 3.16, predict() overrules the training=True of a call inside the model.
+      is_training_(is_training && !is_keras3_before(services.version, 16)) {
   std::vector<std::string_view> positions;
   for (const std::string_view parameter : split_text(parameters, ' ')) {
     const std::vector<std::string_view> spellings = split_text(parameter, '|');
@@ -143,15 +156,13 @@ void Call::bind(std::string_view name, const Data& data) {
 
 bool Call::is_since_keras3(int minor) const {
   if (!is_keras3()) return false;
-  const std::string& number = services_.version.number;
-  if (number.empty()) {
-    refuse("what it does with a mask depends on the version of Keras, which the JSON does not give",
-           "save the whole model as .keras");
+  if (services_.version.number.empty()) {
+    refuse(
+        "what it does with a mask or with training=True depends on the version of Keras, which "
+        "the JSON does not give",
+        "save the whole model as .keras");
   }
-  int own = 0;
-  if (number.starts_with("3."))
-    std::from_chars(number.data() + 2, number.data() + number.size(), own);
-  return own >= minor || !number.starts_with("3.");
+  return !is_keras3_before(services_.version, minor);
 }
 
 DType Call::compute_type() const {

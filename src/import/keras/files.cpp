@@ -74,7 +74,7 @@ Model model_of_archive(const Bytes& archive) {
 // An unpacked .keras has the archive's members side by side.
 std::optional<std::string> beside_config(const std::string& path, std::string_view member) {
   const std::string folder = path.substr(0, path.rfind('/') + 1);
-  const std::string beside = folder + std::string(member);
+  std::string beside = folder + std::string(member);
   if (path != folder + "config.json" || access(beside.c_str(), F_OK) != 0) return std::nullopt;
   return beside;
 }

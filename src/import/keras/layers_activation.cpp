@@ -3,6 +3,7 @@
 #include "import/common/activations.hpp"
 #include "import/common/layout.hpp"
 #include "import/keras/activation.hpp"
+#include "import/keras/arrays.hpp"
 #include "import/keras/layer_table.hpp"
 
 namespace cuboid::importer::keras {
@@ -38,9 +39,12 @@ void import_thresholded_relu(Call& call) {
 void import_softmax(Call& call) {
   call.ignore("robust_masking");
   const Value x = call.float_input();
-  const auto axes = call.has("axis") ? call["axis"].integers() : std::vector<int64_t>{-1};
+  // An axis of None is all of them in Keras 3, and the last in Keras 2.
+  const bool names_axes = call.has("axis") || (call.is_keras3() && call.layer().config.has("axis"));
+  const auto axes =
+      names_axes ? axes_of(call, "axis", x.rank()) : std::vector{checked_axis(-1, x.rank())};
   const std::optional<Value> mask = call.mask();
-  const Value y = masked_softmax(x, mask, checked_axes(axes, x.rank()));
+  const Value y = masked_softmax(x, mask, axes);
   call.add_output(mask && call.is_keras3() ? y * cast(*mask, y.type()) : y);
 }
 

@@ -70,12 +70,18 @@ std::vector<int> axes_without(std::vector<int> all, const std::vector<int>& axes
   return all;
 }
 
+bool takes_batch_statistics(Call& call) {
+  if (!call.is_training()) return false;
+  if (call.dialect() == Dialect::kEarly) return true;
+  return call.layer().is_trainable && (!call.is_keras3() || call.is_since_keras3(16));
+}
+
 void import_batch_norm(Call& call) {
   call.ignore("center scale momentum fused synchronized renorm_clipping renorm_momentum");
   const Value x = call.float_input();
   const std::vector<int> axes = norm_axes(call, x);
   const double epsilon = call.real("epsilon", kUsualEpsilon);
-  if (call.is_training() && (call.layer().is_trainable || call.dialect() == Dialect::kEarly)) {
+  if (takes_batch_statistics(call)) {
     if (call.mask()) refuse("cuboid takes no batch statistics under a mask");
     call.services().warn(
         "the model calls it with training=True, so it uses each batch's own statistics, as in "

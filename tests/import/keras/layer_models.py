@@ -128,7 +128,7 @@ def activations(k):
     if is_keras3(k):
         names += " celu glu hard_shrink hard_silu hard_tanh leaky_relu log_sigmoid log_softmax"
         names += " relu6 soft_shrink sparse_plus sparse_sigmoid squareplus tanh_shrink"
-        chosen.append(layers.Activation(k.ops.gelu))
+        chosen += [layers.Activation(k.ops.gelu), layers.Softmax(axis=None)]
     else:
         chosen += [layers.ThresholdedReLU(0.5), layers.Activation("leaky_relu")]
     chosen += [layers.Activation(name) for name in names.split()]

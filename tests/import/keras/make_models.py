@@ -7,7 +7,7 @@ Needs tensorflow, keras and tf-keras. Each model is a case for tests/cases/run_c
 pattern is matched with names such as "masks_3". The archives here were made by:
 
     make_models.py current.tar.xz                                  keras 3.16.0, tf-keras 2.22.0
-    make_models.py keras_3.15.tar.xz '*mask*_3' attention_3        keras 3.15.1
+    make_models.py keras_3.15.tar.xz '*mask*_3' attention_3 batch_statistics_3   keras 3.15.1
     make_models.py keras_3.3.tar.xz 'nested*_3' 'shared*_3' '*mask*length_3'   keras 3.3.3
 """
 

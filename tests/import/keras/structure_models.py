@@ -96,7 +96,7 @@ def policies(k):
     return branches(k, [x, bytes_], outputs)
 
 
-@recipe(versions=(2,), forms=("h5",))
+@recipe(forms=("h5",))
 def batch_statistics(k):
     x = k.Input((3, 4), name="x")
     return branches(k, x, [k.layers.BatchNormalization()(x, training=True)])
