@@ -30,8 +30,7 @@ int64_t bytes_to_spread(const Setting& setting, int64_t needed_bytes, const Dim&
                         int64_t blocks_per_multiprocessor, double estimate_us) {
   // A short kernel gains more from starting beside the one before it.
   constexpr double kLongMicroseconds = 12;
-  if (estimate_us < (getenv("DEV_LONG") ? atof(getenv("DEV_LONG")) : kLongMicroseconds))
-    return needed_bytes;
+  if (estimate_us < kLongMicroseconds) return needed_bytes;
   const int64_t share =
       std::clamp<int64_t>(ceil_div(setting.typical(blocks), setting.device.multiprocessors), 1,
                           blocks_per_multiprocessor);
