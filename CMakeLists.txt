@@ -7,12 +7,11 @@ option(CUBOID_TESTS "Build the tests" ON)
 include(cmake/settings.cmake)
 include(cmake/component.cmake)
 
-foreach(folder base ir reference passes import runtime cpu cuda builder export jobs api)
+foreach(folder base ir reference passes import runtime cpu cuda builder jobs api)
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(cli)
 add_subdirectory(examples)
-add_subdirectory(integrations)
 add_subdirectory(python)
 include(cmake/install.cmake)
 

@@ -12,8 +12,7 @@ namespace {
 const std::vector<Command>& all_commands() {
   static const std::vector<Command> kCommands = [] {
     std::vector<Command> all;
-    for (const auto group :
-         {engine_commands, model_commands, compare_commands, volume_commands, video_commands}) {
+    for (const auto group : {engine_commands, model_commands, volume_commands}) {
       for (const Command& command : group()) all.push_back(command);
     }
     return all;
@@ -59,7 +58,6 @@ Flags::Flags(CLI::App& command, Arguments& arguments) : app_(command), arguments
 Flags& Flags::placement() {
   value("device", "DEVICE", "auto (default), cpu, cuda or cuda:N");
   value("precision", "TYPE", "fp32 (default), tf32, fp16 or bf16, on a GPU");
-  list("layer-precision", "NODE:TYPE", "Compute these nodes in another precision; * is a wildcard");
   value("threads", "N", "CPU threads to use (default: all)");
   list("tune-shape", "NAME=AxBx..", "Tune for this size, and leave the shape open");
   return toggle("--no-tune", "tune", "false", "Choose GPU kernels by rule, not by timing");
@@ -112,7 +110,6 @@ std::variant<Arguments, int> parse_arguments(int count, const char* const* words
   app.require_subcommand(1);
   app.failure_message(usage_error);
   declare_commands(app, arguments);
-  app.footer("For TensorRT's command lines: cuboid trtexec --help, cuboid onnx2trt -h");
   if (count <= 1) {
     std::cerr << app.help();
     return kWrongUsage;

@@ -21,9 +21,7 @@ struct Command {
 };
 
 std::vector<Command> engine_commands();
-std::vector<Command> compare_commands();
 std::vector<Command> model_commands();
 std::vector<Command> volume_commands();
-std::vector<Command> video_commands();
 
 }  // namespace cuboid::cli

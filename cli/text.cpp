@@ -82,6 +82,10 @@ std::vector<Row> file_rows(const Json& report) {
                                   counted(plan.at("layers").size(), "layer") + ", " +
                                   memory(plan.at("bytes"))});
     }
+    for (const Json& plugin : report.at("plugins")) {
+      rows.push_back({"plugin", word(plugin.at("op")) + " version " + plugin.at("version").dump() +
+                                    ", from " + word(plugin.at("library"))});
+    }
   }
   add_ports(rows, report);
   return rows;

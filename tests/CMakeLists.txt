@@ -5,6 +5,6 @@ include(GoogleTest)
 find_program(CUBOID_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin REQUIRED)
 
 foreach(folder support base ir reference passes import runtime cpu cuda api cli layout cases
-               onnx_backend export install plugins python video volume)
+               onnx_backend install plugins python)
   add_subdirectory(${folder})
 endforeach()

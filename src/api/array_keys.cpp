@@ -6,7 +6,6 @@ namespace cuboid::api {
 namespace {
 
 constexpr int kMostRepeats = 1'000'000;
-constexpr int kMostMilliseconds = 86'400'000;
 
 InputFile named_file(std::string_view value) {
   const size_t equals = value.find('=');
@@ -21,11 +20,6 @@ constexpr auto kKeys = std::to_array<Key>({
     {"input", [](auto& all, auto value) { all.inputs.push_back(named_file(value)); }},
     {"repeats", [](auto& all, auto value) {
        all.bench.repeats = integer_between(value, 1, kMostRepeats); }},
-    {"warm-up-ms", [](auto& all, auto value) {
-       all.bench.warm_up_ms = integer_between(value, 0, kMostMilliseconds); }},
-    {"duration-ms", [](auto& all, auto value) {
-       all.bench.duration_ms = integer_between(value, 0, kMostMilliseconds); }},
-    {"trace", [](auto& all, auto value) { all.bench.trace = flag(value); }},
     {"profile", [](auto& all, auto value) { all.bench.profile = flag(value); }},
 });
 // clang-format on

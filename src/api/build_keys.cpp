@@ -69,6 +69,8 @@ constexpr auto kKeys = std::to_array<Key>({
     {"cut", [](auto& all, auto value) { add_names(all.build.cuts, value); }},
     {"signature", [](auto& all, auto value) { all.build.signature = not_empty(value, "a name"); }},
     {"weights", [](auto& all, auto value) { all.build.weights = not_empty(value, "a file"); }},
+    {"plugin", [](auto& all, auto value) {
+       all.build.plugins.push_back(not_empty(value, "a shared library")); }},
     {"threads", [](auto& all, auto value) {
        all.build.threads = integer_between(value, 0, kMostThreads); }},
     {"tune", [](auto& all, auto value) { all.build.tune = flag(value); }},

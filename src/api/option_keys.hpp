@@ -23,8 +23,6 @@ struct Key {
 
 std::span<const Key> build_keys();
 std::span<const Key> array_keys();
-std::span<const Key> export_keys();
-std::span<const Key> video_keys();
 std::span<const Key> volume_keys();
 
 std::vector<std::string_view> split(std::string_view whole, char separator);

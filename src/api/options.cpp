@@ -8,7 +8,7 @@ namespace {
 
 const Key& find_key(std::string_view name) {
   std::vector<std::string> names;
-  for (const auto group : {build_keys, array_keys, export_keys, volume_keys, video_keys}) {
+  for (const auto group : {build_keys, array_keys, volume_keys}) {
     for (const Key& key : group()) {
       if (key.name == name) return key;
       names.emplace_back(key.name);

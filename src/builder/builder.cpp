@@ -1,5 +1,6 @@
 #include "builder/builder.hpp"
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "cpu/backend.hpp"
 #include "cuda/build/build_plan.hpp"
 #include "cuda/exec/backend.hpp"
+#include "import/plugins/libraries.hpp"
 #include "passes/pipeline.hpp"
 
 namespace cuboid {
@@ -96,6 +98,7 @@ std::optional<StoredPlan> plan_unless_cpu_must_serve(const Source& source,
 }
 
 std::shared_ptr<const Engine> lower_for_cpu(const Source& source, const BuildOptions& options) {
+  if (source.is_engine) importer::Plugins(options.plugins).attach_to(*source.graph);
   if (source.file.precision != Precision::kFp32) {
     options.reporter.note(
         text("the CPU computes in FP32; {} applies to a GPU", name_of(source.file.precision)));
@@ -105,6 +108,16 @@ std::shared_ptr<const Engine> lower_for_cpu(const Source& source, const BuildOpt
              .tuning_symbols = source.file.tuning_symbols,
              .device = cpu::open_device(),
              .program = cpu::create_program(passes::optimise(*source.graph), options.threads)});
+}
+
+std::vector<StoredPlugin> plugins_of(const Graph& graph) {
+  std::vector<StoredPlugin> plugins;
+  for (const PluginCall* call : plugin_calls(graph)) {
+    if (std::ranges::count(plugins, call->name, &StoredPlugin::op) == 0) {
+      plugins.push_back({call->name, call->version, call->library});
+    }
+  }
+  return plugins;
 }
 
 std::vector<StoredPlan> plans_for(const Source& source, const BuildOptions& options) {
@@ -159,7 +172,7 @@ Json build_engine(const std::string& path, const std::string& engine_path,
 
   EngineFile& file = source.file;
   file.producer = "cuboid " CUBOID_VERSION;
-  if (!options.recipe.empty()) file.recipe = options.recipe;
+  file.plugins = plugins_of(*source.graph);
   file.plans = plans_for(source, options);
   file.device_kind = file.plans.empty() ? "cpu" : "cuda";
   if (file.plans.empty()) {

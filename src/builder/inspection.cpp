@@ -62,15 +62,16 @@ Json check_model(const std::string& path, const BuildOptions& options) {
 
 Json inspect(const std::string& path, const BuildOptions& options) {
   Json::Members members;
-  bool has_plans = false;
+  bool needs_loading = true;
   if (is_engine_file(path)) {
     const EngineFile file = read_engine_for(path, options);
     members = engine_file_json(file);
-    has_plans = !file.plans.empty();
+    // Inspecting is how one learns which plugins an engine needs.
+    needs_loading = file.plans.empty() && (file.plugins.empty() || !options.plugins.empty());
   } else {
     members = model_json(path, options);
   }
-  if (!has_plans || options.device != DeviceKind::kAuto) {
+  if (needs_loading || options.device != DeviceKind::kAuto) {
     BuildOptions placed = options;
     if (placed.device == DeviceKind::kAuto) placed.device = DeviceKind::kCpu;
     const std::shared_ptr<const Engine> engine = open_engine(path, placed);
@@ -85,11 +86,16 @@ Json inspect(const std::string& path, const BuildOptions& options) {
 Json::Members engine_file_json(const EngineFile& file) {
   std::vector<Json> plans;
   for (const StoredPlan& plan : file.plans) plans.push_back(plan_json(plan, file.signature));
+  std::vector<Json> plugins;
+  for (const auto& [op, version, library] : file.plugins) {
+    plugins.push_back(Json::object({{"op", op}, {"version", version}, {"library", library}}));
+  }
   Json::Members members = signature_json(engine_format(), file.signature);
   members.insert(members.end(), {{"producer", file.producer},
                                  {"built_for", file.device_kind},
                                  {"precision", name_of(file.precision)},
                                  {"has_graph", file.graph.has_value()},
+                                 {"plugins", Json::array(plugins)},
                                  {"plans", Json::array(plans)}});
   return members;
 }

@@ -15,20 +15,13 @@ enum class DeviceKind : uint8_t { kAuto, kCpu, kCuda };
 
 using NamedShapes = std::map<std::string, Extents>;
 
-// For the nodes whose names match, where * stands for any text.
-struct LayerPrecision {
-  std::string pattern;
-  Precision precision = Precision::kFp32;
-};
-
 // How a model or an engine file becomes something that runs.
 struct BuildOptions {
   DeviceKind device = DeviceKind::kAuto;
   int device_ordinal = 0;
   std::optional<Precision> precision;  // unset: an engine's own, and FP32 for a model
-  std::vector<LayerPrecision> layer_precisions;
-  NamedShapes shapes;       // pins a model's inputs; an engine must accept them
-  NamedShapes data_shapes;  // of the data at hand, as in ImportOptions
+  NamedShapes shapes;                  // pins a model's inputs; an engine must accept them
+  NamedShapes data_shapes;             // of the data at hand, as in ImportOptions
   NamedShapes tune_shapes;
   std::vector<std::string> outputs;
   std::vector<std::string> cuts;  // this and the next three are as in ImportOptions
@@ -39,7 +32,6 @@ struct BuildOptions {
   bool tune = true;
   std::vector<std::string> targets;  // only for writing an engine, as is `strip`
   bool strip = false;
-  std::string recipe;  // stored in a new engine, in place of its source's
   Reporter reporter;
 };
 

@@ -24,6 +24,7 @@ cuboid_component(cpu
     kernels/map.cpp
     kernels/map_compile.cpp
     kernels/map_run.cpp
+    kernels/plugin.cpp
     kernels/pool.cpp
     kernels/reduce.cpp
     kernels/sampling.cpp

@@ -22,7 +22,8 @@ std::vector<Operand> operands_of(const Schedule& schedule, const std::vector<Val
 }
 
 bool is_decided_by_shape(const Schedule& schedule, const Node& node) {
-  if (node.as<Scan>() != nullptr) return false;  // small operands say nothing of its work
+  if (node.as<Scan>() != nullptr || node.as<Plugin>() != nullptr)
+    return false;  // small operands say nothing of its work
   const auto is_small = [&](ValueId value) {
     return schedule.values[value].count() <= kMaxKnownElements;
   };
@@ -57,6 +58,11 @@ Layer make_layer(const Model& model, const Node& node, std::span<const int64_t> 
     Choice choice = make_scan(model, problem);
     layer.kernel = std::move(choice.kernel);
     layer.tactic = choice.description;
+    return layer;
+  }
+  if (node.as<Plugin>() != nullptr) {
+    layer.kernel = make_plugin(problem);
+    layer.tactic = "plugin";
     return layer;
   }
   if (problem.outputs[0].count() == 0) {

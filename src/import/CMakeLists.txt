@@ -47,6 +47,7 @@ cuboid_component(import
     keras/layers_window.cpp
     keras/model.cpp
     keras/nodes.cpp
+    keras/plugin_layer.cpp
     keras/weights.cpp
     keras/windows.cpp
     onnx/call.cpp
@@ -68,7 +69,11 @@ cuboid_component(import
     onnx/ops_shape.cpp
     onnx/ops_source.cpp
     onnx/ops_window.cpp
+    onnx/plugin_node.cpp
     onnx/tensors.cpp
+    plugins/calling.cpp
+    plugins/describing.cpp
+    plugins/libraries.cpp
     tensorflow/attempt.cpp
     tensorflow/call.cpp
     tensorflow/checkpoint.cpp
@@ -102,5 +107,6 @@ cuboid_component(import
     tensorflow/wire.cpp
   USES ir reference)
 target_include_directories(cuboid_import SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
-target_link_libraries(cuboid_import PRIVATE ${HDF5_LIBRARY} ${ZIP_LIBRARY})
+target_link_libraries(cuboid_import PRIVATE ${HDF5_LIBRARY} ${ZIP_LIBRARY} ${CMAKE_DL_LIBS})
+target_include_directories(cuboid_import PRIVATE ${PROJECT_SOURCE_DIR}/include)
 set_source_files_properties(keras/hdf5.cpp PROPERTIES COMPILE_OPTIONS "-I${HDF5_INCLUDE_DIR}")

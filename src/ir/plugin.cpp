@@ -74,6 +74,17 @@ Inferred infer_plugin(const Graph& graph, const Node& node) {
   return PluginInference(graph, node).run(*call);
 }
 
+std::vector<const PluginCall*> plugin_calls(const Graph& graph) {
+  std::vector<const PluginCall*> calls;
+  for (const Node& node : graph.nodes()) {
+    if (const auto* plugin = node.as<Plugin>()) calls.push_back(plugin->call.get());
+    if (const auto* scan = node.as<Scan>()) {
+      for (const PluginCall* call : plugin_calls(*scan->body)) calls.push_back(call);
+    }
+  }
+  return calls;
+}
+
 PluginRunner bind_plugin(const PluginCall& call, std::span<const int64_t> symbols, int threads) {
   if (!call.bind) {
     fail(ErrorKind::kUnsupported,

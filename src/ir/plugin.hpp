@@ -44,9 +44,13 @@ struct PluginCall {
   std::vector<PluginLaunch> launches;  // none when the plugin has no CUDA code
 
   // Readies the CPU code for one shape. Empty until a library that has such code is attached.
-  std::function<PluginRunner(const PluginCall&, std::span<const int64_t> symbols, int threads)>
+  mutable std::function<PluginRunner(const PluginCall&, std::span<const int64_t> symbols,
+                                     int threads)>
       bind;
 };
+
+// Of all its nodes, those in the bodies of Scans too.
+std::vector<const PluginCall*> plugin_calls(const Graph& graph);
 
 // Fails, saying what to do, when the call has no CPU code.
 PluginRunner bind_plugin(const PluginCall& call, std::span<const int64_t> symbols, int threads);

@@ -1,3 +1,2 @@
-foreach(folder arrays video volume)
-  add_subdirectory(${folder})
-endforeach()
+add_subdirectory(arrays)
+add_subdirectory(volume)

@@ -54,7 +54,9 @@ double work_per_element(const Rewriter& edit, const Node& node) {
 class ConstantFolder {
  public:
   Replacement operator()(Rewriter& edit, const Node& node) {
-    if (node.as<Constant>() != nullptr || node.as<Scan>() != nullptr) return {};
+    if (node.as<Constant>() != nullptr || node.as<Scan>() != nullptr ||
+        node.as<Plugin>() != nullptr)
+      return {};
     double total = 0;
     double largest = 0;
     for (const ValueId input : node.inputs) {

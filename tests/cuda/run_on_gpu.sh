@@ -15,7 +15,8 @@ run_one() {
   local program=$1 mode=$2 test=$3 said tool=()
   if [ "$mode" != plain ]; then
     case $test in HugeTensor.* | Generations/*) return ;; esac
-    tool=(compute-sanitizer --tool "$mode" --error-exitcode 1 --print-limit 3)
+    # Some tests of planning never call the driver.
+    tool=(compute-sanitizer --tool "$mode" --error-exitcode 1 --print-limit 3 --require-cuda-init no)
   fi
   if said=$(timeout "${TEST_SECONDS:-600}" "${tool[@]}" "$program" --gtest_filter="$test" 2>&1); then
     echo "$mode passed $test"

@@ -42,6 +42,9 @@ Offer make_pad(const Problem& problem);
 // Where the result starts in the input, if it is a run of the input's elements.
 std::optional<int64_t> view_offset_bytes(const Problem& problem);
 
+// plugin.cpp: also for empty tensors.
+std::unique_ptr<Kernel> make_plugin(const Problem& problem);
+
 // fallback.cpp: the reference evaluator. It takes every problem, on one thread, and allocates.
 std::unique_ptr<Kernel> make_fallback(const Problem& problem);
 

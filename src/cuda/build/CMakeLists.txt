@@ -17,7 +17,8 @@ cuboid_component(cuda_build
     tactics/conv_depthwise_tactics.cpp tactics/conv_families.cpp tactics/conv_forms.cpp
     tactics/conv_marching_schedule.cpp tactics/conv_marching_tactics.cpp tactics/conv_mma_tactics.cpp
     tactics/conv_portable_tactics.cpp tactics/conv_problem.cpp tactics/conv_weights.cpp
-    tactics/conv_wgmma_tactics.cpp tactics/hopper.cpp tactics/movement.cpp tactics/pool.cpp
-    tactics/reductions.cpp tactics/sampling.cpp tactics/statistics.cpp tactics/windows.cpp
+    tactics/conv_wgmma_tactics.cpp tactics/hopper.cpp tactics/movement.cpp tactics/plugin.cpp
+    tactics/pool.cpp tactics/reductions.cpp tactics/sampling.cpp tactics/statistics.cpp
+    tactics/windows.cpp
   USES cuda_exec
   LIBRARIES ${CMAKE_DL_LIBS} Threads::Threads)

@@ -8,6 +8,7 @@
 #include "cuda/build/storage.hpp"
 #include "cuda/build/tactics/conv_families.hpp"
 #include "cuda/build/tactics/movement.hpp"
+#include "cuda/build/tactics/plugin.hpp"
 #include "cuda/build/tactics/pool.hpp"
 #include "cuda/build/tactics/reductions.hpp"
 #include "cuda/build/tactics/sampling.hpp"
@@ -202,6 +203,22 @@ class Lowering {
     LoweredScan scan = lower_scan(problem, setting_);
     for (LoweredLayer& layer : scan.layers) layers_.push_back(std::move(layer));
     for (size_t i = 0; i < scan.results.size(); ++i) views_[node_->outputs[i]] = scan.results[i];
+  }
+
+  void lower(const Plugin& op) {
+    const auto plain_place = [&](ValueId value) {
+      return setting_.workspace.dense(graph_.type(value).element, graph_.shape(value));
+    };
+    std::vector<View> inputs;
+    for (const ValueId value : node_->inputs) {
+      const View& view = *views_[value];
+      inputs.push_back(
+          is_plain(view, graph_.type(value).element) ? view : move_into(view, plain_place(value)));
+    }
+    for (const ValueId value : node_->outputs) {
+      if (!is_plain(result(value), graph_.type(value).element)) views_[value] = plain_place(value);
+    }
+    add_node_layer({"plugin", plugin_kernels(op, inputs, views_of(node_->outputs))});
   }
 
   template <typename Op>

@@ -20,9 +20,9 @@ bool is_view(const Node& node) {
          node.as<Slice>() != nullptr || node.as<Expand>() != nullptr;
 }
 
-bool accumulates(const Node& node) {
+bool works_in_float32(const Node& node) {
   return node.as<Reduce>() != nullptr || node.as<Cumulate>() != nullptr ||
-         node.as<Scan>() != nullptr;
+         node.as<Scan>() != nullptr || node.as<Plugin>() != nullptr;
 }
 
 // Whether a small error in an operand can become a large one in the result.
@@ -109,8 +109,9 @@ void Storage::choose_types(Precision engine) {
         types_[value] = types_[node.inputs[0]];
         continue;
       }
-      const bool is_narrow = multiplies(node) || all_readers(multiplies) ||
-                             (follows_half && !accumulates(node) && !all_readers(accumulates));
+      const bool is_narrow =
+          multiplies(node) || all_readers(multiplies) ||
+          (follows_half && !works_in_float32(node) && !all_readers(works_in_float32));
       if (types_[value] != DType::kF32 || !is_narrow || is_coordinate[value] ||
           node.inputs.empty() || node.as<NormCoefficients>() != nullptr) {
         continue;

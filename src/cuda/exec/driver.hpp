@@ -103,15 +103,9 @@ struct Driver {
                               uint32_t pixels, const uint32_t* steps, int interleave, int swizzle,
                               int l2_promotion, int fill);
 
-  // Not 0: every GPU counts as this generation, and runs that generation's kernels from PTX.
-  int acted_capability = 0;
-
   // Fails with kDevice, or kOutOfMemory, unless `status` is success. `doing` follows "while".
   void check(Status status, std::string_view doing) const;
 };
-
-// Reads "sm_90" as 90, and fails on anything else.
-int capability_of(std::string_view architecture);
 
 // Opens and initialises the installed driver. Fails with kDevice, saying what is missing.
 std::shared_ptr<const Driver> open_driver();

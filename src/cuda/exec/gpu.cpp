@@ -46,10 +46,6 @@ Gpu::Gpu(std::shared_ptr<const Driver> driver, int ordinal)
   cu.check(cu.device_name(name.data(), name.size() - 1, device_), "asking the GPU's name");
   name_ = name.data();
   capability_ = (10 * attribute(DeviceAttribute::kMajor)) + attribute(DeviceAttribute::kMinor);
-  if (cu.acted_capability != 0) {
-    capability_ = cu.acted_capability;
-    name_ += text(" as sm_{}", capability_);
-  }
   multiprocessors_ = attribute(DeviceAttribute::kMultiprocessors);
   cu.check(cu.version(&driver_version_), "asking the driver's version");
   cu.check(cu.retain_context(&context_, device_), "creating a context");

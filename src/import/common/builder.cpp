@@ -105,7 +105,7 @@ std::vector<Value> GraphBuilder::add_with_all_outputs(Op op, const std::vector<V
 
 bool GraphBuilder::should_fold(const Node& node) const {
   if (node.as<Quantize>() != nullptr || node.as<Dequantize>() != nullptr) return false;
-  if (!has_constant_attributes(node.op)) return false;
+  if (!has_constant_attributes(node.op) || node.as<Plugin>() != nullptr) return false;
   int64_t input_elements = 0;
   for (const ValueId input : node.inputs) {
     const Tensor* tensor = graph_.constant(input);

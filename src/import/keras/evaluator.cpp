@@ -6,6 +6,7 @@
 #include "import/common/layout.hpp"
 #include "import/keras/activation.hpp"
 #include "import/keras/layer_table.hpp"
+#include "import/keras/plugin_layer.hpp"
 
 namespace cuboid::importer::keras {
 namespace {
@@ -236,7 +237,8 @@ Operands Evaluator::run_entry(const Layer& layer, const Invocation& invocation,
                               const Scope& scope) {
   const LayerEntry* as_layer = find_layer(layer);
   const FunctionEntry* as_function = find_function(layer);
-  if (as_layer == nullptr && as_function == nullptr) refuse_unknown(layer);
+  const PluginOperator* plugin = find_plugin(plugins_, layer);
+  if (as_layer == nullptr && as_function == nullptr && plugin == nullptr) refuse_unknown(layer);
   const Services services{
       .builder = builder_,
       .version = version_,
@@ -250,6 +252,11 @@ Operands Evaluator::run_entry(const Layer& layer, const Invocation& invocation,
             return *std::move(results);
           },
   };
+  if (plugin != nullptr) {
+    Call call(layer, invocation, tensors, LayerEntry{}.parameters, services, scope.is_training);
+    import_plugin_layer(call, *plugin);
+    return call.finish();
+  }
   Call call(layer, invocation, tensors,
             as_layer != nullptr ? as_layer->parameters : as_function->parameters, services,
             scope.is_training);
@@ -265,6 +272,7 @@ Operands Evaluator::run_entry(const Layer& layer, const Invocation& invocation,
 // Behind a problem there are no shapes, but classes and activations can still be checked.
 void Evaluator::list_unsupported(const Layer& layer, const std::string& name,
                                  const std::vector<std::string>& input_types) {
+  if (find_plugin(plugins_, layer) != nullptr) return;
   if (layer.family != Family::kModel && layer.family != Family::kInput) {
     attempt(name, op_text(layer), input_types, [&] {
       if (find_layer(layer) == nullptr && find_function(layer) == nullptr) refuse_unknown(layer);

@@ -8,6 +8,7 @@
 
 #include "import/import.hpp"
 #include "import/keras/call.hpp"
+#include "import/plugins/libraries.hpp"
 
 namespace cuboid::importer::keras {
 
@@ -24,7 +25,8 @@ std::vector<CallId> needed_calls(const Layer& model, const std::vector<Port>& wa
 // Turns layers into nodes of one graph, and notes what cannot be imported.
 class Evaluator {
  public:
-  explicit Evaluator(Version version) : version_(std::move(version)) {}
+  Evaluator(Version version, const Plugins& plugins)
+      : version_(std::move(version)), plugins_(plugins) {}
 
   GraphBuilder& builder() { return builder_; }
   std::vector<ImportProblem>& problems() { return problems_; }
@@ -55,6 +57,7 @@ class Evaluator {
                         const std::vector<std::string>& input_types);
 
   Version version_;
+  const Plugins& plugins_;
   GraphBuilder builder_;
   int64_t call_count_ = 0;
   std::set<ValueId> unmasked_;  // tensors whose masks a layer has used up

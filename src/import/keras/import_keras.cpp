@@ -167,7 +167,7 @@ std::vector<Results> evaluate(Evaluator& evaluator, const Layer& model,
 
 // A cut has the type and shape that the layers before it give, where those can be imported.
 ModelInput input_at_cut(Model& model, const std::vector<ModelInput>& inputs,
-                        const std::string& name) {
+                        const std::string& name, const Plugins& plugins) {
   Layer& root = model.root;
   const std::optional<Source> source = find_layer_output(root, name);
   if (!source || source->output != 0) {
@@ -176,7 +176,7 @@ ModelInput input_at_cut(Model& model, const std::vector<ModelInput>& inputs,
   const std::vector<Port> outputs = std::exchange(root.outputs, {{name, *source}});
   const ImportOptions no_options;
   InputShapes shapes(no_options);
-  Evaluator trial(model.version);
+  Evaluator trial(model.version, plugins);
   const Results results = evaluate(trial, root, inputs, shapes).front();
   root.outputs = outputs;
 
@@ -194,7 +194,8 @@ ModelInput input_at_cut(Model& model, const std::vector<ModelInput>& inputs,
   return input;
 }
 
-std::vector<ModelInput> choose_inputs(Model& model, const ImportOptions& options) {
+std::vector<ModelInput> choose_inputs(Model& model, const ImportOptions& options,
+                                      const Plugins& plugins) {
   std::vector<ModelInput> inputs;
   std::set<std::string> taken;
   for (const Port& port : model.root.inputs) {
@@ -203,7 +204,7 @@ std::vector<ModelInput> choose_inputs(Model& model, const ImportOptions& options
   if (options.cuts.empty() && options.outputs.empty()) return inputs;
   std::vector<ModelInput> all = inputs;
   for (const std::string& name : options.cuts) {
-    ModelInput cut = input_at_cut(model, inputs, name);
+    ModelInput cut = input_at_cut(model, inputs, name, plugins);
     if (std::ranges::count(all, cut.id, &ModelInput::id) == 0) all.push_back(std::move(cut));
   }
   return needed_inputs(model.root, all);
@@ -233,13 +234,14 @@ ImportResult import_keras(const Bytes& content, FileKind kind, const std::string
                           const ImportOptions& options) {
   Model model = load_model(content, kind, path, options.weights);
   choose_outputs(model.root, options.outputs);
-  const std::vector<ModelInput> inputs = choose_inputs(model, options);
+  const Plugins plugins(options.plugins);
+  const std::vector<ModelInput> inputs = choose_inputs(model, options, plugins);
   std::vector<std::string> input_names;
   for (const ModelInput& input : inputs) input_names.push_back(input.declared.name);
   InputShapes shapes(options);
   shapes.check_names(input_names);
   while (true) {  // each round but the last removes a symbol
-    Evaluator evaluator(model.version);
+    Evaluator evaluator(model.version, plugins);
     Graph& graph = evaluator.builder().graph();
     add_outputs(graph, model.root, evaluate(evaluator, model.root, inputs, shapes));
     if (shapes.learn_from(graph)) continue;

@@ -11,7 +11,8 @@ using Family = Layer::Family;
 
 constexpr std::string_view kAsSavedModel =
     "write the model as a SavedModel with model.export(), which records what the code computes, "
-    "and give that folder; or leave the layer out with --cut or --outputs";
+    "and give that folder; or leave the layer out with --cut or --outputs, or give it with "
+    "--plugin";
 
 // keras.applications has these under names that anyone's own class may have too.
 constexpr std::array<std::string_view, 3> kOfApplications = {"LayerScale", "StochasticDepth",

@@ -69,7 +69,7 @@ struct Layer {
   std::vector<Port> inputs;     // of a model, as are the outputs
   std::vector<Port> outputs;
 
-  std::map<std::string, Tensor> weights;  // by Slot::key
+  std::map<std::string, Tensor> weights;  // by Slot::key, or "0", "1", ... if cuboid lacks it
   std::string weights_fault;              // why it has none
 
   const Layer* child(std::string_view wanted_attribute) const;

@@ -18,20 +18,23 @@ bool is_opaque(const Layer& layer) {
          std::ranges::any_of(layer.children, is_opaque);
 }
 
+// A plugin may give such a layer, and then takes its weights in the file's order.
+bool is_opaque_leaf(const Layer& layer) { return layer.children.empty() && is_opaque(layer); }
+
 Slots slots_of(const Layer& layer) {
   const LayerEntry* entry = find_layer(layer);
   return entry != nullptr && entry->slots != nullptr ? entry->slots(layer.config) : Slots{};
 }
 
 void set_fault(Layer& layer, const std::string& fault) {
-  if (!slots_of(layer).empty()) layer.weights_fault = fault;
+  if (!slots_of(layer).empty() || is_opaque_leaf(layer)) layer.weights_fault = fault;
   for (Layer& child : layer.children) set_fault(child, fault);
 }
 
-void fill(Layer& layer, const Slot& slot, const Hdf5File& file, const std::string& path) {
+void fill(Layer& layer, const std::string& key, const Hdf5File& file, const std::string& path) {
   const auto found = file.find(path);
   if (found != file.end() && found->second.tensor) {
-    layer.weights[slot.key()] = *found->second.tensor;
+    layer.weights[key] = *found->second.tensor;
   } else {
     const bool has_reason = found != file.end() && !found->second.why_unread.empty();
     layer.weights_fault = text("its weight \"{}\" {}", path,
@@ -138,7 +141,11 @@ class ListedWeights {
     for (const Layer& layer : model.children) own_names.insert(layer.name);
     const auto is_own = [&](const auto& group) { return own_names.contains(group.first); };
     if (std::ranges::all_of(layers, is_named) && std::ranges::all_of(groups, is_own)) {
-      for (Layer* layer : layers) distribute(*layer, by_name.at(layer->name));
+      for (Layer& layer : model.children) {
+        if ((needs_weights(layer) || is_opaque(layer)) && is_named(&layer)) {
+          distribute(layer, by_name.at(layer.name));
+        }
+      }
     } else if (layers.size() == groups.size()) {  // Keras itself goes by order alone
       for (size_t i = 0; i < layers.size(); ++i) distribute(*layers[i], groups[i].second);
     } else {
@@ -186,6 +193,11 @@ class ListedWeights {
   }
 
   void distribute(Layer& layer, const std::vector<Stored>& stored) const {
+    if (is_opaque_leaf(layer)) {
+      for (size_t i = 0; i < stored.size(); ++i)
+        fill(layer, std::to_string(i), file_, stored[i].path);
+      return;
+    }
     if (layer.family == Family::kModel && distribute_by_name(layer, stored)) return;
     if (layer.children.size() == 1 && slots_of(layer).empty()) {
       return distribute(layer.children.front(), stored);
@@ -202,7 +214,7 @@ class ListedWeights {
         return set_fault(layer, text("the file has \"{}\" where the {} of \"{}\" belongs",
                                      stored[i].name, places[i].slot.role, places[i].layer->name));
       }
-      fill(*places[i].layer, places[i].slot, file_, stored[i].path);
+      fill(*places[i].layer, places[i].slot.key(), file_, stored[i].path);
     }
   }
 
@@ -219,10 +231,11 @@ class WeightTree {
   }
 
   void attach(Layer& layer, const std::string& group) {
+    if (is_opaque_leaf(layer)) return attach_in_order(layer, group);
     std::map<std::string_view, int> counts;  // by part
     for (const Slot& slot : slots_of(layer)) {
       const int position = counts[slot.part]++;
-      fill(layer, slot, file_, text("{}/{}", variables_of(group, slot.part), position));
+      fill(layer, slot.key(), file_, text("{}/{}", variables_of(group, slot.part), position));
     }
     for (const auto& [part, count] : counts) {
       if (file_.contains(text("{}/{}", variables_of(group, part), count))) {
@@ -235,6 +248,20 @@ class WeightTree {
   }
 
  private:
+  void attach_in_order(Layer& layer, const std::string& group) const {
+    const auto path_of = [&](size_t position) { return text("{}/vars/{}", group, position); };
+    size_t count = 0;
+    for (; file_.contains(path_of(count)); ++count) {
+      fill(layer, std::to_string(count), file_, path_of(count));
+    }
+    for (auto at = file_.lower_bound(group + "/");
+         at != file_.end() && at->first.starts_with(group + "/"); ++at) {
+      if (at->second.tensor && !at->first.starts_with(group + "/vars/")) {
+        layer.weights_fault = "it holds other layers, whose weights this format gives no order";
+      }
+    }
+  }
+
   // Keras 2.13 and 2.14 used another name for the list of layers, and Windows's separator.
   static std::string plain_path(std::string path) {
     std::ranges::replace(path, '\\', '/');

@@ -80,6 +80,7 @@ class Call {
   std::optional<std::vector<int64_t>> attribute_or_input(std::string_view name, int index);
 
   bool has(std::string_view name) const;
+  const AttributeProto* read(std::string_view name, bool is_required = false);  // of any kind
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = std::nullopt);
   bool flag(std::string_view name, bool fallback = false);
   double real(std::string_view name, std::optional<double> fallback = std::nullopt);
@@ -111,7 +112,6 @@ class Call {
   std::vector<Binding> finish();
 
  private:
-  const AttributeProto* read(std::string_view name, bool is_required = false);
   size_t choice_index(std::string_view name, const std::vector<std::string>& spellings);
   [[noreturn]] void refuse_unknown_value(int index, std::string_view what);
 

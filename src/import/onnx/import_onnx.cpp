@@ -9,6 +9,7 @@
 #include "import/onnx/call.hpp"
 #include "import/onnx/node_order.hpp"
 #include "import/onnx/op_table.hpp"
+#include "import/onnx/plugin_node.hpp"
 
 namespace cuboid::importer::onnx {
 namespace {
@@ -67,11 +68,33 @@ std::vector<NamedAttribute> attributes_of(const NodeProto& node, const Scope& sc
   return attributes;
 }
 
+const OpEntry& entry_for(const NodeProto& node, int64_t opset) {
+  const OpEntry& entry = find_op(node.domain, node.op_type, opset);
+  if (node.domain.empty() && opset < kOldestOpset && opset < entry.first_opset) {
+    refuse(
+        text("its version in opset {} is too old", opset),
+        text("convert the model to opset {} or later with onnx.version_converter", kOldestOpset));
+  }
+  return entry;
+}
+
+void warn_of_stand_in(const OpEntry& entry, const NodeProto& node, int64_t opset,
+                      const Services& services) {
+  if (entry.domain != node.domain) {
+    services.warn(
+        text("{} is TensorFlow's operator, not ONNX's; it runs as in TensorFlow", node.op_type));
+  } else if (node.domain.empty() && (opset < entry.first_opset || opset > entry.last_opset)) {
+    services.warn(text("opset {} has no {}; it runs as in opset {}", opset, node.op_type,
+                       std::clamp<int64_t>(opset, entry.first_opset, entry.last_opset)));
+  }
+}
+
 // One attempt at a model, with what is known of its symbols so far.
 class Importer {
  public:
-  Importer(const ModelProto& model, TensorLoader& tensors, InputShapes& shapes)
-      : model_(model), tensors_(tensors), shapes_(shapes) {
+  Importer(const ModelProto& model, TensorLoader& tensors, InputShapes& shapes,
+           const Plugins& plugins)
+      : model_(model), tensors_(tensors), shapes_(shapes), plugins_(plugins) {
     for (const FunctionProto& function : model.functions) {
       functions_[{function.domain, function.name, function.overload}] = &function;
     }
@@ -230,15 +253,11 @@ class Importer {
 
   std::vector<Binding> import_node(const NodeProto& node, const std::string& name,
                                    const std::vector<Binding>& inputs, Scope& scope) {
-    if (const FunctionProto* function = find_function(node)) {
+    const PluginOperator* plugin = find_plugin(plugins_, node);
+    if (const FunctionProto* function = find_function(node); function != nullptr && !plugin) {
       return inline_function(*function, node, name, inputs, scope);
     }
-    const OpEntry& entry = find_op(node.domain, node.op_type, scope.opset);
-    if (node.domain.empty() && scope.opset < kOldestOpset && scope.opset < entry.first_opset) {
-      refuse(
-          text("its version in opset {} is too old", scope.opset),
-          text("convert the model to opset {} or later with onnx.version_converter", kOldestOpset));
-    }
+    const OpEntry* entry = plugin != nullptr ? nullptr : &entry_for(node, scope.opset);
     const auto is_unknown = [](const Binding& b) { return b.kind == Binding::Kind::kUnknown; };
     if (std::any_of(inputs.begin(), inputs.end(), is_unknown)) {
       list_unsupported_inside(node, scope);
@@ -260,17 +279,14 @@ class Importer {
               return results;
             },
     };
-    if (entry.domain != node.domain) {
-      services.warn(
-          text("{} is TensorFlow's operator, not ONNX's; it runs as in TensorFlow", node.op_type));
-    } else if (node.domain.empty() &&
-               (scope.opset < entry.first_opset || scope.opset > entry.last_opset)) {
-      services.warn(text("opset {} has no {}; it runs as in opset {}", scope.opset, node.op_type,
-                         std::clamp<int64_t>(scope.opset, entry.first_opset, entry.last_opset)));
-    }
     builder_.set_origin(name, std::string(node.op_type));
     Call call(node, scope.opset, inputs, attributes_of(node, scope), services);
-    entry.import(call);
+    if (plugin != nullptr) {
+      import_plugin_node(call, *plugin);
+    } else {
+      warn_of_stand_in(*entry, node, scope.opset, services);
+      entry->import(call);
+    }
     return call.finish();
   }
 
@@ -279,7 +295,7 @@ class Importer {
     for (const AttributeProto& attribute : node.attributes) {
       if (!attribute.graph) continue;
       for (const NodeProto& child : attribute.graph->nodes) {
-        if (find_function(child) != nullptr) continue;
+        if (find_function(child) != nullptr || find_plugin(plugins_, child) != nullptr) continue;
         attempt(scope.prefix + std::string(child.label()), child.op_type,
                 std::vector(child.inputs.size(), unknown()),
                 [&] { find_op(child.domain, child.op_type, scope.opset); });
@@ -324,6 +340,7 @@ class Importer {
   const ModelProto& model_;
   TensorLoader& tensors_;
   InputShapes& shapes_;
+  const Plugins& plugins_;
   std::map<std::array<std::string_view, 3>, const FunctionProto*> functions_;
   GraphBuilder builder_;
   std::vector<ImportProblem> problems_;
@@ -372,8 +389,9 @@ ImportResult import_onnx(const Bytes& content, const std::string& path,
   const std::vector<std::string_view> outputs = chosen_outputs(model.graph, options);
   TensorLoader tensors(content, path);
   InputShapes shapes(options);
+  const Plugins plugins(options.plugins);
   while (true) {  // each round but the last removes a symbol
-    Importer importer(model, tensors, shapes);
+    Importer importer(model, tensors, shapes, plugins);
     importer.run(opset, outputs);
     if (shapes.learn_from(importer.graph())) continue;
     for (const std::string& warning : importer.warnings()) options.reporter.warn(warning);

@@ -33,7 +33,8 @@ constexpr std::array kKnownGaps = {
   }
   if (domain.empty()) refuse("this operator is not supported");
   refuse(text("this custom operator, of the domain \"{}\", is not supported", domain),
-         "export the model with standard operators in its place, or stop before it with --outputs");
+         "export the model with standard operators in its place, stop before it with --outputs, or "
+         "give it with --plugin");
 }
 
 }  // namespace

@@ -9,6 +9,9 @@
 
 namespace cuboid::cuda {
 
+// How the source of a plugin's kernel starts. Its faults are not ours.
+constexpr std::string_view kPluginPreamble = "namespace plugin {";
+
 struct KernelHeader {
   const char* name;
   const char* text;

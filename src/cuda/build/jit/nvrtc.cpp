@@ -39,10 +39,21 @@ std::vector<std::string> matches(const std::string& pattern) {
   return paths;
 }
 
+// The folder of the library that this code is in.
+std::optional<std::string> own_folder() {
+  Dl_info place = {};
+  if (dladdr(reinterpret_cast<void*>(&own_folder), &place) == 0) return std::nullopt;
+  const std::string path = place.dli_fname;
+  const size_t slash = path.rfind('/');
+  return slash == std::string::npos ? std::nullopt : std::optional(path.substr(0, slash));
+}
+
 std::vector<std::string> candidate_paths() {
   const Environment environment = Environment::read();
   if (!environment.nvrtc_path.empty()) return {environment.nvrtc_path};
   std::vector<std::string> folders;
+  // A wheel puts us in site-packages/cuboid/lib, beside NVIDIA's, in a venv that may be inactive.
+  if (const auto folder = own_folder()) folders.push_back(*folder + "/../../nvidia/*/lib");
   if (!environment.cuda_folder.empty()) folders.push_back(environment.cuda_folder + "/lib64");
   if (!environment.python_prefix.empty()) {
     folders.push_back(environment.python_prefix + "/lib/python*/site-packages/nvidia/*/lib");
@@ -158,6 +169,9 @@ class Nvrtc final : public Compiler {
       library.log_size(program, &size);
       std::string log(size + 1, '\0');
       library.log(program, log.data());
+      if (source.starts_with(kPluginPreamble)) {
+        fail("the CUDA code of a plugin does not compile:\n{}", log.c_str());
+      }
       fail(ErrorKind::kInternal, "NVRTC could not compile a kernel; please report this:\n{}",
            log.c_str());
     }

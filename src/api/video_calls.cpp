@@ -1,1 +1,0 @@
-// The C API's calls for video.

@@ -1,1 +1,0 @@
-add_library(cuboid_export INTERFACE)

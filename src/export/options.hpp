@@ -1,7 +1,0 @@
-#pragma once
-
-namespace cuboid {
-
-struct ExportOptions {};
-
-}  // namespace cuboid
