@@ -24,9 +24,12 @@ demo: all
 	  -o $(DEMO)/labels.nii.gz --intensity minmax
 	$(PYTHON) examples/demo/phantom.py score $(DEMO)
 
+# The tools come first, since the Python package is configured only with nanobind at hand.
 # cuboid finds the NVRTC wheel through VIRTUAL_ENV.
-test: configure
+test:
+	@scripts/install_packages.sh
 	@scripts/install_python_tools.sh test
+	$(MAKE) configure
 	cmake --build $(BUILD) -j $(JOBS)
 	VIRTUAL_ENV=$(VENV) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 

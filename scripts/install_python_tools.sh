@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 
 name=${1:?usage: install_python_tools.sh demo|test|lint}
 stamp=.venv/installed-$name
-wanted=$(cat requirements/{demo,test,lint}.txt | cksum)
+wanted=$(cat requirements/{demo,lint,python,test}.txt | cksum)
 if [ -x .venv/bin/python ] && [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ]; then exit 0; fi
 
 echo "The Python packages of requirements/$name.txt will now be installed into .venv"

@@ -1,0 +1,40 @@
+#!/usr/bin/env python3
+"""Times what a call from Python adds to an engine's own time on a GPU. Needs torch and onnx."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+import cuboid
+
+REPEATS = 2000
+
+
+def median_us(call: Callable[[], object], waits: bool) -> float:
+    times = []
+    for _ in range(REPEATS):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        call()
+        if waits:
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times) * 1e6
+
+
+def main() -> None:
+    layers = [each for _ in range(4) for each in (torch.nn.Conv3d(16, 16, 3), torch.nn.ReLU())]
+    x = torch.randn(1, 16, 32, 32, 32, device="cuda")
+    fast = cuboid.torch.compile(torch.nn.Sequential(*layers).cuda(), x, precision="fp16")
+    engine = fast.engine
+    own_us = cuboid.bench(engine, device="cuda")["median_ms"] * 1e3
+    print(f"{torch.cuda.get_device_name()}: the engine takes {own_us:.1f} us")
+    for name, call in {"engine(x)": lambda: engine(x), "module(x)": lambda: fast(x)}.items():
+        returns_us, added_us = median_us(call, False), median_us(call, True) - own_us
+        print(f"{name} returns in {returns_us:.1f} us; with the wait, it adds {added_us:.1f} us")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""An inference optimiser and runtime for 3D networks.
+
+>>> engine = cuboid.build("model.onnx", precision="fp16")
+>>> scores = engine(clip)
+
+`cuboid.torch` compiles PyTorch modules.
+"""
+
+import importlib
+from types import ModuleType
+
+try:
+    from ._native import version as _version
+except ImportError as error:
+    if "libgomp" not in str(error):
+        raise
+    from _cuboid_launcher import NO_OPENMP
+
+    raise ImportError(NO_OPENMP) from error
+
+from ._commands import bench, check, inspect, segment
+from ._context import Context, TensorInfo
+from ._engine import Engine, build, load
+from ._errors import (
+    CuboidWarning,
+    DeviceError,
+    Error,
+    FileError,
+    InvalidError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+
+__version__ = _version
+
+__all__ = [
+    "Context",
+    "CuboidWarning",
+    "DeviceError",
+    "Engine",
+    "Error",
+    "FileError",
+    "InvalidError",
+    "OutOfMemoryError",
+    "TensorInfo",
+    "UnsupportedError",
+    "bench",
+    "build",
+    "check",
+    "inspect",
+    "load",
+    "segment",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`cuboid.torch` works after `import cuboid`, which does not itself import PyTorch."""
+    if name == "torch":
+        return importlib.import_module("cuboid.torch")
+    raise AttributeError(f"module 'cuboid' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from _cuboid_launcher import main
+
+main()

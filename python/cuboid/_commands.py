@@ -1,0 +1,69 @@
+"""The commands. Options are their flags, and each returns its JSON report as a dict."""
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from . import _native
+from ._models import Model, as_file
+from ._options import Call, Path, Precision, Progress, Shapes, encode
+
+Report: TypeAlias = dict[str, Any]
+
+
+def parse(report: bytes) -> Report:
+    parsed: Report = json.loads(report.decode(errors="replace"))
+    return parsed
+
+
+def _report(
+    command: Callable[..., bytes],
+    model: Model,
+    *files: object,
+    options: Mapping[str, object],
+    progress: Progress | None = None,
+) -> Report:
+    with as_file(model, options) as path:
+        return parse(command(path, *files, Call(options, progress)))
+
+
+def check(model: Model, *, shape: Shapes | None = None, **options: object) -> Report:
+    """Says whether the model is `supported`, and lists its `problems`, node by node."""
+    return _report(_native.check, model, options=dict(options, shape=shape))
+
+
+def inspect(model: Model, *, shape: Shapes | None = None, **options: object) -> Report:
+    """Describes the inputs, outputs and layers of a model or an engine."""
+    return _report(_native.inspect, model, options=dict(options, shape=shape))
+
+
+def bench(
+    model: Model,
+    *,
+    device: str | None = None,
+    precision: Precision | None = None,
+    progress: Progress | None = None,
+    **options: object,
+) -> Report:
+    """Times a model or an engine, with its inputs and outputs on the device."""
+    options.update(device=device, precision=precision)
+    return _report(_native.bench, model, options=options, progress=progress)
+
+
+def segment(
+    model: Model,
+    scans: "Path | Sequence[Path]",
+    output: Path,
+    *,
+    device: str | None = None,
+    precision: Precision | None = None,
+    progress: Progress | None = None,
+    **options: object,
+) -> Report:
+    """Writes the label map of a scan to `output`. Several scans are its channels."""
+    options.update(device=device, precision=precision)
+    paths = list(map(encode, [scans] if isinstance(scans, str | os.PathLike) else scans))
+    return _report(
+        _native.segment, model, paths, encode(output), options=options, progress=progress
+    )

@@ -1,0 +1,198 @@
+"""Building, saving and loading engines."""
+
+import contextlib
+import mmap
+import os
+import secrets
+import tempfile
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from . import _native
+from ._commands import parse
+from ._context import Arrays, Context, Loaded, TensorInfo
+from ._errors import FileError, InvalidError
+from ._models import Model, as_file
+from ._options import Call, Path, Precision, Progress, QuietCall, Shapes, encode
+
+_MAGIC = b"\x89CUBOID\n"
+# The options that say how an engine runs here, and which its file therefore does not hold.
+_LOADING = ("device", "threads", "tune", "plugin")
+
+
+def _map_engine_file(path: bytes) -> mmap.mmap | None:
+    """The mapping outlives the file's name. None for what is not an engine file."""
+    if not os.path.isfile(path):
+        return None
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        if file.read(len(_MAGIC)) == _MAGIC:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return None
+
+
+class Engine:
+    """A model made ready for a device. `build()` and `load()` make one.
+
+    Threads may call one engine at once: each gets a context of its own.
+    """
+
+    def __init__(
+        self, content: mmap.mmap, options: Mapping[str, object], loaded: Loaded | None
+    ) -> None:
+        self._content = content
+        self._options = dict(options)
+        self._loaded = loaded
+        self._per_thread = threading.local()
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or "cuda:N"."""
+        return self._load().device
+
+    @property
+    def precision(self) -> str:
+        """What it computes in."""
+        return self._load().precision
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return self._load().inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return self._load().outputs
+
+    def run(self, inputs: Arrays, *, out: Arrays = None, stream: object = None) -> dict[str, Any]:
+        """`Context.run()` on this thread's context: returns the outputs by name."""
+        return self._context().run(inputs, out=out, stream=stream)
+
+    def __call__(self, /, *arrays: Any, **named: Any) -> Any:
+        """Takes inputs by position or name. Returns the output, or a tuple if there are more."""
+        return self._context()(*arrays, **named)
+
+    def synchronize(self) -> None:
+        """Waits for this thread's runs on the GPU, and raises the fault of one that failed."""
+        self._context().synchronize()
+
+    def create_context(self) -> Context:
+        """More working memory: for another stream, or to keep a second shape bound."""
+        return Context(self._load())
+
+    def serialize(self) -> bytes:
+        """The engine file's bytes, which `load()` takes."""
+        return self._content[:]
+
+    def save(self, path: Path) -> None:
+        """Writes the engine file. A failure leaves an older file untouched."""
+        target = os.path.realpath(path)
+        partial = os.path.join(os.path.dirname(target), f".cuboid-{secrets.token_hex(8)}.partial")
+        try:
+            if os.path.exists(target) and not os.path.isfile(target):
+                with open(target, "wb") as device:  # a rename would replace it
+                    device.write(self._content)
+                return
+            with open(partial, "xb") as file:
+                file.write(self._content)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial, target)
+        except OSError as error:
+            raise FileError(f'cannot write "{os.fspath(path)}": {error.strerror}') from error
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.serialize(), self._options)
+
+    def __repr__(self) -> str:
+        if self._loaded is None:
+            return "<cuboid.Engine, not loaded yet>"
+        inputs, outputs = (
+            ", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs)
+        )
+        return f"<cuboid.Engine ({inputs}) -> ({outputs}), {self.precision} on {self.device}>"
+
+    def _load(self) -> Loaded:
+        if self._loaded is None:
+            with as_file(self, {}) as path:
+                self._loaded = Loaded(_native.open_engine(path, Call(self._options)))
+        return self._loaded
+
+    def _context(self) -> Context:
+        context: Context | None = getattr(self._per_thread, "context", None)
+        if context is None:
+            context = self._per_thread.context = self.create_context()
+        return context
+
+
+def _unpickle(content: bytes, options: dict[str, Any]) -> Engine:
+    return load(content, **options)
+
+
+def _build(source: bytes, options: dict[str, object], progress: Progress | None) -> Engine:
+    loading = {name: options[name] for name in _LOADING if options.get(name) is not None}
+    with tempfile.TemporaryDirectory(prefix="cuboid-") as folder:
+        path = encode(os.path.join(folder, "net.engine"))
+        report = _native.build(source, path, Call(options, progress))
+        content = _map_engine_file(path)
+        assert content is not None
+        if options.get("target"):  # it may be for another machine, so loading waits for a use
+            return Engine(content, loading, None)
+        # Where "auto" has had to settle for the CPU, it need not find that out again.
+        placed = dict(loading, device="cpu") if parse(report)["built_for"] == "cpu" else loading
+        return Engine(content, loading, Loaded(_native.open_engine(path, QuietCall(placed))))
+
+
+def _check_output(output: Path, source: bytes) -> None:
+    """Before the build, which may take minutes."""
+    if os.path.exists(output) and os.path.exists(source) and os.path.samefile(output, source):
+        raise InvalidError(f'the output "{output}" is also the model; choose another name')
+    if not os.path.isdir(os.path.dirname(os.path.realpath(output))):
+        raise FileError(f'cannot write "{output}": its folder does not exist')
+
+
+def build(
+    model: Model,
+    output: "Path | None" = None,
+    *,
+    device: str | None = None,
+    precision: Precision | None = None,
+    shape: Shapes | None = None,
+    progress: Progress | None = None,
+    **options: object,
+) -> Engine:
+    """Builds an engine from a model's path or bytes, a Keras model or an ONNX ModelProto.
+
+    It is also saved to `output`, if that is given. The other options are the flags of
+    `cuboid build`. `progress(stage, done, total)` is told of the slow steps.
+    """
+    options.update(device=device, precision=precision, shape=shape)
+    with as_file(model, options) as source:
+        if output is not None:
+            _check_output(output, source)
+        engine = _build(source, options, progress)
+    if output is not None:
+        engine.save(output)
+    return engine
+
+
+def load(
+    engine: Model,
+    *,
+    device: str | None = None,
+    precision: Precision | None = None,
+    progress: Progress | None = None,
+    **options: object,
+) -> Engine:
+    """Loads an engine file, from its path or its bytes. Given a model, it builds one.
+
+    An engine holds GPU code, so load only those that you trust.
+    """
+    options.update(device=device, precision=precision)
+    with as_file(engine, options) as path:
+        content = _map_engine_file(path)
+        if content is None:
+            return _build(path, options, progress)
+        return Engine(content, options, Loaded(_native.open_engine(path, Call(options, progress))))

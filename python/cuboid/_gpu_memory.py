@@ -1,0 +1,44 @@
+"""GPU memory straight from the driver, for callers whose library has no allocator that we know."""
+
+import contextlib
+import ctypes
+import weakref
+from collections.abc import Iterator
+
+from ._errors import DeviceError, OutOfMemoryError
+
+_OUT_OF_MEMORY = 2
+
+
+def _call(name: str, *arguments: object) -> None:
+    status = getattr(ctypes.CDLL("libcuda.so.1"), name)(*arguments)
+    if status == _OUT_OF_MEMORY:
+        raise OutOfMemoryError("the GPU has no memory left for the outputs; pass them as `out`")
+    if status != 0:
+        raise DeviceError(f"the NVIDIA driver's {name} failed with status {status}")
+
+
+@contextlib.contextmanager
+def _current(context: ctypes.c_void_p) -> Iterator[None]:
+    _call("cuCtxPushCurrent_v2", context)
+    try:
+        yield
+    finally:
+        _call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
+
+
+def _free(device: ctypes.c_int, context: ctypes.c_void_p, pointer: ctypes.c_uint64) -> None:
+    with _current(context):
+        _call("cuMemFree_v2", pointer)
+    _call("cuDevicePrimaryCtxRelease", device)
+
+
+class GpuMemory:
+    def __init__(self, ordinal: int, size_bytes: int) -> None:
+        device, context, pointer = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_uint64()
+        _call("cuDeviceGet", ctypes.byref(device), ordinal)
+        _call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
+        weakref.finalize(self, _free, device, context, pointer).atexit = False
+        with _current(context):
+            _call("cuMemAlloc_v2", ctypes.byref(pointer), ctypes.c_size_t(max(size_bytes, 1)))
+        self.address = pointer.value

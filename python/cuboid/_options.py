@@ -1,0 +1,76 @@
+"""Keyword arguments as the C API's options, and its messages as logging and warnings."""
+
+import logging
+import numbers
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Literal, TypeAlias
+
+from ._errors import InvalidError, warn
+
+Path: TypeAlias = "str | os.PathLike[str]"
+Precision: TypeAlias = Literal["fp32", "tf32", "fp16", "bf16"]
+Shapes: TypeAlias = Mapping[str, Sequence[int]]
+Progress: TypeAlias = Callable[[str, int, int], object]
+
+LOG = logging.getLogger("cuboid")
+
+
+def encode(text: Path) -> bytes:
+    encoded = os.fsencode(text)
+    if b"\0" in encoded:
+        raise InvalidError(f"{text!r} holds a null character")
+    return encoded
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, bytes | os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, Iterable) and _is_list(value):
+        return "x".join(map(_spell, value))
+    return str(value)
+
+
+def _values(value: object) -> list[str]:
+    """What the command would be given, one flag at a time."""
+    if isinstance(value, Mapping):
+        return [f"{name}={_spell(item)}" for name, item in value.items()]
+    if isinstance(value, Iterable) and _is_list(value):
+        items = list(value)
+        if items and all(isinstance(item, numbers.Real) for item in items):
+            return [_spell(items)]
+        return [_spell(item) for item in items]
+    return [_spell(value)]
+
+
+class Call:
+    """The options of one call of the library, and the receiver of what it says."""
+
+    def __init__(self, options: Mapping[str, object], progress: Progress | None = None) -> None:
+        self._progress = progress
+        self.pairs = [
+            (encode(name.rstrip("_").replace("_", "-")), encode(text))
+            for name, value in options.items()
+            if value is not None
+            for text in _values(value)
+        ]
+
+    def on_message(self, is_warning: bool, message: bytes) -> None:
+        (warn if is_warning else LOG.info)(message.decode(errors="replace"))
+
+    def on_progress(self, stage: bytes, done: int, total: int) -> None:
+        if self._progress is not None:
+            self._progress(stage.decode(errors="replace"), done, total)
+
+
+class QuietCall(Call):
+    """For a trial, whose messages the real call will give."""
+
+    def on_message(self, is_warning: bool, message: bytes) -> None:
+        pass

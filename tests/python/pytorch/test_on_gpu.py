@@ -1,0 +1,80 @@
+"""Tensors that stay on the GPU."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import cuboid
+
+CLOSE = {"atol": 1e-4, "rtol": 1e-3}
+
+
+class OnlyDLPack:
+    def __init__(self, tensor):
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
+@pytest.fixture(scope="module")
+def pair():
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Conv3d(2, 8, 3), nn.ReLU(), nn.MaxPool3d(2)).requires_grad_(False)
+    x = torch.randn(2, 2, 6, 8, 10)
+    fast = cuboid.torch.compile(module, x, dynamic=[0]).cuda()
+    return lambda x: module(x.cpu()).cuda(), fast
+
+
+def clips(count):
+    return torch.randn(count, 2, 6, 8, 10, device="cuda")
+
+
+def test_a_run_follows_the_work_on_the_callers_stream(pair):
+    reference, fast = pair
+    x, late = clips(3), clips(3)
+    fast(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(50_000_000)
+        y = fast(x.copy_(late)) + 1
+    torch.cuda.synchronize()
+    assert_close(y, reference(late) + 1, **CLOSE)
+
+
+def test_dlpack_goes_in_and_out(pair):
+    reference, fast = pair
+    x = clips(2)
+    assert_close(torch.from_dlpack(fast.engine(OnlyDLPack(x))), reference(x), **CLOSE)
+    out = torch.empty_like(reference(x))
+    fast.engine.run(OnlyDLPack(x), out=OnlyDLPack(out), stream=torch.cuda.current_stream())
+    assert_close(out, reference(x), **CLOSE)
+    assert_close(torch.from_numpy(fast.engine(x.cpu().numpy())).cuda(), out)
+
+
+def test_threads_run_one_engine_on_their_own_streams(pair):
+    reference, fast = pair
+
+    def work(count):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            inputs = [clips(count) for _ in range(20)]
+            for x, y in zip(inputs, list(map(fast, inputs)), strict=True):
+                assert_close(y, reference(x), **CLOSE)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, [1, 2, 3, 4]))
+
+
+def test_a_tensor_on_the_wrong_device_is_named(pair):
+    with pytest.raises(cuboid.InvalidError, match=r'"input" is on cpu.*cuda:0'):
+        pair[1](clips(1).cpu())
+
+
+def test_the_backend_runs_where_the_tensors_are(pair, operators_of):
+    module, x = nn.Conv3d(2, 8, 3).requires_grad_(False), clips(2)
+    wanted = module(x.cpu()).cuda()
+    fast = torch.compile(module.cuda(), backend="cuboid", options={"precision": "fp16"})
+    assert_close(fast(x), wanted, atol=1e-2, rtol=1e-2)
+    assert "aten::convolution" not in operators_of(lambda: fast(x))

@@ -1,0 +1,272 @@
+"""The package on NumPy arrays."""
+
+import gc
+import importlib.util
+import logging
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import nibabel
+import numpy as np
+import onnx.parser
+import pytest
+
+import cuboid
+
+
+def model(signature, body):
+    header = '<ir_version: 9, opset_import: ["": 20]>'
+    return onnx.parser.parse_model(f"{header} net {signature} {{ {body} }}")
+
+
+TWO_WAYS = model(
+    "(float[N,3] a, float[N,3] b) => (float[N,3] total, bool[N,3] less)",
+    "total = Add(a, b) less = Less(a, b)",
+)
+A, B = np.random.default_rng(0).standard_normal((2, 4, 3), np.float32)
+
+
+class OnlyDLPack:
+    def __init__(self, array, device=(1, 0)):
+        self.__dlpack__ = lambda stream=None, **more: array.__dlpack__(**more)
+        self.__dlpack_device__ = lambda: device
+
+
+@pytest.fixture(scope="module")
+def engine():
+    return cuboid.build(TWO_WAYS, device="cpu")
+
+
+@pytest.mark.parametrize("name", ["onnx_r3d", "keras_unet3d_h5", "tf_savedmodel_tfkeras"])
+def test_a_saved_engine_gives_the_frameworks_results(cases, tmp_path, name):
+    [source] = (path for path in (cases / name).iterdir() if "model" in path.stem)
+    cuboid.build(source, tmp_path / "net.engine")
+    outputs = cuboid.load(tmp_path / "net.engine").run(np.load(cases / name / "inputs.npz"))
+    expected = np.load(cases / name / "expected.npz")
+    assert outputs.keys() == set(expected)
+    for key, output in outputs.items():
+        np.testing.assert_allclose(output, expected[key], atol=1e-4)
+
+
+def test_inputs_come_by_position_or_name(engine):
+    for total, less in (
+        engine(A, B),
+        engine(A, b=B),
+        engine(b=B, a=A),
+        engine({"b": B, "a:0": A}),
+        engine.run([A, B]).values(),
+        engine.create_context()(A, B),
+    ):
+        assert (total == A + B).all()
+        assert (less == (A < B)).all()
+    assert engine.inputs[1] == cuboid.TensorInfo("b", "float32", ("N", 3))
+    assert (engine.device, engine.precision) == ("cpu", "fp32")
+
+
+def read_only(array):
+    array = array.copy()
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        np.asfortranarray,
+        read_only,
+        lambda array: array.astype(">f4"),
+        lambda array: array[::-1].copy()[::-1],
+        lambda array: np.frombuffer(b"x" + array.tobytes(), np.float32, offset=1).reshape(4, 3),
+        OnlyDLPack,
+        lambda array: OnlyDLPack(read_only(array)),
+        lambda array: OnlyDLPack(np.asfortranarray(array)),
+    ],
+)
+def test_any_storage_is_read_rightly(engine, form):
+    assert (engine(form(A), B)[0] == A + B).all()
+
+
+def test_each_call_has_its_own_shape_and_outputs(engine):
+    results = [engine(A[:rows], B[:rows])[0] for rows in (4, 1, 4, 2)]
+    assert [result.tolist() for result in results] == [(A + B)[:n].tolist() for n in (4, 1, 4, 2)]
+
+
+def test_scalars_and_bfloat16():
+    engine = cuboid.build(model("(bfloat16 x) => (bfloat16 y)", "y = Add(x, x)"))
+    assert engine(ml_dtypes.bfloat16(1.5)) == np.array(3, ml_dtypes.bfloat16)
+
+
+def test_outputs_are_written_in_place(engine):
+    out = {"less": np.empty((4, 3), bool), "total": np.empty_like(A)}
+    assert engine.run([A, B], out=out)["total"] is out["total"]
+    assert (out["total"] == A + B).all()
+
+
+@pytest.mark.parametrize(
+    ("inputs", "total", "words"),
+    [
+        ([A, B[:, :2]], None, ['"b"', "[4,2]", "axis 1 must be 3"]),
+        ([A, B[:2]], None, ['"b"', "[2,3]"]),
+        ([A[0], B], None, ['"a"', "2 axes, not 1"]),
+        ([A, B.astype(float)], None, ['"b"', "float64", "float32"]),
+        ([A, OnlyDLPack(B, (2, 1))], None, ['"b"', "cuda:1", "cpu"]),
+        ([A, B.tolist()], None, ['"b"', "list", "NumPy"]),
+        ([A], None, ["1 inputs came", '"b" float32']),
+        ({"a": A, "c": B}, None, ['no input "c"', '"b" is missing']),
+        ([A, B], A, ['"total" overlaps "a"']),
+        ([A, B], np.empty((2, 3), np.float32), ['"total"', "[2, 3]", "[4, 3]"]),
+        ([A, B], read_only(A), ['"total"', "read-only"]),
+        ([A, B], np.asfortranarray(A), ['"total"', "contiguous"]),
+    ],
+)
+def test_a_wrong_array_is_named(engine, inputs, total, words):
+    out = None if total is None else [total, np.empty((4, 3), bool)]
+    with pytest.raises(cuboid.InvalidError) as raised:
+        engine.run(inputs, out=out)
+    assert [word for word in words if word not in str(raised.value)] == []
+    assert (engine(A, B)[0] == A + B).all()
+
+
+def test_an_engine_outlives_its_file(engine, tmp_path):
+    engine.save(tmp_path / "net.engine")
+    loaded = cuboid.load(tmp_path / "net.engine")
+    (tmp_path / "net.engine").unlink()
+    context = cuboid.load(loaded.serialize()).create_context()
+    gc.collect()
+    for copy in (loaded, context, pickle.loads(pickle.dumps(loaded))):
+        assert (copy(A, B)[0] == A + B).all()
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_failures_have_their_class_and_leave_no_file(engine, cases, tmp_path):
+    with pytest.raises(cuboid.FileError, match=r"absent\.onnx"):
+        cuboid.build(tmp_path / "absent.onnx", tmp_path / "net.engine")
+    with pytest.raises(cuboid.FileError, match="cannot write"):
+        engine.save(tmp_path / "absent" / "net.engine")
+    with pytest.raises(cuboid.UnsupportedError, match="nodes cannot be imported"):
+        cuboid.build(cases / "refuse_onnx_unknown_ops" / "model.onnx", tmp_path / "net.engine")
+    with pytest.raises(ValueError, match='no option "precison"'):
+        cuboid.build(TWO_WAYS, precison="fp16")
+    with pytest.raises(cuboid.InvalidError, match="engine"):
+        cuboid.load(engine.serialize()[:-1])
+    with pytest.raises(cuboid.InvalidError, match="must be a path"):
+        cuboid.build(7)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_output_cannot_replace_the_model(tmp_path):
+    onnx.save(TWO_WAYS, path := tmp_path / "model.onnx")
+    with pytest.raises(cuboid.InvalidError, match="also the model"):
+        cuboid.build(path, path)
+    assert onnx.load(path) == TWO_WAYS
+
+
+def test_options_and_reports(engine, cases):
+    pinned = cuboid.build(TWO_WAYS, shape={"a": (2, 3), "b": [2, 3]}, outputs=["less"], tune=False)
+    assert pinned.outputs == (cuboid.TensorInfo("less", "bool", (2, 3)),)
+    assert cuboid.check(TWO_WAYS)["supported"]
+    assert cuboid.check(cases / "refuse_onnx_unknown_ops" / "model.onnx")["problems"]
+    assert cuboid.inspect(engine)["built_for"] == "cpu"
+    assert cuboid.bench(engine, repeats=3)["repeats"] == 3
+
+
+def test_notes_are_logged_and_warnings_point_at_the_caller(cases, caplog):
+    with caplog.at_level(logging.INFO, "cuboid"):
+        cuboid.build(TWO_WAYS, device="cpu", precision="fp16")
+    assert caplog.text.count("the CPU computes in FP32") == 1
+    with pytest.warns(cuboid.CuboidWarning, match="batch axis") as caught:
+        cuboid.build(cases / "onnx_unbatched_maxpool3d" / "model.onnx")
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_segment(tmp_path):
+    scan = np.random.default_rng(0).standard_normal((4, 5, 6), np.float32)
+    nibabel.save(nibabel.Nifti1Image(scan, np.eye(4)), tmp_path / "scan.nii")
+    net = model("(float[1,1,D,H,W] x) => (float[1,1,D,H,W] y)", "y = Neg(x)")
+    cuboid.segment(net, tmp_path / "scan.nii", tmp_path / "labels.nii", threshold=0.25)
+    assert (nibabel.load(tmp_path / "labels.nii").get_fdata() == (-scan > 0.25)).all()
+
+
+def test_threads_run_one_engine_at_once(engine):
+    barrier = threading.Barrier(4)
+
+    def work(rows):
+        barrier.wait()
+        a = np.full((rows, 3), rows, np.float32)
+        return all((engine(a, a)[0] == 2 * rows).all() for _ in range(50)), engine._context()
+
+    with ThreadPoolExecutor(4) as pool:
+        right, contexts = zip(*pool.map(work, [1000, 2000, 3000, 4000]), strict=True)
+    assert all(right)
+    assert len(set(contexts)) == 4
+
+
+def test_python_goes_on_during_a_run():
+    square = model("(float[512,512] x) => (float[512,512] y)", "y = MatMul(x, x)")
+    context = cuboid.build(square, device="cpu").create_context()
+    x, y = np.ones((2, 512, 512), np.float32)
+    seen = threading.Event()
+
+    def work():
+        for _ in range(2000):
+            if not seen.is_set():
+                context._native.run([x.ctypes.data], [y.ctypes.data])
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # so the worker gives way only by releasing the GIL
+    try:
+        (worker := threading.Thread(target=work)).start()
+        was_running = worker.is_alive()
+        seen.set()
+        worker.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert was_running
+
+
+def test_ctrl_c_stops_a_build(cases, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUBOID_CACHE_DIR", str(tmp_path / "cache"))
+    steps = []
+
+    def interrupt(stage, done, total):
+        steps.append(stage)
+        if stage == "compiling kernels":
+            assert done < total
+            signal.raise_signal(signal.SIGINT)
+
+    source, output = cases / "onnx_r3d" / "model.onnx", tmp_path / "net.engine"
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            cuboid.build(source, output, target="sm_75", threads=1, progress=interrupt)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert steps.count("compiling kernels") == 1
+    assert not output.exists()
+
+
+@pytest.mark.parametrize("other", ["torch", "onnx", "tensorflow"])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_it_is_imported_before_or_after_a_framework(cases, other, is_first):
+    if importlib.util.find_spec(other) is None:
+        pytest.skip(f"needs {other}")
+    work = {
+        "torch": "torch.nn.Conv3d(8, 8, 3)(torch.ones(2, 8, 9, 9, 9))",
+        "onnx": "onnx.checker.check_model(sys.argv[1] + '/onnx_r3d/model.onnx')",
+        "tensorflow": "tensorflow.nn.relu(tensorflow.ones(3))",
+    }
+    script = f"""
+import sys
+import {f"cuboid, {other}" if is_first else f"{other}, cuboid"}, numpy as np
+for case, file in [("onnx_r3d", "model.onnx"), ("keras_unet3d_h5", "model.h5")]:
+    {work[other]}
+    folder = f"{{sys.argv[1]}}/{{case}}/"
+    for name, got in cuboid.build(folder + file).run(np.load(folder + "inputs.npz")).items():
+        assert abs(got - np.load(folder + "expected.npz")[name]).max() < 1e-4
+"""
+    subprocess.run([sys.executable, "-c", script, cases], check=True)
