@@ -154,6 +154,15 @@ def test_an_unbatched_convolution_runs_with_a_warning(cuboid):
     np.testing.assert_allclose(run(cuboid, "model.onnx", x=random(2, 4, 5))["y"], want, atol=1e-5)
 
 
+def test_a_matrix_of_zeros_stands_for_no_bias(cuboid):
+    x, w = random(1, 2, 3, 4), random(5, 2, 1, 1)
+    source = save(cuboid, model_of("y = Conv(x, w, b)", w=w, b=np.zeros((5, 2), "f")))
+    wanted = np.einsum("nchw,kc->nkhw", x, w[..., 0, 0])
+    np.testing.assert_allclose(run(cuboid, source, x=x)["y"], wanted, atol=1e-5)
+    [problem] = problems(cuboid, model_of("y = Conv(x, w, b)", w=w, b=np.ones((5, 2), "f")))
+    assert "length of the bias" in problem["reason"]
+
+
 def test_an_op_from_a_later_opset_runs_with_a_warning(cuboid):
     model = model_of("y = HardSwish(x)", "3", opset=11)
     assert "opset 11 has no HardSwish" in cuboid("check", save(cuboid, model)).stderr

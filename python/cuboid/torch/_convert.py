@@ -96,8 +96,12 @@ def _by_tracer(job: Job, path: str) -> Exported:
         for name, open_axes in job.open_axes.items()
     }
     with quietly() as caught:
+        function = job.function
+        # The exporter's own tracing cannot call a scripted module from Python.
+        if any(isinstance(each, torch.jit.ScriptModule) for each in function.modules()):
+            function = torch.jit.trace(function, job.copies(), check_trace=False)
         torch.onnx.export(
-            job.function,
+            function,
             job.copies(),
             path,
             dynamo=False,

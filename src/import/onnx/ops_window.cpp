@@ -110,8 +110,17 @@ Extents kernel_of(Call& call, Value weights) {
   return kernel;
 }
 
+bool is_all_zero(Value value) {
+  const std::optional<Tensor> tensor = value.constant();
+  for (int64_t i = 0; tensor && i < tensor->count(); ++i) {
+    if (tensor->real(i) != 0) return false;
+  }
+  return tensor.has_value();
+}
+
 Value with_bias(Value y, std::optional<Value> bias) {
-  if (!bias) return y;
+  // For a Conv3d without a bias, PyTorch's exporter writes zeros of the shape [filters, 2].
+  if (!bias || (bias->rank() > 1 && is_all_zero(*bias))) return y;
   y.builder().require_equal(y.extent(-1), element_count(bias->shape()),
                             "the number of filters and the length of the bias");
   return y + along_axis(*bias, -1, y.rank());

@@ -159,12 +159,20 @@ class OldSwish(torch.autograd.Function):
         return x * torch.sigmoid(x)
 
 
+def test_the_exporter_serves_a_convolution_without_a_bias(caplog):
+    module, x = nn.Conv3d(2, 3, 3, bias=False), torch.randn(1, 2, 4, 5, 6)
+    with caplog.at_level("INFO", "cuboid"):
+        assert_close(cuboid.torch.compile(module, x)(-x), module(-x), **CLOSE)
+    assert "does not serve" not in caplog.text
+
+
 def test_old_code():
     module = Function(lambda x: OldSwish.apply(x).view(int(x.size(0)), -1))
     x = torch.randn(2, 3, 4)
     assert_close(cuboid.torch.compile(module, x)(-x), module(-x), **CLOSE)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
 def test_a_scripted_module_goes_through_the_tracer():
     module = torch.jit.script(nn.Sequential(nn.Conv3d(1, 2, 3), nn.ReLU()))
     x = torch.randn(1, 1, 4, 4, 4)

@@ -59,9 +59,11 @@ def assert_matches(got, wanted):
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_it_becomes_one_engine(name):
+def test_it_becomes_one_engine_through_the_exporter(name, caplog):
     module, shape = prepared(*NETWORKS[name]), NETWORKS[name][1]
-    fast = cuboid.torch.compile(module, torch.randn(shape))
+    with caplog.at_level("INFO", "cuboid"):
+        fast = cuboid.torch.compile(module, torch.randn(shape))
+    assert "does not serve" not in caplog.text
     x = torch.randn(shape) + 0.3
     with torch.no_grad():
         assert_matches(fast(x), module(x))
