@@ -33,9 +33,11 @@ test:
 	cmake --build $(BUILD) -j $(JOBS)
 	VIRTUAL_ENV=$(VENV) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 
-# clang-tidy needs the headers that the build generates.
-lint: all
+# clang-tidy needs nanobind, and the headers that the build generates.
+lint:
+	@scripts/install_packages.sh
 	@scripts/install_python_tools.sh lint
+	$(MAKE) all
 	PATH="$(VENV)/bin:$$PATH" scripts/lint.sh $(BUILD) $(JOBS)
 
 format:

@@ -15,4 +15,6 @@ ruff format --check
 echo "mypy"
 files '*.py' ':!tests' | xargs -0 mypy
 echo "clang-tidy"
-files '*.c' '*.cpp' | xargs -0 -n 1 -P "$jobs" clang-tidy -p "$build" --quiet
+# omp.h comes with the compiler that builds, not with clang-tidy.
+files '*.c' '*.cpp' | xargs -0 -n 1 -P "$jobs" clang-tidy -p "$build" --quiet \
+  --extra-arg=-idirafter"$(c++ -print-file-name=include)"

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import sys
+from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -160,10 +161,12 @@ def _numpy_type(name: str) -> Any:
     return ml_dtypes.bfloat16
 
 
-@functools.lru_cache(maxsize=64)
-def library_for(kind: type) -> Library:
+def _library_for(kind: type) -> Library:
     torch = sys.modules.get("torch")
     return _Torch() if torch is not None and issubclass(kind, torch.Tensor) else _Generic()
+
+
+library_for: Callable[[type], Library] = functools.lru_cache(maxsize=64)(_library_for)
 
 
 def size_bytes(view: View) -> int:

@@ -130,7 +130,12 @@ class Context:
     ) -> Sequence[Any]:
         library = library_for(type(arrays[0]) if arrays else object)
         may_outlast = library.follows_streams or (stream is not None and out is not None)
-        if stream is None and self._ordinal >= 0 and getattr(next(iter(arrays), 0), "is_cuda", 0):
+        if (
+            stream is None
+            and self._ordinal >= 0
+            and arrays
+            and getattr(arrays[0], "is_cuda", False)
+        ):
             stream = library.current_stream(self._ordinal)
         views = self._views(arrays, self._engine.inputs, "input", stream, None)
         device = views[0][4] if views else "cpu"

@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "base/files.hpp"
+#include "import/docs_table.hpp"
 
 namespace cuboid::importer::onnx {
 namespace {
@@ -19,27 +19,9 @@ std::set<std::string> names_in_code() {
   return names;
 }
 
-// The words in backquotes in the second column of the table under "Supported operators".
-std::set<std::string> names_in_docs() {
-  const std::string page(map_file(OPERATORS_PAGE).chars());
-  const size_t start = page.find("## Supported operators");
-  const size_t end = page.find("\n## ", start);
-  std::set<std::string> names;
-  int column = 0;
-  for (size_t i = start; i < end; ++i) {
-    if (page[i] == '\n') column = 0;
-    if (page[i] == '|') ++column;
-    if (page[i] != '`' || column != 2) continue;
-    const size_t close = page.find('`', i + 1);
-    names.insert(page.substr(i + 1, close - i - 1));
-    i = close;
-  }
-  return names;
-}
-
 TEST(OpTable, IsWhatTheDocsList) {
   const auto code = names_in_code();
-  const auto docs = names_in_docs();
+  const auto docs = names_in_table(OPERATORS_PAGE, "Supported operators");
   for (const std::string& name : code) EXPECT_TRUE(docs.contains(name)) << name << " is not listed";
   for (const std::string& name : docs) EXPECT_TRUE(code.contains(name)) << name << " is not there";
 }

@@ -270,3 +270,9 @@ for case, file in [("onnx_r3d", "model.onnx"), ("keras_unet3d_h5", "model.h5")]:
         assert abs(got - np.load(folder + "expected.npz")[name]).max() < 1e-4
 """
     subprocess.run([sys.executable, "-c", script, cases], check=True)
+
+
+def test_a_plugin_stays_with_its_engine(build):
+    net = model("(float[N,3] x) => (float[M] y)", "y, n = test.Peak(x)")
+    engine = cuboid.build(net, device="cpu", plugin=build / "lib" / "libtest_operators.so")
+    assert (pickle.loads(pickle.dumps(engine))(A) == A.ravel() - A.max()).all()

@@ -25,6 +25,7 @@ class Difference:
 def as_reference(device: torch.device) -> Iterator[None]:
     """No TF32, which PyTorch's convolutions use by default, and no trace in the random state."""
     backends = torch.backends
+    settings: list[tuple[object, str, object]]
     if hasattr(backends.cudnn, "conv"):
         owners = (backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul)
         settings = [(owner, "fp32_precision", "ieee") for owner in owners]

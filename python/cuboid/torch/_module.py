@@ -124,7 +124,7 @@ class CompiledModule(torch.nn.Module):
         if self._parts is None:
             self._loading["device"] = str(after.device)
         elif after.device != before.device:
-            options = dict(self._loading, device=str(after.device))
+            options: dict[str, Any] = dict(self._loading, device=str(after.device))
             self._adopt(load(self.engine, **options), self._parts[1])
         return self
 

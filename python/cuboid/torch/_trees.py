@@ -100,7 +100,8 @@ def _named_tuple(fields: tuple[str, ...]) -> Any:
 
 def _instance(outline: Outline, members: dict[Any, Any], classes: Mapping[str, type]) -> Any:
     """Nothing is imported for a saved name: a class that is not loaded gets a plain stand-in."""
-    kind, cls = outline["kind"], classes.get(outline["class"])
+    kind = outline["kind"]
+    cls: Any = classes.get(outline["class"])
     if cls is None:
         module, _, path = outline["class"].partition(":")
         found: Any = sys.modules.get(module)
@@ -165,7 +166,7 @@ def gather(outline: Outline, value: Any, path: str, tensors: list[Any]) -> None:
             return
         needed = f"the keys {keys}"
     else:
-        items = outline.get("list", outline.get("tuple", []))
+        items = outline["list" if "list" in outline else "tuple"]
         if isinstance(value, list | tuple) and len(value) == len(items):
             for index, item in enumerate(items):
                 gather(item, value[index], f"{path}.{index}", tensors)

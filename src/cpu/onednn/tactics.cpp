@@ -38,7 +38,7 @@ bool is_fast(const std::string& name, Request::Kind kind) {
 class DnnlKernel final : public Kernel {
  public:
   DnnlKernel(const Problem& problem, std::unique_ptr<Primitive> primitive,
-             std::optional<Fusion> fusion, bool packs_weights)
+             const std::optional<Fusion>& fusion, bool packs_weights)
       : primitive_(std::move(primitive)),
         fusion_(fusion.value_or(Fusion{})),
         count_(problem.outputs[0].count()),

@@ -10,7 +10,7 @@ namespace {
 
 // Zeros would hide wrong indexing, and run faster than real data.
 void fill_randomly(Gpu& gpu, void* memory, int64_t bytes, DType type) {
-  constexpr int64_t kPatternCount = 16 * 1021;  // so that no stride of a tensor repeats it
+  constexpr int64_t kPatternCount = int64_t{16} * 1021;  // so that no stride of a tensor repeats it
   Tensor pattern(type, {std::min(kPatternCount, bytes / size_bytes(type))});
   uint32_t state = 1;
   for (int64_t i = 0; i < pattern.count(); ++i) {

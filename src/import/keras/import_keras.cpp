@@ -109,7 +109,7 @@ void choose_outputs(Layer& model, const std::vector<std::string>& wanted) {
     source->output = std::max<int64_t>(source->output, 0);
     chosen.push_back({std::string(plain_name(name)), *source});
   }
-  model.outputs = chosen;
+  model.outputs = std::move(chosen);
 }
 
 ModelInput declared_input(const Layer& model, const Port& port) {

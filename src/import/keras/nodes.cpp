@@ -50,10 +50,10 @@ class NodeReader {
       return call;
     }
     // Keras 2 writes the first argument, with the others repeated inside each of its tensors.
-    Data first = first_argument(node, call);
+    const Data first = first_argument(node, call);
     const bool is_wrapped = !is_history(node) && node.is_list() && node.items().size() == 1;
     const bool keeps_lists = layer.family == Layer::Family::kFunction;
-    call.arguments.append(is_wrapped && !keeps_lists ? first.at(0) : std::move(first));
+    call.arguments.append(is_wrapped && !keeps_lists ? first.at(0) : first);
     return call;
   }
 

@@ -35,7 +35,7 @@ template <typename T>
 T load(std::string_view bytes) {
   T value = 0;
   if (bytes.size() < sizeof value) fail_as_damaged("the index of its variables is cut short");
-  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

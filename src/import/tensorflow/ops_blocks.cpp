@@ -97,7 +97,7 @@ bool follow_reshape(Unblocked& state, const Shape& from, const Shape& to) {
     next.roots[target++] = state.roots[axis];
   }
   next.dense = reshape(state.dense, shape);
-  state = next;
+  state = std::move(next);
   return true;
 }
 
