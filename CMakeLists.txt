@@ -12,6 +12,7 @@ foreach(folder base ir reference passes import runtime cpu cuda builder jobs api
 endforeach()
 add_subdirectory(cli)
 add_subdirectory(examples)
+add_subdirectory(integrations/gstreamer)
 add_subdirectory(python)
 include(cmake/install.cmake)
 

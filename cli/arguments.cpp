@@ -12,7 +12,7 @@ namespace {
 const std::vector<Command>& all_commands() {
   static const std::vector<Command> kCommands = [] {
     std::vector<Command> all;
-    for (const auto group : {engine_commands, model_commands, volume_commands}) {
+    for (const auto group : {engine_commands, model_commands, volume_commands, video_commands}) {
       for (const Command& command : group()) all.push_back(command);
     }
     return all;
@@ -60,7 +60,7 @@ Flags& Flags::placement() {
   value("precision", "TYPE", "fp32 (default), tf32, fp16 or bf16, on a GPU");
   value("threads", "N", "CPU threads to use (default: all)");
   list("tune-shape", "NAME=AxBx..", "Tune for this size, and leave the shape open");
-  return toggle("--no-tune", "tune", "false", "Choose GPU kernels by rule, not by timing");
+  return toggle("--no-tune", "Choose GPU kernels by rule, not by timing");
 }
 
 Flags& Flags::inputs() {
@@ -78,6 +78,20 @@ Flags& Flags::files(const char* name, const char* about) {
   return *this;
 }
 
+Flags& Flags::file(const char* name, const char* about) {
+  app_.add_option(name, arguments_.files, about)
+      ->type_name("FILE")
+      ->required()
+      ->expected(1)
+      ->allow_extra_args(false);
+  return *this;
+}
+
+Flags& Flags::group(const char* heading) {
+  app_.option_defaults()->group(heading);
+  return *this;
+}
+
 Flags& Flags::value(const std::string& key, const char* form, const char* about) {
   option(key, form, about);
   return *this;
@@ -88,10 +102,13 @@ Flags& Flags::list(const std::string& key, const char* form, const char* about) 
   return *this;
 }
 
-Flags& Flags::toggle(const char* flag, const char* key, const char* value, const char* about) {
-  app_.add_flag_callback(
-      flag, [&options = arguments_.options, key, value] { options.emplace_back(key, value); },
-      about);
+Flags& Flags::toggle(const std::string& flag, const char* about) {
+  const bool negates = flag.starts_with("--no-");
+  const std::string key = flag.substr(negates ? 5 : 2);
+  app_.add_flag(flag)->description(about)->disable_flag_override(negates)->each(
+      [&options = arguments_.options, key, negates](const std::string& given) {
+        options.emplace_back(key, negates ? "false" : given);
+      });
   return *this;
 }
 
@@ -110,6 +127,7 @@ std::variant<Arguments, int> parse_arguments(int count, const char* const* words
   app.require_subcommand(1);
   app.failure_message(usage_error);
   declare_commands(app, arguments);
+  app.footer("For TensorRT's command lines: cuboid trtexec --help, cuboid onnx2trt -h");
   if (count <= 1) {
     std::cerr << app.help();
     return kWrongUsage;

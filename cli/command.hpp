@@ -17,11 +17,15 @@ struct Command {
   void (*declare)(Flags& flags);
   std::string (*call)(const Arguments& arguments, Options& options);  // gives the JSON report
   std::string (*text)(const Arguments& arguments, const nlohmann::json& report);
-  bool (*failed)(const nlohmann::json& report) = nullptr;  // though there is a report
+  bool (*failed)(const nlohmann::json& report) = nullptr;             // though there is a report
+  std::string (*result_text)(const nlohmann::json& entry) = nullptr;  // of a timeline
 };
 
 std::vector<Command> engine_commands();
 std::vector<Command> model_commands();
+std::vector<Command> video_commands();
 std::vector<Command> volume_commands();
+
+void declare_recipe(Flags& flags);
 
 }  // namespace cuboid::cli

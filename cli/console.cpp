@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 
 namespace cuboid::cli {
@@ -10,6 +11,14 @@ namespace {
 
 constexpr int64_t kBarWidth = 24;
 constexpr auto kLeastPause = std::chrono::seconds(1);
+
+std::string time_left(std::chrono::duration<double> spent, int64_t done, int64_t total) {
+  if (done == 0 || done == total || spent < kLeastPause) return "";
+  const int64_t seconds =
+      std::llround(spent.count() * static_cast<double>(total - done) / static_cast<double>(done));
+  const std::string minutes = seconds >= 60 ? std::to_string(seconds / 60) + " min " : "";
+  return ", " + minutes + std::to_string(seconds % 60) + " s left";
+}
 
 }  // namespace
 
@@ -23,7 +32,13 @@ void Console::message(const char* kind, const std::string& text) {
 void Console::progress(const std::string& stage, int64_t done, int64_t total) {
   if (total <= 0) return;
   done = std::clamp<int64_t>(done, 0, total);
-  const std::string count = std::to_string(done) + "/" + std::to_string(total);
+  const auto now = std::chrono::steady_clock::now();
+  const bool is_new = stage != stage_ || done < done_;
+  if (is_new) start_ = now;
+  stage_ = stage;
+  done_ = done;
+  const std::string count =
+      std::to_string(done) + "/" + std::to_string(total) + time_left(now - start_, done, total);
   if (is_terminal_) {
     std::string bar(kBarWidth * done / total, '=');
     bar.resize(kBarWidth, ' ');
@@ -32,10 +47,8 @@ void Console::progress(const std::string& stage, int64_t done, int64_t total) {
     return;
   }
   const int64_t quarter = 4 * done / total;
-  const auto now = std::chrono::steady_clock::now();
-  if (stage == stage_ && (quarter == quarter_ || now - last_line_ < kLeastPause)) return;
+  if (!is_new && (quarter == quarter_ || now - last_line_ < kLeastPause)) return;
   std::fprintf(stderr, "%s: %s\n", stage.c_str(), count.c_str());
-  stage_ = stage;
   quarter_ = quarter;
   last_line_ = now;
 }

@@ -23,7 +23,9 @@ class Console {
   bool is_terminal_;
   bool is_bar_shown_ = false;
   std::string stage_;
+  int64_t done_ = 0;
   int64_t quarter_ = 0;
+  std::chrono::steady_clock::time_point start_;  // of the stage
   std::chrono::steady_clock::time_point last_line_;
 };
 

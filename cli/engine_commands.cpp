@@ -84,8 +84,8 @@ std::vector<Command> engine_commands() {
             flags.output("The engine file to write")
                 .placement()
                 .list("target", "sm_XX", "Build for this GPU architecture; needs no GPU")
-                .toggle("--strip", "strip", "true",
-                        "Leave out the graph: smaller, but tied to its GPUs");
+                .toggle("--strip", "Leave out the graph: smaller, but tied to its GPUs");
+            declare_recipe(flags);
           },
       .call = [](const Arguments& arguments,
                  Options& options) { return build(arguments.model, arguments.output, options); },
@@ -109,7 +109,7 @@ std::vector<Command> engine_commands() {
             flags.inputs()
                 .placement()
                 .value("repeats", "N", "Timed runs (default: about a second's worth)")
-                .toggle("--profile", "profile", "true", "Time each layer too");
+                .toggle("--profile", "Time each layer too");
           },
       .call = [](const Arguments& arguments,
                  Options& options) { return bench(arguments.model, options); },

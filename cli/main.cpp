@@ -1,5 +1,6 @@
 #include <csignal>
 #include <cstdio>
+#include <utility>
 
 #include "arguments.hpp"
 #include "command.hpp"
@@ -35,8 +36,20 @@ int execute(const Arguments& arguments, Console& console) {
   }
   connect(options, console, arguments.quiet);
   const Command& command = *arguments.command;
-  const std::string report = command.call(arguments, options);
+  // A timeline is printed as it comes. As JSON it opens the object that the report then closes.
+  bool has_results = false;
+  options.on_result([&](const char* result) {
+    const std::string opening = std::exchange(has_results, true) ? ",\n" : "{\"timeline\": [\n";
+    console.clear();
+    std::fputs(
+        (arguments.json ? opening + result : printable(command.result_text(Json::parse(result))))
+            .c_str(),
+        stdout);
+    std::fflush(stdout);
+  });
+  std::string report = command.call(arguments, options);
   const Json parsed = Json::parse(report);
+  if (has_results) report.replace(0, 1, "\n], ");
   const std::string text =
       arguments.json ? report + "\n" : printable(command.text(arguments, parsed));
   console.clear();

@@ -69,6 +69,11 @@ void add_ports(std::vector<Row>& rows, const Json& report) {
   }
 }
 
+void add_steps(std::vector<Row>& rows, const Json& report) {
+  for (const Json& step : report.at("applied"))
+    rows.push_back({word(step.at("step")), word(step.at("what"))});
+}
+
 std::vector<Row> file_rows(const Json& report) {
   std::vector<Row> rows = {{"format", word(report.at("format"))}};
   if (report.contains("plans")) {
@@ -81,6 +86,12 @@ std::vector<Row> file_rows(const Json& report) {
       rows.push_back({"plan", word(plan.at("architecture")) + ", " +
                                   counted(plan.at("layers").size(), "layer") + ", " +
                                   memory(plan.at("bytes"))});
+    }
+    if (report.at("recipe").is_string()) {
+      const Json recipe = Json::parse(word(report.at("recipe")), nullptr, false);
+      for (const auto& [key, value] : recipe.items()) {
+        if (value.is_string()) rows.push_back({"recipe", "--" + key + "=" + word(value)});
+      }
     }
     for (const Json& plugin : report.at("plugins")) {
       rows.push_back({"plugin", word(plugin.at("op")) + " version " + plugin.at("version").dump() +

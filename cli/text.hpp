@@ -23,6 +23,7 @@ std::string table(const std::vector<Row>& rows, size_t numeric_columns = 0);
 
 std::string placement(const Json& report);
 void add_ports(std::vector<Row>& rows, const Json& report);
+void add_steps(std::vector<Row>& rows, const Json& report);  // what a job applied
 // The format, plans, inputs and outputs of a model or an engine.
 std::vector<Row> file_rows(const Json& report);
 std::string written(std::vector<Row> rows, const std::string& path);

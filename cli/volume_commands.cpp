@@ -4,38 +4,84 @@
 namespace cuboid::cli {
 namespace {
 
-std::string segment_text(const Arguments& arguments, const Json& report) {
+std::string case_text(const Json& report) {
   std::vector<Row> rows = {
       {"device", placement(report)},
-      {"scan", joined(report.at("size"), "x") + " voxels, in the file's order, " +
-                   word(report.at("layout"))}};
-  for (const Json& applied : report.at("intensity")) rows.push_back({"intensity", word(applied)});
+      {"scan", joined(report.at("size"), "x") + " voxels, " + word(report.at("layout"))}};
+  add_steps(rows, report);
   rows.push_back({"labels", word(report.at("labelling"))});
   for (const Json& label : report.at("labels")) {
-    rows.push_back({"  " + word(label.at("label")), counted(label.at("voxels"), "voxel")});
+    std::string what = counted(label.at("voxels"), "voxel");
+    if (label.at("ml").is_number()) what += ", " + fixed(label.at("ml"), 2) + " ml";
+    if (label.at("name").is_string()) what = word(label.at("name")) + ": " + what;
+    rows.push_back({"  " + word(label.at("label")), what});
   }
-  return written(rows, arguments.output);
+  return written(rows, report.at("output"));
+}
+
+std::string segment_text(const Arguments& /*arguments*/, const Json& report) {
+  if (!report.contains("cases")) return case_text(report);
+  std::string result;
+  for (const Json& each : report.at("cases")) result += case_text(each) + "\n";
+  for (const Json& failure : report.at("failures")) {
+    result +=
+        "failed: " + joined(failure.at("scans"), ", ") + ": " + word(failure.at("error")) + "\n";
+  }
+  return result + counted(report.at("cases").size(), "scan") + " segmented, " +
+         std::to_string(report.at("failures").size()) + " failed.\n";
 }
 
 void declare_segment(Flags& flags) {
-  flags.files("scans", "A NIfTI scan, or one for each channel")
-      .output("The .nii or .nii.gz file to write")
-      .value("intensity", "RULE", "Normalise the scan: none (default), minmax or zscore")
-      .value("threshold", "X", "Label the voxels above X, for a one-channel output")
-      .placement();
+  flags.files("scans", "A NIfTI or .npy scan, one for each channel, or a folder of scans")
+      .output("The .nii.gz, .nii or .npy file to write, or a folder")
+      .placement()
+      .value("logits", "FILE", "Also write the scores, as NIfTI or .npy")
+      .value("preview", "FILE", "Also write three slices, as .png")
+      .value("dump-prepared", "FILE", "Also write the prepared tensor, as .npy")
+      .value("save-recipe", "FILE", "Also write the recipe, as JSON")
+      .list("ensemble", "MODEL", "Another model, whose scores are averaged with the first's")
+      .value("memory", "SIZE", "Keep within this much of the device's memory, such as 2G")
+      .value("nan-as", "X", "Read NaN and infinite voxels as X, in place of refusing them");
+  declare_recipe(flags);
 }
 
 }  // namespace
 
+void declare_recipe(Flags& flags) {
+  flags.group("The recipe for scans (triples are in the order of the model's axes)")
+      .value("recipe", "FILE", "A saved recipe; the flags below lie over it")
+      .value("plans", "FILE", "nnU-Net's plans.json")
+      .value("dataset", "FILE", "Its dataset.json (default: beside the plans)")
+      .value("configuration", "NAME", "Of the plans (default: 3d_fullres)")
+      .value("labels", "FILE", "The labels' names")
+      .value("orient", "LIA", "Turn the scan so that i, j and k point these ways")
+      .value("axes", "ORDER", "The model's axes: kji (default, the file's order) or ijk")
+      .toggle("--crop-nonzero", "Crop to the voxels that are not 0")
+      .value("spacing", "MM", "Resample to 1.5 or 3x1x1 millimetres")
+      .value("intensity", "RULE",
+             "none (default), minmax, zscore, ct:LOW,HIGH[,MEAN,DEVIATION], ...")
+      .value("size", "AxBxC", "Pad or crop about the centre")
+      .value("window", "AxBxC", "Slide a window (default: the model's size, or the volume)")
+      .value("rule", "NAME", "Resample and place windows as monai (default) or nnunet does")
+      .value("overlap", "SHARE", "Of neighbouring windows (default: 0.25; 0.5 for nnunet)")
+      .value("blend", "NAME", "constant or gaussian (default: constant; gaussian for nnunet)")
+      .toggle("--mirror", "Average over flips; --mirror=0,2 names the axes, --mirror=false none")
+      .value("threshold", "X", "Label the voxels above X, for one output channel or regions")
+      .value("regions", "A,B,C", "The label of each output channel, in place of the arg-max");
+}
+
 std::vector<Command> volume_commands() {
-  return {{.name = "segment",
-           .about = "Turn a NIfTI scan into a label map",
-           .declare = declare_segment,
-           .call =
-               [](const Arguments& arguments, Options& options) {
-                 return segment(arguments.model, arguments.files, arguments.output, options);
-               },
-           .text = segment_text}};
+  return {
+      {.name = "segment",
+       .about = "Turn a scan into a label map",
+       .declare = declare_segment,
+       .call =
+           [](const Arguments& arguments, Options& options) {
+             return segment(arguments.model, arguments.files, arguments.output, options);
+           },
+       .text = segment_text,
+       .failed =
+           [](const Json& report) { return !report.value("failures", Json::array()).empty(); }}};
 }
 
 }  // namespace cuboid::cli

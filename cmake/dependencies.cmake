@@ -36,6 +36,8 @@ if(CMAKE_CXX_COMPILER_ID MATCHES Clang)  # GCC brings its own
 endif()
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
 cuboid_require(libprotozero-dev PROTOZERO_INCLUDE_DIR)
+find_path(STB_INCLUDE_DIR stb_image_write.h PATH_SUFFIXES stb)
+cuboid_require(libstb-dev STB_INCLUDE_DIR)
 find_path(XXHASH_INCLUDE xxhash.h)
 cuboid_require(libxxhash-dev XXHASH_INCLUDE)
 find_library(ZIP_LIBRARY zip)

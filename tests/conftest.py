@@ -69,3 +69,20 @@ def why_no_gpu(build, cases, tmp_path_factory):
 def gpu(why_no_gpu):
     if why_no_gpu:
         pytest.skip(f"needs a GPU: {why_no_gpu}")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """The flag for each device in turn."""
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    return f"--device={request.param}"
+
+
+@pytest.fixture(scope="session")
+def real():
+    """Published models, a scan and a video. They are not ours, so they lie beside the checkout."""
+    folder = ROOT.parent / "shared" / "real"
+    if not folder.is_dir():
+        pytest.skip("needs ../shared/real")
+    return folder

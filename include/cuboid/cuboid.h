@@ -49,6 +49,7 @@ typedef enum cuboid_level { CUBOID_NOTE = 0, CUBOID_WARNING = 1 } cuboid_level;
 typedef struct cuboid_options cuboid_options;
 typedef struct cuboid_engine cuboid_engine;   /* immutable: threads may share one */
 typedef struct cuboid_context cuboid_context; /* for one thread at a time */
+typedef struct cuboid_job cuboid_job;         /* for one thread at a time */
 
 typedef struct cuboid_shape {
   const int64_t* extents;
@@ -74,6 +75,9 @@ typedef void (*cuboid_message_callback)(void* user_data, cuboid_level level, con
 /* Called on the thread that started the work. Returns 0 to go on, anything else to cancel. */
 typedef int (*cuboid_progress_callback)(void* user_data, const char* stage, int64_t done,
                                         int64_t total);
+/* Takes each entry of a video's timeline as it comes, as JSON, on the thread that started the work.
+ */
+typedef void (*cuboid_result_callback)(void* user_data, const char* result);
 
 CUBOID_API cuboid_status cuboid_options_create(cuboid_options** options);
 CUBOID_API void cuboid_options_destroy(cuboid_options* options);
@@ -86,6 +90,8 @@ CUBOID_API cuboid_status cuboid_options_on_message(cuboid_options* options,
 CUBOID_API cuboid_status cuboid_options_on_progress(cuboid_options* options,
                                                     cuboid_progress_callback callback,
                                                     void* user_data);
+CUBOID_API cuboid_status cuboid_options_on_result(cuboid_options* options,
+                                                  cuboid_result_callback callback, void* user_data);
 
 /* ---- Engines ---- */
 
@@ -145,9 +151,29 @@ CUBOID_API cuboid_status cuboid_run(const char* path, const char* output_path,
                                     const cuboid_options* options, char** report);
 CUBOID_API cuboid_status cuboid_bench(const char* path, const cuboid_options* options,
                                       char** report);
+/* For a folder of scans it succeeds though some fail; the report lists those. */
 CUBOID_API cuboid_status cuboid_segment(const char* path, const char* const* scans,
                                         size_t scan_count, const char* output_path,
                                         const cuboid_options* options, char** report);
+CUBOID_API cuboid_status cuboid_classify(const char* path, const char* video,
+                                         const cuboid_options* options, char** report);
+
+/* ---- Jobs: segment and classify, with the engine loaded once. Only in libcuboid. ---- */
+
+/* Copies the options, whose callbacks must last as long as the job. The first use loads the engine.
+ */
+CUBOID_API cuboid_status cuboid_job_create(const char* path, const cuboid_options* options,
+                                           cuboid_job** job);
+CUBOID_API void cuboid_job_destroy(cuboid_job* job);
+CUBOID_API cuboid_status cuboid_job_segment(cuboid_job* job, const char* const* scans,
+                                            size_t scan_count, const char* output_path,
+                                            char** report);
+CUBOID_API cuboid_status cuboid_job_classify(cuboid_job* job, const char* video, char** report);
+/* Adds a frame of packed 8-bit RGB to a stream. The result callback gets each clip that it ends. */
+CUBOID_API cuboid_status cuboid_job_push_frame(cuboid_job* job, const uint8_t* rgb, int32_t width,
+                                               int32_t height, int64_t row_bytes, double seconds);
+/* Pads and classifies an unfinished clip. The next frame starts a new stream. */
+CUBOID_API cuboid_status cuboid_job_end_stream(cuboid_job* job);
 
 #ifdef __cplusplus
 }

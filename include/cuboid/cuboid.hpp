@@ -65,6 +65,12 @@ std::vector<TensorInfo> infos(Function function, const Owner* owner, size_t coun
   return result;
 }
 
+inline std::vector<const char*> pointers(const std::vector<std::string>& texts) {
+  std::vector<const char*> result;
+  for (const std::string& text : texts) result.push_back(text.c_str());
+  return result;
+}
+
 }  // namespace detail
 
 class Options {
@@ -72,6 +78,7 @@ class Options {
   using MessageCallback = std::function<void(cuboid_level level, const char* message)>;
   // Returns false to cancel.
   using ProgressCallback = std::function<bool(const char* stage, int64_t done, int64_t total)>;
+  using ResultCallback = std::function<void(const char* json)>;
 
   Options() : handle_(detail::acquire(cuboid_options_destroy, cuboid_options_create)) {}
 
@@ -101,12 +108,23 @@ class Options {
     return *this;
   }
 
+  Options& on_result(ResultCallback callback) {
+    on_result_ = std::make_unique<ResultCallback>(std::move(callback));
+    const auto forward = [](void* target, const char* result) {
+      (*static_cast<ResultCallback*>(target))(result);
+    };
+    detail::require(cuboid_options_on_result(handle_.get(), *on_result_ ? +forward : nullptr,
+                                             on_result_.get()));
+    return *this;
+  }
+
   const cuboid_options* get() const { return handle_.get(); }
 
  private:
   detail::Handle<cuboid_options> handle_;
   std::unique_ptr<MessageCallback> on_message_;
   std::unique_ptr<ProgressCallback> on_progress_;
+  std::unique_ptr<ResultCallback> on_result_;
 };
 
 class Engine {
@@ -194,11 +212,41 @@ inline std::string bench(const std::string& path, const Options& options = {}) {
 
 inline std::string segment(const std::string& path, const std::vector<std::string>& scans,
                            const std::string& output_path, const Options& options = {}) {
-  std::vector<const char*> names;
-  for (const std::string& scan : scans) names.push_back(scan.c_str());
-  return detail::report(cuboid_segment, path.c_str(), names.data(), names.size(),
+  return detail::report(cuboid_segment, path.c_str(), detail::pointers(scans).data(), scans.size(),
                         output_path.c_str(), options.get());
 }
+
+inline std::string classify(const std::string& path, const std::string& video,
+                            const Options& options = {}) {
+  return detail::report(cuboid_classify, path.c_str(), video.c_str(), options.get());
+}
+
+class Job {
+ public:
+  explicit Job(const std::string& path, Options options = {})
+      : options_(std::move(options)),
+        handle_(
+            detail::acquire(cuboid_job_destroy, cuboid_job_create, path.c_str(), options_.get())) {}
+
+  std::string segment(const std::vector<std::string>& scans, const std::string& output_path) {
+    return detail::report(cuboid_job_segment, get(), detail::pointers(scans).data(), scans.size(),
+                          output_path.c_str());
+  }
+  std::string classify(const std::string& video) {
+    return detail::report(cuboid_job_classify, get(), video.c_str());
+  }
+  void push_frame(const uint8_t* rgb, int32_t width, int32_t height, int64_t row_bytes,
+                  double seconds) {
+    detail::require(cuboid_job_push_frame(get(), rgb, width, height, row_bytes, seconds));
+  }
+  void end_stream() { detail::require(cuboid_job_end_stream(get())); }
+
+  cuboid_job* get() { return handle_.get(); }
+
+ private:
+  Options options_;  // owns the callbacks
+  detail::Handle<cuboid_job> handle_;
+};
 
 }  // namespace v1
 }  // namespace cuboid

@@ -18,7 +18,7 @@ except ImportError as error:
 
     raise ImportError(NO_OPENMP) from error
 
-from ._commands import bench, check, inspect, segment
+from ._commands import bench, check, inspect
 from ._context import Context, TensorInfo
 from ._engine import Engine, build, load
 from ._errors import (
@@ -30,6 +30,7 @@ from ._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from ._jobs import Job, classify, segment
 
 __version__ = _version
 
@@ -41,12 +42,14 @@ __all__ = [
     "Error",
     "FileError",
     "InvalidError",
+    "Job",
     "OutOfMemoryError",
     "TensorInfo",
     "UnsupportedError",
     "bench",
     "build",
     "check",
+    "classify",
     "inspect",
     "load",
     "segment",

@@ -1,13 +1,12 @@
 """The commands. Options are their flags, and each returns its JSON report as a dict."""
 
 import json
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from . import _native
 from ._models import Model, as_file
-from ._options import Call, Path, Precision, Progress, Shapes, encode
+from ._options import Call, Precision, Progress, Shapes
 
 Report: TypeAlias = dict[str, Any]
 
@@ -49,21 +48,3 @@ def bench(
     """Times a model or an engine, with its inputs and outputs on the device."""
     options.update(device=device, precision=precision)
     return _report(_native.bench, model, options=options, progress=progress)
-
-
-def segment(
-    model: Model,
-    scans: "Path | Sequence[Path]",
-    output: Path,
-    *,
-    device: str | None = None,
-    precision: Precision | None = None,
-    progress: Progress | None = None,
-    **options: object,
-) -> Report:
-    """Writes the label map of a scan to `output`. Several scans are its channels."""
-    options.update(device=device, precision=precision)
-    paths = list(map(encode, [scans] if isinstance(scans, str | os.PathLike) else scans))
-    return _report(
-        _native.segment, model, paths, encode(output), options=options, progress=progress
-    )

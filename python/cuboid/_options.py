@@ -54,6 +54,7 @@ class Call:
 
     def __init__(self, options: Mapping[str, object], progress: Progress | None = None) -> None:
         self._progress = progress
+        self.on_result: Callable[[bytes], object] | None = None
         self.pairs = [
             (encode(name.rstrip("_").replace("_", "-")), encode(text))
             for name, value in options.items()

@@ -20,11 +20,28 @@ nb::bytes on_model_and_file(nb::handle model, nb::handle file, nb::handle call) 
   return report(Command, call, from_bytes(model), from_bytes(file));
 }
 
-nb::bytes segment_scans(nb::handle model, nb::handle scans, nb::handle output, nb::handle call) {
-  std::vector<std::string> paths;
-  for (const nb::handle scan : scans) paths.push_back(from_bytes(scan));
-  return report(segment, call, from_bytes(model), paths, from_bytes(output));
-}
+class LoadedJob {
+ public:
+  LoadedJob(nb::handle model, nb::handle call)
+      : owner_(nb::borrow(call)), call_(call), job_(from_bytes(model), call_.take_options()) {}
+
+  nb::bytes segment(nb::handle scans, nb::handle output) {
+    std::vector<std::string> paths;
+    for (const nb::handle scan : scans) paths.push_back(from_bytes(scan));
+    return to_bytes(call_.perform(
+        [&, file = from_bytes(output)](const Options&) { return job_.segment(paths, file); }));
+  }
+
+  nb::bytes classify(nb::handle video) {
+    return to_bytes(call_.perform(
+        [&, file = from_bytes(video)](const Options&) { return job_.classify(file); }));
+  }
+
+ private:
+  nb::object owner_;  // of the callbacks
+  Call call_;
+  Job job_;
+};
 
 }  // namespace
 
@@ -34,7 +51,10 @@ void define_commands(nb::module_& module) {
   module.def("inspect", on_model<inspect>);
   module.def("bench", on_model<bench>);
   module.def("build", on_model_and_file<build>);
-  module.def("segment", segment_scans);
+  nb::class_<LoadedJob>(module, "Job")
+      .def(nb::init<nb::handle, nb::handle>())
+      .def("segment", &LoadedJob::segment)
+      .def("classify", &LoadedJob::classify);
 }
 
 }  // namespace cuboid::python

@@ -38,6 +38,10 @@ Call::Call(nb::handle call) {
   options_.on_progress([this, call](const char* stage, int64_t done, int64_t total) {
     return call_back([&] { call.attr("on_progress")(to_bytes(stage), done, total); });
   });
+  if (call.attr("on_result").is_none()) return;
+  options_.on_result([this, call](const char* result) {
+    call_back([&] { call.attr("on_result")(to_bytes(result)); });
+  });
 }
 
 }  // namespace cuboid::python

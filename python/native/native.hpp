@@ -6,6 +6,7 @@
 
 #include <exception>
 #include <string>
+#include <utility>
 
 #include "cuboid/cuboid.hpp"
 
@@ -21,6 +22,11 @@ inline nb::bytes to_bytes(const std::string& text) { return nb::bytes(text.data(
 class Call {
  public:
   explicit Call(nb::handle call);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+
+  // For a job, which this call must outlive.
+  Options take_options() { return std::move(options_); }
 
   // Without the GIL. An exception in a callback, such as Ctrl-C's, cancels the work and is raised.
   template <typename Work>
@@ -34,7 +40,7 @@ class Call {
     } catch (const Error&) {
       if (!raised_) throw;
     }
-    std::rethrow_exception(raised_);
+    std::rethrow_exception(std::exchange(raised_, nullptr));
   }
 
  private:

@@ -1,9 +1,9 @@
 # What the two libraries share. Each adds its own cuboid_engine_open.
 add_library(cuboid_api OBJECT
-  boundary.cpp engine.cpp option_keys.cpp options.cpp
-  array_keys.cpp build_keys.cpp volume_keys.cpp)
+  boundary.cpp engine.cpp options.cpp
+  array_keys.cpp build_keys.cpp video_keys.cpp volume_keys.cpp)
 target_include_directories(cuboid_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(cuboid_api PUBLIC cuboid_loader)
+target_link_libraries(cuboid_api PUBLIC cuboid_loader cuboid_recipe)
 target_compile_definitions(cuboid_api PRIVATE CUBOID_VERSION="${PROJECT_VERSION}")
 
 # The target lib<name>, which exports the C API and nothing else.
@@ -21,6 +21,6 @@ function(cuboid_public_library name)
 endfunction()
 
 cuboid_public_library(cuboid
-  SOURCES full_library.cpp model_calls.cpp volume_calls.cpp
-  USES arrays volume)
+  SOURCES full_library.cpp job_calls.cpp model_calls.cpp
+  USES arrays video volume)
 cuboid_public_library(cuboid_runtime SOURCES runtime_library.cpp USES loader)

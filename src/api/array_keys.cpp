@@ -14,12 +14,20 @@ InputFile named_file(std::string_view value) {
   return {std::string(value.substr(0, equals)), std::string(value.substr(equals + 1))};
 }
 
+double milliseconds(std::string_view value) {
+  if (finite_number(value) < 0) fail("milliseconds, from 0");
+  return finite_number(value);
+}
+
 // clang-format off
 constexpr auto kKeys = std::to_array<Key>({
     {"inputs", [](auto& all, auto value) { all.inputs.push_back({.path = std::string(value)}); }},
     {"input", [](auto& all, auto value) { all.inputs.push_back(named_file(value)); }},
     {"repeats", [](auto& all, auto value) {
        all.bench.repeats = integer_between(value, 1, kMostRepeats); }},
+    {"warm-up-ms", [](auto& all, auto value) { all.bench.warm_up_ms = milliseconds(value); }},
+    {"duration-ms", [](auto& all, auto value) { all.bench.duration_ms = milliseconds(value); }},
+    {"trace", [](auto& all, auto value) { all.bench.trace = flag(value); }},
     {"profile", [](auto& all, auto value) { all.bench.profile = flag(value); }},
 });
 // clang-format on

@@ -3,6 +3,7 @@
 #include "api/options.hpp"
 #include "builder/builder.hpp"
 #include "builder/inspection.hpp"
+#include "jobs/volume/recipe_files.hpp"
 
 using namespace cuboid;
 using namespace cuboid::api;
@@ -23,8 +24,9 @@ cuboid_status cuboid_inspect(const char* path, const cuboid_options* options, ch
 cuboid_status cuboid_build(const char* path, const char* engine_path, const cuboid_options* options,
                            char** report) {
   return reporting(report, [&] {
-    return build_engine(required(path, "path"), required(engine_path, "engine_path"),
-                        or_defaults(options).build);
+    cuboid_options all = or_defaults(options);
+    all.build.recipe = gather_recipe(required(path, "path"), all.segment.recipe).to_text();
+    return build_engine(path, required(engine_path, "engine_path"), all.build);
   });
 }
 

@@ -7,8 +7,8 @@ namespace cuboid::api {
 namespace {
 
 const Key& find_key(std::string_view name) {
-  std::vector<std::string> names;
-  for (const auto group : {build_keys, array_keys, volume_keys}) {
+  std::vector<std::string> names = recipe_keys();
+  for (const auto group : {build_keys, array_keys, volume_keys, video_keys}) {
     for (const Key& key : group()) {
       if (key.name == name) return key;
       names.emplace_back(key.name);
@@ -18,9 +18,12 @@ const Key& find_key(std::string_view name) {
 }
 
 void set_option(cuboid_options& options, std::string_view name, std::string_view value) {
-  const Key& key = find_key(name);
+  const Key* key = std::ranges::count(recipe_keys(), name) > 0 ? nullptr : &find_key(name);
   try {
-    key.set(options, value);
+    if (key != nullptr) return key->set(options, value);
+    Recipe trial;
+    set_in_recipe(trial, name, value);
+    options.segment.recipe.flags[std::string(name)] = value;
   } catch (const Error& expected) {
     fail("the option \"{}\" is \"{}\", but takes {}", name, value, expected.what());
   }
@@ -64,5 +67,14 @@ cuboid_status cuboid_options_on_progress(cuboid_options* options, cuboid_progres
       return callback == nullptr ||
              callback(user_data, std::string(stage).c_str(), done, total) == 0;
     };
+  });
+}
+
+cuboid_status cuboid_options_on_result(cuboid_options* options, cuboid_result_callback callback,
+                                       void* user_data) {
+  return guarded([&] {
+    auto& on_result = required(options, "options")->build.reporter.on_result;
+    on_result = [=](std::string_view result) { callback(user_data, std::string(result).c_str()); };
+    if (callback == nullptr) on_result = nullptr;
   });
 }

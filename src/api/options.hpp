@@ -5,13 +5,15 @@
 #include "builder/options.hpp"
 #include "cuboid/cuboid.h"
 #include "jobs/arrays/bench.hpp"
-#include "jobs/volume/segment.hpp"
+#include "jobs/video/options.hpp"
+#include "jobs/volume/options.hpp"
 
 struct cuboid_options {
   cuboid::BuildOptions build;
   std::vector<cuboid::InputFile> inputs;
   cuboid::BenchOptions bench;
   cuboid::SegmentOptions segment;
+  cuboid::ClassifyOptions classify;
 };
 
 namespace cuboid::api {

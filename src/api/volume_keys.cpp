@@ -5,11 +5,25 @@
 namespace cuboid::api {
 namespace {
 
+std::string file(std::string_view value) { return not_empty(value, "a file"); }
+
 // clang-format off
 constexpr auto kKeys = std::to_array<Key>({
-    {"intensity", [](auto& all, auto value) {
-       all.segment.intensity = choice<Intensity>(value, {"none", "minmax", "zscore"}); }},
-    {"threshold", [](auto& all, auto value) { all.segment.threshold = finite_number(value); }},
+    {"recipe", [](auto& all, auto value) { all.segment.recipe.file = file(value); }},
+    {"plans", [](auto& all, auto value) { all.segment.recipe.plans = file(value); }},
+    {"dataset", [](auto& all, auto value) { all.segment.recipe.dataset = file(value); }},
+    {"configuration", [](auto& all, auto value) {
+       all.segment.recipe.configuration = not_empty(value, "a name"); }},
+    {"labels", [](auto& all, auto value) {
+       all.classify.labels = all.segment.recipe.labels = file(value); }},
+    {"save-recipe", [](auto& all, auto value) { all.segment.saved_recipe = file(value); }},
+    {"ensemble", [](auto& all, auto value) { all.segment.ensemble.push_back(file(value)); }},
+    {"nan-as", [](auto& all, auto value) { all.segment.nan_as = finite_number(value); }},
+    {"memory", [](auto& all, auto value) { all.segment.memory_bytes = byte_count(value); }},
+    {"logits", [](auto& all, auto value) { all.segment.extras.logits = file(value); }},
+    {"preview", [](auto& all, auto value) { all.segment.extras.preview = file(value); }},
+    {"dump-prepared", [](auto& all, auto value) {
+       all.classify.dump = all.segment.extras.prepared = file(value); }},
 });
 // clang-format on
 

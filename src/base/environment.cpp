@@ -27,6 +27,7 @@ std::string find_cache_folder() {
 Environment Environment::read() {
   return {.cache_folder = find_cache_folder(),
           .nvrtc_path = variable("CUBOID_NVRTC"),
+          .acted_gpu = variable("CUBOID_ACT_AS"),
           .cuda_folder = either("CUDA_HOME", "CUDA_PATH"),
           .python_prefix = either("VIRTUAL_ENV", "CONDA_PREFIX")};
 }

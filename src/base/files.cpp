@@ -89,7 +89,7 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   const std::string folder = path_.substr(0, path_.rfind('/') + 1);
   for (int attempt = 0; descriptor_ < 0; ++attempt) {
     temporary_path_ = text("{}.cuboid-{}-{}.partial", folder, getpid(), attempt);
-    descriptor_ = open(temporary_path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    descriptor_ = open(temporary_path_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor_ < 0 && errno != EEXIST) fail_io("write", path_);
   }
 }
@@ -108,6 +108,20 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
   }
 }
 
+void AtomicFile::resize(int64_t size) {
+  if (ftruncate(descriptor_, size) != 0) fail_io("write", path_);
+}
+
+void AtomicFile::write_at(int64_t offset, std::span<const std::byte> bytes) {
+  if (lseek(descriptor_, offset, SEEK_SET) < 0) fail_io("write", path_);
+  write(bytes);
+}
+
+void AtomicFile::read_at(int64_t offset, std::span<std::byte> bytes) const {
+  if (pread(descriptor_, bytes.data(), bytes.size(), offset) != std::ssize(bytes))
+    fail_io("read back", path_);
+}
+
 void AtomicFile::commit() {
   if (temporary_path_.empty()) return;
   // Without the sync, a power cut could leave the new name on an empty file.
@@ -115,6 +129,12 @@ void AtomicFile::commit() {
   if (close(std::exchange(descriptor_, -1)) != 0) fail_io("write", path_);
   if (rename(temporary_path_.c_str(), path_.c_str()) != 0) fail_io("write", path_);
   temporary_path_.clear();
+}
+
+void write_file(const std::string& path, std::string_view content) {
+  AtomicFile file(path);
+  file.write(std::as_bytes(std::span(content)));
+  file.commit();
 }
 
 }  // namespace cuboid

@@ -27,6 +27,10 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
 
   void write(std::span<const std::byte> bytes);
+  // These three are not for a pipe or a device.
+  void resize(int64_t size);
+  void write_at(int64_t offset, std::span<const std::byte> bytes);
+  void read_at(int64_t offset, std::span<std::byte> bytes) const;
   void commit();
 
  private:
@@ -34,5 +38,8 @@ class AtomicFile {
   std::string temporary_path_;
   int descriptor_ = -1;
 };
+
+// Through an AtomicFile.
+void write_file(const std::string& path, std::string_view content);
 
 }  // namespace cuboid

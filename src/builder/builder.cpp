@@ -59,19 +59,6 @@ void note_lowering(const Source& source, const std::string& reason, std::string_
   reporter.note(text("lowering the engine \"{}\" again for {}: {}", source.path, device, reason));
 }
 
-// Null stands for the CPU.
-std::shared_ptr<Device> choose_gpu(const BuildOptions& options) {
-  if (options.device == DeviceKind::kCpu) return nullptr;
-  if (options.device == DeviceKind::kCuda) return cuda::open_device(options.device_ordinal);
-  if (const auto reason = cuda::why_no_gpu()) {
-    options.reporter.note(text("using the CPU: {}", *reason));
-    return nullptr;
-  }
-  std::shared_ptr<Device> gpu = cuda::open_device(0);
-  options.reporter.note(text("using {} ({})", gpu->id(), gpu->name()));
-  return gpu;
-}
-
 StoredPlan plan_for(const Graph& optimised, const EngineFile& file,
                     const std::shared_ptr<Device>& gpu, const std::string& architecture,
                     const BuildOptions& options) {
@@ -137,6 +124,18 @@ std::vector<StoredPlan> plans_for(const Source& source, const BuildOptions& opti
 
 }  // namespace
 
+std::shared_ptr<Device> choose_gpu(const BuildOptions& options) {
+  if (options.device == DeviceKind::kCpu) return nullptr;
+  if (options.device == DeviceKind::kCuda) return cuda::open_device(options.device_ordinal);
+  if (const auto reason = cuda::why_no_gpu()) {
+    options.reporter.note(text("using the CPU: {}", *reason));
+    return nullptr;
+  }
+  std::shared_ptr<Device> gpu = cuda::open_device(0);
+  options.reporter.note(text("using {} ({})", gpu->id(), gpu->name()));
+  return gpu;
+}
+
 std::shared_ptr<const Engine> open_engine(const std::string& path, const BuildOptions& options) {
   Source source = read_source(path, options);
   if (const std::shared_ptr<Device> gpu = choose_gpu(options)) {
@@ -172,6 +171,7 @@ Json build_engine(const std::string& path, const std::string& engine_path,
 
   EngineFile& file = source.file;
   file.producer = "cuboid " CUBOID_VERSION;
+  if (!options.recipe.empty()) file.recipe = options.recipe;
   file.plugins = plugins_of(*source.graph);
   file.plans = plans_for(source, options);
   file.device_kind = file.plans.empty() ? "cpu" : "cuda";

@@ -11,6 +11,9 @@
 // Each `path` names a model or an engine file.
 namespace cuboid {
 
+// Null stands for the CPU.
+std::shared_ptr<Device> choose_gpu(const BuildOptions& options);
+
 // Makes it ready to run on the device that the options choose. An engine file with no plan
 // for that device is lowered again from its stored graph.
 std::shared_ptr<const Engine> open_engine(const std::string& path, const BuildOptions& options);

@@ -95,6 +95,7 @@ Json::Members engine_file_json(const EngineFile& file) {
                                  {"built_for", file.device_kind},
                                  {"precision", name_of(file.precision)},
                                  {"has_graph", file.graph.has_value()},
+                                 {"recipe", file.recipe.empty() ? Json() : Json(file.recipe)},
                                  {"plugins", Json::array(plugins)},
                                  {"plans", Json::array(plans)}});
   return members;

@@ -30,8 +30,9 @@ struct BuildOptions {
   std::vector<std::string> plugins;
   int threads = 0;  // 0 means all
   bool tune = true;
-  std::vector<std::string> targets;  // only for writing an engine, as is `strip`
+  std::vector<std::string> targets;  // only for writing an engine, as are the next two
   bool strip = false;
+  std::string recipe;  // in place of that of an engine that it is made from
   Reporter reporter;
 };
 

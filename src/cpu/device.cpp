@@ -17,6 +17,8 @@ class HostDevice final : public Device {
     return allocate_bytes(bytes);
   }
 
+  int64_t free_bytes() const override { return available_memory_bytes(); }
+
   void upload(void* target, const void* host_source, int64_t bytes) override {
     if (bytes > 0) std::memcpy(target, host_source, bytes);
   }

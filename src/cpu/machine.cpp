@@ -2,6 +2,7 @@
 
 #include <omp.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -73,6 +74,18 @@ int default_thread_count() {
   // Rounded down: a thread that the quota stops keeps all the others waiting.
   const double quota = read_group_limits().processors.value_or(threads);
   return static_cast<int>(std::clamp<double>(quota, 1, threads));
+}
+
+int64_t available_memory_bytes() {
+  const auto page = static_cast<double>(sysconf(_SC_PAGESIZE));
+  double available = static_cast<double>(sysconf(_SC_AVPHYS_PAGES)) * page;
+  std::ifstream file("/proc/meminfo");
+  for (std::string word; file >> word;) {
+    if (word == "MemAvailable:" && file >> available) available *= 1024;
+  }
+  const double resident = read_number("/proc/self/statm", 1).value_or(0) * page;
+  const double allowed = read_group_limits().memory_bytes.value_or(HUGE_VAL) - resident;
+  return static_cast<int64_t>(std::clamp(allowed, 0.0, available));
 }
 
 void require_memory(double bytes, std::string_view purpose) {

@@ -1,2 +1,3 @@
 add_subdirectory(arrays)
 add_subdirectory(volume)
+add_subdirectory(video)

@@ -28,6 +28,7 @@ class Device {
   virtual std::string id() const = 0;    // "cpu", "cuda:0"
   virtual std::string name() const = 0;  // "NVIDIA H100 80GB HBM3"
   virtual std::shared_ptr<void> allocate(int64_t bytes) = 0;
+  virtual int64_t free_bytes() const = 0;
   // Copies wait for the default stream, and are complete on return.
   virtual void upload(void* target, const void* host_source, int64_t bytes) = 0;
   virtual void download(void* host_target, const void* source, int64_t bytes) = 0;

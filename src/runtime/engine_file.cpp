@@ -110,7 +110,8 @@ Bytes write_description(const EngineFile& file, BlobList& blobs) {
       builder, stored::CreateEngineDirect(builder, file.producer.c_str(), file.device_kind.c_str(),
                                           static_cast<uint8_t>(file.precision), signature,
                                           &file.tuning_symbols, &blobs.places, graph, &weights,
-                                          &plans, plugins.empty() ? nullptr : &plugins));
+                                          &plans, plugins.empty() ? nullptr : &plugins,
+                                          file.recipe.empty() ? nullptr : file.recipe.c_str()));
 }
 
 // ---- Reading ----
@@ -215,6 +216,7 @@ EngineFile parse(const Bytes& bytes) {
       file.plugins.push_back({plugin->op()->str(), plugin->version(), plugin->library()->str()});
     }
   }
+  if (root.recipe() != nullptr) file.recipe = root.recipe()->str();
   return file;
 }
 

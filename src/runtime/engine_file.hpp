@@ -30,6 +30,7 @@ struct EngineFile {
   std::optional<StoredGraph> graph;     // as imported; absent when stripped
   std::vector<StoredPlan> plans;
   std::vector<StoredPlugin> plugins;
+  std::string recipe;  // for segment; empty when there is none
 };
 
 // By content. False for a folder, since some models are folders.

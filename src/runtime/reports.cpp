@@ -68,6 +68,13 @@ Json::Members placement_json(const Engine& engine) {
           {"precision", name_of(engine.precision)}};
 }
 
+Json steps_json(const std::vector<std::pair<std::string, std::string>>& steps) {
+  std::vector<Json> items;
+  for (const auto& [step, what] : steps)
+    items.push_back(Json::object({{"step", step}, {"what", what}}));
+  return Json::array(items);
+}
+
 Json engine_json(const Engine& engine) {
   const Signature& signature = engine.signature;
   Json::Members members = placement_json(engine);

@@ -18,6 +18,9 @@ Json profile_json(const std::vector<LayerReport>& layers, const Peaks& peaks);
 // Where an engine runs: "device", "device_name" and "precision".
 Json::Members placement_json(const Engine& engine);
 
+// What a job applied: each "step", and "what" it did.
+Json steps_json(const std::vector<std::pair<std::string, std::string>>& steps);
+
 Json engine_json(const Engine& engine);
 
 }  // namespace cuboid

@@ -130,10 +130,15 @@ def test_intensity(cuboid, tmp_path, rule):
     np.testing.assert_array_equal(segment(cuboid, model, path, "--intensity", rule), LABELS)
 
 
-def test_nan_voxels_become_zero_with_a_warning(cuboid, tmp_path):
-    path = scan(tmp_path, np.where(LABELS == 0, np.nan, LABELS).astype("f4"))
-    np.testing.assert_array_equal(segment(cuboid, nearest(tmp_path), path), LABELS)
-    assert "NaN" in cuboid("segment", nearest(tmp_path), path, *OUT, "--quiet").stderr
+def test_nan_voxels_need_a_value(cuboid, tmp_path):
+    model, path = nearest(tmp_path), scan(tmp_path, np.where(LABELS == 2, np.nan, LABELS))
+    cuboid.refuses("segment", model, path, *OUT, saying=["scan.nii", "NaN", "--nan-as"])
+    np.testing.assert_array_equal(segment(cuboid, model, path, "--nan-as=2"), LABELS)
+
+
+def test_a_time_series_is_refused(cuboid, tmp_path):
+    path = scan(tmp_path, np.ones((5, 6, 7, 9), "u1"))
+    cuboid.refuses("segment", nearest(tmp_path), path, *OUT, saying=["time series of 9"])
 
 
 @pytest.mark.parametrize("then", [[], [("Sigmoid", {})]], ids=["logits", "probabilities"])
@@ -165,9 +170,10 @@ def test_the_report_counts_the_labels(cuboid, tmp_path):
     assert [entry["voxels"] for entry in report["labels"]] == np.bincount(LABELS.ravel()).tolist()
 
 
-def test_a_fixed_size_model_suggests_the_shape_that_works(cuboid, tmp_path):
-    model, path = nearest(tmp_path, shape=[1, 1, 8, 8, 8]), scan(tmp_path)
-    cuboid.refuses("segment", model, path, *OUT, saying=["5x6x7", "--shape x=1x1x7x6x5"])
+def test_a_fixed_size_is_the_window_unless_the_shape_is_given(cuboid, tmp_path):
+    model, path = nearest(tmp_path, shape=[1, 1, 4, 8, 4]), scan(tmp_path)
+    np.testing.assert_array_equal(segment(cuboid, model, path), LABELS)
+    cuboid.refuses("segment", model, path, *OUT, "--window=7x6x5", saying=["--shape x=1x1x7x6x5"])
     np.testing.assert_array_equal(segment(cuboid, model, path, "--shape=x=1x1x7x6x5"), LABELS)
 
 

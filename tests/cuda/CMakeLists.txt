@@ -1,8 +1,11 @@
-cuboid_test(cuda
-  SOURCES build_test.cpp conv_test.cpp ops_test.cpp rig.cpp scan_test.cpp
-          emulator/driver.cpp emulator/fibers.cpp
+# The GPU, or its emulator.
+cuboid_component(test_rig
+  SOURCES rig.cpp emulator/driver.cpp emulator/fibers.cpp
   USES cuda_build passes reference test_support
-  LIBRARIES ${CMAKE_DL_LIBS})
+  LIBRARIES ${CMAKE_DL_LIBS} GTest::gtest)
+target_compile_options(cuboid_test_rig PRIVATE -O0)
+
+cuboid_test(cuda SOURCES build_test.cpp conv_test.cpp ops_test.cpp scan_test.cpp USES test_rig)
 set_source_files_properties(rig.cpp emulator/driver.cpp PROPERTIES COMPILE_DEFINITIONS
   "CUBOID_CXX=\"${CMAKE_CXX_COMPILER}\";CUBOID_TEST_SCRATCH=\"${CMAKE_CURRENT_BINARY_DIR}\";CUBOID_EMULATOR_FOLDER=\"${CMAKE_CURRENT_SOURCE_DIR}/emulator\";CUBOID_KERNEL_FOLDER=\"${PROJECT_SOURCE_DIR}/src/cuda/kernels\"")
 # Fibers jump between stacks, which hardened builds take for an attack.

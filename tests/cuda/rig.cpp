@@ -70,8 +70,7 @@ const Rig& rig() {
                  CUBOID_TEST_SCRATCH, true};
     }
     auto gpu = std::make_shared<cuda::Gpu>(cuda::open_driver(), 0);
-    return Rig{gpu, cuda::open_nvrtc(gpu->capability(), gpu->driver_version()),
-               Environment::read().cache_folder};
+    return Rig{gpu, cuda::open_nvrtc(*gpu), Environment::read().cache_folder};
   }();
   return kRig;
 }
@@ -123,7 +122,10 @@ void expect_right(const Graph& graph, const Check& check) {
   for (const auto& round : rounds) {
     all_names += names_of(round) + "; ";
     for (const Tactic* tactic : round) {
-      for (const cuda::Kernel& kernel : tactic->kernels) sources.push_back(&kernel.source);
+      for (const cuda::Kernel& kernel : tactic->kernels) {
+        sources.push_back(&kernel.source);
+        EXPECT_LE(kernel.launch.shared_bytes, device.shared_bytes_per_block(1)) << tactic->name;
+      }
     }
   }
   for (const std::string& family : check.families) {

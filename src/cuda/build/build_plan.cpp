@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "cuda/build/assembly.hpp"
 #include "cuda/build/tuner.hpp"
+#include "cuda/exec/gpu.hpp"
 #include "cuda/exec/repeats.hpp"
 
 namespace cuboid::cuda {
@@ -16,7 +17,7 @@ StoredPlan build_plan(const Graph& graph, const PlanOptions& options) {
   if (gpu != nullptr && gpu->capability() != device.capability) gpu = nullptr;
   if (gpu != nullptr) device.multiprocessors = gpu->multiprocessors();
   const std::unique_ptr<Compiler> compiler =
-      open_nvrtc(device.capability, gpu != nullptr ? gpu->driver_version() : 0);
+      gpu != nullptr ? open_nvrtc(*gpu) : open_nvrtc(device.capability, 0);
   const std::string cache_folder = Environment::read().cache_folder;
   KernelLibrary library(*compiler, cache_folder, options.threads);
 

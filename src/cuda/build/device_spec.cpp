@@ -1,9 +1,5 @@
 #include "cuda/build/device_spec.hpp"
 
-#include <charconv>
-
-#include "base/error.hpp"
-
 namespace cuboid::cuda {
 
 DeviceSpec typical_device(int capability) {
@@ -20,17 +16,6 @@ DeviceSpec typical_device(int capability) {
     default:
       return {capability, 64, (capability < 75 ? 48 : 100) * kKiB};
   }
-}
-
-int capability_of(std::string_view architecture) {
-  constexpr std::string_view kPrefix = "sm_";
-  if (architecture.starts_with(kPrefix)) {
-    int capability = 0;
-    const char* end = architecture.data() + architecture.size();
-    const auto parsed = std::from_chars(architecture.data() + kPrefix.size(), end, capability);
-    if (parsed.ptr == end && capability >= 50) return capability;
-  }
-  fail("\"{}\" is not a GPU architecture; write it like sm_75, sm_86 or sm_90", architecture);
 }
 
 }  // namespace cuboid::cuda

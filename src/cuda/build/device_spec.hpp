@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
 
 namespace cuboid::cuda {
 
@@ -19,7 +18,5 @@ struct DeviceSpec {
 
 // A typical GPU of a generation.
 DeviceSpec typical_device(int capability);
-// Reads "sm_90" as 90, and fails on anything else.
-int capability_of(std::string_view architecture);
 
 }  // namespace cuboid::cuda

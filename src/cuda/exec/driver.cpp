@@ -2,6 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <charconv>
+
+#include "base/environment.hpp"
 #include "base/error.hpp"
 
 namespace cuboid::cuda {
@@ -78,6 +81,19 @@ void find_optional_calls(const Symbols& find, Driver& driver) {
   find.optional(driver.encode_im2col_map, "cuTensorMapEncodeIm2col");
 }
 
+void act_as(int capability, Driver& driver) {
+  driver.acted_capability = capability;
+  if (capability == 90) return;
+  if (capability < 90) driver.add_edges = nullptr;
+  driver.encode_tiled_map = nullptr;
+  driver.encode_im2col_map = nullptr;
+  if (capability != kJetsonNano) return;
+  driver.version = [](int* version) {
+    *version = kJetsonNanoDriver;
+    return kSuccess;
+  };
+}
+
 }  // namespace
 
 void Driver::check(Status status, std::string_view doing) const {
@@ -89,6 +105,17 @@ void Driver::check(Status status, std::string_view doing) const {
        cause != nullptr ? cause : "unknown cause", status);
 }
 
+int capability_of(std::string_view architecture) {
+  constexpr std::string_view kPrefix = "sm_";
+  if (architecture.starts_with(kPrefix)) {
+    int capability = 0;
+    const char* end = architecture.data() + architecture.size();
+    const auto parsed = std::from_chars(architecture.data() + kPrefix.size(), end, capability);
+    if (parsed.ptr == end && capability >= 50) return capability;
+  }
+  fail("\"{}\" is not a GPU architecture; write it like sm_75, sm_86 or sm_90", architecture);
+}
+
 std::shared_ptr<const Driver> open_driver() {
   // Never closed: the driver has threads of its own, and does not survive being unloaded.
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -98,6 +125,8 @@ std::shared_ptr<const Driver> open_driver() {
   auto driver = std::make_shared<Driver>();
   find_basic_calls(Symbols(library), *driver);
   find_optional_calls(Symbols(library), *driver);
+  if (const std::string acted = Environment::read().acted_gpu; !acted.empty())
+    act_as(capability_of(acted), *driver);
   const Status status = driver->init(0);
   if (status == kStatusNoDevice) fail(ErrorKind::kDevice, "the NVIDIA driver sees no GPU");
   driver->check(status, "starting");

@@ -12,6 +12,9 @@ using Status = int;
 using DevicePointer = uint64_t;
 using Handle = void*;
 
+constexpr int kJetsonNano = 53;
+constexpr int kJetsonNanoDriver = 10020;  // its last
+
 constexpr Status kSuccess = 0;
 constexpr Status kStatusOutOfMemory = 2;
 constexpr Status kStatusNoDevice = 100;
@@ -103,9 +106,15 @@ struct Driver {
                               uint32_t pixels, const uint32_t* steps, int interleave, int swizzle,
                               int l2_promotion, int fill);
 
+  // Not 0: every GPU counts as this generation, and runs that generation's kernels from PTX.
+  int acted_capability = 0;
+
   // Fails with kDevice, or kOutOfMemory, unless `status` is success. `doing` follows "while".
   void check(Status status, std::string_view doing) const;
 };
+
+// Reads "sm_90" as 90, and fails on anything else.
+int capability_of(std::string_view architecture);
 
 // Opens and initialises the installed driver. Fails with kDevice, saying what is missing.
 std::shared_ptr<const Driver> open_driver();

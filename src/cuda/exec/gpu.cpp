@@ -46,6 +46,11 @@ Gpu::Gpu(std::shared_ptr<const Driver> driver, int ordinal)
   cu.check(cu.device_name(name.data(), name.size() - 1, device_), "asking the GPU's name");
   name_ = name.data();
   capability_ = (10 * attribute(DeviceAttribute::kMajor)) + attribute(DeviceAttribute::kMinor);
+  real_capability_ = capability_;
+  if (cu.acted_capability != 0) {
+    capability_ = cu.acted_capability;
+    name_ += text(" as sm_{}", capability_);
+  }
   multiprocessors_ = attribute(DeviceAttribute::kMultiprocessors);
   cu.check(cu.version(&driver_version_), "asking the driver's version");
   cu.check(cu.retain_context(&context_, device_), "creating a context");
@@ -88,6 +93,14 @@ std::shared_ptr<void> Gpu::allocate(int64_t bytes) {
             const Scope inner(*gpu);
             gpu->driver_->free(device_pointer(memory));
           }};
+}
+
+int64_t Gpu::free_bytes() const {
+  const Scope scope(*this);
+  size_t free = 0;
+  size_t total = 0;
+  driver_->check(driver_->memory_info(&free, &total), "asking about the GPU's memory");
+  return static_cast<int64_t>(free);
 }
 
 void Gpu::upload(void* target, const void* host_source, int64_t bytes) {

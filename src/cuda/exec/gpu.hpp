@@ -32,6 +32,7 @@ class Gpu final : public Device, public std::enable_shared_from_this<Gpu> {
   std::string id() const override;
   std::string name() const override { return name_; }
   std::shared_ptr<void> allocate(int64_t bytes) override;
+  int64_t free_bytes() const override;
   void upload(void* target, const void* host_source, int64_t bytes) override;
   void download(void* host_target, const void* source, int64_t bytes) override;
   std::vector<double> time(const std::function<void()>& work, int repeats) override;
@@ -41,7 +42,8 @@ class Gpu final : public Device, public std::enable_shared_from_this<Gpu> {
   std::shared_ptr<void> own(Handle handle, Status (*release)(Handle));
 
   const Driver& driver() const { return *driver_; }
-  int capability() const { return capability_; }  // 90 for sm_90
+  int capability() const { return capability_; }            // 90 for sm_90
+  int real_capability() const { return real_capability_; }  // differs if it acts as another
   int multiprocessors() const { return multiprocessors_; }
   int driver_version() const { return driver_version_; }  // 13000 for CUDA 13.0
 
@@ -54,6 +56,7 @@ class Gpu final : public Device, public std::enable_shared_from_this<Gpu> {
   Handle context_ = nullptr;
   std::string name_;
   int capability_ = 0;
+  int real_capability_ = 0;
   int multiprocessors_ = 0;
   int driver_version_ = 0;
 };

@@ -108,7 +108,7 @@ std::vector<NamedArray> read_arrays(const std::string& path) {
 }
 
 void write_npy(const std::string& path, const Tensor& tensor) {
-  const std::string header = npy_header(tensor);
+  const std::string header = npy_header(tensor.type(), tensor.extents());
   AtomicFile file(path);
   file.write(std::as_bytes(std::span(header)));
   file.write(tensor.bytes().span());
@@ -119,7 +119,8 @@ void write_npz(const std::string& path, const std::vector<NamedArray>& arrays) {
   // The archive is made in memory, so that AtomicFile decides how it reaches the path.
   const ZipSource memory = memory_source({});
   std::vector<std::string> headers;
-  for (const NamedArray& array : arrays) headers.push_back(npy_header(array.value));
+  for (const NamedArray& array : arrays)
+    headers.push_back(npy_header(array.value.type(), array.value.extents()));
   Archive archive = open_archive(memory, ZIP_TRUNCATE);
   for (size_t i = 0; i < arrays.size(); ++i) add_member(archive.get(), arrays[i], headers[i]);
   zip_t* finished = archive.release();

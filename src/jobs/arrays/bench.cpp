@@ -13,10 +13,10 @@
 namespace cuboid {
 namespace {
 
-constexpr double kWarmUpMilliseconds = 200;
 constexpr double kTimingMilliseconds = 1000;
 constexpr int kFewestRepeats = 5;
 constexpr int kMostRepeats = 1000;
+constexpr int kMostRepeatsForDuration = 100'000;
 constexpr int kCopyRepeats = 3;
 
 // Integers are 0 or 1, which are valid as indices, masks and classes alike.
@@ -68,17 +68,25 @@ double copy_milliseconds(const Engine& engine, const std::function<void()>& copy
 }
 
 // Runs until caches are filled and clocks have risen, and returns the time of the last run.
-double warm_up(Context& context, const Bindings& bindings) {
+double warm_up(Context& context, const Bindings& bindings, double milliseconds) {
   double last = 0;
   double total = 0;
-  while (total < kWarmUpMilliseconds) {
+  do {
     last = host_milliseconds([&] {
       context.enqueue(bindings, nullptr);
       context.finish(nullptr);
     });
     total += last;
-  }
+  } while (total < milliseconds);
   return last;
+}
+
+int repeats_for(const BenchOptions& options, double estimate_ms) {
+  const double wanted = options.repeats > 0 ? options.repeats
+                                            : std::clamp<double>(kTimingMilliseconds / estimate_ms,
+                                                                 kFewestRepeats, kMostRepeats);
+  const double to_fill = std::ceil(options.duration_ms / estimate_ms);
+  return static_cast<int>(std::max(wanted, std::min<double>(to_fill, kMostRepeatsForDuration)));
 }
 
 }  // namespace
@@ -92,12 +100,16 @@ Json bench(const std::string& source, const std::vector<InputFile>& files,
   const HostTensors host = context.prepare(fed.inputs);
   const Bindings on_device = context.upload(host.bindings());
 
-  const double estimate = warm_up(context, on_device);
-  const int repeats = bench_options.repeats > 0
-                          ? bench_options.repeats
-                          : static_cast<int>(std::clamp<double>(kTimingMilliseconds / estimate,
-                                                                kFewestRepeats, kMostRepeats));
-  const auto times = engine.device->time([&] { context.enqueue(on_device, nullptr); }, repeats);
+  const int repeats =
+      repeats_for(bench_options, warm_up(context, on_device, bench_options.warm_up_ms));
+  const std::function<void()> enqueue = [&] { context.enqueue(on_device, nullptr); };
+  std::vector<double> times;
+  std::vector<double> enqueue_times;
+  enqueue_times.reserve(repeats);
+  const double wall_ms = host_milliseconds([&] {
+    times =
+        engine.device->time([&] { enqueue_times.push_back(host_milliseconds(enqueue)); }, repeats);
+  });
   context.finish(nullptr);
 
   const int64_t weight_bytes = engine.program->weight_bytes();
@@ -118,6 +130,11 @@ Json bench(const std::string& source, const std::vector<InputFile>& files,
        {"weight_bytes", weight_bytes},
        {"activation_bytes", activation_bytes},
        {"peak_bytes", weight_bytes + activation_bytes + context.input_and_output_bytes()}});
+  if (bench_options.trace) {
+    members.insert(members.end(), {{"times_ms", Json::array_of(times)},
+                                   {"enqueue_times_ms", Json::array_of(enqueue_times)},
+                                   {"wall_ms", wall_ms}});
+  }
   if (bench_options.profile) {
     members.emplace_back(
         "layers", profile_json(context.profile(on_device), engine.device->peaks(engine.precision)));

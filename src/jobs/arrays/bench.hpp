@@ -9,7 +9,10 @@ namespace cuboid {
 
 struct BenchOptions {
   int repeats = 0;  // 0: as many as fit in about a second
+  double warm_up_ms = 200;
+  double duration_ms = 0;  // more than `repeats` runs are made to fill it
   bool profile = false;
+  bool trace = false;  // report each run's time
 };
 
 // Times a model or an engine, on the data in `files` or else on seeded random inputs.

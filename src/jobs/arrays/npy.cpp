@@ -133,11 +133,11 @@ Tensor decode_npy(const Bytes& bytes) {
   return column_major ? from_column_major(tensor) : tensor;
 }
 
-std::string npy_header(const Tensor& tensor) {
-  const auto* code = std::ranges::find(kTypeCodes, tensor.type(), [](auto c) { return c.second; });
+std::string npy_header(DType type, const Extents& extents) {
+  const auto* code = std::ranges::find(kTypeCodes, type, [](auto c) { return c.second; });
   expect(code != kTypeCodes.end(), "a saved tensor has one of NumPy's types");
   std::string shape;
-  for (const int64_t extent : tensor.extents()) shape += text("{},", extent);
+  for (const int64_t extent : extents) shape += text("{},", extent);
   std::string header =
       text("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }}", code->first, shape);
   // With the ten bytes before it and its newline, it fills whole blocks of 64 bytes.

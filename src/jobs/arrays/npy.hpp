@@ -14,6 +14,6 @@ bool is_npy(const Bytes& bytes);
 Tensor decode_npy(const Bytes& bytes);
 
 // What goes before the tensor's bytes in a file. NumPy has no bfloat16.
-std::string npy_header(const Tensor& tensor);
+std::string npy_header(DType type, const Extents& extents);
 
 }  // namespace cuboid

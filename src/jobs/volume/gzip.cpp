@@ -4,16 +4,19 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <vector>
 
 #include "base/error.hpp"
-#include "base/files.hpp"
+#include "cpu/parallel.hpp"
 
 namespace cuboid {
 namespace {
 
 constexpr int kGzipWindowBits = 16 + MAX_WBITS;
 constexpr int kDefaultMemoryLevel = 8;
+constexpr size_t kFlushBytes = 16;
 constexpr size_t kChunkBytes = size_t{1} << 20;
 
 using StreamGuard = std::unique_ptr<z_stream, int (*)(z_stream*)>;
@@ -40,6 +43,34 @@ Step step(int (*process)(z_stream*, int), z_stream& stream, int flush,
   return {status, output.first(output.size() - stream.avail_out)};
 }
 
+struct Piece {
+  std::span<const std::byte> plain;
+  std::vector<std::byte> packed;  // emptied if zlib has no memory
+  uint32_t checksum = 0;
+};
+
+// Each piece ends on a whole byte, so that pieces packed apart make one stream.
+void pack(Piece& piece) {
+  z_stream stream{};
+  if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, -MAX_WBITS, kDefaultMemoryLevel,
+                   Z_DEFAULT_STRATEGY) != Z_OK) {
+    return piece.packed.clear();
+  }
+  const StreamGuard guard(&stream, deflateEnd);
+  std::span<const std::byte> input = piece.plain;
+  piece.packed.resize(step(deflate, stream, Z_SYNC_FLUSH, input, piece.packed).produced.size());
+  piece.checksum =
+      crc32_z(0, reinterpret_cast<const Bytef*>(piece.plain.data()), piece.plain.size());
+}
+
+// The stream's last word, which is right for one member under 4 GiB, within what deflate can do.
+size_t likely_size(std::span<const std::byte> packed) {
+  constexpr size_t kBestRatio = 1032;
+  uint32_t stated = 0;
+  if (packed.size() >= sizeof(stated)) std::memcpy(&stated, packed.last(4).data(), sizeof(stated));
+  return std::min<size_t>(stated, packed.size() * kBestRatio);
+}
+
 }  // namespace
 
 Bytes read_maybe_gzipped(const std::string& path) {
@@ -51,6 +82,7 @@ Bytes read_maybe_gzipped(const std::string& path) {
   if (inflateInit2(&stream, kGzipWindowBits) != Z_OK) throw std::bad_alloc();
   const StreamGuard guard(&stream, inflateEnd);
   std::vector<std::byte> unpacked;
+  unpacked.reserve(likely_size(input));
   std::vector<std::byte> chunk(kChunkBytes);
   while (true) {
     const auto [status, produced] = step(inflate, stream, Z_NO_FLUSH, input, chunk);
@@ -68,28 +100,37 @@ Bytes read_maybe_gzipped(const std::string& path) {
   }
 }
 
-void write_gzipped(const std::string& path, std::span<const Bytes> parts) {
-  z_stream stream{};
-  if (deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, kGzipWindowBits, kDefaultMemoryLevel,
-                   Z_DEFAULT_STRATEGY) != Z_OK) {
-    throw std::bad_alloc();
+GzipFile::GzipFile(std::string path, int threads) : file_(std::move(path)), threads_(threads) {
+  constexpr std::array<uint8_t, 10> kHeader = {0x1f, 0x8b, Z_DEFLATED, 0, 0, 0, 0, 0, 0, 3};
+  file_.write(std::as_bytes(std::span(kHeader)));
+}
+
+void GzipFile::write(std::span<const std::byte> bytes) {
+  const int64_t most_at_once = int64_t{4} * threads_;
+  while (!bytes.empty()) {
+    std::vector<Piece> pieces;
+    while (!bytes.empty() && std::ssize(pieces) < most_at_once) {
+      const std::span<const std::byte> plain = bytes.first(std::min(bytes.size(), kChunkBytes));
+      pieces.push_back({plain, std::vector<std::byte>(compressBound(plain.size()) + kFlushBytes)});
+      bytes = bytes.subspan(plain.size());
+    }
+    cpu::parallel_for(threads_, std::ssize(pieces), 1,
+                      [&](int64_t index, int64_t, int) { pack(pieces[index]); });
+    for (const Piece& piece : pieces) {
+      if (piece.packed.empty()) throw std::bad_alloc();
+      file_.write(piece.packed);
+      checksum_ = crc32_combine(checksum_, piece.checksum, std::ssize(piece.plain));
+      size_ += piece.plain.size();
+    }
   }
-  const StreamGuard guard(&stream, deflateEnd);
-  AtomicFile file(path);
-  std::vector<std::byte> chunk(kChunkBytes);
-  const auto pack = [&](std::span<const std::byte>& input, int flush) {
-    const auto [status, produced] = step(deflate, stream, flush, input, chunk);
-    expect(status == Z_OK || status == Z_STREAM_END, "deflate makes progress");
-    file.write(produced);
-    return status;
-  };
-  std::span<const std::byte> input;
-  for (const Bytes& part : parts) {
-    for (input = part.span(); !input.empty();) pack(input, Z_NO_FLUSH);
-  }
-  while (pack(input, Z_FINISH) != Z_STREAM_END) {
-  }
-  file.commit();
+}
+
+void GzipFile::commit() {
+  constexpr std::array<uint8_t, 2> kEmptyLastBlock = {3, 0};
+  const std::array trailer = {checksum_, size_};
+  file_.write(std::as_bytes(std::span(kEmptyLastBlock)));
+  file_.write(std::as_bytes(std::span(trailer)));
+  file_.commit();
 }
 
 }  // namespace cuboid

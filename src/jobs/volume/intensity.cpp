@@ -2,47 +2,130 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <utility>
 
 #include "base/error.hpp"
 
 namespace cuboid {
 namespace {
 
-void shift_and_divide(std::span<float> voxels, double shift, double divisor) {
-  for (float& voxel : voxels) voxel = static_cast<float>((voxel - shift) / divisor);
+using enum Intensity::Kind;
+
+// 0 where a voxel is zero in every channel, and joined to the border by the faces of such voxels.
+Grid body_mask(VoxelDevice& device, const Grid& volume) {
+  enum : uint8_t { kOutside, kInside, kZero };
+  const Index3 extents = volume.extents;
+  const Index3 strides = {extents[1] * extents[2], extents[2], 1};
+  Tensor mask(DType::kU8, {extents[0], extents[1], extents[2]});
+  auto* state = mask.mutable_data<uint8_t>();
+  std::fill_n(state, mask.count(), kZero);
+  for (int64_t channel = 0; channel < volume.channels; ++channel) {
+    const Tensor values = device.download(volume.channel(channel));
+    for (int64_t i = 0; i < mask.count(); ++i) {
+      if (values.data<float>()[i] != 0) state[i] = kInside;
+    }
+  }
+  std::vector<int64_t> front;
+  const auto reach = [&](int64_t voxel) {
+    if (state[voxel] != kZero) return;
+    state[voxel] = kOutside;
+    front.push_back(voxel);
+  };
+  for (int axis = 0; axis < 3; ++axis) {
+    const int64_t block = strides[axis] * extents[axis];
+    for (int64_t start = 0; start < mask.count(); start += block) {
+      for (int64_t i = 0; i < strides[axis]; ++i) {
+        reach(start + i);
+        reach(start + block - strides[axis] + i);
+      }
+    }
+  }
+  // The border is done, so a step that wraps round an edge finds nothing new.
+  while (!front.empty()) {
+    for (const int64_t voxel : std::exchange(front, {})) {
+      for (const int64_t stride : strides) {
+        if (voxel >= stride) reach(voxel - stride);
+        if (voxel + stride < mask.count()) reach(voxel + stride);
+      }
+    }
+  }
+  return Grid::dense(device.upload(mask.bytes(), "the mask"), DType::kU8, 1, extents);
 }
+
+std::string apply_fixed(voxels::Rescale& step, const Intensity& rule) {
+  step.shift = static_cast<float>(rule.shift);
+  step.divisor = static_cast<float>(rule.divisor);
+  if (!rule.bounds) return text("divided by {:g}", rule.divisor);
+  step.lowest = static_cast<float>((*rule.bounds)[0]);
+  step.highest = static_cast<float>((*rule.bounds)[1]);
+  return text("ct: clipped to {:g} to {:g}, less {:g}, divided by {:g}", step.lowest, step.highest,
+              rule.shift, rule.divisor);
+}
+
+std::string apply_measured(voxels::Rescale& step, Intensity::Kind kind,
+                           const voxels::Facts& facts) {
+  if (facts.count == 0) return "nothing: every voxel is 0";
+  if (kind == kMinMax) {
+    step.shift = facts.lowest;
+    if (facts.highest > facts.lowest) step.divisor = facts.highest - facts.lowest;
+    return text("minmax: {:g} to {:g} become 0 to 1", facts.lowest, facts.highest);
+  }
+  const auto count = static_cast<double>(facts.count);
+  const double mean = facts.sum / count;
+  const double deviation = std::sqrt(std::max((facts.squares / count) - (mean * mean), 0.0));
+  step.shift = static_cast<float>(mean);
+  if (facts.highest > facts.lowest && deviation > 0) step.divisor = static_cast<float>(deviation);
+  return text("zscore{}: mean {:g}, deviation {:g}",
+              kind == kZScore ? "" : (kind == kZScoreInMask ? " in the mask" : " of what is not 0"),
+              mean, deviation);
+}
+
+bool is_measured(const Intensity& rule) { return rule.kind != kNone && rule.kind != kFixed; }
 
 }  // namespace
 
-std::string normalise(std::span<float> voxels, Intensity rule) {
-  const auto [lowest, highest] = std::ranges::minmax(voxels);
-  if (rule == Intensity::kNone) return text("none: values stay {:g} to {:g}", lowest, highest);
-  if (lowest == highest) {
-    fail("every voxel is {:g}, so it cannot be normalised; check that the scan is not blank",
-         lowest);
-  }
-  if (rule == Intensity::kMinMax) {
-    shift_and_divide(voxels, lowest, double{highest} - lowest);
-    return text("minmax: {:g} to {:g} become 0 to 1", lowest, highest);
-  }
-  const auto count = static_cast<double>(voxels.size());
-  const double mean = std::accumulate(voxels.begin(), voxels.end(), 0.0) / count;
-  double squares = 0;
-  for (const float voxel : voxels) squares += (voxel - mean) * (voxel - mean);
-  const double deviation = std::sqrt(squares / count);
-  shift_and_divide(voxels, mean, deviation);
-  return text("zscore: mean {:g}, deviation {:g}", mean, deviation);
+voxels::Rescale unchanged(const Grid& channel) {
+  return {.values = channel.view,
+          .extents = {channel.extents[0], channel.extents[1], channel.extents[2]},
+          .lowest = -INFINITY,
+          .highest = INFINITY,
+          .divisor = 1};
 }
 
-int64_t zero_non_finite(std::span<float> voxels) {
-  int64_t count = 0;
-  for (float& voxel : voxels) {
-    if (std::isfinite(voxel)) continue;
-    voxel = 0;
-    ++count;
+std::vector<std::string> normalise(VoxelDevice& device, const Grid& volume,
+                                   const std::vector<voxels::Facts>& facts,
+                                   const std::vector<Intensity>& rules, const Reporter& reporter) {
+  if (rules.size() != 1 && std::ssize(rules) != volume.channels) {
+    fail("it has {} channel(s), but the intensity rules are for {}; give one scan per channel",
+         volume.channels, rules.size());
   }
-  return count;
+  const auto is_blank = [](const voxels::Facts& own) { return own.lowest == own.highest; };
+  if (std::ranges::all_of(facts, is_blank) && std::ranges::any_of(rules, is_measured)) {
+    fail("every voxel is {:g}, so it cannot be normalised; check that the scan is not blank",
+         facts[0].lowest);
+  }
+  const bool needs_mask = std::ranges::count(rules, kZScoreInMask, &Intensity::kind) > 0;
+  const Grid mask = needs_mask ? body_mask(device, volume) : Grid{};
+  std::vector<std::string> applied;
+  for (int64_t i = 0; i < volume.channels; ++i) {
+    const Intensity& rule = rules[rules.size() == 1 ? 0 : i];
+    if (rule.kind == kNone) {
+      applied.push_back(text("none: values stay {:g} to {:g}", facts[i].lowest, facts[i].highest));
+      continue;
+    }
+    if (is_measured(rule) && is_blank(facts[i])) {
+      reporter.warn(text("every voxel of channel {} is {:g}, so it becomes 0", i, facts[i].lowest));
+    }
+    voxels::Rescale step = unchanged(volume.channel(i));
+    step.selection = {rule.kind == kZScoreOfNonzero,
+                      rule.kind == kZScoreInMask ? mask.view : voxels::View{}};
+    const bool selects = rule.kind == kZScoreOfNonzero || rule.kind == kZScoreInMask;
+    const voxels::Facts own = selects ? device.survey(volume.channel(i), step.selection) : facts[i];
+    applied.push_back(is_measured(rule) ? apply_measured(step, rule.kind, own)
+                                        : apply_fixed(step, rule));
+    device.run(step);
+  }
+  return applied;
 }
 
 }  // namespace cuboid

@@ -1,21 +1,20 @@
 #pragma once
 
-#include <cstdint>
-#include <span>
 #include <string>
+#include <vector>
+
+#include "jobs/volume/recipe.hpp"
+#include "jobs/volume/voxel_device.hpp"
 
 namespace cuboid {
 
-enum class Intensity : uint8_t {
-  kNone,
-  kMinMax,  // to [0, 1]
-  kZScore,  // by the mean and the population deviation of all voxels
-};
+// Normalises finite values in place, and says what it applied to each channel. `facts` are those of
+// each channel as it is now.
+std::vector<std::string> normalise(VoxelDevice& device, const Grid& volume,
+                                   const std::vector<voxels::Facts>& facts,
+                                   const std::vector<Intensity>& rules, const Reporter& reporter);
 
-// Normalises one channel of finite values, and says what it applied. Fails on a constant channel.
-std::string normalise(std::span<float> voxels, Intensity rule);
-
-// Returns how many there were.
-int64_t zero_non_finite(std::span<float> voxels);
+// The step that leaves finite values as they are, for the caller to adjust.
+voxels::Rescale unchanged(const Grid& channel);
 
 }  // namespace cuboid

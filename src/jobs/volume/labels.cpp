@@ -2,84 +2,188 @@
 
 #include <algorithm>
 #include <cmath>
-#include <span>
 
 #include "base/error.hpp"
-#include "jobs/arrays/convert.hpp"
 
 namespace cuboid {
 namespace {
 
-constexpr int kLargestLabel = UINT16_MAX;
+constexpr int64_t kLargestLabel = UINT16_MAX;
+constexpr int64_t kStagedLogitsBytes = 32 << 20;
 
-template <typename Rule>
-Tensor label_each(const Extents& kji, int64_t largest, Rule label_of) {
-  const auto fill = [&]<typename T>(DType type, T /*element*/) {
-    Tensor labels(type, kji);
-    T* values = labels.mutable_data<T>();
-    for (int64_t i = 0; i < labels.count(); ++i) values[i] = static_cast<T>(label_of(i));
-    return labels;
-  };
-  return largest <= UINT8_MAX ? fill(DType::kU8, uint8_t{}) : fill(DType::kU16, uint16_t{});
-}
-
-Labels arg_max(std::span<const float> scores, const Extents& kji, bool channels_last) {
-  const int64_t voxels = element_count(kji);
-  const int64_t classes = std::ssize(scores) / voxels;
-  if (classes > kLargestLabel + 1) fail("it has {} classes, more than a label map holds", classes);
-  const int64_t class_stride = channels_last ? 1 : voxels;
-  const int64_t voxel_stride = channels_last ? classes : 1;
-  const auto best_class = [&](int64_t voxel) {
-    const float* own = &scores[voxel * voxel_stride];
-    int64_t best = 0;
-    for (int64_t other = 1; other < classes; ++other) {
-      if (own[other * class_stride] > own[best * class_stride]) best = other;
-    }
-    return best;
-  };
-  return {label_each(kji, classes - 1, best_class), text("arg-max over {} classes", classes)};
-}
-
-Labels above(std::span<const float> scores, const Extents& kji, double threshold,
-             std::string_view kind) {
-  return {label_each(kji, 1, [&](int64_t voxel) { return scores[voxel] > threshold; }),
-          text("one channel of {}, above {:g}", kind, threshold)};
-}
-
-// The model does not say what its one channel means, so the values must.
-Labels from_one_channel(std::span<const float> scores, const Extents& kji, bool is_integral) {
-  const auto [lowest, highest] = std::ranges::minmax(scores);
-  const bool whole = std::ranges::all_of(scores, [](float x) { return x == std::floor(x); });
-  if (whole && lowest >= 0 && highest <= kLargestLabel) {
-    return {label_each(kji, std::lround(highest), [&](int64_t voxel) { return scores[voxel]; }),
-            "the model's own labels"};
-  }
-  if (!is_integral && lowest >= 0 && highest <= 1) return above(scores, kji, 0.5, "probabilities");
-  if (!is_integral && lowest < 0) return above(scores, kji, 0, "logits");
-  fail(
-      "its one channel runs from {:g} to {:g}, which is neither probabilities, logits nor labels; "
-      "say where to cut with --threshold",
-      lowest, highest);
+DType type_for(int64_t largest_label) {
+  return largest_label <= UINT8_MAX ? DType::kU8 : DType::kU16;
 }
 
 }  // namespace
 
-Labels to_labels(const Tensor& scores, const Extents& kji, bool channels_last,
-                 std::optional<double> threshold) {
-  const Tensor floats = converted(scores, DType::kF32);
-  const std::span values(floats.data<float>(), floats.count());
-  // -inf is the logarithm of a probability of 0, but +inf and NaN come only from a fault.
-  const auto faults = std::ranges::count_if(values, [](float x) { return !(x < INFINITY); });
-  if (faults > 0) {
-    fail("{} of its values are NaN or infinite; check --intensity, or try --precision fp32",
-         faults);
+Labeller::Labeller(VoxelDevice& device, const Prepared& prepared, const Index3& kji,
+                   const Recipe& recipe, int64_t classes, bool are_integers, VolumeFile* logits)
+    : device_(device),
+      prepared_(prepared),
+      recipe_(recipe),
+      classes_(classes),
+      are_integers_(are_integers && classes == 1),
+      logits_(logits) {
+  if (classes > kLargestLabel + 1)
+    fail("the model has {} classes, more than a label map holds", classes);
+  if (!recipe.regions.empty() && std::ssize(recipe.regions) != classes) {
+    fail(
+        "the recipe has {} regions, but the model gives {} channel(s); check that they belong "
+        "together",
+        recipe.regions.size(), classes);
   }
-  if (floats.count() > element_count(kji)) {
-    if (threshold) fail("it has several channels, and --threshold is for one; drop the option");
-    return arg_max(values, kji, channels_last);
+  if (recipe.threshold && recipe.regions.empty() && classes > 1) {
+    fail("the model gives {} channels, and --threshold is for one, or for --regions; drop it",
+         classes);
   }
-  if (threshold) return above(values, kji, *threshold, "scores");
-  return from_one_channel(values, kji, !is_float(scores.type()));
+  for (int axis = 0; axis < 3; ++axis) {
+    places_[axis] = prepared.way_back[axis].places;
+    for (voxels::Between& place : places_[axis]) {
+      const int nearest = place.fraction < 0.5F ? place.low : place.high;
+      if (are_integers_ || place.low == place.high) place = {nearest, nearest, 0};
+      interpolates_ |= place.fraction != 0;
+    }
+    device_places_[axis] = device.upload(places_[axis]);
+  }
+  DType type = classes == 1 ? DType::kF32 : type_for(classes - 1);
+  if (!recipe.regions.empty()) {
+    regions_ = device.upload(recipe.regions);
+    type = type_for(std::ranges::max(recipe.regions));
+  }
+  is_faulty_ = device.allocate(DType::kI32, 1, {1, 1, 1}, "a flag");
+  device.clear(is_faulty_);
+  result_ = device.allocate(type, 1, kji, "the labels");
+  device.clear(result_);
+  if (logits != nullptr) {
+    const int64_t slice = std::ssize(places_[1]) * std::ssize(places_[2]);
+    const int64_t voxels = std::clamp<int64_t>(
+        kStagedLogitsBytes / 4 / classes, std::ssize(places_[2]), slice * std::ssize(places_[0]));
+    staged_logits_ = device.allocate(DType::kF32, classes, {1, 1, voxels}, "the logits");
+  }
+  if (device.is_host()) return;
+  // Touching so many new pages takes longer than the copy, so it is done while the GPU works.
+  host_result_ = std::async(std::launch::async,
+                            [type, kji] { return Tensor(type, {kji[0], kji[1], kji[2]}); });
+}
+
+voxels::Label Labeller::step_for(const ScoreSums& scores, const Index3& start,
+                                 const Index3& size) const {
+  voxels::Label step{.sums = scores.sums.view,
+                     .weights = scores.weights,
+                     .ring = scores.sums.extents[0],
+                     .interpolates = interpolates_,
+                     .extents = {classes_, size[0], size[1], size[2]},
+                     .regions = regions_.get(),
+                     .threshold = static_cast<float>(recipe_.threshold.value_or(0)),
+                     .is_faulty = static_cast<int*>(is_faulty_.view.origin)};
+  for (int axis = 0; axis < 3; ++axis) {
+    step.corner[axis] = scores.corner[axis];
+    step.places[axis] = device_places_[axis].get() + start[axis];
+  }
+  return step;
+}
+
+void Labeller::label(const ScoreSums& scores, const Index3& start, const Index3& size) {
+  voxels::Label step = step_for(scores, start, size);
+  (result_.type() == DType::kF32 ? step.scores : step.labels) =
+      prepared_.kept_part(result_).part(start, size).view;
+  device_.run(step);
+  if (logits_ != nullptr) write_logits(scores, start, size);
+}
+
+void Labeller::write_logits(const ScoreSums& scores, const Index3& start, const Index3& size) {
+  if (element_count(size) > staged_logits_.extents[2]) {
+    // Halve an axis that is not the file's fastest, so that the pieces written stay long.
+    int axis = 0;
+    const auto slowness = [&](int each) {
+      return size[each] > 1 ? prepared_.way_back[each].file.axis : -1;
+    };
+    for (int other = 1; other < 3; ++other) axis = slowness(other) > slowness(axis) ? other : axis;
+    Index3 first_half = size;
+    Index3 second_half = size;
+    Index3 middle = start;
+    first_half[axis] /= 2;
+    second_half[axis] -= first_half[axis];
+    middle[axis] += first_half[axis];
+    write_logits(scores, start, first_half);
+    write_logits(scores, middle, second_half);
+    return;
+  }
+  Index3 file_start;
+  Index3 file_size;
+  for (int axis = 0; axis < 3; ++axis) {
+    const WayBack& way = prepared_.way_back[axis];
+    const int in_file = 2 - way.file.axis;
+    const int64_t first = way.first + start[axis];
+    file_size[in_file] = size[axis];
+    file_start[in_file] =
+        way.file.is_reversed ? result_.extents[in_file] - first - size[axis] : first;
+  }
+  const Grid staged = Grid::dense(staged_logits_.memory, DType::kF32, classes_, file_size);
+  voxels::Label step = step_for(scores, start, size);
+  step.scores = in_model_order(staged, prepared_.way_back).view;
+  device_.run(step);
+  logits_->write_box(device_.download(staged), file_start);
+}
+
+// The model does not say what its one channel means, so the values must.
+Labels Labeller::from_one_channel() {
+  const Grid kept = prepared_.kept_part(result_);
+  const voxels::Facts facts = device_.survey(kept);
+  if (!recipe_.threshold && facts.fractions == 0 && facts.lowest >= 0 &&
+      facts.highest <= kLargestLabel) {
+    const Grid labels =
+        device_.allocate(type_for(std::lround(facts.highest)), 1, result_.extents, "the labels");
+    device_.copy(result_, labels);
+    return {device_.download(labels), "the model's own labels"};
+  }
+  const bool are_logits = facts.lowest < 0;
+  // A blend of probabilities may round to just above 1.
+  if (!recipe_.threshold && (are_integers_ || (!are_logits && facts.highest > 1.0001F))) {
+    fail(
+        "the model's one channel runs from {:g} to {:g}, which is neither probabilities, logits "
+        "nor "
+        "labels; say where to cut with --threshold",
+        facts.lowest, facts.highest);
+  }
+  const Grid labels = device_.allocate(DType::kU8, 1, result_.extents, "the labels");
+  device_.clear(labels);
+  std::vector<voxels::Between> own_places;
+  for (int i = 0; i < std::ranges::max(kept.extents); ++i) own_places.push_back({i, i, 0});
+  const auto places = device_.upload(own_places);
+  const auto foreground = device_.upload(std::vector{1});
+  voxels::Label step = step_for({kept}, {}, kept.extents);
+  std::ranges::fill(step.places, places.get());
+  step.interpolates = false;
+  step.regions = foreground.get();
+  step.threshold = static_cast<float>(recipe_.threshold.value_or(are_logits ? 0 : 0.5));
+  step.labels = prepared_.kept_part(labels).view;
+  device_.run(step);
+  return {device_.download(labels),
+          text("one channel of {}, above {:g}",
+               recipe_.threshold ? "scores" : (are_logits ? "logits" : "probabilities"),
+               step.threshold)};
+}
+
+Labels Labeller::finish() {
+  if (device_.download(is_faulty_).integer(0) != 0) {
+    fail("the model gives NaN or infinite scores; check --intensity, or try --precision fp32");
+  }
+  Labels labels;
+  if (result_.type() == DType::kF32) {
+    labels = from_one_channel();
+  } else {
+    labels.rule = regions_ ? text("{} regions, above {:g}", classes_, recipe_.threshold.value_or(0))
+                           : text("arg-max over {} classes", classes_);
+    labels.values = device_.is_host() ? device_.download(result_) : host_result_.get();
+    if (!device_.is_host()) {
+      device_.device().download(labels.values.mutable_data<void>(), result_.view.origin,
+                                std::ssize(labels.values.bytes()));
+    }
+  }
+  labels.values = labels.values.reshaped({result_.extents.begin(), result_.extents.end()});
+  return labels;
 }
 
 }  // namespace cuboid

@@ -189,19 +189,6 @@ Tensor stored_voxels(const Header& header, const Bytes& data) {
   return header.tensor(type, extents, data.slice(start, size));
 }
 
-Tensor scaled_voxels(const Header& header, const Tensor& stored) {
-  auto [slope, intercept] = header.numbers<2>(header.layout->scaling);
-  const bool is_scaled = std::isfinite(slope) && slope != 0;
-  if (!is_scaled) slope = 1;
-  if (!is_scaled || !std::isfinite(intercept)) intercept = 0;
-  Tensor voxels(kF32, stored.extents());
-  auto* values = voxels.mutable_data<float>();
-  for (int64_t i = 0; i < stored.count(); ++i) {
-    values[i] = static_cast<float>((stored.real(i) * slope) + intercept);
-  }
-  return voxels;
-}
-
 Geometry geometry_of(const Header& header) {
   const Layout& layout = *header.layout;
   Geometry geometry{.nifti_version = layout.version, .pixdim = header.numbers<4>(layout.pixdim)};
@@ -218,7 +205,9 @@ Geometry geometry_of(const Header& header) {
   return geometry;
 }
 
-Volume read_volume(const std::string& path, const Reporter& reporter) {
+}  // namespace
+
+Volume read_nifti(const std::string& path, const Reporter& reporter) {
   const std::string header_path = sibling(path, ".img", ".hdr");
   const Header header = find_header(read_maybe_gzipped(header_path.empty() ? path : header_path));
   Bytes data = header.bytes;
@@ -232,31 +221,41 @@ Volume read_volume(const std::string& path, const Reporter& reporter) {
   if (header.is_analyze()) {
     reporter.warn(text("\"{}\" is Analyze 7.5: only its voxel size is kept, not an origin", path));
   }
-  return {scaled_voxels(header, stored_voxels(header, data)), geometry_of(header)};
+  Volume volume{.voxels = stored_voxels(header, data), .geometry = geometry_of(header)};
+  const auto dim = header.numbers<5>(header.layout->dim);
+  volume.channels_are_times = dim[0] >= 4 && dim[4] > 1;
+  const auto [slope, intercept] = header.numbers<2>(header.layout->scaling);
+  if (std::isfinite(slope) && slope != 0) {
+    volume.slope = slope;
+    volume.intercept = std::isfinite(intercept) ? intercept : 0;
+  }
+  return volume;
 }
 
-Bytes label_header(const Tensor& labels, const Geometry& geometry) {
-  const Layout& layout = geometry.nifti_version == 2 ? kNifti2 : kNifti1;
-  std::vector<std::byte> bytes(layout.size + kExtensionFlagBytes);
+std::string nifti_header(DType type, const Extents& extents, const Geometry& geometry) {
+  const bool needs_wide_extents = std::ranges::max(extents) > INT16_MAX;
+  const Layout& layout = geometry.nifti_version == 2 || needs_wide_extents ? kNifti2 : kNifti1;
+  std::string bytes(layout.size + kExtensionFlagBytes, '\0');
   const auto put_all = [&](Field field, std::span<const double> values) {
     const Tensor packed = Tensor::of_reals(field.type, {std::ssize(values)}, values);
-    std::ranges::copy(packed.bytes().span(), bytes.data() + field.offset);
+    std::ranges::copy(packed.bytes().chars(), bytes.data() + field.offset);
   };
   const auto put = [&](Field field, auto... values) {
     put_all(field, std::array{static_cast<double>(values)...});
   };
   const auto* datatype =
-      std::ranges::find(kDatatypes, labels.type(), [](auto entry) { return entry.second; });
-  expect(datatype != kDatatypes.end() && labels.rank() == 3, "labels are a volume of integers");
-  const Extents& kji = labels.extents();
+      std::ranges::find(kDatatypes, type, [](auto entry) { return entry.second; });
+  expect(datatype != kDatatypes.end(), "a written volume has one of NIfTI's types");
+  const auto kji = std::span(extents).last(3);
+  const bool has_channels = extents.size() == 4;
   const auto& pixdim = geometry.pixdim;
 
   put(kHeaderSize, layout.size);
   std::memcpy(&bytes[layout.magic_offset], layout.single_magic.data(), layout.single_magic.size());
-  put(layout.dim, 3, kji[2], kji[1], kji[0], 1, 1, 1, 1);
-  put(layout.intent, kIntentLabel);
+  put(layout.dim, extents.size(), kji[2], kji[1], kji[0], has_channels ? extents[0] : 1, 1, 1, 1);
+  put(layout.intent, has_channels ? 0 : kIntentLabel);
   put(layout.datatype, datatype->first);
-  put(layout.bitpix, 8 * size_bytes(labels.type()));
+  put(layout.bitpix, 8 * size_bytes(type));
   put(layout.pixdim, pixdim[0], pixdim[1], pixdim[2], pixdim[3], 1, 1, 1, 1);
   put(layout.data_offset, bytes.size());
   put(layout.scaling, 1, 0);
@@ -264,35 +263,7 @@ Bytes label_header(const Tensor& labels, const Geometry& geometry) {
   put(layout.form_codes, geometry.qform_code, geometry.sform_code);
   put_all(layout.qform, geometry.qform);
   put_all(layout.sform, geometry.sform);
-  return Bytes(std::move(bytes));
-}
-
-}  // namespace
-
-Volume read_nifti(const std::string& path, const Reporter& reporter) {
-  if (is_folder(path) || access(path.c_str(), R_OK) != 0) map_file(path);  // says why not
-  try {
-    return read_volume(path, reporter);
-  } catch (const Error& error) {
-    fail(error.kind(), "cannot read the scan \"{}\": {}", path, error.what());
-  }
-}
-
-void check_nifti_name(const std::string& path) {
-  if (!path.ends_with(".nii") && !path.ends_with(".nii.gz")) {
-    fail("labels are written as NIfTI, so \"{}\" must end in .nii or .nii.gz", path);
-  }
-}
-
-void write_label_nifti(const std::string& path, const Tensor& labels, const Geometry& geometry) {
-  const std::array parts = {label_header(labels, geometry), labels.bytes()};
-  if (path.ends_with(".gz")) {
-    write_gzipped(path, parts);
-    return;
-  }
-  AtomicFile file(path);
-  for (const Bytes& part : parts) file.write(part.span());
-  file.commit();
+  return bytes;
 }
 
 }  // namespace cuboid

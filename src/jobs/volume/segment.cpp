@@ -1,224 +1,250 @@
 #include "jobs/volume/segment.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/error.hpp"
-#include "base/files.hpp"
-#include "builder/builder.hpp"
-#include "jobs/arrays/convert.hpp"
-#include "jobs/volume/labels.hpp"
-#include "jobs/volume/nifti.hpp"
-#include "runtime/context.hpp"
-#include "runtime/ports.hpp"
+#include "base/stopwatch.hpp"
+#include "cpu/parallel.hpp"
+#include "jobs/arrays/array_files.hpp"
+#include "jobs/volume/folders.hpp"
+#include "jobs/volume/preview.hpp"
+#include "jobs/volume/sliding.hpp"
 #include "runtime/reports.hpp"
 
 namespace cuboid {
 namespace {
 
-// The scans as one tensor [channels, k, j, i], ready for the model.
-struct Prepared {
-  Tensor voxels;
-  Geometry geometry;
-  std::vector<std::string> intensity;  // what was applied to each channel
-};
+constexpr int64_t kProgramBytes = 48 << 20;  // code, threads and small buffers
 
-Extents grid_of(const Tensor& voxels) {
-  return {voxels.extents().begin() + 1, voxels.extents().end()};
+std::future<ScanFiles> start_reading(const Case& files) {
+  return std::async(std::launch::async, read_scan, files.scans);
 }
 
-std::string ijk_text(const Extents& kji) { return text("{}x{}x{}", kji[2], kji[1], kji[0]); }
-
-bool nearly_equal(std::span<const double> a, std::span<const double> b) {
-  return std::ranges::equal(a, b, [](double x, double y) { return std::abs(x - y) <= 1e-3; });
-}
-
-// As far as the two headers can be compared.
-bool same_placement(const Geometry& a, const Geometry& b) {
-  if (a.sform_code > 0 && b.sform_code > 0) return nearly_equal(a.sform, b.sform);
-  if (a.qform_code > 0 && b.qform_code > 0 && !nearly_equal(a.qform, b.qform)) return false;
-  return nearly_equal(std::span(a.pixdim).subspan(1), std::span(b.pixdim).subspan(1));
-}
-
-std::vector<Volume> read_scans(const std::vector<std::string>& paths, const Reporter& reporter) {
-  if (paths.empty()) fail("no scan is given");
-  std::vector<Volume> scans;
-  for (const std::string& path : paths) {
-    const Volume& scan = scans.emplace_back(read_nifti(path, reporter));
-    if (grid_of(scan.voxels) != grid_of(scans[0].voxels)) {
-      fail("\"{}\" has {} voxels and \"{}\" has {}; the channels of a scan must share one grid",
-           paths[0], ijk_text(grid_of(scans[0].voxels)), path, ijk_text(grid_of(scan.voxels)));
-    }
-    if (scans.size() > 1 && !same_placement(scan.geometry, scans[0].geometry)) {
-      fail("\"{}\" and \"{}\" lie differently in space; resample one onto the other's grid",
-           paths[0], path);
-    }
+void check_paths(const Case& files, const std::string& model) {
+  const auto& [logits, preview, prepared] = files.extras;
+  check_volume_name(files.output);
+  if (!logits.empty()) check_volume_name(logits);
+  if (!preview.empty() && !preview.ends_with(".png"))
+    fail("the preview \"{}\" must end in .png", preview);
+  if (!prepared.empty() && !prepared.ends_with(".npy"))
+    fail("the dump \"{}\" must end in .npy", prepared);
+  std::vector<std::string> sources = files.scans;
+  sources.push_back(model);
+  const std::array results = {files.output, logits, preview, prepared};
+  for (const std::string& path : results) {
+    if (path.empty()) continue;
+    if (std::ranges::count(results, path) > 1)
+      fail("\"{}\" is named for two results; rename one", path);
+    check_output_path(path, sources);
   }
-  return scans;
 }
 
-Prepared prepare(const std::vector<std::string>& paths, Intensity rule, const Reporter& reporter) {
-  const std::vector<Volume> scans = read_scans(paths, reporter);
-  Extents extents = scans[0].voxels.extents();
-  for (size_t i = 1; i < scans.size(); ++i) extents[0] += scans[i].voxels.extents()[0];
-  Prepared prepared{Tensor(DType::kF32, extents), scans[0].geometry};
-
-  const int64_t voxel_count = element_count(grid_of(prepared.voxels));
-  auto* next = prepared.voxels.mutable_data<float>();
-  for (size_t i = 0; i < scans.size(); ++i) {
-    const std::span own(next, scans[i].voxels.count());
-    next = std::copy_n(scans[i].voxels.data<float>(), own.size(), next);
-    if (const int64_t count = zero_non_finite(own); count > 0) {
-      reporter.warn(text("\"{}\" has {} NaN or infinite voxels, taken as 0", paths[i], count));
-    }
-    try {
-      for (int64_t start = 0; start < std::ssize(own); start += voxel_count) {
-        prepared.intensity.push_back(normalise(own.subspan(start, voxel_count), rule));
-      }
-    } catch (const Error& error) {
-      fail(error.kind(), "the scan \"{}\": {}", paths[i], error.what());
-    }
-  }
-  return prepared;
-}
-
-Extents batch_of_one(const Extents& ckji, bool channels_last) {
-  Extents extents = {1, ckji[1], ckji[2], ckji[3]};
-  extents.insert(channels_last ? extents.end() : extents.begin() + 1, ckji[0]);
-  return extents;
-}
-
-bool accepts(const Shape& shape, const Extents& extents) {
-  return std::ranges::equal(shape, extents, [](const Dim& dim, int64_t extent) {
-    return !dim.is_constant() || dim.value() == extent;
+template <typename T>
+std::vector<int64_t> counts_of(const Tensor& labels, int threads) {
+  constexpr int64_t kChunk = 1 << 20;
+  std::vector<std::vector<int64_t>> counts(threads, std::vector<int64_t>(1 << (8 * sizeof(T))));
+  cpu::parallel_for(threads, labels.count(), kChunk, [&](int64_t begin, int64_t end, int thread) {
+    for (const T label : std::span(labels.data<T>() + begin, end - begin)) ++counts[thread][label];
   });
+  for (int thread = 1; thread < threads; ++thread)
+    std::ranges::transform(counts[0], counts[thread], counts[0].begin(), std::plus());
+  return counts[0];
 }
 
-// The channels are the end of the shape that is fixed, or the shorter end if both are.
-bool looks_channels_last(const Shape& shape) {
-  const Dim& first = shape[1];
-  const Dim& last = shape[4];
-  return last.is_constant() && (!first.is_constant() || last.value() < first.value());
-}
-
-// Fails, saying what to change, unless the model takes the scan in one of the two layouts.
-bool takes_channels_last(const std::string& source, const Signature& signature,
-                         const Extents& ckji) {
-  if (signature.inputs.size() != 1 || signature.inputs[0].type.rank() != 5) {
-    fail("\"{}\" takes {}, but segment needs one input of rank 5: batch, channels and three axes",
-         source, ports_text(signature, signature.inputs));
-  }
-  const Port& input = signature.inputs[0];
-  const Shape& shape = input.type.shape;
-  const bool likely = looks_channels_last(shape);
-  if (accepts(shape, batch_of_one(ckji, likely))) return likely;
-  // An open axis accepts any count, so only a fixed one can show that the guess was wrong.
-  if (shape[likely ? 1 : 4].is_constant() && accepts(shape, batch_of_one(ckji, !likely))) {
-    return !likely;
-  }
-  const std::string takes = text("\"{}\" takes {}", source, ports_text(signature, {input}));
-  const Dim& channels = shape[likely ? 4 : 1];
-  if (channels != Dim(ckji[0]) && channels.is_constant()) {
-    fail("{}, with {} channel(s), but the scan has {}; give one 3-D scan per channel", takes,
-         channels.value(), ckji[0]);
-  }
-  std::vector<std::string> wanted;
-  for (const int64_t extent : batch_of_one(ckji, likely)) wanted.push_back(std::to_string(extent));
-  fail(
-      "{}, but the scan's {} voxels make [{}]; resample the scan, or, if the network is fully "
-      "convolutional, give the model --shape {}={}",
-      takes, ijk_text({ckji.begin() + 1, ckji.end()}), join(wanted, ","), input.name,
-      join(wanted, "x"));
-}
-
-Tensor in_layout(const Tensor& voxels, bool channels_last) {
-  const Extents extents = batch_of_one(voxels.extents(), channels_last);
-  const int64_t channels = voxels.extents()[0];
-  if (!channels_last || channels == 1) return voxels.reshaped(extents);
-  Tensor result(DType::kF32, extents);
-  const int64_t voxel_count = voxels.count() / channels;
-  auto* target = result.mutable_data<float>();
-  for (int64_t voxel = 0; voxel < voxel_count; ++voxel) {
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      *target++ = voxels.data<float>()[(channel * voxel_count) + voxel];
-    }
-  }
-  return result;
-}
-
-// Whether the scores are channels-last. They usually share the input's layout.
-bool scores_layout(const Extents& scores, const Extents& kji, bool input_channels_last) {
-  if (scores == Extents{1, kji[0], kji[1], kji[2]}) return false;
-  if (scores.size() == 5 && element_count(scores) > 0) {
-    for (const bool last : {input_channels_last, !input_channels_last}) {
-      if (scores == batch_of_one({scores[last ? 4 : 1], kji[0], kji[1], kji[2]}, last)) return last;
-    }
-  }
-  fail(
-      "it is {}, which is not a score for each of the scan's {} voxels; check that the model "
-      "segments, or choose another output with --outputs",
-      to_text(scores), to_text(kji));
-}
-
-Json label_counts(const Tensor& labels) {
-  std::vector<int64_t> counts(size_t{UINT16_MAX} + 1);
-  for (int64_t i = 0; i < labels.count(); ++i) ++counts[labels.integer(i)];
+Json labels_json(const Tensor& labels, const LabelNames& names,
+                 const std::optional<Geometry>& geometry, int threads) {
+  const std::vector<int64_t> counts = labels.type() == DType::kU8
+                                          ? counts_of<uint8_t>(labels, threads)
+                                          : counts_of<uint16_t>(labels, threads);
   std::vector<Json> items;
-  for (size_t label = 0; label < counts.size(); ++label) {
+  for (int label = 0; label < std::ssize(counts); ++label) {
     if (counts[label] == 0) continue;
-    items.push_back(Json::object({{"label", label}, {"voxels", counts[label]}}));
+    const auto voxels = static_cast<double>(counts[label]);
+    items.push_back(
+        Json::object({{"label", label},
+                      {"name", names.contains(label) ? Json(names.at(label)) : Json()},
+                      {"voxels", counts[label]},
+                      {"ml", geometry ? Json(geometry->voxel_ml() * voxels) : Json()}}));
   }
   return Json::array(items);
 }
 
+std::string windows_text(const Recipe& recipe, const Index3& window, const SlidingReport& sliding) {
+  const int64_t count = element_count(sliding.windows);
+  std::string result = text("{} of {}", count, to_text(window));
+  if (count > 1) {
+    result += text(", by {}'s rule, overlap {:g}, {} weights",
+                   recipe.rule == Rule::kMonai ? "MONAI" : "nnU-Net", recipe.overlap_or_default(),
+                   recipe.blend_or_default() == Blending::kGaussian ? "Gaussian" : "constant");
+  }
+  result += recipe.mirror == std::array<bool, 3>{} ? ", not mirrored" : ", mirrored";
+  if (sliding.runs != count) result += text("; {} runs", sliding.runs);
+  if (sliding.tiles > 1) result += text(", in {} tiles to fit the memory", sliding.tiles);
+  return result;
+}
+
+// As the model would take it whole.
+Tensor prepared_tensor(VoxelDevice& device, const Grid& voxels, bool channels_last) {
+  const auto [depth, height, width] = voxels.extents;
+  const Grid packed = device.allocate(DType::kF32, voxels.channels, voxels.extents, "the dump");
+  device.copy(voxels, Grid::dense(packed.memory, DType::kF32, voxels.channels, voxels.extents,
+                                  channels_last));
+  Extents extents = {1, depth, height, width};
+  extents.insert(channels_last ? extents.end() : extents.begin() + 1, voxels.channels);
+  return device.download(packed).reshaped(extents);
+}
+
 }  // namespace
 
-Json segment(const std::string& source, const std::vector<std::string>& scans,
-             const std::string& output_path, const SegmentOptions& segment_options,
-             BuildOptions options) {
-  const Reporter& reporter = options.reporter;
-  check_nifti_name(output_path);
-  check_output_path(output_path, scans);
-  const Prepared prepared = prepare(scans, segment_options.intensity, reporter);
-  const Extents kji = grid_of(prepared.voxels);
+Segmenter::Segmenter(std::string model, SegmentOptions options, BuildOptions build_options)
+    : model_(std::move(model)),
+      options_(std::move(options)),
+      build_options_(std::move(build_options)) {}
 
-  const Signature declared = peek_inputs(source, options);
-  const bool channels_last = takes_channels_last(source, declared, prepared.voxels.extents());
-  const Port& port = declared.inputs[0];
-  const Tensor input = converted_for_input(in_layout(prepared.voxels, channels_last),
-                                           port.type.element, port.name, reporter);
-  options.data_shapes = {{port.name, input.extents()}};
-  Context context(open_engine(source, options));
-  const std::vector<Port>& outputs = context.engine().signature.outputs;
-  if (outputs.empty()) fail("\"{}\" has no outputs", source);
-  if (outputs.size() > 1) {
-    reporter.note(text("labelling \"{}\", the first of {} outputs; --outputs chooses another",
-                       outputs[0].name, outputs.size()));
+void Segmenter::load() {
+  if (!networks_.empty()) return;
+  document_ = gather_recipe(model_, options_.recipe);
+  recipe_ = document_.parsed();
+  std::vector<WindowNetwork> networks;
+  networks.emplace_back(model_, build_options_, recipe_.window);
+  for (const std::string& path : options_.ensemble)
+    networks.emplace_back(path, build_options_, recipe_.window);
+  device_ = std::make_unique<VoxelDevice>(build_options_);
+  device_->limit_memory(options_.memory_bytes);
+  if (device_->is_host()) own_memory_ = device_->reserve(kProgramBytes, "the program");
+  const std::optional<int64_t> channels = networks[0].fixed_channels();
+  if (const std::optional<Index3> window = networks[0].fixed_window(); window && channels) {
+    for (WindowNetwork& network : networks) network.bind(*device_, *channels, *window);
   }
-  const auto about_output = [&](auto work) {
-    try {
-      return work();
-    } catch (const Error& error) {
-      fail(error.kind(), "the output \"{}\": {}", outputs[0].name, error.what());
+  networks_ = std::move(networks);
+}
+
+void Segmenter::bind(int64_t channels, const Index3& window) {
+  for (WindowNetwork& network : networks_) {
+    network.bind(*device_, channels, window);
+    if (network.classes() != networks_[0].classes()) {
+      fail("\"{}\" gives {} classes and \"{}\" gives {}, so they cannot be averaged", model_,
+           networks_[0].classes(), network.path(), network.classes());
     }
-  };
+  }
+}
 
-  const HostTensors host = context.prepare({&input, 1});
-  const Tensor& scores = host.outputs[0];
-  const bool scores_last =
-      about_output([&] { return scores_layout(scores.extents(), kji, channels_last); });
-  context.run(host.bindings());
-  const Labels labels =
-      about_output([&] { return to_labels(scores, kji, scores_last, segment_options.threshold); });
-  write_label_nifti(output_path, labels.values, prepared.geometry);
+Json::Members Segmenter::segment_case(const Case& files, std::future<ScanFiles> reading) {
+  const Reporter& reporter = build_options_.reporter;
+  VoxelDevice& device = *device_;
+  Stopwatch stopwatch;
+  ScanFiles scan = reading.get();
+  const double read_ms = stopwatch.lap_ms();
+  for (const std::string& warning : scan.warnings) reporter.warn(warning);
+  for (const WindowNetwork& network : networks_) network.check_channels(scan, reporter);
+  const Index3 kji = scan.kji();
+  const std::optional<Geometry> geometry = scan.geometry();
+  const Volume shown = files.extras.preview.empty() ? Volume{} : scan.volumes[0];
 
-  Json::Members members = placement_json(context.engine());
-  members.insert(members.end(), {{"size", Json::array({kji[2], kji[1], kji[0]})},
-                                 {"layout", channels_last ? "channels-last" : "channels-first"},
-                                 {"intensity", Json::array_of(prepared.intensity)},
-                                 {"labelling", labels.rule},
-                                 {"labels", label_counts(labels.values)}});
-  return Json::object(members);
+  Prepared prepared = prepare(device, std::move(scan), recipe_, options_.nan_as, reporter);
+  const auto shown_memory =
+      device.reserve(device.is_host() ? std::ssize(shown.voxels.bytes()) : 0, "the preview");
+  for (const WindowNetwork& network : networks_) network.check_values(device, prepared.voxels);
+  const Index3 window = networks_[0].window_for(prepared.voxels.extents);
+  bind(prepared.voxels.channels, window);
+  const WindowNetwork& network = networks_[0];
+  std::optional<VolumeFile> logits;
+  if (!files.extras.logits.empty()) {
+    logits.emplace(files.extras.logits, Extents{network.classes(), kji[0], kji[1], kji[2]},
+                   geometry);
+  }
+  Labeller labeller(device, prepared, kji, recipe_, network.classes(), network.gives_integers(),
+                    logits ? &*logits : nullptr);
+  const double prepare_ms = stopwatch.lap_ms();
+  const SlidingReport sliding =
+      slide(device, prepared.voxels, window, recipe_, networks_, labeller, reporter);
+  const Labels labels = labeller.finish();
+  const double windows_ms = stopwatch.lap_ms();
+
+  // The labels come last, so that their file shows that the case is finished.
+  if (!files.extras.prepared.empty()) {
+    write_npy(files.extras.prepared,
+              prepared_tensor(device, prepared.voxels, network.channels_last()));
+  }
+  if (!files.extras.preview.empty()) write_preview(files.extras.preview, shown, labels.values);
+  if (logits) logits->commit(device.threads());
+  write_volume(files.output, labels.values, geometry, device.threads());
+
+  prepared.applied.emplace_back("windows", windows_text(recipe_, window, sliding));
+  if (networks_.size() > 1)
+    prepared.applied.emplace_back("models", text("{}, averaged", networks_.size()));
+  Json::Members members = placement_json(network.engine());
+  members.insert(
+      members.end(),
+      {{"scans", Json::array_of(files.scans)},
+       {"output", files.output},
+       {"size", Json::array({kji[2], kji[1], kji[0]})},
+       {"layout", network.channels_last() ? "channels-last" : "channels-first"},
+       {"applied", steps_json(prepared.applied)},
+       {"windows", element_count(sliding.windows)},
+       {"runs", sliding.runs},
+       {"labelling", labels.rule},
+       {"labels", labels_json(labels.values, document_.names, geometry, device.threads())},
+       {"peak_bytes", device.peak_bytes()},
+       {"read_ms", read_ms},
+       {"prepare_ms", prepare_ms},
+       {"windows_ms", windows_ms},
+       {"network_ms", sliding.network_ms},
+       {"write_ms", stopwatch.lap_ms()}});
+  return members;
+}
+
+Json Segmenter::segment_folder(const std::string& folder, const std::string& output) {
+  load();
+  const std::vector<Case> cases =
+      cases_in(folder, output, options_.extras, networks_[0].fixed_channels() == 1);
+  // Reading ahead holds a second scan, for which a limit on the host's memory leaves no room.
+  const bool reads_ahead = options_.memory_bytes == 0 || !device_->is_host();
+  std::vector<Json> done;
+  std::vector<Json> failed;
+  std::future<ScanFiles> next;
+  for (size_t i = 0; i < cases.size(); ++i) {
+    const Case& files = cases[i];
+    build_options_.reporter.note(text("scan {} of {}: {}", i + 1, cases.size(), files.scans[0]));
+    std::future<ScanFiles> reading = next.valid() ? std::move(next) : start_reading(files);
+    next = reads_ahead && i + 1 < cases.size() ? start_reading(cases[i + 1])
+                                               : std::future<ScanFiles>();
+    try {
+      check_paths(files, model_);
+      done.push_back(Json::object(segment_case(files, std::move(reading))));
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kCancelled) throw;
+      build_options_.reporter.warn(text("skipping \"{}\": {}", files.scans[0], error.what()));
+      failed.push_back(
+          Json::object({{"scans", Json::array_of(files.scans)}, {"error", error.what()}}));
+    }
+  }
+  return Json::object({{"cases", Json::array(done)}, {"failures", Json::array(failed)}});
+}
+
+Json Segmenter::segment(const std::vector<std::string>& scans, const std::string& output) {
+  if (scans.empty()) fail("no scan is given");
+  if (!options_.saved_recipe.empty()) {
+    std::vector<std::string> sources = {model_, options_.recipe.plans, options_.recipe.dataset};
+    sources.insert(sources.end(), scans.begin(), scans.end());
+    check_output_path(options_.saved_recipe, sources);
+  }
+  Json report;
+  if (scans.size() == 1 && is_folder(scans[0])) {
+    report = segment_folder(scans[0], output);
+  } else {
+    const Case files = {scans, output, options_.extras};
+    check_paths(files, model_);
+    for (const std::string& scan : scans) map_file(scan);  // fails before a long build does
+    std::future<ScanFiles> reading = start_reading(files);
+    load();
+    report = Json::object(segment_case(files, std::move(reading)));
+  }
+  if (!options_.saved_recipe.empty()) {
+    const std::string recipe = document_.to_text();
+    write_file(options_.saved_recipe, recipe.empty() ? "{\"format\": 1}\n" : recipe);
+  }
+  return report;
 }
 
 }  // namespace cuboid

@@ -1,24 +1,45 @@
 #pragma once
 
-#include <optional>
+#include <future>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "base/json.hpp"
-#include "builder/options.hpp"
-#include "jobs/volume/intensity.hpp"
+#include "jobs/volume/network.hpp"
+#include "jobs/volume/recipe_files.hpp"
 
 namespace cuboid {
 
-struct SegmentOptions {
-  Intensity intensity = Intensity::kNone;
-  std::optional<double> threshold;  // for a model with one output channel
+// The files of one scan and of its results.
+struct Case {
+  std::vector<std::string> scans;  // its channels
+  std::string output;
+  ExtraFiles extras;
 };
 
-// Runs a model or an engine on a whole volume, in the file's voxel order, and writes the labels on
-// the first scan's grid. The scans are the channels.
-Json segment(const std::string& source, const std::vector<std::string>& scans,
-             const std::string& output_path, const SegmentOptions& segment_options,
-             BuildOptions options);
+// Turns scans into label maps, and keeps its engines loaded between them.
+class Segmenter {
+ public:
+  Segmenter(std::string model, SegmentOptions options, BuildOptions build_options);
+
+  // `scans` are the channels of one scan, or a single folder, for which `output` is a folder too.
+  Json segment(const std::vector<std::string>& scans, const std::string& output);
+
+ private:
+  void load();
+  Json::Members segment_case(const Case& files, std::future<ScanFiles> reading);
+  Json segment_folder(const std::string& folder, const std::string& output);
+  void bind(int64_t channels, const Index3& window);
+
+  std::string model_;
+  SegmentOptions options_;
+  BuildOptions build_options_;
+  RecipeDocument document_;
+  Recipe recipe_;
+  std::unique_ptr<VoxelDevice> device_;
+  std::shared_ptr<void> own_memory_;
+  std::vector<WindowNetwork> networks_;
+};
 
 }  // namespace cuboid

@@ -113,6 +113,10 @@ void add_memory_calls(cuda::Driver& driver) {
   driver.free = [](DevicePointer pointer) {
     return allocations().erase(pointer) == 1 ? kSuccess : kInvalidValue;
   };
+  driver.memory_info = [](size_t* free, size_t* total) {
+    *free = *total = size_t{1} << 30;
+    return kSuccess;
+  };
   driver.allocate_host = [](void** pointer, size_t bytes, unsigned) {
     *pointer = std::malloc(bytes);
     return kSuccess;

@@ -9,6 +9,8 @@
 
 namespace cuboid::cuda {
 
+class Gpu;
+
 // How the source of a plugin's kernel starts. Its faults are not ours.
 constexpr std::string_view kPluginPreamble = "namespace plugin {";
 
@@ -35,5 +37,6 @@ class Compiler {
 // Finds an NVRTC that knows the architecture and whose code a driver for `driver_version` can load
 // (0: any). Fails with kDevice, saying how to install one.
 std::unique_ptr<Compiler> open_nvrtc(int capability, int driver_version);
+std::unique_ptr<Compiler> open_nvrtc(const Gpu& gpu);
 
 }  // namespace cuboid::cuda

@@ -13,20 +13,24 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "cuda/build/jit/compiler.hpp"
+#include "cuda/exec/gpu.hpp"
 
 namespace cuboid::cuda {
 namespace {
 
 struct Library {
   int (*version)(int* major, int* minor);
-  int (*architecture_count)(int* count);
-  int (*architectures)(int* list);
   int (*create)(void** program, const char* source, const char* name, int header_count,
                 const char* const* headers, const char* const* header_names);
   int (*destroy)(void** program);
   int (*compile)(void* program, int option_count, const char* const* options);
   int (*log_size)(void* program, size_t* size);
   int (*log)(void* program, char* text);
+  int (*ptx_size)(void* program, size_t* size);
+  int (*ptx)(void* program, void* bytes);
+  // These came with CUDA 11.2, and are null before.
+  int (*architecture_count)(int* count);
+  int (*architectures)(int* list);
   int (*cubin_size)(void* program, size_t* size);
   int (*cubin)(void* program, void* bytes);
 };
@@ -61,7 +65,8 @@ std::vector<std::string> candidate_paths() {
   }
   folders.emplace_back("/usr/local/cuda*/lib64");
   std::vector<std::string> paths;
-  for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"}) {
+  for (const char* name :
+       {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2", "libnvrtc.so.10.2"}) {
     for (const std::string& folder : folders) {
       for (std::string& path : matches(folder + "/" + name)) paths.push_back(std::move(path));
     }
@@ -88,16 +93,20 @@ std::optional<Library> load(const std::string& path) {
     is_whole &= slot != nullptr;
   };
   find(library.version, "nvrtcVersion");
-  find(library.architecture_count, "nvrtcGetNumSupportedArchs");
-  find(library.architectures, "nvrtcGetSupportedArchs");
   find(library.create, "nvrtcCreateProgram");
   find(library.destroy, "nvrtcDestroyProgram");
   find(library.compile, "nvrtcCompileProgram");
   find(library.log_size, "nvrtcGetProgramLogSize");
   find(library.log, "nvrtcGetProgramLog");
+  find(library.ptx_size, "nvrtcGetPTXSize");
+  find(library.ptx, "nvrtcGetPTX");
+  if (!is_whole) return std::nullopt;
+  find(library.architecture_count, "nvrtcGetNumSupportedArchs");
+  find(library.architectures, "nvrtcGetSupportedArchs");
   find(library.cubin_size, "nvrtcGetCUBINSize");
   find(library.cubin, "nvrtcGetCUBIN");
-  return is_whole ? std::optional(library) : std::nullopt;
+  if (!is_whole) library.cubin = nullptr;
+  return library;
 }
 
 // NVRTC's front end holds a lock, which leaves work for only five threads. A copy of the library
@@ -121,15 +130,20 @@ Library copy_of(const Library& original, size_t index) {
 
 class Nvrtc final : public Compiler {
  public:
-  Nvrtc(const Library& library, int capability) : library_(library), capability_(capability) {
+  Nvrtc(const Library& library, int capability, bool as_ptx)
+      : library_(library), capability_(capability), gives_ptx_(as_ptx || library.cubin == nullptr) {
     int major = 0;
     int minor = 0;
     library.version(&major, &minor);
     version_ = (1000 * major) + (10 * minor);
+    // NVRTC 10.2 knows the Jetsons only on Arm, but PTX for the generation's first GPU runs on
+    // them.
+    if (library.cubin == nullptr && capability < 75) capability_ = capability / 10 * 10;
   }
 
   bool knows_architecture() const {
     constexpr int kFirstWithWgmma = 12000;
+    if (library_.cubin == nullptr) return capability_ <= 75;
     int count = 0;
     library_.architecture_count(&count);
     std::vector<int> known(count);
@@ -175,36 +189,36 @@ class Nvrtc final : public Compiler {
       fail(ErrorKind::kInternal, "NVRTC could not compile a kernel; please report this:\n{}",
            log.c_str());
     }
-    library.cubin_size(program, &size);
-    std::vector<std::byte> cubin(size);
-    library.cubin(program, cubin.data());
-    return Bytes(std::move(cubin));
+    (gives_ptx_ ? library.ptx_size : library.cubin_size)(program, &size);
+    std::vector<std::byte> code(size);
+    (gives_ptx_ ? library.ptx : library.cubin)(program, code.data());
+    return Bytes(std::move(code));
   }
 
  private:
   std::vector<std::string> options() const {
     // Only Hopper's own kernels need more than C++14, the newest that CUDA 10.2 takes.
-    const bool is_hopper = capability_ == 90;
-    return {text("--gpu-architecture=sm_{}{}", capability_, is_hopper ? "a" : ""),
+    const bool is_hopper = capability_ == 90 && !gives_ptx_;
+    return {text("--gpu-architecture={}_{}{}", gives_ptx_ ? "compute" : "sm", capability_,
+                 is_hopper ? "a" : ""),
             is_hopper ? "--std=c++17" : "--std=c++14", "--device-as-default-execution-space",
             "--disable-warnings"};
   }
 
   Library library_;
   int capability_;
+  bool gives_ptx_;
   int version_ = 0;
   mutable std::atomic<size_t> started_ = 0;
   mutable std::atomic<size_t> running_ = 0;
 };
 
-}  // namespace
-
-std::unique_ptr<Compiler> open_nvrtc(int capability, int driver_version) {
+std::unique_ptr<Compiler> find_nvrtc(int capability, int driver_version, bool as_ptx) {
   std::string unfit;
   for (const std::string& path : candidate_paths()) {
     const std::optional<Library> library = load(path);
     if (!library) continue;
-    auto compiler = std::make_unique<Nvrtc>(*library, capability);
+    auto compiler = std::make_unique<Nvrtc>(*library, capability, as_ptx);
     if (!compiler->knows_architecture()) {
       unfit = text(" ({} does not know sm_{})", path, capability);
     } else if (driver_version != 0 && compiler->cuda_version() / 1000 > driver_version / 1000) {
@@ -213,6 +227,13 @@ std::unique_ptr<Compiler> open_nvrtc(int capability, int driver_version) {
       return compiler;
     }
   }
+  if (driver_version != 0 && driver_version < 12000) {
+    fail(
+        ErrorKind::kDevice,
+        "building for this GPU needs the NVRTC library of CUDA {0}, and none was found{1}; install "
+        "the CUDA {0} toolkit (JetPack has it), or set CUBOID_NVRTC to the library's path",
+        driver_version / 1000, unfit);
+  }
   const bool wants_12 = capability < 75 || (driver_version != 0 && driver_version < 13000);
   fail(ErrorKind::kDevice,
        "building for a GPU needs NVIDIA's NVRTC library, and none that fits was found{}; run `pip "
@@ -220,6 +241,20 @@ std::unique_ptr<Compiler> open_nvrtc(int capability, int driver_version) {
        "active virtual environment, install the CUDA toolkit, or set CUBOID_NVRTC to the library's "
        "path",
        unfit, wants_12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc");
+}
+
+}  // namespace
+
+std::unique_ptr<Compiler> open_nvrtc(int capability, int driver_version) {
+  return find_nvrtc(
+      capability,
+      driver_version == 0 && capability == kJetsonNano ? kJetsonNanoDriver : driver_version, false);
+}
+
+// A GPU that acts as another runs that one's PTX, or, for a later one, the newest that it can.
+std::unique_ptr<Compiler> open_nvrtc(const Gpu& gpu) {
+  return find_nvrtc(std::min(gpu.capability(), gpu.real_capability()), gpu.driver_version(),
+                    gpu.capability() != gpu.real_capability());
 }
 
 }  // namespace cuboid::cuda

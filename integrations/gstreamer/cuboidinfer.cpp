@@ -1,0 +1,206 @@
+// The element cuboidinfer: passes frames on unchanged, and posts each clip's classes on the bus.
+#include <gst/video/gstvideofilter.h>
+
+#include <array>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "cuboid/cuboid.hpp"
+
+namespace {
+
+struct Property {
+  const char* name;
+  const char* about;
+};
+
+// Between the first and the last, each is the option of the same name.
+constexpr auto kProperties = std::to_array<Property>({
+    {"model", "An engine, or a model file"},
+    {"device", "auto, cpu, cuda or cuda:N"},
+    {"precision", "fp32, tf32, fp16 or bf16"},
+    {"preset", "As for `cuboid classify`"},
+    {"labels", "A file of the classes' names"},
+    {"every", "Seconds between the starts of clips; by default one follows another"},
+    {"options", "Other flags of `cuboid classify`, such as \"crops=1 top=3\""},
+});
+
+struct State {
+  std::array<std::string, kProperties.size()> values;
+  std::optional<cuboid::Job> job;
+  std::optional<double> first_seconds;  // of the stream
+  int64_t frames = 0;
+};
+
+struct CuboidInfer {
+  GstVideoFilter parent;
+  State* state;
+};
+
+struct CuboidInferClass {
+  GstVideoFilterClass parent;
+};
+
+// NOLINTNEXTLINE(bugprone-casting-through-void,
+// bugprone-implicit-widening-of-multiplication-result)
+G_DEFINE_TYPE(CuboidInfer, cuboid_infer, GST_TYPE_VIDEO_FILTER)
+
+State& state_of(void* element) { return *static_cast<CuboidInfer*>(element)->state; }
+
+void post(void* element, const char* result) {
+  const auto entry = nlohmann::json::parse(result);
+  const nlohmann::json& best = entry.at("top").at(0);
+  const auto stamp = [&](const char* key) {
+    const double seconds =
+        state_of(element).first_seconds.value_or(0) + entry.at(key).get<double>();
+    return static_cast<guint64>(std::llround(std::max(seconds, 0.0) * GST_SECOND));
+  };
+  const std::string name = best.at("name").is_string() ? best.at("name") : "";
+  GstStructure* fields = gst_structure_new(
+      "cuboid", "start", G_TYPE_UINT64, stamp("start"), "end", G_TYPE_UINT64, stamp("end"), "label",
+      G_TYPE_INT, best.at("label").get<int>(), "name", G_TYPE_STRING, name.c_str(), "score",
+      G_TYPE_DOUBLE, best.at("score").get<double>(), "json", G_TYPE_STRING, result, nullptr);
+  gst_element_post_message(static_cast<GstElement*>(element),
+                           gst_message_new_element(static_cast<GstObject*>(element), fields));
+}
+
+void post_problem(void* element, GstMessageType type, const char* message) {
+  gst_element_message_full(static_cast<GstElement*>(element), type, GST_LIBRARY_ERROR,
+                           GST_LIBRARY_ERROR_FAILED, g_strdup(message), nullptr, __FILE__, __func__,
+                           __LINE__);
+}
+
+// No exception may reach GStreamer.
+template <typename Work>
+bool attempt(void* element, Work work) {
+  try {
+    work(state_of(element));
+    return true;
+  } catch (const std::exception& error) {
+    post_problem(element, GST_MESSAGE_ERROR, error.what());
+    return false;
+  }
+}
+
+void set_words(cuboid::Options& options, const std::string& line) {
+  gchar** split = nullptr;
+  if (g_shell_parse_argv(line.c_str(), nullptr, &split, nullptr) == FALSE) {
+    throw std::runtime_error(
+        "the property \"options\" must be words such as top=3, with closed quotes");
+  }
+  const std::unique_ptr<gchar*, void (*)(gchar**)> words(split, g_strfreev);
+  for (; *split != nullptr; ++split) {
+    const std::string word = *split + std::strspn(*split, "-");
+    const size_t equals = word.find('=');
+    options.set(word.substr(0, equals),
+                equals == std::string::npos ? "true" : word.substr(equals + 1));
+  }
+}
+
+gboolean start(GstBaseTransform* element) {
+  return attempt(element, [&](State& state) {
+    if (state.values[0].empty()) throw std::runtime_error("set the property \"model\"");
+    cuboid::Options options;
+    for (size_t i = 1; i + 1 < kProperties.size(); ++i) {
+      if (!state.values[i].empty()) options.set(kProperties[i].name, state.values[i]);
+    }
+    if (!state.values.back().empty()) set_words(options, state.values.back());
+    options.on_result([element](const char* result) {
+      attempt(element, [&](State&) { post(element, result); });
+    });
+    options.on_message([element](cuboid_level level, const char* message) {
+      post_problem(element, level == CUBOID_WARNING ? GST_MESSAGE_WARNING : GST_MESSAGE_INFO,
+                   message);
+    });
+    state.job.emplace(state.values[0], std::move(options));
+    state.job->end_stream();  // loads the engine now, and not at the first frame
+    state.first_seconds.reset();
+    state.frames = 0;
+  });
+}
+
+gboolean stop(GstBaseTransform* element) {
+  state_of(element).job.reset();
+  return TRUE;
+}
+
+GstFlowReturn take_frame(GstVideoFilter* element, GstVideoFrame* frame) {
+  const bool succeeded = attempt(element, [&](State& state) {
+    const GstVideoInfo& info = frame->info;
+    const double rate = info.fps_n > 0 ? static_cast<double>(info.fps_n) / info.fps_d : 30;
+    const double seconds = GST_BUFFER_PTS_IS_VALID(frame->buffer)
+                               ? static_cast<double>(frame->buffer->pts) / GST_SECOND
+                               : static_cast<double>(state.frames) / rate;
+    ++state.frames;
+    if (!state.first_seconds) state.first_seconds = seconds;
+    state.job->push_frame(static_cast<const uint8_t*>(frame->data[0]), info.width, info.height,
+                          info.stride[0], seconds);
+  });
+  return succeeded ? GST_FLOW_OK : GST_FLOW_ERROR;
+}
+
+gboolean take_event(GstBaseTransform* element, GstEvent* event) {
+  if (event->type == GST_EVENT_EOS || event->type == GST_EVENT_FLUSH_STOP) {
+    attempt(element, [](State& state) {
+      if (state.job) state.job->end_stream();
+      state.first_seconds.reset();
+    });
+  }
+  return static_cast<GstBaseTransformClass*>(cuboid_infer_parent_class)->sink_event(element, event);
+}
+
+void define_properties(GObjectClass& object) {
+  object.set_property = [](GObject* element, guint id, const GValue* value, GParamSpec*) {
+    const char* typed = g_value_get_string(value);
+    state_of(element).values.at(id - 1) = typed != nullptr ? typed : "";
+  };
+  object.get_property = [](GObject* element, guint id, GValue* value, GParamSpec*) {
+    g_value_set_string(value, state_of(element).values.at(id - 1).c_str());
+  };
+  guint id = 0;
+  for (const auto& [name, about] : kProperties) {
+    g_object_class_install_property(&object, ++id,
+                                    g_param_spec_string(name, name, about, "", G_PARAM_READWRITE));
+  }
+}
+
+void cuboid_infer_class_init(CuboidInferClass* type) {
+  GstBaseTransformClass& transform = type->parent.parent_class;
+  GstElementClass& element = transform.parent_class;
+  GObjectClass& object = element.parent_class.parent_class;
+  define_properties(object);
+  object.finalize = [](GObject* instance) {
+    delete &state_of(instance);
+    static_cast<GObjectClass*>(cuboid_infer_parent_class)->finalize(instance);
+  };
+  GstCaps* caps = gst_caps_from_string(GST_VIDEO_CAPS_MAKE("RGB"));
+  gst_element_class_add_pad_template(
+      &element, gst_pad_template_new("sink", GST_PAD_SINK, GST_PAD_ALWAYS, caps));
+  gst_element_class_add_pad_template(
+      &element, gst_pad_template_new("src", GST_PAD_SRC, GST_PAD_ALWAYS, caps));
+  gst_caps_unref(caps);
+  gst_element_class_set_static_metadata(&element, "cuboid inference", "Filter/Analyzer/Video",
+                                        "Classifies clips of the video with a 3D network",
+                                        "cuboid");
+  transform.start = start;
+  transform.stop = stop;
+  transform.sink_event = take_event;
+  type->parent.transform_frame_ip = take_frame;
+}
+
+void cuboid_infer_init(CuboidInfer* element) {
+  element->state = new State;
+  gst_base_transform_set_passthrough(&element->parent.element, TRUE);
+  gst_base_transform_set_qos_enabled(&element->parent.element, FALSE);  // it would skip frames
+}
+
+gboolean register_element(GstPlugin* plugin) {
+  return gst_element_register(plugin, "cuboidinfer", GST_RANK_NONE, cuboid_infer_get_type());
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+GST_PLUGIN_DEFINE(GST_VERSION_MAJOR, GST_VERSION_MINOR, cuboid, "Inference with cuboid",
+                  register_element, CUBOID_VERSION, "Apache 2.0", PACKAGE, "Unknown package origin")
+#pragma GCC visibility pop

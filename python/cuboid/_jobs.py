@@ -1,0 +1,63 @@
+"""Whole jobs: a scan to a label map, and a video to actions."""
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from . import _native
+from ._commands import Report, parse
+from ._models import Model, as_file
+from ._options import Call, Path, Precision, Progress, encode
+
+Scans: TypeAlias = "Path | Sequence[Path]"
+
+
+class Job:
+    """Segments or classifies file after file, with its engine loaded once.
+
+    Options are the commands' flags. `on_result` takes each entry of a timeline as it comes, and the
+    report then holds none. Calls from several threads take turns.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        device: str | None = None,
+        precision: Precision | None = None,
+        progress: Progress | None = None,
+        on_result: Callable[[Report], object] | None = None,
+        **options: object,
+    ) -> None:
+        options.update(device=device, precision=precision)
+        call = Call(options, progress)
+        if on_result is not None:
+            call.on_result = lambda entry: on_result(parse(entry))
+        files = contextlib.ExitStack()
+        weakref.finalize(self, files.close)
+        self._job = _native.Job(files.enter_context(as_file(model, options)), call)
+        self._lock = threading.Lock()
+
+    def segment(self, scans: Scans, output: Path) -> Report:
+        """Writes a scan's label map. Several scans are its channels; a folder is a batch."""
+        paths = [scans] if isinstance(scans, str | os.PathLike) else scans
+        with self._lock:
+            return parse(self._job.segment(list(map(encode, paths)), encode(output)))
+
+    def classify(self, video: Path) -> Report:
+        """Gives the `top` classes of a video, or with `every` its `timeline`."""
+        with self._lock:
+            return parse(self._job.classify(encode(video)))
+
+
+def segment(model: Model, scans: Scans, output: Path, **options: Any) -> Report:
+    """Job(model, **options).segment(scans, output)"""
+    return Job(model, **options).segment(scans, output)
+
+
+def classify(model: Model, video: Path, **options: Any) -> Report:
+    """Job(model, **options).classify(video)"""
+    return Job(model, **options).classify(video)

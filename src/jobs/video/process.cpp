@@ -1,0 +1,105 @@
+#include "jobs/video/process.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <system_error>
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace cuboid {
+namespace {
+
+constexpr size_t kErrorBytesKept = 4096;
+constexpr int kPipeBytes = 1 << 20;
+constexpr int kPollMilliseconds = 100;
+constexpr int kFirstFreeDescriptor = 4;
+
+void close_once(int& descriptor) {
+  if (descriptor >= 0) close(std::exchange(descriptor, -1));
+}
+
+}  // namespace
+
+Process::Process(const std::vector<std::string>& words, bool shares_input, const char* if_missing) {
+  std::vector<char*> arguments;
+  for (const std::string& word : words) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  if (!shares_input)
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  std::array<int, 3> far_ends = {-1, -1, -1};
+  int error = 0;
+  for (int i = 0; i < 3 && error == 0; ++i) {
+    std::array<int, 2> ends = {-1, -1};
+    if (pipe2(ends.data(), O_CLOEXEC) == 0) {
+      pipes_[i] = ends[0];
+      // Out of the way of the numbers that the child gets.
+      far_ends[i] = fcntl(ends[1], F_DUPFD_CLOEXEC, kFirstFreeDescriptor);
+    }
+    error =
+        far_ends[i] < 0 ? errno : posix_spawn_file_actions_adddup2(&actions, far_ends[i], i + 1);
+    close_once(ends[1]);
+  }
+  fcntl(pipes_[0], F_SETPIPE_SZ, kPipeBytes);
+  if (error == 0)
+    error = posix_spawnp(&id_, arguments[0], &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  std::ranges::for_each(far_ends, close_once);
+  if (error == 0) return;
+  std::ranges::for_each(pipes_, close_once);
+  if (error == ENOENT) fail(ErrorKind::kIo, "{}", if_missing);
+  fail(ErrorKind::kIo, "cannot start {}: {}", words[0], std::generic_category().message(error));
+}
+
+Process::~Process() {
+  std::ranges::for_each(pipes_, close_once);
+  if (id_ < 0) return;
+  kill(id_, SIGKILL);
+  waitpid(id_, nullptr, 0);
+}
+
+size_t Process::poll_once(std::span<char> bytes) {
+  if (is_interrupted_) fail(ErrorKind::kCancelled, "cancelled");
+  std::array<pollfd, 3> watched = {{{pipes_[0], POLLIN}, {pipes_[1], POLLIN}, {pipes_[2], POLLIN}}};
+  if (poll(watched.data(), watched.size(), kPollMilliseconds) <= 0) return 0;
+  // The others first, since what they say of some output was written before it.
+  for (const int i : {2, 1, 0}) {
+    if (watched[i].revents == 0) continue;
+    std::array<char, 4096> buffer;
+    const std::span<char> target = i == 0 ? bytes : buffer;
+    const ssize_t count = ::read(pipes_[i], target.data(), target.size());
+    if (count == 0 || (count < 0 && errno != EINTR)) close_once(pipes_[i]);
+    if (count <= 0) break;
+    if (i == 0) return count;
+    (i == 1 ? errors_ : side_output_).append(buffer.data(), count);
+    if (errors_.size() > kErrorBytesKept) errors_.erase(0, errors_.size() - kErrorBytesKept);
+    break;
+  }
+  return 0;
+}
+
+size_t Process::read(std::span<char> bytes) {
+  size_t count = 0;
+  while (count < bytes.size() && pipes_[0] >= 0) count += poll_once(bytes.subspan(count));
+  return count;
+}
+
+bool Process::wait() {
+  std::array<char, 4096> ignored;
+  while (std::ranges::max(pipes_) >= 0) poll_once(ignored);
+  int status = 0;
+  while (waitpid(id_, &status, 0) < 0 && errno == EINTR) {
+  }
+  id_ = -1;
+  return status == 0;
+}
+
+}  // namespace cuboid

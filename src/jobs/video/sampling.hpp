@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "jobs/video/frames.hpp"
+
+namespace cuboid {
+
+struct Sampling {
+  std::vector<std::vector<int64_t>> clips;  // the frames of each
+  bool is_padded = false;                   // the video is shorter than a clip
+};
+
+// Spreads the recipe's clips over a whole video, whose frames show at `seconds`.
+Sampling sample_clips(const ClipRecipe& recipe, std::span<const double> seconds);
+
+struct TimedClip {
+  double start_seconds = 0;  // from the first frame of the video
+  double end_seconds = 0;
+  std::vector<SharedFrame> frames;
+  bool is_padded = false;
+};
+
+// Gathers the frames of a stream into clips, and holds no others.
+class Timeline {
+ public:
+  using Take = std::function<void(const TimedClip&)>;
+
+  // With `every_seconds` 0, each clip starts where the last one ended.
+  Timeline(const ClipRecipe& recipe, double every_seconds)
+      : recipe_(recipe), every_seconds_(every_seconds) {}
+
+  void add(const SharedFrame& frame, double seconds, const Take& take);
+  // Pads the first unfinished clip, and starts afresh.
+  void end(const Take& take);
+
+ private:
+  struct Pending {
+    TimedClip clip;
+    int64_t frames_seen = 0;
+  };
+
+  double step_seconds() const { return recipe_.interval / recipe_.fps; }
+  void start_clips(double now);
+  void fill(Pending& pending, const SharedFrame& frame, double now) const;
+
+  const ClipRecipe& recipe_;
+  double every_seconds_;
+  std::optional<double> origin_;
+  std::deque<Pending> pending_;
+  SharedFrame last_frame_;
+  double last_seconds_ = 0;
+  double next_start_ = 0;
+};
+
+}  // namespace cuboid

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/json.hpp"
+#include "jobs/arrays/array_files.hpp"
+#include "jobs/arrays/label_names.hpp"
+#include "jobs/video/frames.hpp"
+#include "runtime/context.hpp"
+
+namespace cuboid {
+
+// Runs a model on the crops of clips, and averages what it gives.
+class Scorer {
+ public:
+  Scorer(std::shared_ptr<const Engine> engine, const ClipRecipe& recipe,
+         const ClassifyOptions& options);
+
+  const Engine& engine() const { return context_.engine(); }
+  void add(std::span<const SharedFrame> clip);
+  // The "views" since the last call, their "top" classes, and, if asked, their mean "logits".
+  Json::Members result(bool with_logits);
+  void reset();
+  // Each input of every view so far, if the options ask for a dump.
+  std::vector<NamedArray> kept_inputs();
+
+ private:
+  void run();
+
+  Context context_;
+  const ClipRecipe& recipe_;
+  const ClassifyOptions& options_;
+  LabelNames names_;
+  std::vector<Tensor> batch_;
+  int64_t waiting_ = 0;
+  int64_t views_ = 0;
+  std::vector<double> output_sums_;
+  std::vector<double> probability_sums_;
+  std::vector<std::vector<std::byte>> kept_;
+};
+
+}  // namespace cuboid

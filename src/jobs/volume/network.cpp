@@ -1,0 +1,238 @@
+#include "jobs/volume/network.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/checked.hpp"
+#include "builder/builder.hpp"
+#include "runtime/ports.hpp"
+
+namespace cuboid {
+namespace {
+
+// The channels are the end of the shape that is fixed, or the shorter end if both are.
+bool looks_channels_last(const Shape& shape) {
+  const Dim& first = shape[1];
+  const Dim& last = shape.back();
+  return last.is_constant() && (!first.is_constant() || last.value() < first.value());
+}
+
+Grid in_slot(Grid grid, int64_t slot) {
+  grid.view.origin =
+      static_cast<std::byte*>(grid.view.origin) + (slot * grid.count() * size_bytes(grid.type()));
+  return grid;
+}
+
+std::string shape_text(const Extents& extents) {
+  std::vector<std::string> parts;
+  for (const int64_t extent : extents) parts.push_back(std::to_string(extent));
+  return join(parts, "x");
+}
+
+}  // namespace
+
+WindowNetwork::WindowNetwork(std::string path, BuildOptions options,
+                             const std::vector<int64_t>& window)
+    : path_(std::move(path)),
+      options_(std::move(options)),
+      declared_(peek_inputs(path_, options_)) {
+  flat_axes_ = window.size() == 2 ? 1 : 0;
+  if (declared_.inputs.size() != 1 || declared_.inputs[0].type.rank() != 5 - flat_axes_) {
+    fail(
+        "\"{}\" takes {}, but segment needs one input of rank 5: batch, channels and three axes; "
+        "or of rank 4, with a --window of two extents",
+        path_, ports_text(declared_, declared_.inputs));
+  }
+  const Port& port = declared_.inputs[0];
+  channels_last_ = looks_channels_last(port.type.shape);
+  if (port.type.shape[0].is_constant()) batch_ = port.type.shape[0].value();
+  if (window.empty()) return;
+  window_ =
+      flat_axes_ == 1 ? Index3{1, window[0], window[1]} : Index3{window[0], window[1], window[2]};
+  for (int axis = flat_axes_; axis < 3; ++axis) {
+    if (!spatial(axis).is_constant() || spatial(axis).value() == (*window_)[axis]) continue;
+    fail(
+        "\"{}\" takes {}, which is not the window {}; if the network is fully convolutional, give "
+        "the model --shape {}={}",
+        path_, ports_text(declared_, {port}), shape_text(window), port.name,
+        shape_text(tensor_extents(fixed_channels().value_or(1), *window_, channels_last_)));
+  }
+}
+
+const Dim& WindowNetwork::spatial(int axis) const {
+  return declared_.inputs[0].type.shape[axis - flat_axes_ + (channels_last_ ? 1 : 2)];
+}
+
+Extents WindowNetwork::tensor_extents(int64_t channels, const Index3& window,
+                                      bool channels_last) const {
+  Extents extents = {batch_};
+  for (int axis = flat_axes_; axis < 3; ++axis) extents.push_back(window[axis]);
+  extents.insert(channels_last ? extents.end() : extents.begin() + 1, channels);
+  return extents;
+}
+
+std::optional<int64_t> WindowNetwork::fixed_channels() const {
+  const Shape& shape = declared_.inputs[0].type.shape;
+  const Dim& channels = channels_last_ ? shape.back() : shape[1];
+  return channels.is_constant() ? std::optional(channels.value()) : std::nullopt;
+}
+
+std::optional<Index3> WindowNetwork::fixed_window() const {
+  const Index3 window = window_for({});
+  return element_count(window) > 0 ? std::optional(window) : std::nullopt;
+}
+
+Index3 WindowNetwork::window_for(const Index3& volume) const {
+  if (window_) return *window_;
+  Index3 window = volume;
+  for (int axis = 0; axis < 3; ++axis) {
+    if (spatial(axis).is_constant()) window[axis] = spatial(axis).value();
+  }
+  return window;
+}
+
+void WindowNetwork::check_channels(const ScanFiles& scan, const Reporter& reporter) const {
+  const bool fits = fixed_channels().value_or(scan.channels()) == scan.channels();
+  for (size_t i = 0; i < scan.volumes.size(); ++i) {
+    if (!scan.volumes[i].channels_are_times) continue;
+    const std::string series = text("\"{}\" is a time series of {} volumes", scan.paths[i],
+                                    scan.volumes[i].voxels.extents()[0]);
+    if (!fits) {
+      fail("{}, but the model takes {} channel(s); extract one volume, or split them into a folder",
+           series, *fixed_channels());
+    }
+    reporter.warn(series + ", which the model gets as its channels");
+  }
+  if (fits) return;
+  fail("\"{}\" takes {}, with {} channel(s), but the scan has {}; give one 3-D scan per channel",
+       path_, ports_text(declared_, declared_.inputs), *fixed_channels(), scan.channels());
+}
+
+void WindowNetwork::check_values(VoxelDevice& device, const Grid& volume) const {
+  const Port& port = declared_.inputs[0];
+  const DType type = port.type.element;
+  if (is_float(type) && type != DType::kF16) return;
+  for (int64_t channel = 0; channel < volume.channels; ++channel) {
+    const voxels::Facts facts = device.survey(volume.channel(channel));
+    const std::array<double, 2> range = {facts.lowest, facts.highest};
+    const Tensor held = Tensor::of_reals(type, {2}, range);
+    const auto survives = [&](int end) {
+      return is_float(type) ? std::isfinite(held.real(end)) : held.real(end) == range[end];
+    };
+    if (survives(0) && survives(1) && (is_float(type) || facts.fractions == 0)) continue;
+    fail(
+        "input \"{}\" takes {}, which cannot hold the prepared values of {:g} to {:g}; check "
+        "--intensity",
+        port.name, name_of(type), facts.lowest, facts.highest);
+  }
+}
+
+// A model is built for the first size, which is fastest. When a second comes, it is built once more
+// with its sizes left open, if it can be.
+void WindowNetwork::open(const Extents& extents) {
+  BuildOptions options = options_;
+  const NamedShapes shapes = {{declared_.inputs[0].name, extents}};
+  const bool is_second = context_.has_value();
+  context_.reset();
+  if (is_second) {
+    try {
+      options.tune_shapes = shapes;
+      context_.emplace(open_engine(path_, options));
+      is_pinned_ = false;
+      return;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kUnsupported) throw;
+    }
+  }
+  options.data_shapes = shapes;
+  context_.emplace(open_engine(path_, options));
+  is_pinned_ = is_static(engine().signature.inputs[0].type.shape);
+  const std::vector<Port>& outputs = engine().signature.outputs;
+  if (outputs.size() > 1) {
+    options.reporter.note(
+        text("labelling \"{}\", the first of {} outputs; --outputs chooses another",
+             outputs[0].name, outputs.size()));
+  }
+}
+
+void WindowNetwork::bind(VoxelDevice& device, int64_t channels, const Index3& window) {
+  const Extents extents = tensor_extents(channels, window, channels_last_);
+  if (extents == bound_) return;
+  bound_.clear();
+  engine_memory_.reset();
+  outputs_.clear();
+  input_ = output_ = widened_ = {};
+  try {
+    if (!context_ || is_pinned_) open(extents);
+    context_->bind({&extents, 1});
+  } catch (const Error& error) {
+    const bool is_about_size =
+        error.kind() == ErrorKind::kInvalid || error.kind() == ErrorKind::kOutOfMemory;
+    if (fixed_window() || !is_about_size) throw;
+    fail(error.kind(), "{}\nThat was for the whole volume of {} voxels; try --window or --size",
+         error.what(), to_text(window));
+  }
+  if (engine().signature.outputs.empty()) fail("\"{}\" has no outputs", path_);
+  allocate(device, channels, window);
+  bound_ = extents;
+}
+
+void WindowNetwork::allocate(VoxelDevice& device, int64_t channels, const Index3& window) {
+  shares_device_ = engine().device->id() == device.device().id();
+  if (shares_device_) {
+    // The CPU keeps the model's own weights beside the packed ones.
+    const int64_t weights = engine().program->weight_bytes() * (device.is_host() ? 2 : 1);
+    engine_memory_ = device.reserve(weights + context_->activation_bytes(), "the network");
+  }
+  const auto buffer = [&](const Port& port, const Extents& extents) {
+    return device.allocate(checked_multiply(element_count(extents), size_bytes(port.type.element)),
+                           "the network's input and outputs");
+  };
+  const Signature& signature = engine().signature;
+  input_ = Grid::dense(buffer(signature.inputs[0], context_->input_extents()[0]),
+                       signature.inputs[0].type.element, channels, window, channels_last_);
+  for (int64_t slot = 1; slot < batch_; ++slot) device.clear(input(slot));
+  output_pointers_.clear();
+  for (size_t i = 0; i < signature.outputs.size(); ++i) {
+    outputs_.push_back(buffer(signature.outputs[i], context_->output_extents()[i]));
+    output_pointers_.push_back(outputs_.back().get());
+  }
+
+  // The scores usually share the input's layout, and may lack an axis of channels.
+  const Extents& given = context_->output_extents()[0];
+  const int64_t classes = element_count(given) / (batch_ * element_count(window));
+  Extents bare = tensor_extents(1, window, true);
+  bare.pop_back();
+  for (const bool last : {channels_last_, !channels_last_}) {
+    if (classes == 0 || (given != bare && given != tensor_extents(classes, window, last))) continue;
+    output_ = Grid::dense(outputs_[0], signature.outputs[0].type.element, classes, window, last);
+    if (output_.type() != DType::kF32)
+      widened_ = device.allocate(DType::kF32, classes, window, "the scores");
+    return;
+  }
+  fail(
+      "the output \"{}\" is {}, which is not a score for each of the {} voxels that went in; check "
+      "that the model segments, or choose another output with --outputs",
+      output_name(), to_text(given), to_text(window));
+}
+
+Grid WindowNetwork::input(int64_t slot) const { return in_slot(input_, slot); }
+
+void WindowNetwork::run(VoxelDevice& device) {
+  const void* source = input_.view.origin;
+  const Bindings bindings = {{&source, 1}, output_pointers_};
+  if (shares_device_) return context_->enqueue(bindings, nullptr);
+  if (device.is_host()) return context_->run(bindings);
+  Tensor copied(input_.type(), bound_);
+  device.device().download(copied.mutable_data<void>(), source, std::ssize(copied.bytes()));
+  const Bytes scores = context_->run(std::span<const Tensor>(&copied, 1))[0].bytes();
+  device.device().upload(output_pointers_[0], scores.data(), std::ssize(scores));
+}
+
+Grid WindowNetwork::scores(VoxelDevice& device, int64_t slot) const {
+  if (output_.type() == DType::kF32) return in_slot(output_, slot);
+  device.copy(in_slot(output_, slot), widened_);
+  return widened_;
+}
+
+}  // namespace cuboid

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "builder/options.hpp"
+#include "jobs/volume/preparation.hpp"
+#include "jobs/volume/voxel_device.hpp"
+#include "runtime/context.hpp"
+
+namespace cuboid {
+
+// A model that gives scores for each voxel of a window, with buffers on the voxels' device.
+class WindowNetwork {
+ public:
+  // Reads only what the model declares. `window` is the recipe's.
+  WindowNetwork(std::string path, BuildOptions options, const std::vector<int64_t>& window);
+
+  const std::string& path() const { return path_; }
+  // The window and channels that it must be given, where it has a say.
+  std::optional<int64_t> fixed_channels() const;
+  std::optional<Index3> fixed_window() const;
+  Index3 window_for(const Index3& volume) const;
+  void check_channels(const ScanFiles& scan, const Reporter& reporter) const;
+  void check_values(VoxelDevice& device, const Grid& volume) const;
+
+  // Loads the engine and sizes the buffers, unless they fit already.
+  void bind(VoxelDevice& device, int64_t channels, const Index3& window);
+
+  const Engine& engine() const { return context_->engine(); }
+  bool channels_last() const { return channels_last_; }
+  int64_t batch() const { return batch_; }  // the windows of one run
+  int64_t classes() const { return output_.channels; }
+  bool gives_integers() const { return !is_float(output_.type()); }
+  std::string output_name() const { return engine().signature.outputs[0].name; }
+
+  Grid input(int64_t slot) const;
+  void run(VoxelDevice& device);
+  Grid scores(VoxelDevice& device, int64_t slot) const;  // as floats, until the next call
+  void finish() { context_->finish(nullptr); }
+
+ private:
+  const Dim& spatial(int axis) const;
+  Extents tensor_extents(int64_t channels, const Index3& window, bool channels_last) const;
+  void open(const Extents& extents);
+  void allocate(VoxelDevice& device, int64_t channels, const Index3& window);
+
+  std::string path_;
+  BuildOptions options_;
+  Signature declared_;
+  std::optional<Index3> window_;
+  bool channels_last_ = false;
+  int flat_axes_ = 0;  // 1 for a 2-D model, which takes a slice at a time
+  int64_t batch_ = 1;
+
+  std::optional<Context> context_;
+  bool is_pinned_ = false;
+  bool shares_device_ = false;
+  Extents bound_;
+  std::shared_ptr<void> engine_memory_;
+  std::vector<std::shared_ptr<void>> outputs_;
+  std::vector<void*> output_pointers_;
+  Grid input_;
+  Grid output_;
+  Grid widened_;
+};
+
+}  // namespace cuboid

@@ -1,0 +1,191 @@
+#include "jobs/volume/preparation.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "jobs/volume/intensity.hpp"
+#include "jobs/volume/resampling.hpp"
+
+namespace cuboid {
+namespace {
+
+class Preparation {
+ public:
+  Preparation(VoxelDevice& device, const Recipe& recipe, const Reporter& reporter)
+      : device_(device), recipe_(recipe), reporter_(reporter) {}
+
+  Prepared run(ScanFiles scan, std::optional<double> nan_as) {
+    const std::optional<Geometry> geometry = scan.geometry();
+    choose_axes(geometry);
+    load(std::move(scan), nan_as);
+    if (recipe_.crop_nonzero) crop();
+    if (recipe_.rule == Rule::kNnUnet) normalise_channels();
+    resample(geometry);
+    if (recipe_.rule == Rule::kMonai) normalise_channels();
+    if (recipe_.size) resize(*recipe_.size);
+    return std::move(result_);
+  }
+
+ private:
+  void say(const char* step, std::string what) {
+    result_.applied.emplace_back(step, std::move(what));
+  }
+
+  void choose_axes(const std::optional<Geometry>& geometry) {
+    if (!geometry && (!recipe_.orient.empty() || recipe_.spacing != Spacing{})) {
+      fail("an array has no orientation or spacing; give NIfTI, or --orient none --spacing none");
+    }
+    std::array<FileAxis, 3> ijk = {{{0}, {1}, {2}}};
+    if (!recipe_.orient.empty()) {
+      ijk = reorientation(geometry->orientation(), recipe_.orient);
+      say("orient", text("from {} to {}", geometry->orientation(), recipe_.orient));
+      if (geometry->qform_code <= 0 && geometry->sform_code <= 0) {
+        reporter_.warn("the scan's header gives no orientation, so LAS is assumed");
+      }
+    }
+    for (int axis = 0; axis < 3; ++axis)
+      result_.way_back[axis].file = ijk[recipe_.axes[axis] - 'i'];
+    const bool is_files = recipe_.axes == "kji" && recipe_.orient.empty();
+    say("axes", recipe_.axes + (is_files ? ", the file's order" : ""));
+  }
+
+  void load(ScanFiles scan, std::optional<double> nan_as) {
+    const Index3 kji = scan.kji();
+    const Index3 extents = in_model_order(Grid{.extents = kji}, result_.way_back).extents;
+    result_.voxels = device_.allocate(DType::kF32, scan.channels(), extents, "the scan");
+    for (size_t i = 0; i < scan.volumes.size(); ++i) {
+      const Volume volume = std::move(scan.volumes[i]);
+      const Grid stored = Grid::dense(device_.upload(volume.voxels.bytes(), "the scan's file"),
+                                      volume.voxels.type(), volume.voxels.extents()[0], kji);
+      const Grid own = result_.voxels.channel(std::ssize(facts_), stored.channels);
+      device_.copy(in_model_order(stored, result_.way_back), own, {}, volume.slope,
+                   volume.intercept);
+      for (int64_t channel = 0; channel < own.channels; ++channel) {
+        facts_.push_back(made_finite(own.channel(channel), scan.paths[i], nan_as));
+      }
+    }
+  }
+
+  voxels::Facts made_finite(const Grid& channel, const std::string& path,
+                            std::optional<double> nan_as) {
+    const voxels::Facts facts = device_.survey(channel);
+    if (facts.not_finite == 0) return facts;
+    if (!nan_as) {
+      fail("{} voxels of \"{}\" are NaN or infinite; say what they stand for, as with --nan-as 0",
+           facts.not_finite, path);
+    }
+    say("nan-as", text("{} voxels of \"{}\" become {:g}", facts.not_finite, path, *nan_as));
+    voxels::Rescale step = unchanged(channel);
+    step.substitute = static_cast<float>(*nan_as);
+    device_.run(step);
+    return device_.survey(channel);
+  }
+
+  void crop() {
+    voxels::Facts all = voxels::Facts::none();
+    for (const voxels::Facts& channel : facts_) all.add(channel);
+    if (all.last[0] < 0) return;
+    Index3 start;
+    Index3 size;
+    for (int axis = 0; axis < 3; ++axis) {
+      result_.way_back[axis].first = start[axis] = all.first[axis];
+      size[axis] = all.last[axis] + 1 - all.first[axis];
+    }
+    if (size != result_.voxels.extents) facts_.clear();
+    result_.voxels = result_.voxels.part(start, size);
+    say("crop", text("to the {} voxels around all that are not 0", to_text(size)));
+  }
+
+  void normalise_channels() {
+    for (auto i = std::ssize(facts_); i < result_.voxels.channels; ++i) {
+      facts_.push_back(device_.survey(result_.voxels.channel(i)));
+    }
+    for (std::string& what :
+         normalise(device_, result_.voxels, facts_, recipe_.intensity, reporter_))
+      say("intensity", std::move(what));
+  }
+
+  void resample(const std::optional<Geometry>& geometry) {
+    Spacing spacing = {1, 1, 1};
+    if (recipe_.spacing != Spacing{}) {
+      geometry->orientation();  // fails if the affine is of no use
+      for (int axis = 0; axis < 3; ++axis)
+        spacing[axis] = geometry->spacing_mm()[result_.way_back[axis].file.axis];
+    }
+    const Resampling resampling(recipe_.rule, result_.voxels.extents, spacing, recipe_.spacing);
+    for (int axis = 0; axis < 3; ++axis) result_.way_back[axis].places = resampling.way_back(axis);
+    if (!resampling.changes_anything()) return;
+    result_.voxels = resampling.apply(device_, std::move(result_.voxels));
+    facts_.clear();
+    say("spacing", resampling.to_text());
+  }
+
+  // As MONAI's ResizeWithPadOrCrop rounds.
+  void resize(const Index3& size) {
+    const Index3 extents = result_.voxels.extents;
+    if (size == extents) return;
+    Index3 start;
+    for (int axis = 0; axis < 3; ++axis) {
+      start[axis] = size[axis] < extents[axis] ? (extents[axis] / 2) - (size[axis] / 2)
+                                               : -((size[axis] - extents[axis]) / 2);
+      keep_within(result_.way_back[axis], static_cast<int>(start[axis]),
+                  static_cast<int>(size[axis]));
+    }
+    const Grid resized = device_.allocate(DType::kF32, result_.voxels.channels, size, "the scan");
+    device_.copy(result_.voxels, resized, start);
+    result_.voxels = resized;
+    say("size", text("from {} to {}, about the centre", to_text(extents), to_text(size)));
+  }
+
+  static void keep_within(WayBack& way, int start, int size) {
+    std::vector<voxels::Between> kept;
+    for (const auto& [low, high, fraction] : way.places) {
+      const int nearest = (fraction < 0.5F ? low : high) - start;
+      if (nearest < 0) ++way.first;
+      if (nearest < 0 || nearest >= size) continue;
+      kept.push_back({std::max(low - start, 0), std::min(high - start, size - 1), fraction});
+    }
+    if (kept.empty()) fail("--size keeps none of its voxels; give a larger one");
+    way.places = std::move(kept);
+  }
+
+  VoxelDevice& device_;
+  const Recipe& recipe_;
+  const Reporter& reporter_;
+  Prepared result_;
+  std::vector<voxels::Facts> facts_;  // of each channel; empty once they are out of date
+};
+
+}  // namespace
+
+Grid in_model_order(const Grid& in_file_order, const std::array<WayBack, 3>& axes) {
+  Grid result =
+      in_file_order.permuted({2 - axes[0].file.axis, 2 - axes[1].file.axis, 2 - axes[2].file.axis});
+  for (int axis = 0; axis < 3; ++axis) {
+    if (axes[axis].file.is_reversed) result = result.flipped(axis);
+  }
+  return result;
+}
+
+Grid Prepared::kept_part(const Grid& in_file_order) const {
+  const auto& [z, y, x] = way_back;
+  return in_model_order(in_file_order, way_back)
+      .part({z.first, y.first, x.first},
+            {std::ssize(z.places), std::ssize(y.places), std::ssize(x.places)});
+}
+
+Prepared prepare(VoxelDevice& device, ScanFiles scan, const Recipe& recipe,
+                 std::optional<double> nan_as, const Reporter& reporter) {
+  const std::string path = scan.paths.at(0);
+  try {
+    return Preparation(device, recipe, reporter).run(std::move(scan), nan_as);
+  } catch (const Error& error) {
+    fail(error.kind(), "the scan \"{}\": {}", path, error.what());
+  }
+}
+
+std::string to_text(const Index3& extents) {
+  return text("{}x{}x{}", extents[0], extents[1], extents[2]);
+}
+
+}  // namespace cuboid

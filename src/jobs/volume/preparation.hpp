@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "jobs/volume/recipe.hpp"
+#include "jobs/volume/scan.hpp"
+#include "jobs/volume/voxel_device.hpp"
+
+namespace cuboid {
+
+// How one of the model's axes leads back to the file.
+struct WayBack {
+  FileAxis file;
+  int64_t first = 0;  // the first voxel that was kept, counted in the model's direction
+  std::vector<voxels::Between> places;  // of that voxel and the next ones, in the prepared tensor
+};
+
+struct Prepared {
+  Grid voxels;  // floats, in the model's axis order
+  std::array<WayBack, 3> way_back;
+  std::vector<std::pair<std::string, std::string>> applied;  // each step, and what it did
+
+  // The part of a volume in the file's order that was kept, with the model's axes.
+  Grid kept_part(const Grid& in_file_order) const;
+};
+
+// The same voxels with the model's axes.
+Grid in_model_order(const Grid& in_file_order, const std::array<WayBack, 3>& axes);
+
+Prepared prepare(VoxelDevice& device, ScanFiles scan, const Recipe& recipe,
+                 std::optional<double> nan_as, const Reporter& reporter);
+
+std::string to_text(const Index3& extents);  // "64x128x128"
+
+}  // namespace cuboid

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "jobs/volume/nifti.hpp"
+
+namespace cuboid {
+
+// A PNG of the axial, coronal and sagittal slices through the middle of the labels [k, j, i], over
+// the scan's first channel. The patient's right is on the right.
+void write_preview(const std::string& path, const Volume& scan, const Tensor& labels);
+
+}  // namespace cuboid

@@ -1,0 +1,208 @@
+"""`classify`, against torchvision and the rules of the other libraries."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from small_networks import export
+from torchvision.datasets.video_utils import VideoClips
+from videos import Means, counting_frames, ffmpeg, means_model, noise_frames, write_video
+
+RAW = ["--scale=1", "--mean=0", "--std=1", "--resize=8", "--device=cpu"]
+
+
+def given(cuboid, model, video, *flags):
+    report = cuboid.json("classify", model, video, "--dump-prepared=given.npy", *flags)
+    return np.load(cuboid.folder / "given.npy"), report
+
+
+def frames_shown(cuboid, video, *flags, frames=4):
+    """Of a counting video: the frames that the model really got, for each clip."""
+    clips, report = given(
+        cuboid, means_model(cuboid.folder, frames), video, *RAW, "--crops=1", *flags
+    )
+    return clips[:, 0, :, 0, 0].round().astype(int).tolist(), report
+
+
+def test_r3d_18_gets_torchvisions_logits(cuboid, tmp_path):
+    torch.manual_seed(0)
+    network = torchvision.models.video.r3d_18().eval().requires_grad_(False)
+    model = export(network, tmp_path / "r3d.onnx", (1, 3, 16, 112, 112))
+    ffmpeg("-f", "lavfi", "-i", "testsrc2=320x240:30", "-frames:v", 50, tmp_path / "v.mp4")
+    decoded = ffmpeg("-i", tmp_path / "v.mp4", "-f", "rawvideo", "-pix_fmt", "rgb24", "-")
+    frames = torch.frombuffer(bytearray(decoded), dtype=torch.uint8).reshape(50, 240, 320, 3)
+    report = cuboid.json("classify", model, "v.mp4", "--preset=torchvision", "--clips=2")
+    prepare = torchvision.models.video.R3D_18_Weights.DEFAULT.transforms()
+    logits = network(prepare(frames[torch.tensor(report["sampled"])].permute(0, 1, 4, 2, 3)))
+    np.testing.assert_allclose(report["logits"], logits.mean(0), atol=1e-3, rtol=0)
+    scores, labels = logits.softmax(1).mean(0).topk(5)
+    assert [each["label"] for each in report["top"]] == labels.tolist()
+    np.testing.assert_allclose([each["score"] for each in report["top"]], scores, atol=1e-5)
+
+
+def test_a_real_clip(real, cuboid, tmp_path):
+    model, video = means_model(tmp_path, 16, 112), real / "sign-clip" / "again.mkv"
+    clips, report = given(cuboid, model, video, "--clips=1", "--scale=1", "--mean=0", "--std=1")
+    assert (report["frames"], report["sampled"]) == (77, [list(range(23, 54, 2))])
+    expected = np.load(real / "sign-clip" / "clip_16x112x112_rgb.npy")
+    assert np.abs(np.moveaxis(clips[0], 0, -1) - expected).mean() <= 1
+
+
+@pytest.mark.parametrize("rate", [30, 25, 15])
+def test_torchvision_places_the_clips(cuboid, tmp_path, rate):
+    video = write_video(tmp_path / "v.mkv", counting_frames(77), rate=rate)
+    clips, _ = VideoClips.compute_clips_for_video(torch.arange(77), 4, 1, rate, 15)
+    expected = clips[torch.linspace(0, len(clips) - 1, 5).floor().long()]
+    assert frames_shown(cuboid, video)[0] == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    "flags, expected",
+    [
+        (["--preset=mmaction2", "--clips=1"], [[16, 18, 20, 22]]),
+        (["--preset=mmaction2", "--clips=3"], [[0, 2, 4, 6], [16, 18, 20, 22], [33, 35, 37, 39]]),
+        (["--preset=mmaction2-x3d", "--clips=2"], [[0, 6, 12, 19], [20, 26, 32, 39]]),
+        (["--preset=pyslowfast", "--clips=3"], [[0, 2, 4, 7], [10, 13, 15, 17], [21, 23, 26, 28]]),
+        (["--interval=3", "--clips=1"], [[15, 18, 21, 24]]),
+    ],
+)
+def test_other_libraries_place_them_otherwise(cuboid, tmp_path, flags, expected):
+    shown, report = frames_shown(
+        cuboid, write_video(tmp_path / "v.mkv", counting_frames(40)), *flags
+    )
+    assert shown == report["sampled"] == expected
+
+
+@pytest.mark.parametrize(
+    "preset, lefts",
+    [("mmaction2", [0, 2, 4]), ("pyslowfast", [0, 3, 5]), ("torchvision", [0, 2, 5])],
+)
+def test_three_crops_in_bgr_and_channels_last(cuboid, tmp_path, preset, lefts):
+    frames = noise_frames(1, 8, 13)
+    model = export(Means((2, 3, 4)), tmp_path / "last.onnx", (2, 4, 8, 8, 3))
+    flags = [f"--preset={preset}", "--crops=3", "--clips=1", "--bgr", "--mean=1,2,3"]
+    views, report = given(
+        cuboid, model, write_video(tmp_path / "v.mkv", frames), *RAW[2:], "--scale=1", *flags
+    )
+    expected = [frames[0, :, left : left + 8, ::-1] - np.array([1.0, 2, 3]) for left in lefts]
+    np.testing.assert_array_equal(views[:, 0], expected)
+    np.testing.assert_allclose(report["logits"], [np.mean(expected)] * 4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shapes", [(4, 16), (16, 4)])
+def test_slowfast_takes_two_inputs(cuboid, tmp_path, shapes):
+    model = export(Means(), tmp_path / "two.onnx", *((1, 3, n, 8, 8) for n in shapes))
+    video = write_video(tmp_path / "v.mkv", counting_frames(16))
+    flags = ["--preset=pyslowfast", "--interval=1", "--clips=1", *RAW]
+    frames = {4: [0, 5, 10, 15], 16: list(range(16))}
+    logits = cuboid.json("classify", model, video, *flags)["logits"]
+    np.testing.assert_allclose(logits, frames[shapes[0]] + frames[shapes[1]], atol=1e-4)
+
+
+def test_rotation_is_undone(cuboid, tmp_path):
+    frames = noise_frames(4, 8, 8)
+    path = write_video(tmp_path / "v.mov", frames)
+    content = path.read_bytes()
+    upright, turned = (
+        np.array(matrix, ">i4").tobytes()
+        for matrix in ([65536, 0, 0, 0, 65536], [0, 65536, 0, -65536, 0])
+    )
+    start = content.index(upright, content.index(b"tkhd"))
+    path.write_bytes(content[:start] + turned + content[start + len(turned) :])
+    clips, _ = given(cuboid, means_model(tmp_path), path, *RAW, "--clips=1", "--fps=0")
+    np.testing.assert_array_equal(np.moveaxis(clips[0], 0, -1), np.rot90(frames, -1, (1, 2)))
+
+
+def test_a_variable_frame_rate_is_sampled_by_time(cuboid, tmp_path):
+    held = ["-vf", "select='lt(n,10)+not(mod(n,6))'", "-fps_mode", "vfr", "-c:v", "png"]
+    video = write_video(tmp_path / "v.mkv", counting_frames(25), *held)
+    shown, report = frames_shown(cuboid, video, "--clips=1", frames=13)
+    assert report["frames"] == 13
+    assert shown == [[2, 4, 6, 8, 9, 12, 12, 12, 18, 18, 18, 24, 24]]
+
+
+def test_frames_that_an_edit_list_hides_are_not_counted(cuboid, tmp_path):
+    write_video(tmp_path / "whole.mp4", counting_frames(60), "-c:v", "libx264rgb", "-qp", 0)
+    ffmpeg("-ss", 1, "-i", tmp_path / "whole.mp4", "-c", "copy", tmp_path / "cut.mp4")
+    shown, report = frames_shown(cuboid, "cut.mp4", "--clips=1")
+    assert (report["frames"], shown) == (30, [[41, 43, 45, 47]])
+
+
+def test_a_stream_gives_what_its_file_gives(cuboid, tmp_path):
+    video = write_video(tmp_path / "-é v:1.nut", counting_frames(40))
+    words = ["classify", *RAW, "--json", means_model(tmp_path), "--"]
+    with video.open("rb") as stream:
+        streamed = json.loads(cuboid(*words, "-", stdin=stream).stdout)
+    assert streamed["logits"] == json.loads(cuboid(*words, video.name).stdout)["logits"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--interval=2"]], ids=["by_time", "by_frame"])
+def test_a_timeline(cuboid, tmp_path, flags):
+    video = write_video(tmp_path / "v.mkv", counting_frames(48))
+    (tmp_path / "names.txt").write_text("one\ntwo\nthree\nfour\n")
+    words = [
+        "classify",
+        means_model(tmp_path),
+        video,
+        *RAW,
+        "--every=0.5",
+        "--labels=names.txt",
+        *flags,
+    ]
+    timeline = cuboid.json(*words)["timeline"]
+    assert [(each["start"], each["padded"]) for each in timeline] == [
+        (0, False),
+        (0.5, False),
+        (1, False),
+        (1.5, True),
+    ]
+    assert timeline[1]["end"] == pytest.approx(0.7, abs=2e-3)
+    best = torch.tensor([0.0, 2, 4, 6]).softmax(0)[-1].item()
+    assert timeline[1]["top"][0] == {
+        "label": 3,
+        "name": "four",
+        "score": pytest.approx(best, abs=1e-4),
+    }
+    assert "0.50 to 0.70 s  86.5% four" in cuboid(*words).stdout
+
+
+def test_a_timeline_takes_constant_memory(cuboid, tmp_path):
+    model = means_model(tmp_path, side=112)
+
+    def peak_kib(seconds):
+        ffmpeg("-f", "lavfi", "-i", f"color=red:32x32:30:{seconds}", tmp_path / "v.mkv")
+        measure = ["/usr/bin/time", "-f", "%M", "-o", tmp_path / "kib", cuboid.program]
+        words = ["classify", model, tmp_path / "v.mkv", "--every=0.1", "--device=cpu"]
+        subprocess.run([*measure, *words], check=True, capture_output=True)
+        return int((tmp_path / "kib").read_text())
+
+    assert peak_kib(120) < peak_kib(5) + 8000  # all the frames would take 230 MB
+
+
+def test_a_short_video_is_padded_with_a_warning(cuboid, tmp_path):
+    video = write_video(tmp_path / "v.mkv", counting_frames(3))
+    assert frames_shown(cuboid, video, "--clips=1")[0] == [[0, 2, 2, 2]]
+    assert frames_shown(cuboid, video, "--clips=1", "--preset=mmaction2")[0] == [[0, 2, 1, 0]]
+    for flags in ([], ["--every=1"]):
+        assert "padded" in cuboid("classify", "means.onnx", video, "-q", *flags).stderr
+
+
+def test_bad_input(cuboid, tmp_path):
+    model, video = means_model(tmp_path), write_video(tmp_path / "v.mkv", counting_frames(9))
+    cuboid.refuses("classify", model, video, saying=["ffmpeg", "install"], env={"PATH": "/nowhere"})
+    cuboid.refuses("classify", model, "absent.mp4", saying=["absent.mp4", "No such file"])
+    ffmpeg("-f", "lavfi", "-i", "sine", "-t", 0.1, tmp_path / "sound.wav")
+    ffmpeg("-i", video, "-frames:v", 0, tmp_path / "none.avi")
+    (tmp_path / "empty.mp4").touch()
+    (tmp_path / "text.mp4").write_text("not a video")
+    for name in ("sound.wav", "none.avi", "empty.mp4", "text.mp4"):
+        for flags in ([], ["--every=1"]):
+            cuboid.refuses("classify", model, name, *flags, saying=[name, "no frames"])
+    (tmp_path / "names.txt").write_text("one\ntwo\n")
+    cuboid.refuses("classify", model, video, "--labels=names.txt", saying=["2 labels", "4 classes"])
+    cuboid.refuses("classify", model, video, "--frames=5", saying=["[1,3,5,8,8]", "--shape"])
+    grey = export(Means(), tmp_path / "grey.onnx", (1, 1, 4, 8, 8))
+    cuboid.refuses("classify", grey, video, saying=["[batch, 3, frames, height, width]"])

@@ -1,0 +1,121 @@
+"""Recipes in files and engines, and the other files that people type."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from small_networks import export, load, save, segmenter, smooth_volume
+
+FLAGS = [
+    "--orient=LIA",
+    "--spacing=1.5",
+    "--intensity=ct:-100,400,50,80",
+    "--window=8",
+    "--mirror=1",
+]
+# As format 1 was first released. It must keep its meaning.
+FORMAT_1 = """{
+  "format": 1,
+  "intensity": "ct:-100,400,50,80",
+  "mirror": "1",
+  "orient": "LIA",
+  "spacing": "1.5",
+  "window": "8",
+  "labels": {
+    "0": "air",
+    "1": "côte"
+  }
+}
+"""
+AS_SAVED = {
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "utf16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "spaces": lambda text: ("\n " + text.replace("\n", " \t\n ") + "\n").encode(),
+}
+
+
+@pytest.fixture
+def segment(cuboid, tmp_path):
+    export(segmenter(), tmp_path / "net.onnx", (1, 1, 8, 8, 8), open_axes=(2, 3, 4))
+    save(tmp_path / "scan.nii", smooth_volume((17, 15, 9)), (1, 1, 2))
+
+    def run(*flags, model="net.onnx"):
+        report = cuboid.json("segment", model, "scan.nii", "-o", "l.nii", "--device=cpu", *flags)
+        return report["applied"], report["labels"], load(tmp_path / "l.nii").tolist()
+
+    return run
+
+
+def test_a_recipe_is_saved_and_stored(cuboid, tmp_path, segment):
+    (tmp_path / "names.txt").write_text("air\ncôte\n")
+    expected = segment(*FLAGS, "--labels=names.txt", "--save-recipe=saved.json")
+    assert (tmp_path / "saved.json").read_text() == FORMAT_1
+    assert segment("--recipe=saved.json") == expected
+    cuboid("build", "net.onnx", "-o", "net.engine", "--device=cpu", "--recipe=saved.json")
+    assert "--orient=LIA" in cuboid("inspect", "net.engine").stdout
+    cuboid("build", "net.engine", "-o", "again.engine", "--device=cpu")
+    assert segment(model="again.engine") == expected
+    changed = segment("--mirror=false", model="again.engine")
+    assert changed == segment(*FLAGS[:-1], "--labels=names.txt") != expected
+
+
+@pytest.mark.parametrize("how", AS_SAVED)
+def test_typed_files_read_the_same_however_they_are_saved(tmp_path, segment, how):
+    (tmp_path / "plain.json").write_text(FORMAT_1)
+    (tmp_path / "typed.json").write_bytes(AS_SAVED[how](FORMAT_1))
+    (tmp_path / "names").write_bytes(AS_SAVED[how]("air\ncôte\n"))
+    expected = segment("--recipe=plain.json")
+    assert segment("--recipe=typed.json") == segment(*FLAGS, "--labels=names") == expected
+
+
+def test_a_recipe_may_use_json_values_comments_and_a_last_comma(tmp_path, segment):
+    typed = '{"spacing": [1.5, 1, 2], // mm\n "mirror": true, "window": 8, "orient": " ras ",}'
+    (tmp_path / "typed.json").write_text(typed)
+    flags = ["--spacing=1.5x1x2", "--mirror", "--window=8", "--orient=RAS"]
+    assert segment("--recipe=typed.json") == segment(*flags)
+
+
+@pytest.mark.parametrize(
+    "names", ['["a", "b, c"]', '{"b, c": 1, "a": 0}', 'id,name\n1,"b, c"\n0,a', "0\ta\n1\tb, c"]
+)
+def test_forms_of_label_lists(tmp_path, segment, names):
+    (tmp_path / "names").write_text(names)
+    assert [label["name"] for label in segment("--labels=names")[1]] == ["a", "b, c", None, None]
+
+
+@pytest.mark.parametrize(
+    "content, words",
+    [
+        ('{"format": 2}', ["format 2", "update"]),
+        ('{"spaceing": 1}', ["spaceing", "spacing"]),
+        ('{"overlap": 1.5}', ["overlap", "1.5"]),
+        ('{"size": 8, "size": 9}', ["twice"]),
+        ("{\n'size': 8}", ["line 2"]),
+        (json.dumps({"configurations": {}}), ["--plans"]),
+    ],
+)
+def test_a_bad_recipe_is_refused(cuboid, tmp_path, segment, content, words):
+    (tmp_path / "bad.json").write_text(content)
+    command = ["segment", "net.onnx", "scan.nii", "-o", "l.nii", "--recipe=bad.json"]
+    cuboid.refuses(*command, saying=["bad.json", *words])
+
+
+def test_volumes_are_in_millilitres(segment):
+    for label in segment()[1]:
+        assert label["ml"] == pytest.approx(label["voxels"] * 0.002)
+
+
+def test_the_preview_shows_labels_where_they_lie(cuboid, tmp_path):
+    import torch
+
+    voxels = np.zeros((40, 40, 20), "f4")
+    voxels[2:12, 28:38, 2:7] = 3  # i points left, so this is right, in front and low
+    save(tmp_path / "scan.nii", voxels, (-1, 1, 2))
+    model = export(torch.nn.ReLU(), tmp_path / "same.onnx", (1, 1, 20, 40, 40))
+    cuboid("segment", model, "scan.nii", "-o", "l.nii", "--preview=p.png")
+    pixels = np.asarray(Image.open(tmp_path / "p.png")).astype(int)
+    panels = np.split(np.ptp(pixels, axis=-1) > 0, 3, axis=1)
+    centres = [np.argwhere(panel).mean(0) / len(panel) for panel in panels]
+    np.testing.assert_allclose(centres, [[0.175, 0.825], [0.775, 0.825], [0.775, 0.825]], atol=0.01)

@@ -1,0 +1,71 @@
+#include "jobs/volume/voxel_device.hpp"
+
+#include <gtest/gtest.h>
+
+#include "base/error.hpp"
+#include "cuda/rig.hpp"
+#include "jobs/volume/labels.hpp"
+#include "support/tensors.hpp"
+
+namespace cuboid::test {
+namespace {
+
+// Every kind of step: a scan is prepared, blended with itself, and labelled.
+std::vector<Tensor> through_all_steps(VoxelDevice& device) {
+  const Index3 kji = {5, 7, 37};
+  const Volume volume = {.voxels = random_tensor(DType::kI16, {2, 5, 7, 37}, 1, -90, 90),
+                         .slope = 0.5,
+                         .geometry = Geometry{.pixdim = {1, 1, 1.5, 5}}};
+  const Recipe recipe = {.orient = "PRS",
+                         .intensity = {{Intensity::Kind::kZScoreInMask}},
+                         .spacing = {3, 0.9, 1.2},
+                         .rule = Rule::kNnUnet};
+  const Prepared prepared = prepare(device, {{"scan"}, {volume}}, recipe, {}, {});
+  const auto [depth, height, width] = prepared.voxels.extents;
+  const Grid sums = device.allocate(DType::kF32, 3, prepared.voxels.extents, "sums");
+  device.clear(sums);
+  const auto weights = device.upload(std::vector<float>(64, 0.5F));
+  for (const Grid& scores : {prepared.voxels, prepared.voxels.flipped(2)}) {
+    device.run(voxels::Blend{scores.view,
+                             sums.view,
+                             {2, depth, height, width},
+                             0,
+                             depth,
+                             {weights.get(), weights.get(), weights.get()}});
+  }
+  Labeller labeller(device, prepared, kji, recipe, 2, false, nullptr);
+  labeller.label({sums, static_cast<const float*>(sums.channel(2).view.origin)}, {}, {5, 37, 7});
+  return {device.download(sums), labeller.finish().values};
+}
+
+TEST(VoxelDevice, TheGpuGivesWhatTheCpuGives) {
+  VoxelDevice host({.device = DeviceKind::kCpu});
+  VoxelDevice gpu(rig().gpu, *rig().compiler, rig().cache_folder);
+  EXPECT_EQ(difference(through_all_steps(gpu), through_all_steps(host)), "");
+}
+
+TEST(VoxelDevice, SixteenBitFloatsRoundAsEverywhereElse) {
+  for (uint32_t bits = 0; bits < 0x7bff; ++bits) {
+    const float value = from_f16_bits(bits);
+    voxels::Half half(-value);
+    ASSERT_EQ(half.bits, bits | 0x8000);
+    ASSERT_EQ(static_cast<float>(half), -value);
+    const float between = (value + from_f16_bits(bits + 1)) / 2;
+    ASSERT_EQ(voxels::Half(between).bits, to_f16_bits(between));
+    ASSERT_EQ(voxels::BrainFloat(between).bits, to_bf16_bits(between));
+  }
+}
+
+TEST(VoxelDevice, NvrtcCompilesEveryStep) {
+  std::unique_ptr<cuda::Compiler> compiler;
+  try {
+    compiler = cuda::open_nvrtc(75, 0);
+  } catch (const Error& error) {
+    GTEST_SKIP() << error.what();
+  }
+  for (const std::string& source : voxel_kernel_sources())
+    EXPECT_FALSE(compiler->compile(source).empty());
+}
+
+}  // namespace
+}  // namespace cuboid::test
