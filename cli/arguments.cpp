@@ -58,6 +58,10 @@ Flags::Flags(CLI::App& command, Arguments& arguments) : app_(command), arguments
 Flags& Flags::placement() {
   value("device", "DEVICE", "auto (default), cpu, cuda or cuda:N");
   value("precision", "TYPE", "fp32 (default), tf32, fp16 or bf16, on a GPU");
+  CLI::Option* layers =
+      option("layer-precisions", "NODE:TYPE,..",
+             "Other precisions for some nodes; * matches any text", ",--layerPrecisions");
+  layers->take_all();
   value("threads", "N", "CPU threads to use (default: all)");
   list("tune-shape", "NAME=AxBx..", "Tune for this size, and leave the shape open");
   return toggle("--no-tune", "Choose GPU kernels by rule, not by timing");
@@ -112,12 +116,13 @@ Flags& Flags::toggle(const std::string& flag, const char* about) {
   return *this;
 }
 
-CLI::Option* Flags::option(const std::string& key, const char* form, const char* about) {
+CLI::Option* Flags::option(const std::string& key, const char* form, const char* about,
+                           const char* aliases) {
   const auto record = [&options = arguments_.options, key](const CLI::results_t& values) {
     for (const std::string& value : values) options.emplace_back(key, value);
     return true;
   };
-  return app_.add_option("--" + key, CLI::callback_t(record), about)->type_name(form);
+  return app_.add_option("--" + key + aliases, CLI::callback_t(record), about)->type_name(form);
 }
 
 std::variant<Arguments, int> parse_arguments(int count, const char* const* words) {

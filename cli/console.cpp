@@ -24,6 +24,21 @@ std::string time_left(std::chrono::duration<double> spent, int64_t done, int64_t
 
 Console::Console() : is_terminal_(isatty(STDERR_FILENO) != 0) {}
 
+void Console::listen_to(Options& options, bool quiet) {
+  options.on_message([this, quiet](cuboid_level level, const char* text) {
+    if (level == CUBOID_WARNING) {
+      message("warning", text);
+    } else if (!quiet) {
+      message("note", text);
+    }
+  });
+  if (quiet) return;
+  options.on_progress([this](const char* stage, int64_t done, int64_t total) {
+    progress(stage, done, total);
+    return true;
+  });
+}
+
 void Console::message(const char* kind, const std::string& text) {
   clear();
   std::fprintf(stderr, "%s: %s\n", kind, printable(text).c_str());

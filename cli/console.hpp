@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <string>
 
+#include "cuboid/cuboid.hpp"
+
 namespace cuboid::cli {
 
 // Messages and progress, on standard error. Progress is redrawn in place on a terminal, and takes
@@ -15,6 +17,7 @@ class Console {
   Console(const Console&) = delete;
   Console& operator=(const Console&) = delete;
 
+  void listen_to(Options& options, bool quiet);
   void message(const char* kind, const std::string& text);
   void progress(const std::string& stage, int64_t done, int64_t total);
   void clear();

@@ -30,7 +30,8 @@ class Flags {
   Flags& toggle(const std::string& flag, const char* about);
 
  private:
-  CLI::Option* option(const std::string& key, const char* form, const char* about);
+  CLI::Option* option(const std::string& key, const char* form, const char* about,
+                      const char* aliases = "");
 
   CLI::App& app_;
   Arguments& arguments_;

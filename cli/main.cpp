@@ -1,30 +1,17 @@
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 #include <utility>
 
 #include "arguments.hpp"
 #include "command.hpp"
 #include "console.hpp"
 #include "cuboid/cuboid.hpp"
+#include "tensorrt/tools.hpp"
 #include "text.hpp"
 
 namespace cuboid::cli {
 namespace {
-
-void connect(Options& options, Console& console, bool quiet) {
-  options.on_message([&console, quiet](cuboid_level level, const char* message) {
-    if (level == CUBOID_WARNING) {
-      console.message("warning", message);
-    } else if (!quiet) {
-      console.message("note", message);
-    }
-  });
-  if (quiet) return;
-  options.on_progress([&console](const char* stage, int64_t done, int64_t total) {
-    console.progress(stage, done, total);
-    return true;
-  });
-}
 
 int execute(const Arguments& arguments, Console& console) {
   Options options;
@@ -34,7 +21,7 @@ int execute(const Arguments& arguments, Console& console) {
     console.message("error", error.what());
     return kWrongUsage;
   }
-  connect(options, console, arguments.quiet);
+  console.listen_to(options, arguments.quiet);
   const Command& command = *arguments.command;
   // A timeline is printed as it comes. As JSON it opens the object that the report then closes.
   bool has_results = false;
@@ -69,6 +56,14 @@ int main(int count, char** words) {
   std::signal(SIGXFSZ, SIG_IGN);
   Console console;
   try {
+    // TensorRT's tools are commands too, and are also reached through a link of their name.
+    for (int first = 0; first < std::min(count, 2); ++first) {
+      const std::string tool =
+          first == 0 ? std::filesystem::path(words[0]).filename().string() : words[1];
+      const std::vector<std::string> rest(words + first + 1, words + count);
+      if (tool == "trtexec") return trtexec(words[first], rest);
+      if (tool == "onnx2trt") return onnx2trt(rest);
+    }
     const auto parsed = parse_arguments(count, words);
     if (const int* status = std::get_if<int>(&parsed)) return *status;
     return execute(std::get<Arguments>(parsed), console);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <filesystem>
+#include <fstream>
 
 namespace cuboid::cli {
 
@@ -21,6 +23,13 @@ std::string fixed(const Json& value, int decimals, double scale) {
   std::array<char, 64> digits{};
   std::snprintf(digits.data(), digits.size(), "%.*f", decimals, value.get<double>() * scale);
   return digits.data();
+}
+
+std::string brief(const Json& value, int digits) {
+  if (!value.is_number()) return "infinity";
+  std::array<char, 64> result{};
+  std::snprintf(result.data(), result.size(), "%.*g", digits, value.get<double>());
+  return result.data();
 }
 
 std::string milliseconds(const Json& value) { return fixed(value, 3) + " ms"; }
@@ -100,6 +109,24 @@ std::vector<Row> file_rows(const Json& report) {
   }
   add_ports(rows, report);
   return rows;
+}
+
+Json layers_of(const Json& report) {
+  return (report.contains("loaded") ? report.at("loaded") : report.at("plans").at(0)).at("layers");
+}
+
+void write_text(const std::string& path, const std::string& content) {
+  std::error_code ignored;
+  const bool is_special =
+      std::filesystem::is_other(path, ignored) || std::filesystem::is_symlink(path, ignored);
+  const std::string draft = is_special ? path : path + ".partial";
+  std::ofstream file(draft, std::ios::binary);
+  file << content;
+  file.close();
+  if (file && (is_special || std::rename(draft.c_str(), path.c_str()) == 0)) return;
+  const std::string cause = std::generic_category().message(errno);
+  if (!is_special) std::remove(draft.c_str());
+  throw std::runtime_error("cannot write \"" + path + "\": " + cause);
 }
 
 std::string written(std::vector<Row> rows, const std::string& path) {

@@ -24,7 +24,7 @@ class Command:
             timeout=900,
             **settings,
         )
-        assert done.returncode == status, done.stdout + done.stderr
+        assert status in (None, done.returncode), done.stdout + done.stderr
         return done
 
     def json(self, *words, status=0):

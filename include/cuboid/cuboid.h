@@ -151,6 +151,11 @@ CUBOID_API cuboid_status cuboid_run(const char* path, const char* output_path,
                                     const cuboid_options* options, char** report);
 CUBOID_API cuboid_status cuboid_bench(const char* path, const cuboid_options* options,
                                       char** report);
+/* Succeeds when the comparison can be made; the report says whether the two agree. */
+CUBOID_API cuboid_status cuboid_compare(const char* path, const cuboid_options* options,
+                                        char** report);
+CUBOID_API cuboid_status cuboid_export(const char* path, const char* output_path,
+                                       const cuboid_options* options, char** report);
 /* For a folder of scans it succeeds though some fail; the report lists those. */
 CUBOID_API cuboid_status cuboid_segment(const char* path, const char* const* scans,
                                         size_t scan_count, const char* output_path,

@@ -210,6 +210,15 @@ inline std::string bench(const std::string& path, const Options& options = {}) {
   return detail::report(cuboid_bench, path.c_str(), options.get());
 }
 
+inline std::string compare(const std::string& path, const Options& options = {}) {
+  return detail::report(cuboid_compare, path.c_str(), options.get());
+}
+
+inline std::string export_model(const std::string& path, const std::string& output_path,
+                                const Options& options = {}) {
+  return detail::report(cuboid_export, path.c_str(), output_path.c_str(), options.get());
+}
+
 inline std::string segment(const std::string& path, const std::vector<std::string>& scans,
                            const std::string& output_path, const Options& options = {}) {
   return detail::report(cuboid_segment, path.c_str(), detail::pointers(scans).data(), scans.size(),

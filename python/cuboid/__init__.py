@@ -18,7 +18,7 @@ except ImportError as error:
 
     raise ImportError(NO_OPENMP) from error
 
-from ._commands import bench, check, inspect
+from ._commands import bench, check, compare, export, inspect
 from ._context import Context, TensorInfo
 from ._engine import Engine, build, load
 from ._errors import (
@@ -50,6 +50,8 @@ __all__ = [
     "build",
     "check",
     "classify",
+    "compare",
+    "export",
     "inspect",
     "load",
     "segment",

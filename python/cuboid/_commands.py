@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from . import _native
 from ._models import Model, as_file
-from ._options import Call, Precision, Progress, Shapes
+from ._options import Call, Path, Precision, Progress, Shapes, encode
 
 Report: TypeAlias = dict[str, Any]
 
@@ -48,3 +48,13 @@ def bench(
     """Times a model or an engine, with its inputs and outputs on the device."""
     options.update(device=device, precision=precision)
     return _report(_native.bench, model, options=options, progress=progress)
+
+
+def compare(model: Model, *, progress: Progress | None = None, **options: object) -> Report:
+    """Says whether a precision `agrees` with FP32, its `first` bad layer, and a `remedy`."""
+    return _report(_native.compare, model, options=options, progress=progress)
+
+
+def export(model: Model, output: Path, *, for_: str | None = None, **options: object) -> Report:
+    """Writes standard ONNX, `for_` a version of TensorRT if one is named; or for Triton."""
+    return _report(_native.export, model, encode(output), options=dict(options, for_=for_))

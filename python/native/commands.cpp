@@ -50,6 +50,8 @@ void define_commands(nb::module_& module) {
   module.def("check", on_model<check>);
   module.def("inspect", on_model<inspect>);
   module.def("bench", on_model<bench>);
+  module.def("compare", on_model<compare>);
+  module.def("export", on_model_and_file<export_model>);
   module.def("build", on_model_and_file<build>);
   nb::class_<LoadedJob>(module, "Job")
       .def(nb::init<nb::handle, nb::handle>())

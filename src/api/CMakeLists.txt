@@ -22,5 +22,5 @@ endfunction()
 
 cuboid_public_library(cuboid
   SOURCES full_library.cpp job_calls.cpp model_calls.cpp
-  USES arrays video volume)
+  USES arrays models video volume)
 cuboid_public_library(cuboid_runtime SOURCES runtime_library.cpp USES loader)

@@ -58,11 +58,35 @@ void add_targets(std::vector<std::string>& targets, std::string_view value) {
   }
 }
 
+Precision precision(std::string_view value) {
+  return choice<Precision>(value, {"fp32", "tf32", "fp16", "bf16"});
+}
+
+void add_layer_precisions(std::vector<LayerPrecision>& entries, std::string_view value) {
+  std::vector<LayerPrecision> added;
+  for (const std::string_view entry : split(value, ',')) {
+    const size_t colon = entry.rfind(':');
+    if (colon == std::string_view::npos || colon == 0)
+      fail("nodes and their precisions, such as head/*:fp32");
+    added.push_back({std::string(entry.substr(0, colon)), precision(entry.substr(colon + 1))});
+  }
+  entries.insert(entries.end(), added.begin(), added.end());
+}
+
+void set_reader(ModelOptions& options, std::string_view value) {
+  std::vector<std::string> names = exporter::target_names();
+  names.emplace_back("triton");  // in the place of Target::kStandard
+  options.target = choice<exporter::Target>(value, names);
+  options.for_triton = value == "triton";
+}
+
 // clang-format off
 constexpr auto kKeys = std::to_array<Key>({
     {"device", [](auto& all, auto value) { set_device(all.build, value); }},
-    {"precision", [](auto& all, auto value) {
-       all.build.precision = choice<Precision>(value, {"fp32", "tf32", "fp16", "bf16"}); }},
+    {"precision", [](auto& all, auto value) { all.build.precision = precision(value); }},
+    {"layer-precisions", [](auto& all, auto value) {
+       add_layer_precisions(all.build.layer_precisions, value); }},
+    {"for", [](auto& all, auto value) { set_reader(all.model, value); }},
     {"shape", [](auto& all, auto value) { add_shapes(all.build.shapes, value); }},
     {"tune-shape", [](auto& all, auto value) { add_shapes(all.build.tune_shapes, value); }},
     {"outputs", [](auto& all, auto value) { add_names(all.build.outputs, value); }},

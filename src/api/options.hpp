@@ -5,6 +5,7 @@
 #include "builder/options.hpp"
 #include "cuboid/cuboid.h"
 #include "jobs/arrays/bench.hpp"
+#include "jobs/models/options.hpp"
 #include "jobs/video/options.hpp"
 #include "jobs/volume/options.hpp"
 
@@ -12,6 +13,7 @@ struct cuboid_options {
   cuboid::BuildOptions build;
   std::vector<cuboid::InputFile> inputs;
   cuboid::BenchOptions bench;
+  cuboid::ModelOptions model;
   cuboid::SegmentOptions segment;
   cuboid::ClassifyOptions classify;
 };

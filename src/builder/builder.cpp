@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "builder/inspection.hpp"
+#include "builder/layer_precisions.hpp"
 #include "builder/loader.hpp"
 #include "cpu/backend.hpp"
 #include "cuda/build/build_plan.hpp"
@@ -30,7 +31,8 @@ Source read_source(const std::string& path, const BuildOptions& options) {
   if (source.is_engine) {
     source.file = read_engine_for(path, options);
   } else {
-    source.graph = import_model(path, import_options(options));
+    source.graph = with_layer_precisions(import_model(path, import_options(options)),
+                                         options.layer_precisions);
     source.file.signature = source.graph->signature();
     source.file.tuning_symbols = tuning_symbols_for(source.file.signature, options);
   }
@@ -47,7 +49,8 @@ void restore(Source& source, const std::string& reason, const BuildOptions& opti
            "again from the model",
            source.path, reason);
     }
-    source.graph = restore_graph(source.file, source.path);
+    source.graph =
+        with_layer_precisions(restore_graph(source.file, source.path), options.layer_precisions);
     source.file.signature = source.graph->signature();
   }
   source.file.precision = options.precision.value_or(source.file.precision);
@@ -189,6 +192,26 @@ Json build_engine(const std::string& path, const std::string& engine_path,
   options.reporter.progress("writing", 0, 0);
   write_engine_file(file, engine_path);
   return report;
+}
+
+Graph read_graph(const std::string& path, const BuildOptions& options) {
+  Source source = read_source(path, options);
+  restore(source, "this command works on its graph", options);
+  if (source.is_engine) importer::Plugins(options.plugins).attach_to(*source.graph);
+  return std::move(*source.graph);
+}
+
+std::shared_ptr<const Engine> open_optimised(const Graph& graph, const std::shared_ptr<Device>& gpu,
+                                             const BuildOptions& options) {
+  if (!gpu) {
+    return std::make_shared<Engine>(Engine{.signature = graph.signature(),
+                                           .device = cpu::open_device(),
+                                           .program = cpu::create_program(graph, options.threads)});
+  }
+  const EngineFile file = {.precision = options.precision.value_or(Precision::kFp32),
+                           .signature = graph.signature(),
+                           .tuning_symbols = tuning_symbols_for(graph.signature(), options)};
+  return load_plan(file, plan_for(graph, file, gpu, "", options), gpu);
 }
 
 Signature peek_inputs(const std::string& path, const BuildOptions& options) {

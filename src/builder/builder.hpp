@@ -22,6 +22,12 @@ std::shared_ptr<const Engine> open_engine(const std::string& path, const BuildOp
 Json build_engine(const std::string& path, const std::string& engine_path,
                   const BuildOptions& options);
 
+// As imported, or as an engine file stores it.
+Graph read_graph(const std::string& path, const BuildOptions& options);
+// Lowers a graph that is optimised already, for `gpu`, or for the CPU if that is null.
+std::shared_ptr<const Engine> open_optimised(const Graph& graph, const std::shared_ptr<Device>& gpu,
+                                             const BuildOptions& options);
+
 // The inputs that it declares, for a job that must know them to shape its data. Outputs may
 // be missing. Says nothing to the reporter.
 Signature peek_inputs(const std::string& path, const BuildOptions& options);

@@ -10,14 +10,6 @@ namespace {
 
 std::string engine_format() { return text("cuboid engine, format {}", kEngineFormatVersion); }
 
-Json problem_json(const ImportProblem& problem) {
-  return Json::object({{"node", problem.node},
-                       {"op", problem.op},
-                       {"input_types", Json::array_of(problem.input_types)},
-                       {"reason", problem.reason},
-                       {"advice", problem.advice}});
-}
-
 Json plan_json(const StoredPlan& plan, const Signature& signature) {
   const auto layers =
       plan.backend == "cuda" ? cuda::describe_layers(plan, signature) : std::vector<LayerReport>{};
@@ -27,12 +19,6 @@ Json plan_json(const StoredPlan& plan, const Signature& signature) {
                        {"layers", layers_json(layers)}});
 }
 
-Json::Members signature_json(const std::string& format, const Signature& signature) {
-  return {{"format", format},
-          {"inputs", ports_json(signature, signature.inputs)},
-          {"outputs", ports_json(signature, signature.outputs)}};
-}
-
 Json::Members model_json(const std::string& path, const BuildOptions& options) {
   // Opening the model gives the warnings, and the message for what is unsupported.
   const ImportResult result = try_import(path, quiet_import_options(options));
@@ -40,6 +26,20 @@ Json::Members model_json(const std::string& path, const BuildOptions& options) {
 }
 
 }  // namespace
+
+Json::Members problem_json(const ImportProblem& problem) {
+  return {{"node", problem.node},
+          {"op", problem.op},
+          {"input_types", Json::array_of(problem.input_types)},
+          {"reason", problem.reason},
+          {"advice", problem.advice}};
+}
+
+Json::Members signature_json(const std::string& format, const Signature& signature) {
+  return {{"format", format},
+          {"inputs", ports_json(signature, signature.inputs)},
+          {"outputs", ports_json(signature, signature.outputs)}};
+}
 
 Json check_model(const std::string& path, const BuildOptions& options) {
   Json::Members members;
@@ -53,7 +53,8 @@ Json check_model(const std::string& path, const BuildOptions& options) {
     Signature signature = result.graph.signature();
     if (!result.problems.empty()) signature.outputs.clear();
     members = signature_json(result.format, signature);
-    for (const ImportProblem& problem : result.problems) problems.push_back(problem_json(problem));
+    for (const ImportProblem& problem : result.problems)
+      problems.push_back(Json::object(problem_json(problem)));
   }
   members.insert(members.end(),
                  {{"supported", problems.empty()}, {"problems", Json::array(problems)}});

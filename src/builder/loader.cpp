@@ -50,6 +50,7 @@ std::variant<StoredPlan, std::string> find_plan(const EngineFile& file, const De
   if (options.precision && options.precision != file.precision) {
     return text("it was built in {}, not {}", name_of(file.precision), name_of(*options.precision));
   }
+  if (!options.layer_precisions.empty()) return "some layers are given another precision";
   std::vector<std::string> reasons;
   for (const StoredPlan& plan : file.plans) {
     if (plan.backend != "cuda") {

@@ -15,13 +15,22 @@ enum class DeviceKind : uint8_t { kAuto, kCpu, kCuda };
 
 using NamedShapes = std::map<std::string, Extents>;
 
+// For the nodes whose names match, where * stands for any text.
+struct LayerPrecision {
+  std::string pattern;
+  Precision precision = Precision::kFp32;
+
+  bool operator==(const LayerPrecision&) const = default;
+};
+
 // How a model or an engine file becomes something that runs.
 struct BuildOptions {
   DeviceKind device = DeviceKind::kAuto;
   int device_ordinal = 0;
   std::optional<Precision> precision;  // unset: an engine's own, and FP32 for a model
-  NamedShapes shapes;                  // pins a model's inputs; an engine must accept them
-  NamedShapes data_shapes;             // of the data at hand, as in ImportOptions
+  std::vector<LayerPrecision> layer_precisions;
+  NamedShapes shapes;       // pins a model's inputs; an engine must accept them
+  NamedShapes data_shapes;  // of the data at hand, as in ImportOptions
   NamedShapes tune_shapes;
   std::vector<std::string> outputs;
   std::vector<std::string> cuts;  // this and the next three are as in ImportOptions

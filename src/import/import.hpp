@@ -10,6 +10,10 @@
 
 namespace cuboid {
 
+namespace importer::onnx {
+struct NodeView;
+}
+
 struct ImportOptions {
   std::map<std::string, Extents> shapes;  // pins inputs, over whatever the file declares
   // The shapes of the data at hand. They pin what the file leaves open, and must agree with the
@@ -21,6 +25,7 @@ struct ImportOptions {
   std::string weights;               // the weights file of a Keras architecture
   std::vector<std::string> plugins;  // shared libraries to load
   Reporter reporter;
+  std::function<void(const importer::onnx::NodeView&)> on_onnx_node;
 };
 
 // A node that cannot be imported.

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "base/tensor.hpp"
@@ -31,6 +32,10 @@ class Dim {
   // Fails on overflow or division by zero.
   int64_t evaluate(std::span<const int64_t> symbols) const;
   std::string to_text(std::span<const std::string> symbol_names = {}) const;
+
+  // Of a dim that is neither a constant nor a symbol: its last operation, and that one's arguments.
+  enum class Operation : uint8_t { kAdd, kMultiply, kFloorDiv, kMin, kMax };
+  std::tuple<Operation, Dim, Dim> outermost() const;
 
   // A postfix program, which engine files store. decode() fails on a malformed one, or one that
   // names a symbol from `symbol_count` on.

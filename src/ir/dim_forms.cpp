@@ -99,6 +99,23 @@ std::string to_text(const Shape& shape, std::span<const std::string> symbol_name
   return text("[{}]", join(parts, ","));
 }
 
+std::tuple<Dim::Operation, Dim, Dim> Dim::outermost() const {
+  expect(!is_constant() && !as_symbol(), "only a compound dim has an operation");
+  if (constant_ != 0) return {Operation::kAdd, dims::without_constant(*this), constant_};
+  Term first = terms_->list[0];
+  if (terms_->list.size() > 1)
+    return {Operation::kAdd, dims::sum_of({first}), dims::without_term(*this, first)};
+  if (first.coefficient != 1)
+    return {Operation::kMultiply, dims::sum_of({{1, first.factors}}), first.coefficient};
+  const dims::Factor last = first.factors.back();
+  first.factors.pop_back();
+  if (!first.factors.empty())
+    return {Operation::kMultiply, dims::sum_of({first}), dims::sum_of({{1, {last}}})};
+  if (last->kind == Atom::Kind::kFloorDiv) return {Operation::kFloorDiv, last->left, last->right};
+  return {last->kind == Atom::Kind::kMin ? Operation::kMin : Operation::kMax, last->left,
+          last->right};
+}
+
 std::vector<int64_t> Dim::encode() const {
   std::vector<int64_t> code;
   encode_into(*this, code);

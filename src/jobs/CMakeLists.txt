@@ -1,3 +1,4 @@
 add_subdirectory(arrays)
 add_subdirectory(volume)
 add_subdirectory(video)
+add_subdirectory(models)

@@ -81,4 +81,36 @@ Graph optimise(const Graph& graph, const PipelineOptions& options) {
   return run_pipeline(graph, options, allowance);
 }
 
+Graph tidy(const Graph& graph, bool keeps_quantisation) {
+  // Quantised weights stay so, for a runtime that computes in their type.
+  const auto fold = [] {
+    return [rule = fold_constants()](Rewriter& edit, const Node& node) {
+      return node.as<Quantize>() != nullptr || node.as<Dequantize>() != nullptr ? Replacement{}
+                                                                                : rule(edit, node);
+    };
+  };
+  std::vector<Rule> rules = {
+      widen_halves(),
+      broadcast_in_maps,
+      simplify_movement,
+      fold(),
+      simplify_scans,
+      simplify_maps,
+      share_repeats(),
+      recognise_spelled_norms,
+      recognise_group_norms,
+      sink_transposes(),
+      share_repeats(),
+      fold_pads,
+      fold_scales_into_weights,
+      fuse_maps,
+      fold(),
+      optimise_bodies([&](const Graph& body) { return tidy(body, keeps_quantisation); })};
+  if (!keeps_quantisation) rules.insert(rules.begin(), expand_quantization);
+  int64_t unlimited = INT64_MAX;
+  Graph current = without_dead_nodes(graph);
+  for (const Rule& rule : rules) current = rewrite(current, rule, unlimited);
+  return current;
+}
+
 }  // namespace cuboid::passes

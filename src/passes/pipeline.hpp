@@ -25,4 +25,8 @@ struct PipelineOptions {
 // - all this holds in the body of a Scan too, whose inputs and outputs are no halves.
 Graph optimise(const Graph& graph, const PipelineOptions& options = {});
 
+// Only the rewrites that leave the ops of an imported graph, for writing it in another format.
+// There are no epilogues, and halves remain only at the edges.
+Graph tidy(const Graph& graph, bool keeps_quantisation);
+
 }  // namespace cuboid::passes

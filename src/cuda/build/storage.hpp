@@ -28,6 +28,7 @@ class Storage {
   View concat_piece(const Node& concat, size_t index);
 
   const std::vector<NodeId>& readers(ValueId value) const { return readers_[value]; }
+  const std::vector<DType>& types() const { return types_; }  // of each value
   bool has_one_use(ValueId value) const { return uses_[value] == 1; }
 
  private:

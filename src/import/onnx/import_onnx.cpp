@@ -8,6 +8,7 @@
 #include "import/common/ports.hpp"
 #include "import/onnx/call.hpp"
 #include "import/onnx/node_order.hpp"
+#include "import/onnx/node_view.hpp"
 #include "import/onnx/op_table.hpp"
 #include "import/onnx/plugin_node.hpp"
 
@@ -93,8 +94,8 @@ void warn_of_stand_in(const OpEntry& entry, const NodeProto& node, int64_t opset
 class Importer {
  public:
   Importer(const ModelProto& model, TensorLoader& tensors, InputShapes& shapes,
-           const Plugins& plugins)
-      : model_(model), tensors_(tensors), shapes_(shapes), plugins_(plugins) {
+           const Plugins& plugins, const ImportOptions& options)
+      : model_(model), tensors_(tensors), shapes_(shapes), plugins_(plugins), options_(options) {
     for (const FunctionProto& function : model.functions) {
       functions_[{function.domain, function.name, function.overload}] = &function;
     }
@@ -257,6 +258,7 @@ class Importer {
     if (const FunctionProto* function = find_function(node); function != nullptr && !plugin) {
       return inline_function(*function, node, name, inputs, scope);
     }
+    if (options_.on_onnx_node) show(node, name, inputs, scope);
     const OpEntry* entry = plugin != nullptr ? nullptr : &entry_for(node, scope.opset);
     const auto is_unknown = [](const Binding& b) { return b.kind == Binding::Kind::kUnknown; };
     if (std::any_of(inputs.begin(), inputs.end(), is_unknown)) {
@@ -288,6 +290,19 @@ class Importer {
       entry->import(call);
     }
     return call.finish();
+  }
+
+  void show(const NodeProto& node, const std::string& name, const std::vector<Binding>& inputs,
+            const Scope& scope) {
+    std::vector<bool> is_stored;
+    for (const std::string_view input : node.inputs) {
+      const Scope* owner = &scope;
+      while (owner != nullptr && !owner->initializers.contains(input)) owner = owner->parent;
+      is_stored.push_back(owner != nullptr || constant_names_.contains(input));
+    }
+    if (node.op_type == "Constant")
+      constant_names_.insert(node.outputs.begin(), node.outputs.end());
+    options_.on_onnx_node({name, node, scope.opset, attributes_of(node, scope), inputs, is_stored});
   }
 
   // Behind a problem no branch can be chosen, but the operators in each can still be checked.
@@ -341,10 +356,12 @@ class Importer {
   TensorLoader& tensors_;
   InputShapes& shapes_;
   const Plugins& plugins_;
+  const ImportOptions& options_;
   std::map<std::array<std::string_view, 3>, const FunctionProto*> functions_;
   GraphBuilder builder_;
   std::vector<ImportProblem> problems_;
   std::map<std::string, std::vector<std::string>> warnings_;  // the nodes that each is about
+  std::unordered_set<std::string_view> constant_names_;
   int64_t node_count_ = 0;
 };
 
@@ -391,7 +408,7 @@ ImportResult import_onnx(const Bytes& content, const std::string& path,
   InputShapes shapes(options);
   const Plugins plugins(options.plugins);
   while (true) {  // each round but the last removes a symbol
-    Importer importer(model, tensors, shapes, plugins);
+    Importer importer(model, tensors, shapes, plugins, options);
     importer.run(opset, outputs);
     if (shapes.learn_from(importer.graph())) continue;
     for (const std::string& warning : importer.warnings()) options.reporter.warn(warning);

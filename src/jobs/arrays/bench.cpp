@@ -4,7 +4,6 @@
 #include <chrono>
 #include <cmath>
 #include <numeric>
-#include <random>
 
 #include "builder/builder.hpp"
 #include "runtime/context.hpp"
@@ -19,16 +18,6 @@ constexpr int kMostRepeats = 1000;
 constexpr int kMostRepeatsForDuration = 100'000;
 constexpr int kCopyRepeats = 3;
 
-// Integers are 0 or 1, which are valid as indices, masks and classes alike.
-Tensor random_tensor(DType type, const Extents& extents, std::mt19937& random) {
-  Tensor tensor(type, extents);
-  std::normal_distribution<float> normal;
-  for (int64_t i = 0; i < tensor.count(); ++i) {
-    tensor.set_real(i, is_float(type) ? normal(random) : static_cast<float>(random() % 2));
-  }
-  return tensor;
-}
-
 FedEngine open_with_random_inputs(const std::string& source, const BuildOptions& options) {
   FedEngine fed{.engine = open_engine(source, options)};
   const Signature& signature = fed.engine->signature;
@@ -37,11 +26,7 @@ FedEngine open_with_random_inputs(const std::string& source, const BuildOptions&
     symbols = typical_symbols(signature);
     options.reporter.note("the inputs' sizes are open, so typical ones are timed; see --shape");
   }
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): every run times the same data
-  for (const Port& port : signature.inputs) {
-    fed.inputs.push_back(
-        random_tensor(port.type.element, evaluate(port.type.shape, symbols), random));
-  }
+  fed.inputs = random_inputs(signature, symbols);
   return fed;
 }
 
@@ -67,18 +52,20 @@ double copy_milliseconds(const Engine& engine, const std::function<void()>& copy
   return quantile(times, 0.5);
 }
 
-// Runs until caches are filled and clocks have risen, and returns the time of the last run.
-double warm_up(Context& context, const Bindings& bindings, double milliseconds) {
+// Runs until caches are filled and clocks have risen. Returns the runs, and the time of the last.
+std::pair<int, double> warm_up(Context& context, const Bindings& bindings, double milliseconds) {
   double last = 0;
   double total = 0;
+  int runs = 0;
   do {
+    ++runs;
     last = host_milliseconds([&] {
       context.enqueue(bindings, nullptr);
       context.finish(nullptr);
     });
     total += last;
   } while (total < milliseconds);
-  return last;
+  return {runs, last};
 }
 
 int repeats_for(const BenchOptions& options, double estimate_ms) {
@@ -100,8 +87,8 @@ Json bench(const std::string& source, const std::vector<InputFile>& files,
   const HostTensors host = context.prepare(fed.inputs);
   const Bindings on_device = context.upload(host.bindings());
 
-  const int repeats =
-      repeats_for(bench_options, warm_up(context, on_device, bench_options.warm_up_ms));
+  const auto [warm_up_runs, estimate_ms] = warm_up(context, on_device, bench_options.warm_up_ms);
+  const int repeats = repeats_for(bench_options, estimate_ms);
   const std::function<void()> enqueue = [&] { context.enqueue(on_device, nullptr); };
   std::vector<double> times;
   std::vector<double> enqueue_times;
@@ -133,6 +120,7 @@ Json bench(const std::string& source, const std::vector<InputFile>& files,
   if (bench_options.trace) {
     members.insert(members.end(), {{"times_ms", Json::array_of(times)},
                                    {"enqueue_times_ms", Json::array_of(enqueue_times)},
+                                   {"warm_up_runs", warm_up_runs},
                                    {"wall_ms", wall_ms}});
   }
   if (bench_options.profile) {

@@ -1,10 +1,12 @@
 #include "jobs/arrays/run.hpp"
 
 #include <optional>
+#include <random>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "builder/builder.hpp"
+#include "builder/loader.hpp"
 #include "jobs/arrays/array_files.hpp"
 #include "jobs/arrays/convert.hpp"
 #include "runtime/context.hpp"
@@ -92,7 +94,43 @@ std::vector<NamedArray> named_outputs(const Signature& signature, const std::vec
   return arrays;
 }
 
+// Integers are 0 or 1, which are valid as indices, masks and classes alike.
+Tensor random_tensor(DType type, const Extents& extents, std::mt19937& random) {
+  Tensor tensor(type, extents);
+  std::normal_distribution<float> normal;
+  for (int64_t i = 0; i < tensor.count(); ++i) {
+    tensor.set_real(i, is_float(type) ? normal(random) : static_cast<float>(random() % 2));
+  }
+  return tensor;
+}
+
 }  // namespace
+
+std::vector<Tensor> random_inputs(const Signature& signature, std::span<const int64_t> symbols) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): every run gets the same data
+  std::vector<Tensor> inputs;
+  for (const Port& port : signature.inputs)
+    inputs.push_back(random_tensor(port.type.element, evaluate(port.type.shape, symbols), random));
+  return inputs;
+}
+
+FedGraph feed(Graph graph, const std::string& source, const std::vector<InputFile>& files,
+              const BuildOptions& options) {
+  const Signature& signature = graph.signature();
+  const std::vector<int64_t> named = tuning_symbols_for(signature, options);
+  std::vector<Tensor> inputs =
+      files.empty()
+          ? random_inputs(signature, named.empty() ? typical_symbols(signature) : named)
+          : match_inputs(signature, read_inputs(source, files, options), options.reporter);
+  return {std::move(graph), std::move(inputs)};
+}
+
+FedGraph read_graph_for(const std::string& source, const std::vector<InputFile>& files,
+                        BuildOptions options) {
+  for (const auto& [name, value] : read_inputs(source, files, options))
+    options.data_shapes[name] = value.extents();
+  return feed(read_graph(source, options), source, files, options);
+}
 
 FedEngine open_with_inputs(const std::string& source, const std::vector<InputFile>& files,
                            BuildOptions options) {

@@ -6,6 +6,7 @@
 
 #include "base/json.hpp"
 #include "builder/options.hpp"
+#include "ir/graph.hpp"
 #include "runtime/engine.hpp"
 
 namespace cuboid {
@@ -20,6 +21,21 @@ struct FedEngine {
   std::shared_ptr<const Engine> engine;
   std::vector<Tensor> inputs;  // in the signature's order and types
 };
+
+struct FedGraph {
+  Graph graph;
+  std::vector<Tensor> inputs;
+};
+
+// Seeded: normal floats, and integers of 0 or 1.
+std::vector<Tensor> random_inputs(const Signature& signature, std::span<const int64_t> symbols);
+
+// The graph of `source`, with the files' arrays, or with random inputs if there are no files.
+FedGraph feed(Graph graph, const std::string& source, const std::vector<InputFile>& files,
+              const BuildOptions& options);
+// The same, for a graph that is read for the shapes of those arrays.
+FedGraph read_graph_for(const std::string& source, const std::vector<InputFile>& files,
+                        BuildOptions options);
 
 // Reads the files, and opens a model or an engine for the shapes of their arrays.
 FedEngine open_with_inputs(const std::string& source, const std::vector<InputFile>& files,

@@ -15,6 +15,7 @@ namespace {
 constexpr int kBlockThreads = 128;
 constexpr int kRowsPerBlock = kBlockThreads / 32;
 constexpr int kRowsPerChunk = 16;
+constexpr size_t kStagingBytes = 16 << 20;
 
 static_assert(static_cast<int>(voxels::Type::kU64) == static_cast<int>(DType::kU64));
 
@@ -127,6 +128,26 @@ void VoxelDevice::load_kernels(const cuda::Compiler& compiler, const std::string
         cuda::load_kernel(dynamic_cast<cuda::Gpu&>(*device_), library.code(source), 0);
     kernels_.push_back({module, function});
   }
+  auto& gpu = dynamic_cast<cuda::Gpu&>(*device_);
+  const cuda::Gpu::Scope scope(gpu);
+  void* pinned = nullptr;
+  gpu.driver().check(gpu.driver().allocate_host(&pinned, kStagingBytes, 0),
+                     "allocating host memory");
+  staging_ = gpu.own(pinned, gpu.driver().free_host);
+}
+
+// The driver would stage pageable memory itself, but on one thread, which is far slower than the
+// bus.
+void VoxelDevice::upload_staged(void* target, std::span<const std::byte> bytes) {
+  constexpr int64_t kChunkBytes = 1 << 20;
+  for (size_t offset = 0; offset < bytes.size(); offset += kStagingBytes) {
+    const auto piece = bytes.subspan(offset, std::min(kStagingBytes, bytes.size() - offset));
+    cpu::parallel_for(
+        threads_, std::ssize(piece), kChunkBytes, [&](int64_t begin, int64_t end, int) {
+          std::memcpy(static_cast<std::byte*>(staging_.get()) + begin, &piece[begin], end - begin);
+        });
+    device_->upload(static_cast<std::byte*>(target) + offset, staging_.get(), std::ssize(piece));
+  }
 }
 
 int64_t VoxelDevice::available_bytes() const {
@@ -167,7 +188,7 @@ std::shared_ptr<const void> VoxelDevice::upload(const Bytes& bytes, std::string_
     return {bytes.data(), [bytes, counted = reserve(std::ssize(bytes), purpose)](const void*) {}};
   }
   std::shared_ptr<void> memory = allocate(std::ssize(bytes), purpose);
-  device_->upload(memory.get(), bytes.data(), std::ssize(bytes));
+  upload_staged(memory.get(), bytes.span());
   return memory;
 }
 

@@ -89,9 +89,11 @@ class VoxelDevice {
   };
 
   void load_kernels(const cuda::Compiler& compiler, const std::string& cache_folder);
+  void upload_staged(void* target, std::span<const std::byte> bytes);
 
   std::shared_ptr<Device> device_;
-  std::vector<Kernel> kernels_;  // one for each kind of step; none on the CPU
+  std::shared_ptr<void> staging_;  // pinned host memory
+  std::vector<Kernel> kernels_;    // one for each kind of step; none on the CPU
   int threads_ = 1;
   int64_t limit_bytes_ = 0;
   std::shared_ptr<int64_t> used_bytes_ = std::make_shared<int64_t>(0);

@@ -136,9 +136,10 @@ class Nvrtc final : public Compiler {
     int minor = 0;
     library.version(&major, &minor);
     version_ = (1000 * major) + (10 * minor);
-    // NVRTC 10.2 knows the Jetsons only on Arm, but PTX for the generation's first GPU runs on
+    // NVRTC 10.2 knows the Jetsons only on Arm, but PTX for an earlier GPU runs on
     // them.
-    if (library.cubin == nullptr && capability < 75) capability_ = capability / 10 * 10;
+    if (library.cubin == nullptr && capability < 75)
+      capability_ = capability == kJetsonNano ? 52 : capability / 10 * 10;
   }
 
   bool knows_architecture() const {
@@ -183,6 +184,11 @@ class Nvrtc final : public Compiler {
       library.log_size(program, &size);
       std::string log(size + 1, '\0');
       library.log(program, log.data());
+      if (log.find("builtins") != std::string::npos) {
+        fail(ErrorKind::kDevice,
+             "NVRTC cannot load libnvrtc-builtins, its other half; put NVRTC's folder first in "
+             "LD_LIBRARY_PATH");
+      }
       if (source.starts_with(kPluginPreamble)) {
         fail("the CUDA code of a plugin does not compile:\n{}", log.c_str());
       }

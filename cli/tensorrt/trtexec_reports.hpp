@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "../text.hpp"
+#include "trtexec_flags.hpp"
+
+// What trtexec prints and exports, in the forms that scripts read.
+namespace cuboid::cli {
+
+// "[12/31/2026-23:59:59] [I] text", for each line. Warnings and errors go to standard error.
+void log(char level, const std::string& text);
+
+// Both take the report of bench.
+void report_times(const Json& report, const TrtexecFlags& flags);
+void report_profile(const Json& report, const TrtexecFlags& flags);
+
+void report_layers(const Json& layers, const TrtexecFlags& flags);
+
+}  // namespace cuboid::cli

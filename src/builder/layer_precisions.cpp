@@ -1,0 +1,59 @@
+#include "builder/layer_precisions.hpp"
+
+#include <algorithm>
+
+#include "base/parse.hpp"
+#include "passes/rewriter.hpp"
+
+namespace cuboid {
+namespace {
+
+bool matches(std::string_view pattern, std::string_view name) {
+  const std::vector<std::string_view> parts = split(pattern, '*');
+  if (parts.size() == 1) return pattern == name;
+  if (!name.starts_with(parts.front())) return false;
+  name.remove_prefix(parts.front().size());
+  for (const std::string_view part : std::span(parts).subspan(1, parts.size() - 2)) {
+    const size_t at = name.find(part);
+    if (at == std::string_view::npos) return false;
+    name.remove_prefix(at + part.size());
+  }
+  return name.ends_with(parts.back());
+}
+
+Graph marked(const Graph& graph, const std::vector<LayerPrecision>& entries,
+             std::vector<bool>& is_used) {
+  const passes::Rule mark = [&](passes::Rewriter& edit, Node node) {
+    for (size_t i = 0; i < entries.size(); ++i) {
+      if (std::ranges::none_of(node.origin.names, [&](const std::string& name) {
+            return matches(entries[i].pattern, name);
+          }))
+        continue;
+      node.origin.precision = entries[i].precision;
+      is_used[i] = true;
+    }
+    if (auto* scan = std::get_if<Scan>(&node.op))
+      scan->body = std::make_shared<Graph>(marked(*scan->body, entries, is_used));
+    ValueId next = edit.add(std::move(node.op), node.inputs, node.origin);
+    for (ValueId& output : node.outputs) output = next++;
+    return node.outputs;
+  };
+  int64_t unlimited = INT64_MAX;
+  return passes::rewrite(graph, mark, unlimited);
+}
+
+}  // namespace
+
+Graph with_layer_precisions(const Graph& graph, const std::vector<LayerPrecision>& entries) {
+  if (entries.empty()) return graph;
+  std::vector<bool> is_used(entries.size());
+  Graph result = marked(graph, entries, is_used);
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (!is_used[i])
+      fail("--layer-precisions names \"{}\", which no node matches; `cuboid inspect` lists them",
+           entries[i].pattern);
+  }
+  return result;
+}
+
+}  // namespace cuboid

@@ -1,0 +1,260 @@
+#include "jobs/models/compare.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <utility>
+
+#include "builder/builder.hpp"
+#include "builder/layer_precisions.hpp"
+#include "jobs/arrays/array_files.hpp"
+#include "jobs/models/departure.hpp"
+#include "jobs/models/rounding.hpp"
+#include "passes/pipeline.hpp"
+#include "runtime/context.hpp"
+#include "runtime/engine_file.hpp"
+#include "runtime/ports.hpp"
+#include "runtime/reports.hpp"
+
+namespace cuboid {
+namespace {
+
+constexpr int64_t kExposedBytes = int64_t{1} << 30;  // of the layers that one run shows
+constexpr int kMostRounds = 24;
+constexpr double kLargestHalf = 65504;
+constexpr std::array kTolerances = {1e-3, 1e-2, 2e-2, 1e-1};  // by Precision
+
+struct Layer {
+  NodeId node;
+  Departure departure;
+};
+
+// One try, with some choice of the layers' precisions.
+struct Trial {
+  Graph graph;  // optimised
+  std::vector<Layer> layers;
+  std::vector<Tensor> results;
+  std::vector<Departure> outputs;
+  Json::Members placement;
+};
+
+class Comparison {
+ public:
+  Comparison(const FedGraph& model, double tolerance, const BuildOptions& options)
+      : model_(model), tolerance_(tolerance), options_(options), gpu_(choose_gpu(options)) {
+    std::vector<Extents> extents;
+    for (const Tensor& input : model.inputs) extents.push_back(input.extents());
+    symbols_ = bind_symbols(model.graph.signature(), extents);
+    for (size_t i = 0; i < extents.size(); ++i)
+      options_.tune_shapes[model.graph.signature().inputs[i].name] = extents[i];
+  }
+
+  bool is_simulated() const { return !gpu_ && options_.precision != Precision::kFp32; }
+
+  Trial attempt(const std::vector<LayerPrecision>& kept) const {
+    Trial trial{passes::optimise(with_layer_precisions(model_.graph, kept))};
+    const Graph& graph = trial.graph;
+    std::vector<NodeId> shown;
+    int64_t bytes = 0;
+    for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
+      if (graph.nodes()[id].inputs.empty() || graph.nodes()[id].origin.names.empty()) continue;
+      shown.push_back(id);
+      bytes += 4 * element_count(evaluate(graph.shape(graph.nodes()[id].outputs[0]), symbols_));
+      if (bytes < kExposedBytes) continue;
+      measure(trial, std::exchange(shown, {}));
+      bytes = 0;
+    }
+    if (!shown.empty()) measure(trial, shown);
+    // Showing a layer changes where a GPU stores it, so the outputs come from the graph as it is.
+    measure(trial, {});
+    return trial;
+  }
+
+  const Layer* first_departure(const Trial& trial) const {
+    // A flipped index or comparison is no fault of its own layer, and later ones show what it does.
+    const auto found = std::ranges::find_if(trial.layers, [&](const Layer& layer) {
+      return layer.departure.exceeds(tolerance_) &&
+             is_float(trial.graph.type(trial.graph.nodes()[layer.node].outputs[0]).element);
+    });
+    return found == trial.layers.end() ? nullptr : &*found;
+  }
+
+  bool agrees(const Trial& trial) const {
+    return std::ranges::none_of(trial.outputs,
+                                [&](const Departure& own) { return own.exceeds(tolerance_); }) &&
+           std::ranges::none_of(trial.layers,
+                                [](const Layer& layer) { return layer.departure.overflows; });
+  }
+
+  // The layers to add to those that are kept in FP32. Empty when none is left to try.
+  std::vector<NodeId> suspects(const Trial& trial) const {
+    const Graph& graph = trial.graph;
+    const std::vector<std::vector<NodeId>> readers = graph.readers();
+    std::vector<NodeId> found;
+    const auto add = [&](NodeId id) {
+      const Origin& origin = graph.nodes()[id].origin;
+      if (origin.precision != Precision::kFp32 && !origin.names.empty() &&
+          !graph.nodes()[id].inputs.empty())
+        found.push_back(id);
+    };
+    for (const Layer& layer : trial.layers) {
+      if (options_.precision != Precision::kFp16 || layer.departure.largest <= kLargestHalf)
+        continue;
+      add(layer.node);
+      std::ranges::for_each(readers[graph.nodes()[layer.node].outputs[0]], add);
+    }
+    if (!found.empty() || trial.layers.empty()) return found;
+    // A layer that departs in FP32 magnifies the errors of those before it.
+    const Layer* first = first_departure(trial);
+    std::set<NodeId> front = {first != nullptr ? first->node : trial.layers.back().node};
+    while (found.empty() && !front.empty()) {
+      for (const NodeId id : std::exchange(front, {})) {
+        add(id);
+        for (const ValueId value : graph.nodes()[id].reads())
+          front.insert(graph.producer_id(value));
+      }
+    }
+    return found;
+  }
+
+ private:
+  void measure(Trial& trial, const std::vector<NodeId>& shown) const {
+    options_.reporter.progress("comparing",
+                               shown.empty() ? std::ssize(trial.graph.nodes()) : shown[0],
+                               std::ssize(trial.graph.nodes()));
+    Graph graph = trial.graph;
+    for (const NodeId id : shown)
+      graph.add_output(text("layer {}", id), graph.nodes()[id].outputs[0]);
+    const std::vector<Tensor> expected =
+        Context(open_optimised(graph, nullptr, options_)).run(model_.inputs);
+    if (is_simulated())
+      graph = with_gpu_rounding(graph, stored_types(trial.graph, *options_.precision),
+                                *options_.precision);
+    BuildOptions options = options_;
+    options.tune = options.tune && shown.empty();
+    Context context(open_optimised(graph, gpu_, options));
+    const std::vector<Tensor> actual = context.run(model_.inputs);
+    const size_t outputs = actual.size() - shown.size();
+    for (size_t i = 0; i < shown.size(); ++i)
+      trial.layers.push_back({shown[i], departure(actual[outputs + i], expected[outputs + i])});
+    if (!shown.empty()) return;
+    for (size_t i = 0; i < outputs; ++i) trial.outputs.push_back(departure(actual[i], expected[i]));
+    trial.results = actual;
+    trial.placement = placement_json(context.engine());
+  }
+
+  const FedGraph& model_;
+  double tolerance_;
+  BuildOptions options_;
+  std::shared_ptr<Device> gpu_;
+  std::vector<int64_t> symbols_;
+};
+
+Json::Members departure_json(const Departure& found) {
+  return {{"error", found.error}, {"overflows", found.overflows}, {"largest", found.largest}};
+}
+
+Json layer_json(const Trial& trial, const Layer& layer) {
+  const Node& node = trial.graph.nodes()[layer.node];
+  Json::Members members = departure_json(layer.departure);
+  members.insert(members.begin(), {{"nodes", node.origin.to_text()}, {"op", name_of(node.op)}});
+  return Json::object(members);
+}
+
+Json outputs_json(const std::vector<std::pair<std::string, Departure>>& outputs) {
+  std::vector<Json> items;
+  for (const auto& [name, found] : outputs) {
+    Json::Members members = departure_json(found);
+    members.emplace(members.begin(), "name", name);
+    items.push_back(Json::object(members));
+  }
+  return Json::array(items);
+}
+
+Json outputs_json(const Trial& trial) {
+  std::vector<std::pair<std::string, Departure>> named;
+  for (size_t i = 0; i < trial.outputs.size(); ++i)
+    named.emplace_back(trial.graph.signature().outputs[i].name, trial.outputs[i]);
+  return outputs_json(named);
+}
+
+// Keeps ever more layers in FP32 until the result agrees.
+Json remedy_json(const Comparison& comparison, Trial trial, std::vector<LayerPrecision> kept) {
+  for (int round = 0; round < kMostRounds && !comparison.agrees(trial); ++round) {
+    const size_t before = kept.size();
+    for (const NodeId id : comparison.suspects(trial)) {
+      for (std::string name : trial.graph.nodes()[id].origin.names) {
+        std::ranges::replace(name, ',', '*');  // a comma would end the entry
+        const LayerPrecision entry = {name, Precision::kFp32};
+        if (std::ranges::count(kept, entry) == 0) kept.push_back(entry);
+      }
+    }
+    if (kept.size() == before) break;
+    trial = comparison.attempt(kept);
+  }
+  if (!comparison.agrees(trial)) return {};
+  std::vector<std::string> entries;
+  for (const auto& [pattern, precision] : kept)
+    entries.push_back(text("{}:{}", pattern, name_of(precision)));
+  return Json::object({{"layer_precisions", join(entries, ",")}, {"outputs", outputs_json(trial)}});
+}
+
+std::vector<std::pair<std::string, Departure>> against_file(const Trial& trial,
+                                                            const std::string& path) {
+  const Signature& signature = trial.graph.signature();
+  std::vector<std::pair<std::string, Departure>> found;
+  for (const auto& [name, value] : read_arrays(path)) {
+    const auto index =
+        name.empty() && signature.outputs.size() == 1 ? 0 : find_port(signature.outputs, name);
+    if (!index || trial.results[*index].extents() != value.extents()) {
+      fail("\"{}\" holds \"{}\" {}, but the model gives {}", path, name, to_text(value.extents()),
+           ports_text(signature, signature.outputs));
+    }
+    found.emplace_back(signature.outputs[*index].name, departure(trial.results[*index], value));
+  }
+  return found;
+}
+
+}  // namespace
+
+Json compare(const std::string& source, const std::vector<InputFile>& files,
+             const ModelOptions& model_options, const BuildOptions& given) {
+  if (files.empty() && !model_options.expected.empty())
+    fail("--expected needs the --inputs that it is the result of");
+  BuildOptions options = given;
+  if (!options.precision)
+    options.precision =
+        is_engine_file(source) ? read_engine_file(source).precision : Precision::kFp32;
+  const std::vector<LayerPrecision> kept = std::exchange(options.layer_precisions, {});
+  const FedGraph model = read_graph_for(source, files, options);
+  const double tolerance =
+      model_options.tolerance.value_or(kTolerances.at(static_cast<size_t>(*options.precision)));
+  const Comparison comparison(model, tolerance, options);
+  const Trial trial = comparison.attempt(kept);
+
+  Json::Members members = trial.placement;
+  std::erase_if(members, [](const auto& member) { return member.first == "precision"; });
+  bool agrees = comparison.agrees(trial);
+  const Layer* first = agrees ? nullptr : comparison.first_departure(trial);
+  std::vector<Json> layers;
+  for (const Layer& layer : trial.layers) layers.push_back(layer_json(trial, layer));
+  members.insert(members.end(), {{"precision", name_of(*options.precision)},
+                                 {"simulated", comparison.is_simulated()},
+                                 {"tolerance", tolerance},
+                                 {"outputs", outputs_json(trial)},
+                                 {"layers", Json::array(layers)},
+                                 {"first", first != nullptr ? layer_json(trial, *first) : Json()},
+                                 {"remedy", agrees || options.precision == Precision::kFp32
+                                                ? Json()
+                                                : remedy_json(comparison, trial, kept)}});
+  if (!model_options.expected.empty()) {
+    const auto expected = against_file(trial, model_options.expected);
+    agrees &= std::ranges::none_of(expected,
+                                   [&](const auto& own) { return own.second.exceeds(tolerance); });
+    members.emplace_back("expected", outputs_json(expected));
+  }
+  members.emplace_back("agrees", agrees);
+  return Json::object(members);
+}
+
+}  // namespace cuboid

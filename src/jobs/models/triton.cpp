@@ -1,0 +1,198 @@
+// A model repository for Triton Inference Server's Python backend.
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <filesystem>
+#include <utility>
+
+#include "base/files.hpp"
+#include "builder/builder.hpp"
+#include "jobs/models/departure.hpp"
+#include "jobs/models/export.hpp"
+#include "runtime/context.hpp"
+#include "runtime/engine_file.hpp"
+#include "runtime/ports.hpp"
+#include "runtime/reports.hpp"
+
+namespace cuboid {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kLargestBatch = 8;
+constexpr std::string_view kModelScript =
+    "\"\"\"Serves model.engine, which lies beside this file. Needs the cuboid package.\"\"\"\n\n"
+    "from cuboid.triton import TritonPythonModel  # noqa: F401\n";
+
+std::string model_name(const std::string& source) {
+  const fs::path path = fs::absolute(source).lexically_normal();
+  std::string name = (path.has_filename() ? path : path.parent_path()).stem();
+  std::ranges::replace_if(
+      name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-'; }, '_');
+  return name.empty() ? "model" : name;
+}
+
+// As protobuf's text format quotes it. No byte of a name can end the string.
+std::string literal(std::string_view name) {
+  std::string result = "\"";
+  for (const unsigned char c : name) {
+    result += c >= ' ' && c < 0x7f && c != '"' && c != '\\' ? std::string(1, static_cast<char>(c))
+                                                            : text("\\{:03o}", c);
+  }
+  return result + "\"";
+}
+
+std::string port_text(const char* role, const Port& port, bool batches) {
+  constexpr std::array kTypes = {"FP32",   "FP16",  "",       "FP64",  "INT8",   "UINT8", "INT16",
+                                 "UINT16", "INT32", "UINT32", "INT64", "UINT64", "BOOL"};
+  if (port.type.element == DType::kBF16) {
+    fail(ErrorKind::kUnsupported,
+         "\"{}\" is bfloat16, which Triton's Python backend lacks; cast it in the model",
+         port.name);
+  }
+  std::vector<std::string> extents;
+  for (const Dim& dim : std::span(port.type.shape).subspan(batches ? 1 : 0)) {
+    extents.push_back(dim.is_constant() ? std::to_string(dim.value()) : "-1");
+  }
+  // Triton has no tensor without axes, so a client sends and gets a list of one.
+  return text("{} {{\n  name: {}\n  data_type: TYPE_{}\n  dims: [{}]\n}}\n", role,
+              literal(port.name), kTypes.at(static_cast<size_t>(port.type.element)),
+              extents.empty() ? "1" : join(extents, ", "));
+}
+
+std::optional<int> batch_symbol(const Signature& signature) {
+  if (signature.inputs.empty() || signature.inputs[0].type.rank() == 0) return std::nullopt;
+  const Dim batch = signature.inputs[0].type.shape[0];
+  for (const auto* ports : {&signature.inputs, &signature.outputs}) {
+    for (const Port& port : *ports) {
+      if (port.type.rank() == 0 || port.type.shape[0] != batch ||
+          std::ranges::count(port.type.shape, batch) > 1)
+        return std::nullopt;
+    }
+  }
+  return batch.as_symbol();
+}
+
+Tensor last_item(const Tensor& batch) {
+  Extents extents = batch.extents();
+  const size_t bytes = batch.bytes().size() / std::exchange(extents[0], 1);
+  return {batch.type(), extents, batch.bytes().slice(batch.bytes().size() - bytes, bytes)};
+}
+
+// An open first axis need not be a batch. Were it time, one client's data would reach another's
+// answer.
+bool items_are_independent(const std::shared_ptr<const Engine>& engine, int batch) {
+  std::vector<int64_t> symbols =
+      engine->tuning_symbols.empty() ? typical_symbols(engine->signature) : engine->tuning_symbols;
+  for (symbols[batch] = kLargestBatch; symbols[batch] > 1; --symbols[batch]) {
+    bind_symbols(engine->signature, input_extents(engine->signature, symbols));
+  }
+  symbols[batch] = 2;
+  std::vector<Tensor> inputs = random_inputs(engine->signature, symbols);
+  Context context(engine);
+  const std::vector<Tensor> together = context.run(inputs);
+  std::ranges::transform(inputs, inputs.begin(), last_item);
+  const std::vector<Tensor> alone = context.run(inputs);
+  const double tolerance = engine->precision == Precision::kFp32
+                               ? 1e-4
+                               : (engine->precision == Precision::kBf16 ? 2e-2 : 4e-3);
+  return std::ranges::equal(together, alone, [&](const Tensor& both, const Tensor& one) {
+    return !departure(last_item(both), one).exceeds(tolerance);
+  });
+}
+
+bool has_free_batch(const std::string& engine_path, const Signature& signature,
+                    const BuildOptions& options) {
+  const std::optional<int> batch = batch_symbol(signature);
+  if (!batch) return false;
+  std::string reason = "an item's result depends on the others";
+  try {
+    if (items_are_independent(open_engine(engine_path, {.device = options.device,
+                                                        .device_ordinal = options.device_ordinal,
+                                                        .plugins = options.plugins,
+                                                        .threads = options.threads}),
+                              *batch)) {
+      return true;
+    }
+  } catch (const Error& error) {
+    reason = error.what();
+  }
+  options.reporter.warn(
+      text("the first axis is open, but requests will not be batched: {}", reason));
+  return false;
+}
+
+std::string configuration(const std::string& name, const EngineFile& engine, bool batches) {
+  std::string result = text("name: {}\nbackend: \"python\"\nmax_batch_size: {}\n", literal(name),
+                            batches ? kLargestBatch : 0);
+  for (const Port& port : engine.signature.inputs) result += port_text("input", port, batches);
+  for (size_t i = 0; i < engine.signature.outputs.size(); ++i) {
+    const Port& port = engine.signature.outputs[i];
+    if (find_port(engine.signature.outputs, port.name) == i)
+      result += port_text("output", port, batches);
+  }
+  if (batches) result += "dynamic_batching {}\n";
+  return result +
+         text("instance_group {{\n  kind: KIND_{}\n}}\n", engine.plans.empty() ? "CPU" : "GPU");
+}
+
+// A folder that vanishes unless it is moved into place.
+struct Draft {
+  fs::path path;
+  ~Draft() {
+    std::error_code ignored;
+    fs::remove_all(path, ignored);
+  }
+};
+
+Json write_repository(const std::string& source, const fs::path& repository,
+                      const BuildOptions& options) {
+  const std::string name = model_name(source);
+  if (fs::exists(repository / name)) {
+    fail("\"{}\" is there already, and may have been edited; remove it first",
+         (repository / name).string());
+  }
+  const bool is_new = fs::create_directories(repository);
+  Draft new_repository{is_new ? repository : ""};
+  const Draft draft{repository / text(".{}-{}.partial", name, getpid())};
+  const std::string engine_path = draft.path / "1" / "model.engine";
+  fs::create_directories(draft.path / "1");
+  if (is_engine_file(source)) {
+    write_file(engine_path, map_file(source).chars());
+  } else {
+    build_engine(source, engine_path, options);
+  }
+  const EngineFile engine = read_engine_file(is_engine_file(source) ? source : engine_path);
+  if (!engine.plugins.empty() && engine.plans.empty()) {
+    fail(ErrorKind::kUnsupported,
+         "\"{}\" needs a plugin's library on the CPU; build it for a GPU, which needs none",
+         source);
+  }
+  const bool batches = has_free_batch(engine_path, engine.signature, options);
+  write_file(draft.path / "1" / "model.py", kModelScript);
+  write_file(draft.path / "config.pbtxt", configuration(name, engine, batches));
+  fs::rename(draft.path, repository / name);
+  new_repository.path.clear();
+  return Json::object({{"format", "Triton model repository"},
+                       {"for", "triton"},
+                       {"inputs", ports_json(engine.signature, engine.signature.inputs)},
+                       {"outputs", ports_json(engine.signature, engine.signature.outputs)},
+                       {"model", name},
+                       {"max_batch_size", batches ? kLargestBatch : 0}});
+}
+
+}  // namespace
+
+Json export_for_triton(const std::string& source, const std::string& repository,
+                       const BuildOptions& options) {
+  try {
+    return write_repository(source, repository, options);
+  } catch (const fs::filesystem_error& error) {
+    fail(ErrorKind::kIo, "cannot write the repository \"{}\": {}", repository,
+         error.code().message());
+  }
+}
+
+}  // namespace cuboid
