@@ -5,6 +5,7 @@ VENV := $(CURDIR)/.venv
 PYTHON := $(VENV)/bin/python
 JOBS ?= $(shell nproc)
 DEMO := $(BUILD)/demo
+HEAD := /usr/share/mricron/templates/ch2.nii.gz
 
 .PHONY: all demo test lint format clean configure
 .NOTPARALLEL:
@@ -17,12 +18,9 @@ configure:
 	CMAKE_GENERATOR=Ninja cmake -S . -B $(BUILD) -DCUBOID_PYTHON=$(PYTHON) $(CMAKE_FLAGS)
 
 demo: all
-	@scripts/install_python_tools.sh demo
-	$(PYTHON) examples/demo/phantom.py make $(DEMO)
-	$(BUILD)/bin/cuboid build $(DEMO)/tissues.onnx -o $(DEMO)/tissues.engine
-	$(BUILD)/bin/cuboid segment $(DEMO)/tissues.engine $(DEMO)/scan.nii.gz \
-	  -o $(DEMO)/labels.nii.gz --intensity minmax
-	$(PYTHON) examples/demo/phantom.py score $(DEMO)
+	mkdir -p $(DEMO)
+	$(BUILD)/bin/cuboid segment examples/demo/unet.onnx $(HEAD) -o $(DEMO)/labels.nii.gz \
+	  --recipe examples/demo/recipe.json --preview $(DEMO)/preview.png
 
 # The tools come first, since the Python package is configured only with nanobind at hand.
 # cuboid finds the NVRTC wheel through VIRTUAL_ENV.

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Forces every tactic on this machine's GPU, plainly and then under compute-sanitizer.
 #
-#   run_on_gpu.sh [BUILD_FOLDER] [plain] [memcheck] [racecheck]
+#   run_on_gpu.sh [BUILD_FOLDER] [plain] [memcheck] [racecheck] [sm_75] [sm_80] ...
 #
+# A mode such as sm_75 forces the tactics of that generation, through its PTX.
 # Each test has its own process, since a faulty kernel spoils its context. GTEST_FILTER narrows them.
 set -uo pipefail
 
@@ -13,8 +14,10 @@ nvidia-smi -L || { echo "These tests need a GPU." >&2; exit 1; }
 
 run_one() {
   local program=$1 mode=$2 test=$3 said tool=()
-  if [ "$mode" != plain ]; then
-    case $test in HugeTensor.* | Generations/*) return ;; esac
+  case $mode/$test in plain/*) ;; */HugeTensor.* | */Generations/*) return ;; esac
+  if [[ $mode == sm_* ]]; then
+    tool=(env CUBOID_ACT_AS="$mode")
+  elif [ "$mode" != plain ]; then
     # Some tests of planning never call the driver.
     tool=(compute-sanitizer --tool "$mode" --error-exitcode 1 --print-limit 3 --require-cuda-init no)
   fi

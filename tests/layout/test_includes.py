@@ -17,7 +17,7 @@ USES = {
 }
 SOURCES = [
     path
-    for top in ("include", "src", "cli", "examples", "python")
+    for top in ("include", "src", "cli", "examples", "python", "integrations")
     for path in sorted((ROOT / top).rglob("*"))
     if path.suffix in SUFFIXES
 ]

@@ -163,8 +163,13 @@ class Nvrtc final : public Compiler {
     constexpr size_t kMostCopies = 6;
     const std::unique_ptr<std::atomic<size_t>, void (*)(std::atomic<size_t>*)> count(
         &running_, [](std::atomic<size_t>* running) { --*running; });
+    static std::mutex old_library;  // NVRTC 10.2 is called by one thread at a time
+    const auto turn =
+        library_.cubin == nullptr ? std::unique_lock(old_library) : std::unique_lock<std::mutex>();
     const Library library =
-        copy_of(library_, started_++ % std::min((running_++ / kThreadsPerCopy) + 1, kMostCopies));
+        turn ? library_
+             : copy_of(library_,
+                       started_++ % std::min((running_++ / kThreadsPerCopy) + 1, kMostCopies));
     std::vector<const char*> names;
     std::vector<const char*> texts;
     for (const KernelHeader& header : headers_of(source)) {
