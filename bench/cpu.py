@@ -94,7 +94,7 @@ def growth(name: str, folder: Path, cuboid: Path) -> None:
         ms, mib = measured([cuboid, *words], folder)
         millions = float(np.prod(size)) / 1e6
         print(
-            f"{name:14} {size}: {ms / millions:.0f} ms and {mib / millions:.0f} MiB per million voxels",
+            f"{name:14} {size}: {ms / millions:.0f} ms, {mib / millions:.0f} MiB per 1e6 voxels",
             flush=True,
         )
 

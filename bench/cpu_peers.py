@@ -44,7 +44,7 @@ def pytorch(name: str, model: str, inputs: dict[str, Any]) -> Callable[[], objec
     torch.set_grad_enabled(False)
     tensors = [torch.from_numpy(value) for value in inputs.values()]
     layout = torch.channels_last_3d if tensors[0].dim() == 5 else torch.channels_last
-    network = pytorch_peer.fold_batch_norms(workloads.load(name)[0]).to(memory_format=layout)
+    network = pytorch_peer.fold_batch_norm(workloads.load(name)[0]).to(memory_format=layout)
     tensors = [tensor.contiguous(memory_format=layout) for tensor in tensors]
     return lambda: network(*tensors)
 

@@ -184,7 +184,7 @@ std::string trtexec_help() {
     result += std::string("\n      ") + opening + group.about + ".\n";
   };
   for (const Group& group : kWorking) add(group, "");
-  result += "\n";
+  result += '\n';
   for (const Group& group : kIdle) add(group, "No effect: ");
   return result;
 }

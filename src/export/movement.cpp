@@ -59,7 +59,7 @@ Name border_indices(Emitter& out, Pad::Mode mode, const Dim& extent, const Dim& 
                          : (mode == Pad::Mode::kReflect ? max((2 * extent) - 2, 1) : 2 * extent);
   const Name steps =
       iota(out, before * (period - 1), count);  // as from -before, but never negative
-  const Name phase = out.add(
+  Name phase = out.add(
       "Sub", {steps, out.add("Mul", {out.add("Div", {steps, number(period)}), number(period)})});
   if (mode == Pad::Mode::kWrap) return phase;
   const Name back =

@@ -143,7 +143,8 @@ std::string OnnxWriter::model(int opset, const std::vector<OnnxPort>& inputs,
     for (const int64_t extent : value.extents()) tensor.add_int64(1, extent);
     tensor.add_int64(2, onnx_type(value.type()));
     tensor.add_string(8, name);
-    tensor.add_bytes(9, value.bytes().chars().data(), value.bytes().size());
+    const std::string_view bytes = value.bytes().chars();
+    tensor.add_bytes(9, protozero::data_view(bytes.begin(), bytes.size()));
   }
   graph.commit();
   return encoded;

@@ -16,6 +16,7 @@ using testing::HasSubstr;
 
 // A device with memory of its own, as a GPU has.
 struct SeparateDevice : Device {
+  int64_t free_bytes() const override { return 0; }
   std::string id() const override { return "cuda:0"; }
   std::string name() const override { return "a stand-in"; }
   std::shared_ptr<void> allocate(int64_t bytes) override {

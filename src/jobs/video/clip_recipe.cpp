@@ -1,6 +1,7 @@
 #include "jobs/video/clip_recipe.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/checked.hpp"
 #include "runtime/ports.hpp"
@@ -11,14 +12,14 @@ namespace {
 constexpr int kUsualSlowFastRatio = 4;
 
 ClipRecipe preset_recipe(Preset preset) {
-  const ClipRecipe torchvision = {.frames = 16,
-                                  .fps = 15,
-                                  .clips = 5,
-                                  .resize = {128, 171},
-                                  .crop = {112, 112},
-                                  .scale = 255,
-                                  .mean = {0.43216, 0.394666, 0.37645},
-                                  .deviation = {0.22803, 0.22145, 0.216989}};
+  ClipRecipe torchvision = {.frames = 16,
+                            .fps = 15,
+                            .clips = 5,
+                            .resize = {128, 171},
+                            .crop = {112, 112},
+                            .scale = 255,
+                            .mean = {0.43216, 0.394666, 0.37645},
+                            .deviation = {0.22803, 0.22145, 0.216989}};
   ClipRecipe recipe = {.library = Library::kMmaction2,
                        .frames = 32,
                        .interval = 2,
@@ -32,7 +33,7 @@ ClipRecipe preset_recipe(Preset preset) {
     case Preset::kTorchvision:
       return torchvision;
     case Preset::kTorchvisionS3d:
-      recipe = torchvision;
+      recipe = std::move(torchvision);
       recipe.frames = 128;
       recipe.clips = 1;
       recipe.resize = {256, 256};
