@@ -182,7 +182,8 @@ def test_the_script_in_the_docs(build, cases, tmp_path):
         env=settings,
         check=True,
     )
-    (expected,) = np.load(case / "expected.npz").values()
+    outputs = np.load(case / "expected.npz")
+    expected = np.stack([outputs["logits"], outputs["probabilities"]])
     np.testing.assert_allclose(
         np.load(tmp_path / "y.npy"), expected, atol=2e-2 * np.abs(expected).max()
     )
