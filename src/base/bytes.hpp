@@ -23,6 +23,7 @@ class Bytes {
   bool empty() const { return view_.empty(); }
   std::span<const std::byte> span() const { return view_; }
   std::string_view chars() const { return {reinterpret_cast<const char*>(data()), size()}; }
+  const std::shared_ptr<const void>& owner() const { return owner_; }
   Bytes slice(size_t offset, size_t size) const;  // fails outside the bytes
 
  private:

@@ -36,6 +36,11 @@ std::string through_links(const std::string& path) {
   return target ? target.get() : path;
 }
 
+struct Unmapper {
+  size_t size;
+  void operator()(void* start) const { munmap(start, size); }
+};
+
 }  // namespace
 
 Bytes map_file(const std::string& path) {
@@ -51,8 +56,14 @@ Bytes map_file(const std::string& path) {
   if (size == 0) return {};
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
   if (start == MAP_FAILED) fail_io("map", path);
-  std::shared_ptr<void> mapping(start, [size](void* address) { munmap(address, size); });
+  std::shared_ptr<void> mapping(start, Unmapper{size});
   return {std::move(mapping), {static_cast<const std::byte*>(start), size}};
+}
+
+void release_pages(const Bytes& bytes) {
+  if (std::get_deleter<Unmapper>(bytes.owner()) == nullptr) return;
+  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % getpagesize();
+  madvise(const_cast<std::byte*>(bytes.data()) - lead, lead + bytes.size(), MADV_DONTNEED);
 }
 
 bool is_folder(const std::string& path) {

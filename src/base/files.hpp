@@ -11,6 +11,10 @@ namespace cuboid {
 // Maps a regular file. Fails with kIo, naming the path and the cause.
 Bytes map_file(const std::string& path);
 
+// Gives back the memory of bytes that lie in a mapped file, and leaves others alone. They stay
+// readable.
+void release_pages(const Bytes& bytes);
+
 bool is_folder(const std::string& path);
 
 // Fails at once if `path` could not be written, or is one of `sources`, so that no long job ends

@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 
 namespace cuboid {
 namespace {
@@ -161,6 +162,7 @@ Tensor::Tensor(DType type, Extents extents, const Bytes& bytes)
   }
   const bool aligned = reinterpret_cast<uintptr_t>(bytes.data()) % size_bytes(type_) == 0;
   bytes_ = aligned ? bytes : Bytes::copy_of(bytes.data(), bytes.size());
+  if (!aligned) release_pages(bytes);
 }
 
 Tensor Tensor::of_reals(DType type, Extents extents, std::span<const double> values) {

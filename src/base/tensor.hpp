@@ -32,6 +32,11 @@ class Tensor {
   int64_t count() const { return count_; }
   const Bytes& bytes() const { return bytes_; }
   Tensor reshaped(Extents extents) const;
+  // Afterwards only its type and extents may be asked for.
+  void drop_elements() {
+    bytes_ = {};
+    writable_ = nullptr;
+  }
 
   template <typename T>
   const T* data() const {

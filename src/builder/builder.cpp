@@ -87,17 +87,19 @@ std::optional<StoredPlan> plan_unless_cpu_must_serve(const Source& source,
   }
 }
 
-std::shared_ptr<const Engine> lower_for_cpu(const Source& source, const BuildOptions& options) {
+std::shared_ptr<const Engine> lower_for_cpu(Source source, const BuildOptions& options) {
   if (source.is_engine) importer::Plugins(options.plugins).attach_to(*source.graph);
   if (source.file.precision != Precision::kFp32) {
     options.reporter.note(
         text("the CPU computes in FP32; {} applies to a GPU", name_of(source.file.precision)));
   }
+  Graph optimised = passes::optimise(*source.graph);
+  source.graph.reset();  // so that each weight is freed once it is packed
   return std::make_shared<Engine>(
       Engine{.signature = source.file.signature,
              .tuning_symbols = source.file.tuning_symbols,
              .device = cpu::open_device(),
-             .program = cpu::create_program(passes::optimise(*source.graph), options.threads)});
+             .program = cpu::create_program(std::move(optimised), options.threads, options.tune)});
 }
 
 std::vector<StoredPlugin> plugins_of(const Graph& graph) {
@@ -156,7 +158,7 @@ std::shared_ptr<const Engine> open_engine(const std::string& path, const BuildOp
   const std::string reason = "it was built for a GPU";
   restore(source, reason + ", not the CPU", options);
   if (source.file.device_kind != "cpu") note_lowering(source, reason, "the CPU", options.reporter);
-  return lower_for_cpu(source, options);
+  return lower_for_cpu(std::move(source), options);
 }
 
 Json build_engine(const std::string& path, const std::string& engine_path,

@@ -2,7 +2,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_library(HWY_LIBRARY hwy REQUIRED)
 find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED)
 
-set(simd_sources simd/elementwise.cpp simd/reductions.cpp simd/windows.cpp)
+set(simd_sources simd/elementwise.cpp simd/products.cpp simd/reductions.cpp simd/sliding.cpp
+  simd/windows.cpp simd/winograd.cpp)
 cuboid_component(cpu
   SOURCES
     bound_graph.cpp
@@ -10,12 +11,20 @@ cuboid_component(cpu
     executor.cpp
     layer.cpp
     machine.cpp
+    neighbours.cpp
     parallel.cpp
     program.cpp
     scan.cpp
     storage.cpp
     tactics.cpp
+    tuner.cpp
     weight_cache.cpp
+    dense/affine_form.cpp
+    dense/blocked.cpp
+    dense/dense_kernel.cpp
+    dense/narrow.cpp
+    dense/winograd.cpp
+    dense/winograd_plan.cpp
     kernels/chunked.cpp
     kernels/convolution.cpp
     kernels/copy.cpp
@@ -28,6 +37,7 @@ cuboid_component(cpu
     kernels/pool.cpp
     kernels/reduce.cpp
     kernels/sampling.cpp
+    kernels/sliding.cpp
     kernels/softmax.cpp
     kernels/window_plan.cpp
     ${simd_sources}
@@ -38,8 +48,11 @@ target_include_directories(cuboid_cpu SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
 # The kernels keep arrays of vectors, which the scalable instruction sets do not allow.
 set_source_files_properties(${simd_sources} PROPERTIES COMPILE_DEFINITIONS
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
-# Conversions between element types are plain loops, which -O2 alone leaves scalar.
-set_source_files_properties(kernels/map_run.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(tuner.cpp PROPERTIES COMPILE_DEFINITIONS
+  CUBOID_VERSION="${PROJECT_VERSION}")
+# Conversions and repacking are plain loops, which -O2 alone leaves scalar.
+set_source_files_properties(kernels/map_run.cpp dense/narrow.cpp dense/winograd.cpp
+  PROPERTIES COMPILE_OPTIONS -O3)
 
 if(CUBOID_ONEDNN)
   # Its CMake package demands OpenCL's headers, which the CPU engine does not need.

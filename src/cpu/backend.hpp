@@ -10,6 +10,6 @@ namespace cuboid::cpu {
 std::shared_ptr<Device> open_device();
 
 // Lowers an optimised graph. `threads` 0 means as many as the process may use.
-std::unique_ptr<Program> create_program(Graph graph, int threads);
+std::unique_ptr<Program> create_program(Graph graph, int threads, bool tunes = false);
 
 }  // namespace cuboid::cpu

@@ -12,7 +12,7 @@ BoundGraph::BoundGraph(const Model& model, std::span<const int64_t> symbols)
       storage_(plan_storage(model.graph, schedule_)) {
   for (const Layer& layer : schedule_.layers) {
     reads_.reserve(layer.reads.size());
-    results_.reserve(layer.node->outputs.size());
+    results_.reserve(layer.writes.size());
   }
 }
 
@@ -48,7 +48,7 @@ void BoundGraph::run_layer(size_t step, const Bindings& bindings, std::byte* are
   reads_.clear();
   results_.clear();
   for (const ValueId value : layer.reads) reads_.push_back(source_of(value, bindings, arena));
-  for (const ValueId value : layer.node->outputs) {
+  for (const ValueId value : layer.writes) {
     results_.push_back(target_of(value, bindings, arena));
   }
   std::byte* scratch = arena + storage_.scratch_offsets_bytes[step];

@@ -42,7 +42,7 @@ class CpuExecutor final : public Executor {
     run(bindings, nullptr);  // touches the arena's pages
     std::vector<LayerReport> reports;
     for (const Layer& layer : bound_->schedule().layers) {
-      reports.push_back(describe(model_.graph, *layer.node, layer.tactic));
+      reports.push_back(describe(model_.graph, layer));
       count_work(bound_->schedule(), layer, reports.back());
     }
     const ThreadScope scope(model_.options.threads);

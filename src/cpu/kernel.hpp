@@ -14,6 +14,7 @@
 namespace cuboid::cpu {
 
 class WeightCache;
+struct Neighbours;
 
 constexpr int64_t kCacheLineBytes = 64;
 
@@ -37,6 +38,7 @@ struct Problem {
   std::span<const int64_t> symbols;
   int threads = 1;
   WeightCache* weights = nullptr;
+  const Neighbours* neighbours = nullptr;
 
   template <typename T>
   const T& as() const {

@@ -4,6 +4,7 @@
 
 #include "cpu/kernels/kernels.hpp"
 #include "cpu/machine.hpp"
+#include "cpu/neighbours.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/scan.hpp"
 #include "cpu/tactics.hpp"
@@ -36,6 +37,10 @@ bool is_decided_by_shape(const Schedule& schedule, const Node& node) {
 
 void evaluate_now(const Graph& graph, const Node& node, std::span<const int64_t> symbols,
                   Schedule& schedule) {
+  if (const auto* constant = node.as<Constant>()) {
+    schedule.known[node.outputs[0]] = constant->value;
+    return;
+  }
   std::vector<Tensor> operands;
   for (const ValueId value : node.reads()) operands.push_back(*schedule.known[value]);
   std::vector<Tensor> results = reference::evaluate_node(graph, node, operands, symbols);
@@ -43,17 +48,47 @@ void evaluate_now(const Graph& graph, const Node& node, std::span<const int64_t>
     schedule.known[node.outputs[i]] = std::move(results[i]);
 }
 
+Problem problem_of(const Model& model, const Node& node, std::span<const int64_t> symbols,
+                   const Schedule& schedule) {
+  return {.op = &node.op,
+          .inputs = operands_of(schedule, node.inputs),
+          .outputs = operands_of(schedule, node.outputs),
+          .epilogue = node.epilogue.expr,
+          .epilogue_operands = operands_of(schedule, node.epilogue.operands),
+          .symbols = symbols,
+          .threads = model.options.threads,
+          .weights = &model.weights};
+}
+
+using Convolutions = std::map<const Node*, FusedConvolution>;
+
+Convolutions plan_convolutions(const Model& model, std::span<const int64_t> symbols,
+                               const Schedule& schedule,
+                               const std::vector<std::vector<NodeId>>& readers) {
+  const ProgramOptions& options = model.options;
+  Convolutions planned;
+  for (const Node& node : model.graph.nodes()) {
+    if (node.as<Conv>() == nullptr) continue;
+    const Problem problem = problem_of(model, node, symbols, schedule);
+    std::string tactic = model.tuner.tactic_for(problem, options.excluded_tactics);
+    if (tactic.empty()) continue;
+    if (!options.forced_tactic.empty() && make_named(options.forced_tactic, problem))
+      tactic = options.forced_tactic;
+    planned[&node] = fuse_neighbours(model.graph, node, problem, tactic, schedule.values, readers);
+  }
+  return planned;
+}
+
 Layer make_layer(const Model& model, const Node& node, std::span<const int64_t> symbols,
-                 const Schedule& schedule) {
-  const Problem problem{.op = &node.op,
-                        .inputs = operands_of(schedule, node.inputs),
-                        .outputs = operands_of(schedule, node.outputs),
-                        .epilogue = node.epilogue.expr,
-                        .epilogue_operands = operands_of(schedule, node.epilogue.operands),
-                        .symbols = symbols,
-                        .threads = model.options.threads,
-                        .weights = &model.weights};
-  Layer layer{.node = &node, .reads = node.reads()};
+                 const Schedule& schedule, const FusedConvolution* fused) {
+  Problem problem = problem_of(model, node, symbols, schedule);
+  Layer layer{.node = &node, .reads = node.reads(), .writes = node.outputs, .origin = node.origin};
+  if (fused != nullptr) {
+    problem.neighbours = &fused->neighbours;
+    layer.reads = fused->reads;
+    layer.writes = fused->writes;
+    for (const NodeId id : fused->absorbed) layer.origin.merge(model.graph.nodes()[id].origin);
+  }
   if (node.as<Scan>() != nullptr) {
     Choice choice = make_scan(model, problem);
     layer.kernel = std::move(choice.kernel);
@@ -78,7 +113,8 @@ Layer make_layer(const Model& model, const Node& node, std::span<const int64_t> 
              (problem.inputs[0].type == DType::kF32 && problem.outputs[0].type == DType::kF32),
          "an epilogue takes and gives float32");
 
-  Choice choice = choose_kernel(problem, model.options.excluded_tactics);
+  Choice choice =
+      choose_kernel(problem, model.options.excluded_tactics, fused != nullptr ? fused->tactic : "");
   layer.kernel = std::move(choice.kernel);
   layer.tactic = choice.description;
   if (!problem.epilogue.empty() && !layer.kernel->traits().applies_epilogue) {
@@ -115,7 +151,8 @@ void fail_in(const Node& node, const Error& error) {
   fail(error.kind(), "node \"{}\" ({}): {}", node.origin.to_text(), name_of(node.op), error.what());
 }
 
-Schedule make_schedule(const Model& model, std::span<const int64_t> symbols) {
+Schedule make_schedule(const Model& model, std::span<const int64_t> symbols,
+                       const std::function<void(ValueId)>& on_packed) {
   const Graph& graph = model.graph;
   Schedule schedule;
   schedule.known.resize(graph.value_count());
@@ -129,13 +166,30 @@ Schedule make_schedule(const Model& model, std::span<const int64_t> symbols) {
   require_memory(static_cast<double>(largest_bytes), "the largest tensor at this input size");
 
   const ThreadScope scope(model.options.threads);
+  const std::vector<std::vector<NodeId>> readers = graph.readers();
+  const Convolutions convolutions = plan_convolutions(model, symbols, schedule, readers);
+  std::vector<bool> is_absorbed(graph.nodes().size());
+  for (const auto& [node, fused] : convolutions) {
+    for (const NodeId id : fused.absorbed) is_absorbed[id] = true;
+  }
   for (const Node& node : graph.nodes()) {
-    if (node.as<Input>() != nullptr) continue;
+    if (node.as<Input>() != nullptr || is_absorbed[&node - graph.nodes().data()]) continue;
     try {
-      if (is_decided_by_shape(schedule, node)) {
+      const auto planned = convolutions.find(&node);
+      if (planned == convolutions.end() && is_decided_by_shape(schedule, node)) {
         evaluate_now(graph, node, symbols, schedule);
-      } else {
-        schedule.layers.push_back(make_layer(model, node, symbols, schedule));
+        continue;
+      }
+      schedule.layers.push_back(
+          make_layer(model, node, symbols, schedule,
+                     planned == convolutions.end() ? nullptr : &planned->second));
+      if (node.inputs.empty()) continue;
+      const ValueId weights = node.inputs.back();
+      if (on_packed && graph.constant(weights) != nullptr &&
+          model.weights.holds(*graph.constant(weights)) && readers[weights].size() == 1 &&
+          std::ranges::count(graph.outputs(), weights) == 0) {
+        schedule.known[weights]->drop_elements();
+        on_packed(weights);
       }
     } catch (const Error& error) {
       fail_in(node, error);
@@ -144,20 +198,21 @@ Schedule make_schedule(const Model& model, std::span<const int64_t> symbols) {
   return schedule;
 }
 
-LayerReport describe(const Graph& graph, const Node& node, std::string tactic) {
+LayerReport describe(const Graph& graph, const Layer& layer) {
+  const Node& node = *layer.node;
   std::string op = to_text(node.op, graph.signature().symbols);
   if (!node.epilogue.expr.empty()) op += " then " + node.epilogue.expr.to_text();
-  return {.nodes = node.origin.to_text(),
+  return {.nodes = layer.origin.to_text(),
           .op = text("{} {} -> {}", op, types_text(graph, node.inputs),
                      types_text(graph, node.outputs)),
-          .tactic = std::move(tactic)};
+          .tactic = layer.tactic};
 }
 
 void count_work(const Schedule& schedule, const Layer& layer, LayerReport& report) {
   if (layer.kernel == nullptr) return;
   const Node& node = *layer.node;
   report.flops = layer.kernel->traits().inner_flops;
-  for (const std::vector<ValueId>* values : {&layer.reads, &node.outputs}) {
+  for (const std::vector<ValueId>* values : {&layer.reads, &layer.writes}) {
     for (const ValueId value : *values) {
       report.bytes += static_cast<double>(schedule.values[value].bytes());
     }

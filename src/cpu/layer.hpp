@@ -17,6 +17,8 @@ namespace cuboid::cpu {
 struct Layer {
   const Node* node = nullptr;
   std::vector<ValueId> reads;
+  std::vector<ValueId> writes;
+  Origin origin;  // with that of any neighbours that it computes too
   std::string tactic;
   std::unique_ptr<Kernel> kernel;            // null for a view, and for an empty result
   std::unique_ptr<Kernel> epilogue;          // set when the kernel leaves it undone
@@ -32,12 +34,14 @@ struct Schedule {
   std::vector<Layer> layers;
 };
 
-Schedule make_schedule(const Model& model, std::span<const int64_t> symbols);
+// `on_packed` hears of each constant that its only reader has packed.
+Schedule make_schedule(const Model& model, std::span<const int64_t> symbols,
+                       const std::function<void(ValueId)>& on_packed = {});
 
 // Adds the user's name of the node to the message.
 [[noreturn]] void fail_in(const Node& node, const Error& error);
 
-LayerReport describe(const Graph& graph, const Node& node, std::string tactic);
+LayerReport describe(const Graph& graph, const Layer& layer);
 // Fills in the flops and the bytes.
 void count_work(const Schedule& schedule, const Layer& layer, LayerReport& report);
 

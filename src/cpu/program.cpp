@@ -1,7 +1,10 @@
 #include "cpu/program.hpp"
 
+#include <malloc.h>
+
 #include <algorithm>
 
+#include "base/environment.hpp"
 #include "base/error.hpp"
 #include "cpu/backend.hpp"
 #include "cpu/layer.hpp"
@@ -25,7 +28,9 @@ int64_t constant_bytes(const Graph& graph) {
 class CpuProgram final : public Program {
  public:
   CpuProgram(Graph graph, ProgramOptions options)
-      : graph_(std::move(graph)), options_(std::move(options)) {}
+      : graph_(std::move(graph)), options_(std::move(options)) {
+    if (graph_.signature().symbols.empty()) pack_weights();
+  }
 
   std::unique_ptr<Executor> create_executor() const override {
     return cpu::create_executor(model_);
@@ -37,25 +42,39 @@ class CpuProgram final : public Program {
     try {
       const Schedule schedule = make_schedule(model_, typical_symbols(model_.graph.signature()));
       for (const Layer& layer : schedule.layers) {
-        reports.push_back(describe(model_.graph, *layer.node, layer.tactic));
+        reports.push_back(describe(model_.graph, layer));
       }
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::kInternal) throw;
       for (const Node& node : model_.graph.nodes()) {
         if (node.inputs.empty()) continue;
-        reports.push_back(describe(model_.graph, node, "chosen when shapes are bound"));
+        reports.push_back(describe(
+            model_.graph,
+            {.node = &node, .origin = node.origin, .tactic = "chosen when shapes are bound"}));
       }
     }
     return reports;
   }
 
-  int64_t weight_bytes() const override { return constant_bytes(graph_); }
+  int64_t weight_bytes() const override { return constant_bytes(graph_) + weights_.bytes(); }
 
  private:
+  // With one shape, every executor wants the weights as they are packed now, so the originals can
+  // go.
+  void pack_weights() {
+    try {
+      make_schedule(model_, {}, [&](ValueId weights) { graph_.drop_elements(weights); });
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kInternal) throw;  // any other comes again when it is bound
+    }
+    malloc_trim(0);
+  }
+
   Graph graph_;
   ProgramOptions options_;
   WeightCache weights_;
-  Model model_{graph_, options_, weights_};
+  Tuner tuner_{options_.cache_folder};
+  Model model_{graph_, options_, weights_, tuner_};
 };
 
 }  // namespace
@@ -69,8 +88,11 @@ std::unique_ptr<Program> create_program(Graph graph, ProgramOptions options) {
   return std::make_unique<CpuProgram>(std::move(graph), std::move(options));
 }
 
-std::unique_ptr<Program> create_program(Graph graph, int threads) {
-  return create_program(std::move(graph), ProgramOptions{.threads = threads});
+std::unique_ptr<Program> create_program(Graph graph, int threads, bool tunes) {
+  return create_program(
+      std::move(graph),
+      ProgramOptions{.threads = threads,
+                     .cache_folder = tunes ? Environment::read().cache_folder : ""});
 }
 
 }  // namespace cuboid::cpu

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "cpu/tuner.hpp"
 #include "cpu/weight_cache.hpp"
 #include "ir/graph.hpp"
 #include "runtime/backend.hpp"
@@ -13,6 +14,8 @@ namespace cuboid::cpu {
 struct ProgramOptions {
   int threads = 0;
   std::vector<std::string> excluded_tactics;  // by name, to force the ones behind them
+  std::string forced_tactic;                  // for each convolution that it takes
+  std::string cache_folder;                   // of the tuner; empty to choose tactics by rule
 };
 
 std::unique_ptr<Program> create_program(Graph graph, ProgramOptions options);
@@ -22,6 +25,7 @@ struct Model {
   const Graph& graph;             // the program's, or a body inside it
   const ProgramOptions& options;  // with the threads counted
   WeightCache& weights;
+  const Tuner& tuner;
 };
 
 std::unique_ptr<Executor> create_executor(const Model& model);

@@ -24,7 +24,7 @@ class ScanKernel final : public Kernel {
  public:
   ScanKernel(const Model& model, const Problem& problem)
       : op_(problem.as<Scan>()),
-        body_({*op_.body, model.options, model.weights}, problem.symbols),
+        body_({*op_.body, model.options, model.weights, model.tuner}, problem.symbols),
         steps_(problem.inputs[first_sequence(op_)].extents[op_.sequence_axes[0]]),
         threads_(problem.threads),
         inputs_(problem.inputs.size()),

@@ -77,8 +77,7 @@ class Planner {
     }
     for (int step = 0; step < std::ssize(schedule_.layers); ++step) {
       const Layer& layer = schedule_.layers[step];
-      for (const ValueId value : layer.node->outputs)
-        slots_[value].life = {bytes_of(value), step, step};
+      for (const ValueId value : layer.writes) slots_[value].life = {bytes_of(value), step, step};
       for (const ValueId value : layer.reads) slots_[value].life.last_step = step;
     }
     for (const ValueId value : graph_.outputs()) slots_[value].life.last_step = kForever;

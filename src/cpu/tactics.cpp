@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/checked.hpp"
+#include "cpu/dense/dense.hpp"
 #include "cpu/kernels/kernels.hpp"
 #include "cpu/onednn/tactics.hpp"
 
@@ -25,11 +26,15 @@ struct Tactic {
   Offer (*make)(const Problem&);
 };
 
-// For each op, the best first.
+// For each op, the best first. The tuner may prefer a later one for a dense convolution.
 constexpr std::array kTactics = {
+    Tactic{"sliding", is_one_of<Conv, Pool>, Types::kFloat32, make_sliding},
     Tactic{"depthwise", is_one_of<Conv, ConvTranspose>, Types::kFloat32, make_depthwise},
+    Tactic{"blocked", is_one_of<Conv>, Types::kFloat32, make_blocked},
     Tactic{"oneDNN", is_one_of<Conv, ConvTranspose>, Types::kFloat32, onednn::make_convolution},
     Tactic{"direct", is_one_of<Conv, ConvTranspose>, Types::kFloat32, make_direct_convolution},
+    Tactic{"Winograd", is_one_of<Conv>, Types::kFloat32, make_winograd},
+    Tactic{"narrow", is_one_of<Conv>, Types::kFloat32, make_narrow},
     Tactic{"oneDNN", is_one_of<MatMul>, Types::kFloat32, onednn::make_matmul},
     Tactic{"direct", is_one_of<MatMul>, Types::kFloat32, make_direct_matmul},
     Tactic{"pool", is_one_of<Pool>, Types::kFloat32, make_pool},
@@ -66,7 +71,15 @@ std::vector<Operand> Problem::epilogue_inputs() const {
   return operands;
 }
 
-Choice choose_kernel(const Problem& problem, std::span<const std::string> excluded) {
+std::unique_ptr<Kernel> make_named(std::string_view name, const Problem& problem) {
+  for (const Tactic& tactic : kTactics) {
+    if (tactic.name == name && tactic.takes(*problem.op)) return ask(tactic, problem).kernel;
+  }
+  return nullptr;
+}
+
+Choice choose_kernel(const Problem& problem, std::span<const std::string> excluded,
+                     std::string_view preferred) {
   std::vector<std::string> refusals;
   const auto chosen = [&](std::string_view name, std::unique_ptr<Kernel> kernel) {
     std::string description(name);
@@ -74,6 +87,8 @@ Choice choose_kernel(const Problem& problem, std::span<const std::string> exclud
     if (!refusals.empty()) description += text(" ({})", join(refusals, "; "));
     return Choice{std::move(kernel), description};
   };
+  if (std::unique_ptr<Kernel> kernel = make_named(preferred, problem))
+    return chosen(preferred, std::move(kernel));
   for (const Tactic& tactic : kTactics) {
     if (!tactic.takes(*problem.op)) continue;
     if (std::find(excluded.begin(), excluded.end(), tactic.name) != excluded.end()) continue;

@@ -13,7 +13,12 @@ struct Choice {
   std::string description;  // the tactic's name, and why any better one declined
 };
 
-// The first tactic that accepts the problem and is not named in `excluded`.
-Choice choose_kernel(const Problem& problem, std::span<const std::string> excluded);
+// The first tactic that accepts the problem and is not named in `excluded`, starting with
+// `preferred`.
+Choice choose_kernel(const Problem& problem, std::span<const std::string> excluded,
+                     std::string_view preferred = "");
+
+// Null if that tactic declines.
+std::unique_ptr<Kernel> make_named(std::string_view name, const Problem& problem);
 
 }  // namespace cuboid::cpu

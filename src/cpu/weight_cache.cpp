@@ -13,8 +13,20 @@ const std::byte* WeightCache::packed(const Tensor& constant, const std::string& 
     std::shared_ptr<std::byte> fresh = allocate_bytes(bytes);
     pack(fresh.get());
     entry = std::move(fresh);
+    bytes_ += bytes;
   }
   return entry.get();
+}
+
+bool WeightCache::holds(const Tensor& constant) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = entries_.lower_bound({&constant, ""});
+  return found != entries_.end() && found->first.first == &constant;
+}
+
+int64_t WeightCache::bytes() const {
+  const std::scoped_lock lock(mutex_);
+  return bytes_;
 }
 
 }  // namespace cuboid::cpu

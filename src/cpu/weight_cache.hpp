@@ -20,9 +20,12 @@ class WeightCache {
   // `pack` fills the bytes, the first time that this constant is wanted in this layout.
   const std::byte* packed(const Tensor& constant, const std::string& layout, int64_t bytes,
                           const std::function<void(std::byte*)>& pack);
+  bool holds(const Tensor& constant) const;
+  int64_t bytes() const;
 
  private:
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  int64_t bytes_ = 0;
   std::map<std::pair<const Tensor*, std::string>, std::shared_ptr<std::byte>> entries_;
 };
 

@@ -70,7 +70,9 @@ ImportResult try_import(const std::string& path, const ImportOptions& options) {
   const std::string file = main_file(path);
   const Bytes content = map_file(file);
   try {
-    return import_file(content, file, options);
+    ImportResult result = import_file(content, file, options);
+    release_pages(content);  // most weights have been copied into another layout
+    return result;
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", path, error.what());
   }

@@ -124,6 +124,10 @@ Graph Graph::rebuilt(const std::function<std::vector<ValueId>(Graph&)>& add_node
   return graph;
 }
 
+void Graph::drop_elements(ValueId constant) {
+  std::get<Constant>(nodes_[producer_id(constant)].op).value.drop_elements();
+}
+
 Graph Graph::new_body() const {
   Graph body;
   body.signature_.symbols = signature_.symbols;

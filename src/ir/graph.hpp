@@ -72,6 +72,9 @@ class Graph {
   Graph new_body() const;
   bool is_body() const { return is_body_; }
 
+  // Frees a constant's elements, for an owner that has packed them, and will only ask its shape.
+  void drop_elements(ValueId constant);
+
   const Signature& signature() const { return signature_; }
   const std::vector<ValueId>& inputs() const { return inputs_; }
   const std::vector<ValueId>& outputs() const { return outputs_; }

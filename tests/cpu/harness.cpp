@@ -70,8 +70,9 @@ std::vector<Tensor> run_guarded(const Graph& graph, Executor& executor,
 
 std::string disagreement(const Graph& graph, const Trial& trial) {
   const std::vector<Tensor> inputs = trial.inputs.empty() ? random_inputs(graph) : trial.inputs;
-  const auto program =
-      cpu::create_program(graph, {.threads = 2, .excluded_tactics = trial.excluded_tactics});
+  const auto program = cpu::create_program(graph, {.threads = 2,
+                                                   .excluded_tactics = trial.excluded_tactics,
+                                                   .forced_tactic = trial.forced_tactic});
   std::string problem = difference(run_guarded(graph, *program->create_executor(), inputs),
                                    reference::evaluate(graph, inputs), trial.tolerance);
   std::string tactics;

@@ -120,6 +120,22 @@ Graph random_pool(uint64_t seed) {
   return graph;
 }
 
+Graph random_sliding(uint64_t seed) {
+  Dice dice(seed);
+  const int64_t channels = dice.one_of({16, 21, 32});
+  const bool is_pool = dice.between(0, 2) == 0;
+  Geometry geometry(dice, channels, false);
+  geometry.window.push_back({is_pool ? 3 : dice.one_of({3, 5, 7}), dice.between(1, 2), 1,
+                             dice.between(0, 3), dice.between(0, 3)});
+  geometry.shape.insert(geometry.shape.end() - 1, dice.between(19, 40));
+  GraphBuilder graph;
+  const ValueId x = graph.input(geometry.shape);
+  const Pool pool{Pool::Kind::kMax, geometry.window, dice.coin(), dice.coin()};
+  graph.output(is_pool ? add_fused(graph, dice, pool, {x})
+                       : graph.conv(x, channels, geometry.window, channels));
+  return graph;
+}
+
 Graph random_resize(uint64_t seed) {
   Dice dice(seed);
   Resize op{.interpolation = static_cast<Interpolation>(dice.between(0, 2)),
@@ -145,14 +161,23 @@ void expect_agreement(Graph (*make)(uint64_t), uint64_t first_seed, uint64_t cou
 }
 
 // With other problems for each instruction set.
-void expect_own_agreement(Graph (*make)(uint64_t), uint64_t count) {
+void expect_own_agreement(Graph (*make)(uint64_t), uint64_t count, const std::string& tactic = "") {
   uint64_t seed = 1000;
-  for_each_instruction_set(
-      [&] { expect_agreement(make, seed += count, count, {.excluded_tactics = {"oneDNN"}}); });
+  for_each_instruction_set([&] {
+    expect_agreement(make, seed += count, count,
+                     {.excluded_tactics = {"oneDNN"}, .forced_tactic = tactic});
+  });
 }
 
 TEST(CpuConvolution, BestTactic) { expect_agreement(random_convolution, 0, 400); }
 TEST(CpuConvolution, OwnKernels) { expect_own_agreement(random_convolution, 60); }
+TEST(CpuConvolution, Winograd) { expect_own_agreement(random_convolution, 100, "Winograd"); }
+TEST(CpuConvolution, Narrow) { expect_own_agreement(random_convolution, 100, "narrow"); }
+TEST(CpuConvolution, Direct) { expect_own_agreement(random_convolution, 40, "direct"); }
+TEST(CpuConvolution, OneDnn) {
+  expect_agreement(random_convolution, 400, 200, {.forced_tactic = "oneDNN"});
+}
+TEST(CpuSliding, RandomWindows) { expect_own_agreement(random_sliding, 60); }
 TEST(CpuMatMul, BestTactic) { expect_agreement(random_matmul, 0, 100); }
 TEST(CpuMatMul, OwnKernel) { expect_own_agreement(random_matmul, 25); }
 TEST(CpuPool, RandomWindows) { expect_own_agreement(random_pool, 40); }
@@ -188,6 +213,12 @@ TEST(CpuPool, NanWinsAMaximum) {
   GraphBuilder graph;
   graph.output(graph.add(Pool{Pool::Kind::kMax, window_of({2})}, {graph.input({1, 4, 1})}));
   EXPECT_EQ(disagreement(graph, {.inputs = {floats({1, 4, 1}, {1, NAN, 2, 3})}}), "");
+
+  GraphBuilder wide;
+  wide.output(wide.add(Pool{Pool::Kind::kMax, window_of({3, 3})}, {wide.input({1, 5, 12, 16})}));
+  Tensor x = random_tensor(DType::kF32, {1, 5, 12, 16}, 1);
+  x.set_real(x.count() / 2, NAN);
+  EXPECT_EQ(disagreement(wide, {.inputs = {x}}), "");
 }
 
 TEST(CpuGridSample, EveryMode) {

@@ -14,6 +14,9 @@ Offer make_depthwise(const Problem& problem);
 Offer make_direct_convolution(const Problem& problem);
 Offer make_direct_matmul(const Problem& problem);
 
+// sliding.cpp
+Offer make_sliding(const Problem& problem);
+
 // pool.cpp
 Offer make_pool(const Problem& problem);
 

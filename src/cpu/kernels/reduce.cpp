@@ -5,6 +5,7 @@
 
 #include "base/checked.hpp"
 #include "cpu/kernels/kernels.hpp"
+#include "cpu/kernels/moments.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/simd/reductions.hpp"
 #include "reference/elements.hpp"
@@ -20,26 +21,6 @@ using simd::Fold;
 constexpr int64_t kMaxColumns = 1024;  // summed at once
 constexpr int64_t kPieceRows = 128;    // few enough for float sums, and for a piece to stay cached
 constexpr int64_t kPieceLineFloats = 4096;
-
-// A mean, and the sum of the squared deviations from it.
-struct Moments {
-  double count = 0;
-  double mean = 0;
-  double squares = 0;
-
-  static Moments around(double centre, double count, double sum, double squares) {
-    return {count, centre + (sum / count), std::max(squares - (sum * sum / count), 0.0)};
-  }
-
-  // Chan's formula, which does not cancel under a large mean.
-  void join(const Moments& other) {
-    const double gap = other.mean - mean;
-    const double share = other.count / (count + other.count);
-    squares += other.squares + (gap * gap * count * share);
-    mean += gap * share;
-    count += other.count;
-  }
-};
 
 // `length` positions of the reduced run, each with `width` neighbouring floats, `stride` apart.
 struct Piece {
@@ -300,16 +281,13 @@ class NormCoefficientsKernel final : public Kernel {
 
  private:
   void write_group(const Arguments& arguments, int64_t group, const Moments& moments) const {
-    const double inverse_deviation = 1 / std::sqrt((moments.squares / moments.count) + epsilon_);
     const int64_t first_row = group / inner_ * group_size_;
     for (int64_t row = first_row; row < first_row + group_size_; ++row) {
       const double gamma = is_affine_ ? arguments.floats(1)[row % channels_] : 1;
       const double beta = is_affine_ ? arguments.floats(2)[row % channels_] : 0;
-      const auto scale = static_cast<float>(gamma * inverse_deviation);
       const int64_t at = (row * inner_) + (group % inner_);
-      arguments.output_floats(0)[at] = scale;
-      // From the rounded scale, so that a large mean cancels as well as it can.
-      arguments.output_floats(1)[at] = static_cast<float>(beta - (moments.mean * scale));
+      std::tie(arguments.output_floats(0)[at], arguments.output_floats(1)[at]) =
+          moments.coefficients(epsilon_, gamma, beta);
     }
   }
 

@@ -11,6 +11,10 @@
 #include <algorithm>
 #include <cstdint>
 
+// Arrays of vectors stay in registers only when their loops are unrolled.
+#undef CUBOID_UNROLLED
+#define CUBOID_UNROLLED _Pragma("GCC unroll 24")
+
 HWY_BEFORE_NAMESPACE();
 namespace cuboid::cpu::simd::HWY_NAMESPACE {
 
@@ -19,6 +23,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 constexpr int64_t kLanes = hn::MaxLanes(Floats());  // exact: no scalable target is compiled
+// Six rows of this many vectors fill 24 of 32 registers, or 12 of 16.
+constexpr int kTileVectors = HWY_ARCH_ARM_A64 || kLanes == 16 ? 4 : 2;
 
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE Vector load(const float* source) { return hn::LoadU(Floats(), source); }

@@ -6,16 +6,9 @@
 
 #include "cpu/simd/vectors-inl.hpp"
 
-// Arrays of vectors stay in registers only when their loops are unrolled.
-#undef CUBOID_UNROLLED
-#define CUBOID_UNROLLED _Pragma("GCC unroll 8")
-
 HWY_BEFORE_NAMESPACE();
 namespace cuboid::cpu::simd::HWY_NAMESPACE {
 namespace {
-
-// Six voxels of this many vectors fill 24 of 32 registers, or 12 of 16.
-constexpr int kTileVectors = HWY_ARCH_ARM_A64 || kLanes == 16 ? 4 : 2;
 
 // A tile that overhangs the run repeats the last voxel, and stores only the real ones.
 template <int kVoxels, int kVectors>
@@ -103,12 +96,13 @@ struct Summed {
   HWY_INLINE Vector finish(Vector total) const { return hn::Div(total, splat(divisor)); }
 };
 
-template <int kVoxels, typename Rule>
+template <int kVoxels, bool kIsWhole, typename Rule>
 HWY_INLINE void channelwise_tile(const TapRun& run, int64_t channels, Rule rule,
                                  int64_t first_voxel) {
   const int64_t input_step = run.input_step;
-  for (int64_t channel = 0; channel < channels; channel += kLanes) {
-    const int64_t lanes = std::min(kLanes, channels - channel);
+  const int64_t lanes = kIsWhole ? kLanes : channels;
+  for (int64_t next = 0; next < channels; next += kLanes) {
+    const int64_t channel = std::min(next, channels - lanes);  // the last vector may overlap
     const float* input = run.input + (first_voxel * input_step) + channel;
     Vector totals[kVoxels];
     CUBOID_UNROLLED
@@ -129,12 +123,17 @@ HWY_INLINE void channelwise_tile(const TapRun& run, int64_t channels, Rule rule,
   }
 }
 
-template <typename Rule>
+template <bool kIsWhole = true, typename Rule>
 void channelwise(const TapRun& run, int64_t channels, Rule rule) {
+  if (kIsWhole && channels < kLanes) return channelwise<false>(run, channels, rule);
   int64_t voxel = 0;
-  for (; voxel + 8 <= run.voxels; voxel += 8) channelwise_tile<8>(run, channels, rule, voxel);
-  for (; voxel + 3 <= run.voxels; voxel += 3) channelwise_tile<3>(run, channels, rule, voxel);
-  for (; voxel < run.voxels; ++voxel) channelwise_tile<1>(run, channels, rule, voxel);
+  for (; voxel + 8 <= run.voxels; voxel += 8)
+    channelwise_tile<8, kIsWhole>(run, channels, rule, voxel);
+  for (; voxel + 4 <= run.voxels; voxel += 4)
+    channelwise_tile<4, kIsWhole>(run, channels, rule, voxel);
+  for (; voxel + 2 <= run.voxels; voxel += 2)
+    channelwise_tile<2, kIsWhole>(run, channels, rule, voxel);
+  if (voxel < run.voxels) channelwise_tile<1, kIsWhole>(run, channels, rule, voxel);
 }
 
 }  // namespace

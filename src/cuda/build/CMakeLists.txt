@@ -13,7 +13,7 @@ cuboid_component(cuda_build
     assembly.cpp build_plan.cpp conv_neighbours.cpp device_spec.cpp lowering.cpp scan.cpp
     storage.cpp trial.cpp tuner.cpp
     codegen/fused.cpp codegen/kernel_source.cpp codegen/view.cpp codegen/workspace.cpp
-    jit/disk_cache.cpp jit/headers.cpp jit/kernel_library.cpp jit/nvrtc.cpp ${embedded}
+    jit/headers.cpp jit/kernel_library.cpp jit/nvrtc.cpp ${embedded}
     tactics/conv_depthwise_tactics.cpp tactics/conv_families.cpp tactics/conv_forms.cpp
     tactics/conv_marching_schedule.cpp tactics/conv_marching_tactics.cpp tactics/conv_mma_tactics.cpp
     tactics/conv_portable_tactics.cpp tactics/conv_problem.cpp tactics/conv_weights.cpp

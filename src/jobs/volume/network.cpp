@@ -180,8 +180,7 @@ void WindowNetwork::bind(VoxelDevice& device, int64_t channels, const Index3& wi
 void WindowNetwork::allocate(VoxelDevice& device, int64_t channels, const Index3& window) {
   shares_device_ = engine().device->id() == device.device().id();
   if (shares_device_) {
-    // The CPU keeps the model's own weights beside the packed ones.
-    const int64_t weights = engine().program->weight_bytes() * (device.is_host() ? 2 : 1);
+    const int64_t weights = engine().program->weight_bytes();
     engine_memory_ = device.reserve(weights + context_->activation_bytes(), "the network");
   }
   const auto buffer = [&](const Port& port, const Extents& extents) {

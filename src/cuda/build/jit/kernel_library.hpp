@@ -4,9 +4,9 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/disk_cache.hpp"
 #include "base/reporter.hpp"
 #include "cuda/build/jit/compiler.hpp"
-#include "cuda/build/jit/disk_cache.hpp"
 
 namespace cuboid::cuda {
 

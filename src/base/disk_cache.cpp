@@ -1,4 +1,4 @@
-#include "cuda/build/jit/disk_cache.hpp"
+#include "base/disk_cache.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -8,7 +8,7 @@
 #include "base/files.hpp"
 #include "base/hash.hpp"
 
-namespace cuboid::cuda {
+namespace cuboid {
 
 namespace fs = std::filesystem;
 
@@ -75,4 +75,4 @@ void DiskCache::trim(int64_t most_bytes) const {
   }
 }
 
-}  // namespace cuboid::cuda
+}  // namespace cuboid

@@ -5,7 +5,7 @@
 
 #include "base/bytes.hpp"
 
-namespace cuboid::cuda {
+namespace cuboid {
 
 // Files named by a digest of their key, with a checksum, and written by rename, so builds may share
 // a folder. It only ever saves time: a missing, damaged or read-only cache is an empty one.
@@ -23,4 +23,4 @@ class DiskCache {
   std::string folder_;
 };
 
-}  // namespace cuboid::cuda
+}  // namespace cuboid

@@ -1,0 +1,299 @@
+// A convolution as a matrix product whose rows are lists of pointers into the input.
+#include <cstring>
+
+#include "base/checked.hpp"
+#include "cpu/dense/dense_kernel.hpp"
+#include "cpu/parallel.hpp"
+#include "cpu/weight_cache.hpp"
+
+namespace cuboid::cpu {
+namespace {
+
+using simd::kTileRows;
+using simd::Stretch;
+
+constexpr int64_t kMostChunkRows = 16 * int64_t{kTileRows};
+constexpr int64_t kMostTableBytes = 1 << 20;
+// A block of a panel stays in the L1 cache while all the tiles of a chunk pass it.
+constexpr int64_t kPanelBlockFloats = 4096;
+constexpr int64_t kLeastBlockTerms = 128;
+// Fewer channels than this are too short a loop, so a stretch is then a whole row of taps.
+constexpr int64_t kThinChannels = 32;
+
+class BlockedKernel final : public DenseKernel {
+ public:
+  BlockedKernel(const Problem& problem, const DenseShape& shape) : DenseKernel(problem, shape) {
+    const DenseShape::Axis& width = shape.axes[2];
+    joined_taps_ = shape.channels < kThinChannels && width.dilation == 1 ? width.size : 1;
+    depth_ = joined_taps_ * shape.channels;
+    stretches_ = shape.taps() / joined_taps_;
+    const int64_t block_terms = std::max(
+        kPanelBlockFloats / (int64_t{panels_[0].vectors} * widths_.lanes), kLeastBlockTerms);
+    block_stretches_ =
+        ceil_div(stretches_, ceil_div(stretches_, std::max<int64_t>(block_terms / depth_, 1)));
+    blocks_ = ceil_div(stretches_, block_stretches_);
+    plan_work();
+    zeros_.resize(depth_);
+    const Tensor& weights = *problem.inputs[1].constant;
+    packed_ = reinterpret_cast<const float*>(problem.weights->packed(
+        weights, text("panels of {}", widths_.lanes), 4 * padded_filters() * terms(),
+        [&](std::byte* target) { pack(weights.data<float>(), reinterpret_cast<float*>(target)); }));
+  }
+
+  void run(const Arguments& arguments) override {
+    clear_statistics(arguments);
+    parallel_for(
+        threads_, groups_ * parts_per_item_ * splits_, 1, [&](int64_t work, int64_t, int thread) {
+          const int64_t part = work / splits_;
+          const int64_t group = part / parts_per_item_;
+          const int64_t chunks = ceil_div(group_rows_, chunk_rows_);
+          const simd::Affine epilogue = epilogue_at(arguments, group);
+          const int64_t split = work % splits_;
+          const std::span panels(panels_.begin() + (std::ssize(panels_) * split / splits_),
+                                 panels_.begin() + (std::ssize(panels_) * (split + 1) / splits_));
+          for (int64_t chunk = chunks * (part % parts_per_item_) / parts_per_item_;
+               chunk < chunks * ((part % parts_per_item_) + 1) / parts_per_item_; ++chunk) {
+            simd::Finish job = finishing(arguments, epilogue, part);
+            job.first_voxel = (group * group_rows_) + (chunk * chunk_rows_);
+            job.rows = std::min(chunk_rows_, group_rows_ - (chunk * chunk_rows_));
+            compute(arguments.floats(0), panels, job,
+                    arguments.scratch + scratch_offset_bytes_ + (thread * thread_bytes_));
+          }
+        });
+    write_statistics(arguments);
+  }
+
+ private:
+  int64_t terms() const { return stretches_ * depth_; }
+
+  void plan_work() {
+    // A chunk may run on into the next item, unless something is kept apart for each.
+    groups_ = statistics_ || (epilogue_ && epilogue_->varies_by_item()) ? shape_.batch : 1;
+    group_rows_ = shape_.batch * shape_.item_voxels() / groups_;
+    const int64_t tile_bytes =
+        stretches_ * (int64_t{sizeof(Stretch)} + (joined_taps_ > 1 ? 4 * depth_ * kTileRows : 0));
+    const int64_t most_rows =
+        std::clamp<int64_t>(kMostTableBytes / tile_bytes * kTileRows, kTileRows, kMostChunkRows);
+    // A few rows more cost less than one more pass over the weights.
+    const int64_t chunks = ceil_div(group_rows_, most_rows + (most_rows / 8));
+    chunk_rows_ = round_up(ceil_div(group_rows_, chunks), kTileRows);
+    if (groups_ == 1 && !statistics_) {
+      parts_per_item_ = ceil_div(group_rows_, chunk_rows_);
+    } else {
+      plan_parts(ceil_div(group_rows_, chunk_rows_));
+    }
+    // With few chunks the threads share out the panels. The last two may overlap, so they stay
+    // together.
+    const int64_t wanted = shape_.multiplications() < 1e5
+                               ? 1
+                               : ceil_div(8 * int64_t{threads_}, groups_ * parts_per_item_);
+    splits_ = std::clamp<int64_t>(std::ssize(panels_) / 2, 1, wanted);
+
+    const int64_t tiles = chunk_rows_ / kTileRows;
+    sums_bytes_ = 4 * chunk_rows_ * simd::kMostPanelFloats;
+    table_bytes_ = tiles * stretches_ * int64_t{sizeof(Stretch)};
+    counts_bytes_ = 8 * tiles * blocks_;
+    thread_bytes_ = round_up(sums_bytes_ + counts_bytes_ + (tiles * tile_bytes), kCacheLineBytes);
+    scratch_offset_bytes_ = reserve(thread_bytes_ * threads_);
+  }
+
+  void pack(const float* weights, float* target) const {
+    parallel_for(threads_, std::ssize(panels_), 1, [&](int64_t index, int64_t, int) {
+      const Panel& panel = panels_[index];
+      const int64_t width = int64_t{panel.vectors} * widths_.lanes;
+      std::array<int64_t, simd::kMostPanelFloats> filters = {};
+      for (int64_t lane = 0; lane < width; ++lane) filters[lane] = filter_of(panel, lane);
+      float* own = target + (panel.first_vector * widths_.lanes * terms());
+      for (int64_t term = 0; term < terms(); ++term) {
+        for (int64_t lane = 0; lane < width; ++lane)
+          *own++ = filters[lane] < 0 ? 0 : weights[(filters[lane] * terms()) + term];
+      }
+    });
+  }
+
+  // Joined taps that cross the border are copied, with their zeros.
+  const float* along_row(const float* row, int64_t x, int64_t tap, float*& spare) const {
+    const DenseShape::Axis& width = shape_.axes[2];
+    const int64_t first = (x * width.stride) + (tap * width.dilation) - width.pad;
+    if (first >= 0 && first + joined_taps_ <= width.input) return row + (first * shape_.channels);
+    const int64_t begin = std::max<int64_t>(first, 0);
+    const int64_t end = std::min(first + joined_taps_, width.input);
+    if (begin >= end) return zeros_.data();
+    std::fill_n(spare, depth_, 0.0F);
+    std::copy(row + (begin * shape_.channels), row + (end * shape_.channels),
+              spare + ((begin - first) * shape_.channels));
+    return std::exchange(spare, spare + depth_);
+  }
+
+  void point_at(const float* input, std::array<int64_t, 4> at, Stretch* stretch, int row,
+                float*& spare) const {
+    const auto& [depth, height, width] = shape_.axes;
+    const int64_t per_row = width.size / joined_taps_;
+    for (int64_t i = 0; i < depth.size; ++i) {
+      const int64_t z = depth.source(at[1], i);
+      for (int64_t j = 0; j < height.size; ++j) {
+        const int64_t y = height.source(at[2], j);
+        const float* line = z < 0 || y < 0
+                                ? nullptr
+                                : input + (((((at[0] * depth.input) + z) * height.input) + y) *
+                                           width.input * shape_.channels);
+        for (int64_t k = 0; k < per_row; ++k)
+          (stretch++)->rows[row] =
+              line == nullptr ? zeros_.data() : along_row(line, at[3], k, spare);
+      }
+    }
+  }
+
+  // Each block of a tile keeps only the stretches in which some row is not in a pad.
+  void drop_empty(Stretch* table, int rows, int64_t* counts) const {
+    for (int64_t block = 0; block < blocks_; ++block) {
+      Stretch* kept = table + (block * block_stretches_);
+      counts[block] = 0;
+      for (int64_t i = block * block_stretches_;
+           i < std::min((block + 1) * block_stretches_, stretches_); ++i) {
+        table[i].first_term = i * depth_;
+        if (std::all_of(table[i].rows, table[i].rows + rows,
+                        [&](const float* row) { return row == zeros_.data(); }))
+          continue;
+        if (Stretch* place = kept + counts[block]++; place != table + i) *place = table[i];
+      }
+    }
+  }
+
+  // Whether a whole tile from here lies in one row, and none of its taps in that row's pads.
+  bool is_even(int64_t x) const {
+    const DenseShape::Axis& width = shape_.axes[2];
+    return x + kTileRows <= width.output && width.source(x, 0) >= 0 &&
+           width.source(x + kTileRows - 1, width.size - 1) >= 0;
+  }
+
+  void list_even(const float* input, std::array<int64_t, 4> at, Stretch* table,
+                 int64_t* counts) const {
+    const auto [depth, height, width] = shape_.axes;
+    const int64_t channels = shape_.channels;
+    const int64_t per_row = width.size / joined_taps_;
+    const int64_t step = width.stride * channels;
+    input += width.source(at[3], 0) * channels;
+    std::fill_n(counts, blocks_, 0);
+    int64_t term = 0;
+    int64_t room = block_stretches_;
+    for (int64_t i = 0; i < depth.size; ++i) {
+      const int64_t z = depth.source(at[1], i);
+      for (int64_t j = 0; j < height.size; ++j) {
+        const int64_t y = height.source(at[2], j);
+        const int64_t line = ((((at[0] * depth.input) + z) * height.input) + y) * width.input;
+        for (int64_t k = 0; k < per_row; ++k, term += depth_) {
+          if (z >= 0 && y >= 0) {
+            Stretch& stretch = table[(*counts)++];
+            const float* first = input + ((line + (k * width.dilation)) * channels);
+#pragma GCC unroll 6
+            for (int row = 0; row < kTileRows; ++row) stretch.rows[row] = first + (row * step);
+            stretch.first_term = term;
+          }
+          if (--room > 0) continue;
+          room = block_stretches_;
+          table += room;
+          ++counts;
+        }
+      }
+    }
+  }
+
+  void list_stretches(const float* input, const simd::Finish& job, Stretch* table, int64_t* counts,
+                      float* spare) const {
+    std::array<int64_t, 4> at = {job.first_voxel};
+    for (int axis = 3; axis > 0; --axis) {
+      at[axis] = at[0] % shape_.axes[axis - 1].output;
+      at[0] /= shape_.axes[axis - 1].output;
+    }
+    const auto advance = [&] {
+      int axis = 3;
+      while (++at[axis] == (axis > 0 ? shape_.axes[axis - 1].output : -1)) at[axis--] = 0;
+    };
+    for (int64_t first = 0; first < job.rows;
+         first += kTileRows, table += stretches_, counts += blocks_) {
+      const auto rows = static_cast<int>(std::min<int64_t>(kTileRows, job.rows - first));
+      if (is_even(at[3])) {
+        list_even(input, at, table, counts);
+        at[3] += kTileRows - 1;
+        advance();
+        continue;
+      }
+      for (int row = 0; row < rows; ++row, advance()) point_at(input, at, table, row, spare);
+      drop_empty(table, rows, counts);
+    }
+  }
+
+  // A panel touches a short run of each voxel, which the processor does not foresee.
+  void prefetch_results(const simd::Finish& job, const Panel& panel, int64_t first_row) const {
+    const int64_t first = widths_.first_channel(panel.first_vector, shape_.filters);
+    const int64_t end = std::min(first + (int64_t{panel.vectors} * widths_.lanes), shape_.filters);
+    for (int64_t row = first_row; row < std::min(first_row + kTileRows, job.rows); ++row) {
+      const int64_t voxel = (job.first_voxel + row) * shape_.filters;
+      for (int64_t at = voxel + end - 1; at >= voxel + first; at -= kCacheLineBytes / 4) {
+        __builtin_prefetch(job.output + at, 1);
+        if (job.epilogue->residual != nullptr) __builtin_prefetch(job.epilogue->residual + at);
+      }
+    }
+  }
+
+  void compute(const float* input, std::span<const Panel> panels, simd::Finish job,
+               std::byte* scratch) const {
+    auto* sums = reinterpret_cast<float*>(scratch);
+    auto* table = reinterpret_cast<Stretch*>(scratch + sums_bytes_);
+    auto* counts = reinterpret_cast<int64_t*>(scratch + sums_bytes_ + table_bytes_);
+    list_stretches(input, job, table, counts,
+                   reinterpret_cast<float*>(scratch + sums_bytes_ + table_bytes_ + counts_bytes_));
+    for (const Panel& panel : panels) {
+      const int64_t width = int64_t{panel.vectors} * widths_.lanes;
+      simd::TileProduct product{.depth = depth_,
+                                .panel = packed_ + (panel.first_vector * widths_.lanes * terms()),
+                                .sums_stride = width};
+      for (int64_t block = 0; block < blocks_; ++block) {
+        product.accumulates = block > 0;
+        for (int64_t tile = 0; tile * kTileRows < job.rows; ++tile) {
+          product.stretches = table + (tile * stretches_) + (block * block_stretches_);
+          product.stretch_count = counts[(tile * blocks_) + block];
+          product.sums = sums + (tile * kTileRows * width);
+          if (block + 1 == blocks_) prefetch_results(job, panel, tile * kTileRows);
+          tiles_[std::min<int64_t>(kTileRows, job.rows - (tile * kTileRows))][panel.vectors](
+              product);
+        }
+      }
+      job.sums = sums;
+      job.sums_stride = width;
+      job.first_vector = panel.first_vector;
+      job.vectors = panel.vectors;
+      simd::finish(job);
+    }
+  }
+
+  int64_t joined_taps_ = 1;
+  int64_t depth_ = 0;  // of a stretch
+  int64_t stretches_ = 0;
+  int64_t block_stretches_ = 0;
+  int64_t blocks_ = 0;
+  int64_t groups_ = 1;  // of rows
+  int64_t group_rows_ = 0;
+  int64_t chunk_rows_ = 0;
+  int64_t splits_ = 1;
+  int64_t sums_bytes_ = 0;
+  int64_t table_bytes_ = 0;
+  int64_t counts_bytes_ = 0;
+  int64_t thread_bytes_ = 0;
+  int64_t scratch_offset_bytes_ = 0;
+  std::vector<float> zeros_;
+  const float* packed_ = nullptr;
+};
+
+}  // namespace
+
+Offer make_blocked(const Problem& problem) {
+  std::optional<DenseShape> shape = DenseShape::of(problem);
+  if (!shape) return Declined{};
+  if (is_pointwise(problem.as<Conv>().window))  // one long row has fewer ends
+    shape->axes = {{{}, {}, {.input = shape->item_voxels(), .output = shape->item_voxels()}}};
+  return std::make_unique<BlockedKernel>(problem, *shape);
+}
+
+}  // namespace cuboid::cpu

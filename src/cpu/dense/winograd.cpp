@@ -1,0 +1,280 @@
+// Winograd's convolution: tiles of the input are transformed, each point of a tile is a matrix
+// product over the channels, and the results are transformed back.
+#include "base/checked.hpp"
+#include "cpu/dense/dense_kernel.hpp"
+#include "cpu/dense/winograd_plan.hpp"
+#include "cpu/parallel.hpp"
+#include "cpu/weight_cache.hpp"
+
+namespace cuboid::cpu {
+namespace {
+
+using simd::kMostPoints;
+using simd::kTileRows;
+
+constexpr double kLeastGain = 1.15;
+constexpr int64_t kLineFloats = kCacheLineBytes / 4;
+
+using Matrix = std::array<std::array<float, kMostPoints>, kMostPoints>;
+
+// From an axis's taps to its points.
+Matrix weight_transform(simd::TileAxis axis) {
+  if (axis.outputs == 2) return {{{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}};
+  Matrix matrix = {};
+  if (axis.outputs == 1) {
+    for (int i = 0; i < axis.points; ++i) matrix[i][i] = 1;
+    return matrix;
+  }
+  constexpr std::array kPoints = {0.0, simd::kNearPoint, -simd::kNearPoint, simd::kFarPoint,
+                                  -simd::kFarPoint};
+  for (size_t i = 0; i < kPoints.size(); ++i) {
+    double factor = 1;
+    for (const double other : kPoints) factor /= other == kPoints[i] ? 1 : kPoints[i] - other;
+    for (int tap = 0; tap < 3; ++tap, factor *= kPoints[i])
+      matrix[i][tap] = static_cast<float>(factor);
+  }
+  matrix[5][2] = 1;
+  return matrix;
+}
+
+// An odd number of cache lines, so that the points of a tile fall in different sets.
+int64_t odd_lines(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
+
+class WinogradKernel final : public DenseKernel {
+ public:
+  WinogradKernel(const Problem& problem, const DenseShape& shape, WinogradPlan plan)
+      : DenseKernel(problem, shape), plan_(std::move(plan)), sources_({{shape.channels}}) {
+    if (problem.neighbours != nullptr && !problem.neighbours->sources.empty())
+      sources_ = problem.neighbours->sources;
+    const auto& [depth, height, width] = plan_.axes;
+    traits_.detail = text("{}x{}x{}", depth.outputs, height.outputs, width.outputs);
+    // A source narrower than a vector writes a whole one.
+    const bool has_thin_source = sources_.back().channels < widths_.lanes;
+    row_floats_ = round_up(shape.channels + (has_thin_source ? widths_.lanes : 0), widths_.lanes);
+    input_stride_ = odd_lines(plan_.block_tiles * row_floats_);
+    output_stride_ = odd_lines(plan_.block_tiles * padded_filters());
+    if (plan_.shares_blocks) {
+      plan_parts(plan_.block_tiles);
+      work_offset_bytes_ = reserve(4 * plan_.points() * (input_stride_ + output_stride_));
+    } else {
+      // A point's products take the place of the point before it, which is still in the cache.
+      input_stride_ = output_stride_ = std::max(input_stride_, output_stride_);
+      plan_parts(ceil_div(plan_.item_tiles(), plan_.block_tiles));
+      thread_bytes_ = 4 * (plan_.points() + 1) * input_stride_;
+      work_offset_bytes_ = reserve(thread_bytes_ * threads_);
+    }
+    const Tensor& weights = *problem.inputs[1].constant;
+    packed_ = reinterpret_cast<const float*>(problem.weights->packed(
+        weights, text("Winograd {} in {}", traits_.detail, widths_.lanes),
+        4 * plan_.points() * point_weights(),
+        [&](std::byte* target) { pack(weights.data<float>(), reinterpret_cast<float*>(target)); }));
+  }
+
+  void run(const Arguments& arguments) override {
+    clear_statistics(arguments);
+    if (plan_.shares_blocks) {
+      for (int64_t item = 0; item < shape_.batch; ++item) {
+        for (int64_t first = 0; first < plan_.item_tiles(); first += plan_.block_tiles)
+          run_shared_block(arguments, item, first);
+      }
+    } else {
+      parallel_for(
+          threads_, shape_.batch * parts_per_item_, 1,
+          [&](int64_t part, int64_t, int thread) { run_own_blocks(arguments, part, thread); });
+    }
+    write_statistics(arguments);
+  }
+
+ private:
+  int64_t point_weights() const { return shape_.channels * padded_filters(); }
+  int64_t tiles_from(int64_t first) const {
+    return std::min(plan_.block_tiles, plan_.item_tiles() - first);
+  }
+
+  // [points, panels, channels, a panel's filters]
+  void pack(const float* weights, float* target) const {
+    const std::array<Matrix, 3> transforms = {weight_transform(plan_.axes[0]),
+                                              weight_transform(plan_.axes[1]),
+                                              weight_transform(plan_.axes[2])};
+    parallel_for(threads_, vectors_ * shape_.channels, 64, [&](int64_t unit, int64_t end, int) {
+      using Lanes = std::array<float, simd::kMostLanes>;
+      std::array<std::array<Lanes, size_t{kMostPoints} * kMostPoints * kMostPoints>, 2> stages;
+      for (; unit < end; ++unit) {
+        const int64_t vector = unit / shape_.channels;
+        const int64_t channel = unit % shape_.channels;
+        for (int lane = 0; lane < simd::kMostLanes; ++lane) {
+          const int64_t filter = lane < widths_.lanes ? filter_of({vector, 1}, lane) : -1;
+          for (int64_t tap = 0; tap < shape_.taps(); ++tap) {
+            stages[0][tap][lane] =
+                filter < 0
+                    ? 0
+                    : weights[(((filter * shape_.taps()) + tap) * shape_.channels) + channel];
+          }
+        }
+        // Each pass transforms the first axis and makes it the last.
+        for (int64_t axis = 0, count = shape_.taps(); axis < 3;
+             count *= plan_.axes[axis++].points) {
+          count /= shape_.axes[axis].size;
+          for (int64_t i = 0; i < count; ++i) {
+            for (int point = 0; point < plan_.axes[axis].points; ++point) {
+              Lanes sum = {};
+              for (int64_t tap = 0; tap < shape_.axes[axis].size; ++tap) {
+                const Lanes& from = stages[axis % 2][(tap * count) + i];
+                for (int lane = 0; lane < simd::kMostLanes; ++lane)
+                  sum[lane] += transforms[axis][point][tap] * from[lane];
+              }
+              stages[(axis + 1) % 2][(i * plan_.axes[axis].points) + point] = sum;
+            }
+          }
+        }
+        const Panel& panel =
+            *(std::ranges::upper_bound(panels_, vector, {}, &Panel::first_vector) - 1);
+        float* own = target + (((panel.first_vector * shape_.channels) + (channel * panel.vectors) +
+                                vector - panel.first_vector) *
+                               widths_.lanes);
+        for (int64_t point = 0; point < plan_.points(); ++point)
+          std::copy_n(stages[1][point].data(), widths_.lanes, own + (point * point_weights()));
+      }
+    });
+  }
+
+  std::array<int64_t, 3> start_of(int64_t tile) const {
+    const auto& [depths, heights, widths] = plan_.starts;
+    const int64_t row = tile / std::ssize(widths);
+    return {depths[row / std::ssize(heights)], heights[row % std::ssize(heights)],
+            widths[tile % std::ssize(widths)]};
+  }
+
+  void transform_input(const Arguments& arguments, int64_t item, int64_t tile,
+                       float* target) const {
+    const auto& [depth, height, width] = shape_.axes;
+    const std::array<int64_t, 3> start = start_of(tile);
+    std::array<int64_t, size_t{kMostPoints} * kMostPoints> rows;
+    std::array<int64_t, kMostPoints> columns;
+    int64_t* row = rows.data();
+    for (int i = 0; i < plan_.axes[0].points; ++i) {
+      const int64_t z = depth.source(start[0], i);
+      for (int j = 0; j < plan_.axes[1].points; ++j) {
+        const int64_t y = height.source(start[1], j);
+        *row++ =
+            z < 0 || y < 0 ? -1 : ((((item * depth.input) + z) * height.input) + y) * width.input;
+      }
+    }
+    for (int k = 0; k < plan_.axes[2].points; ++k) columns[k] = width.source(start[2], k);
+    for (const Neighbours::Source& source : sources_) {
+      const simd::Affine prologue =
+          source.prologue ? source.prologue->at_item(arguments.reads.subspan(source.read + 1), item)
+                          : simd::Affine{};
+      simd::transform_input({plan_.axes.data(), rows.data(), columns.data(),
+                             arguments.floats(source.read), source.channels,
+                             source.prologue ? &prologue : nullptr, target, input_stride_});
+      target += source.channels;
+    }
+  }
+
+  void multiply(int64_t point, int64_t tiles, const float* inputs, float* outputs) const {
+    simd::Stretch stretch = {};
+    for (const Panel& panel : panels_) {
+      simd::TileProduct product{.stretches = &stretch,
+                                .stretch_count = 1,
+                                .depth = shape_.channels,
+                                .panel = packed_ + (point * point_weights()) +
+                                         (panel.first_vector * widths_.lanes * shape_.channels),
+                                .sums_stride = padded_filters()};
+      for (int64_t first = 0; first < tiles; first += kTileRows) {
+        const int64_t rows = std::min<int64_t>(kTileRows, tiles - first);
+        for (int row = 0; row < rows; ++row)
+          stretch.rows[row] = inputs + (point * input_stride_) + ((first + row) * row_floats_);
+        product.sums = outputs + (point * output_stride_) + (first * padded_filters()) +
+                       (panel.first_vector * widths_.lanes);
+        tiles_[rows][panel.vectors](product);
+      }
+    }
+  }
+
+  void transform_output(const Arguments& arguments, int64_t part, int64_t tile,
+                        const float* source) const {
+    const auto& [depth, height, width] = shape_.axes;
+    const int64_t item = part / parts_per_item_;
+    const std::array<int64_t, 3> start = start_of(tile);
+    std::array<int64_t, 64> voxels;
+    int64_t* voxel = voxels.data();
+    for (int64_t i = 0, z = start[0]; i < plan_.axes[0].outputs; ++i, z += depth.dilation) {
+      for (int64_t j = 0, y = start[1]; j < plan_.axes[1].outputs; ++j, y += height.dilation) {
+        const int64_t row = ((((item * depth.output) + z) * height.output) + y) * width.output;
+        const int64_t end = z < depth.output && y < height.output ? width.output : 0;
+        for (int64_t k = 0, x = start[2]; k < plan_.axes[2].outputs; ++k, x += width.dilation)
+          *voxel++ = x < end ? row + x : -1;
+      }
+    }
+    const simd::Affine epilogue = epilogue_at(arguments, item);
+    simd::Finish job = finishing(arguments, epilogue, part);
+    job.voxels = voxels.data();
+    simd::transform_output(plan_.axes.data(), source, output_stride_, job);
+  }
+
+  void run_own_blocks(const Arguments& arguments, int64_t part, int thread) const {
+    auto* outputs =
+        reinterpret_cast<float*>(arguments.scratch + work_offset_bytes_ + (thread * thread_bytes_));
+    float* inputs = outputs + output_stride_;
+    const int64_t blocks = ceil_div(plan_.item_tiles(), plan_.block_tiles);
+    const int64_t own = part % parts_per_item_;
+    for (int64_t block = blocks * own / parts_per_item_;
+         block < blocks * (own + 1) / parts_per_item_; ++block) {
+      const int64_t first = block * plan_.block_tiles;
+      const int64_t tiles = tiles_from(first);
+      for (int64_t i = 0; i < tiles; ++i)
+        transform_input(arguments, part / parts_per_item_, first + i, inputs + (i * row_floats_));
+      for (int64_t point = 0; point < plan_.points(); ++point)
+        multiply(point, tiles, inputs, outputs);
+      for (int64_t i = 0; i < tiles; ++i)
+        transform_output(arguments, part, first + i, outputs + (i * padded_filters()));
+    }
+  }
+
+  void run_shared_block(const Arguments& arguments, int64_t item, int64_t first) const {
+    auto* inputs = reinterpret_cast<float*>(arguments.scratch + work_offset_bytes_);
+    float* outputs = inputs + (plan_.points() * input_stride_);
+    const int64_t tiles = tiles_from(first);
+    parallel_for(threads_, tiles, 1, [&](int64_t i, int64_t, int) {
+      transform_input(arguments, item, first + i, inputs + (i * row_floats_));
+    });
+    parallel_for(threads_, plan_.points(), 1,
+                 [&](int64_t point, int64_t, int) { multiply(point, tiles, inputs, outputs); });
+    parallel_for(threads_, parts_per_item_, 1, [&](int64_t own, int64_t, int) {
+      for (int64_t i = own; i < tiles; i += parts_per_item_) {
+        transform_output(arguments, (item * parts_per_item_) + own, first + i,
+                         outputs + (i * padded_filters()));
+      }
+    });
+  }
+
+  WinogradPlan plan_;
+  std::vector<Neighbours::Source> sources_;
+  int64_t row_floats_ = 0;    // of one tile at one point, before the product
+  int64_t input_stride_ = 0;  // from one point to the next
+  int64_t output_stride_ = 0;
+  int64_t thread_bytes_ = 0;
+  int64_t work_offset_bytes_ = 0;
+  const float* packed_ = nullptr;
+};
+
+std::optional<WinogradPlan> plan_for(const Problem& problem) {
+  const std::optional<DenseShape> shape = DenseShape::of(problem);
+  return shape ? plan_winograd(*shape) : std::nullopt;
+}
+
+}  // namespace
+
+bool suits_winograd(const Problem& problem) {
+  const std::optional<WinogradPlan> plan = plan_for(problem);
+  return plan && plan->gain >= kLeastGain;
+}
+
+Offer make_winograd(const Problem& problem) {
+  std::optional<WinogradPlan> plan = plan_for(problem);
+  if (!plan) return Declined{};
+  return std::make_unique<WinogradKernel>(problem, *DenseShape::of(problem), std::move(*plan));
+}
+
+}  // namespace cuboid::cpu

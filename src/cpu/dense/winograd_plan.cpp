@@ -1,0 +1,93 @@
+#include "cpu/dense/winograd_plan.hpp"
+
+#include "base/checked.hpp"
+
+namespace cuboid::cpu {
+namespace {
+
+constexpr double kCachedWeightBytes = 4 << 20;
+constexpr double kOwnBlockBytes = 1 << 20;
+constexpr double kSharedBlockBytes = 12 << 20;
+// Transformed weights are up to 8 times as large. A layer may have this many bytes of them for each
+// multiplication that they replace, so deep layers with few voxels keep theirs small.
+constexpr double kBytesPerMultiplication = 1.0 / 48;
+
+// Rough cycles, with two multiply-adds in each.
+constexpr double kInputPointCycles = 6;
+constexpr double kOutputPointCycles = 4;
+constexpr double kTileCycles = 150;
+constexpr double kCacheBytesPerCycle = 48;
+constexpr double kMemoryBytesPerCycle = 6;
+
+std::vector<simd::TileAxis> forms_of(const DenseShape::Axis& axis) {
+  if (axis.size > simd::kMostPoints) return {};
+  std::vector<simd::TileAxis> forms = {{1, static_cast<int>(axis.size)}};
+  if (axis.size == 3 && axis.stride == 1) forms.insert(forms.end(), {{2, 4}, {4, 6}});
+  return forms;
+}
+
+std::vector<int64_t> starts_of(const DenseShape::Axis& axis, int outputs) {
+  std::vector<int64_t> starts;
+  for (int64_t start = 0; start < axis.output; ++start) {
+    if (start / axis.dilation % outputs == 0) starts.push_back(start);
+  }
+  return starts;
+}
+
+std::optional<WinogradPlan> estimated(const DenseShape& shape,
+                                      const std::array<simd::TileAxis, 3>& axes) {
+  const simd::Widths widths = simd::widths();
+  WinogradPlan plan{.axes = axes};
+  for (int i = 0; i < 3; ++i) plan.starts[i] = starts_of(shape.axes[i], axes[i].outputs);
+  const auto points = static_cast<double>(plan.points());
+  const auto channels = static_cast<double>(shape.channels);
+  const auto filter_vectors = static_cast<double>(widths.vectors(shape.filters));
+  const double filters = filter_vectors * widths.lanes;
+  const double weight_bytes = 4 * points * channels * filters;
+  if (weight_bytes >
+      std::max(kCachedWeightBytes, kBytesPerMultiplication * shape.multiplications()))
+    return std::nullopt;
+
+  plan.shares_blocks = weight_bytes > kCachedWeightBytes;
+  const double room = plan.shares_blocks ? kSharedBlockBytes / (channels + filters)
+                                         : kOwnBlockBytes / std::max(channels, filters);
+  const auto fitting = static_cast<int64_t>(room / (4 * points * simd::kTileRows));
+  const int64_t most_tiles =
+      simd::kTileRows * std::clamp<int64_t>(fitting, 2, plan.shares_blocks ? 32 : 8);
+  const int64_t blocks = ceil_div(plan.item_tiles(), most_tiles);
+  plan.block_tiles =
+      std::min(round_up(ceil_div(plan.item_tiles(), blocks), simd::kTileRows), plan.item_tiles());
+
+  const auto tiles = static_cast<double>(plan.item_tiles());
+  const double products = static_cast<double>(round_up(plan.item_tiles(), 3)) * points *
+                          (channels + 4) * filter_vectors / 2;
+  const double transforms =
+      tiles *
+      (kTileCycles +
+       (points * ((kInputPointCycles * static_cast<double>(widths.vectors(shape.channels))) +
+                  (kOutputPointCycles * filter_vectors))));
+  const double streaming = static_cast<double>(blocks) * weight_bytes /
+                           (plan.shares_blocks ? kMemoryBytesPerCycle : kCacheBytesPerCycle);
+  const double direct =
+      static_cast<double>(shape.item_voxels() * shape.taps()) * (channels + 1) * filter_vectors / 2;
+  plan.gain = direct / (products + transforms + streaming);
+  return plan;
+}
+
+}  // namespace
+
+std::optional<WinogradPlan> plan_winograd(const DenseShape& shape) {
+  std::optional<WinogradPlan> best;
+  for (const simd::TileAxis& depth : forms_of(shape.axes[0])) {
+    for (const simd::TileAxis& height : forms_of(shape.axes[1])) {
+      for (const simd::TileAxis& width : forms_of(shape.axes[2])) {
+        if (depth.outputs * height.outputs * width.outputs == 1) continue;
+        std::optional<WinogradPlan> plan = estimated(shape, {depth, height, width});
+        if (plan && (!best || plan->gain > best->gain)) best = std::move(plan);
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace cuboid::cpu

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "cpu/dense/dense.hpp"
+#include "cpu/simd/winograd.hpp"
+
+namespace cuboid::cpu {
+
+// How a layer is cut into Winograd's tiles, and those into blocks that are transformed together.
+struct WinogradPlan {
+  std::array<simd::TileAxis, 3> axes;
+  std::array<std::vector<int64_t>, 3> starts;  // of each tile's outputs, which lie a dilation apart
+  int64_t block_tiles = 1;
+  // Large weights are read once for a large block, on which all threads work. Small ones stay in
+  // the cache, and each thread takes small blocks of its own.
+  bool shares_blocks = false;
+  double gain = 0;  // the expected speed, over that of the blocked kernel
+
+  int64_t points() const { return int64_t{axes[0].points} * axes[1].points * axes[2].points; }
+  int64_t item_tiles() const {
+    return std::ssize(starts[0]) * std::ssize(starts[1]) * std::ssize(starts[2]);
+  }
+};
+
+// The best by estimate. Empty unless some axis has 3 taps at stride 1.
+std::optional<WinogradPlan> plan_winograd(const DenseShape& shape);
+
+}  // namespace cuboid::cpu

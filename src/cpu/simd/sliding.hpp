@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+// Depthwise convolutions and max pools, a row at a time. Neighbouring outputs share each load.
+namespace cuboid::cpu::simd {
+
+constexpr int kLeastSlidingOutputs = 7;
+
+// A row of the input that a row of windows covers.
+struct Line {
+  const float* input;
+  const float* weights;  // [taps along the row, channels]; null for a pool
+};
+
+// There are at least a vector of channels, and kLeastSlidingOutputs outputs.
+struct SlidingRow {
+  std::span<const Line> lines;
+  int64_t channels;
+  int64_t inputs;
+  int64_t outputs;
+  int64_t pad;
+  float* output;
+  bool pads_are_zeros;  // of a pool
+  bool lacks_lines;     // some lie in a pad
+};
+
+// Null for a window that has no such kernel.
+using SlidingFunction = void (*)(const SlidingRow&);
+SlidingFunction sliding_depthwise(int64_t size, int64_t stride);
+SlidingFunction sliding_maximum(int64_t size, int64_t stride);
+
+}  // namespace cuboid::cpu::simd

@@ -1,0 +1,207 @@
+#include "cpu/simd/winograd.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/winograd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/affine-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace cuboid::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+constexpr int kMostTilePoints = kMostPoints * kMostPoints * kMostPoints;
+constexpr auto kA = static_cast<float>(kNearPoint);
+constexpr auto kB = static_cast<float>(kFarPoint);
+
+// `read(i)` gives a line's element, and results go to target + i * step.
+template <int kOutputs, typename Read>
+HWY_INLINE void input_line(int points, const Read& read, float* target, int64_t step) {
+  if constexpr (kOutputs == 4) {
+    const Vector d0 = read(0), d1 = read(1), d2 = read(2), d3 = read(3), d4 = read(4), d5 = read(5);
+    const Vector product = splat(kA * kA * kB * kB), sum = splat((kA * kA) + (kB * kB));
+    store(hn::MulAdd(product, d0, hn::NegMulAdd(sum, d2, d4)), target);
+    store(hn::MulAdd(product, d1, hn::NegMulAdd(sum, d3, d5)), target + (5 * step));
+    const auto pair = [&](float own, float other, float* first) HWY_ATTR {
+      const Vector even = hn::NegMulAdd(splat(other * other), d2, d4);
+      const Vector odd = hn::NegMulAdd(splat(other * other), d1, d3);
+      store(hn::MulAdd(splat(own), odd, even), first);
+      store(hn::NegMulAdd(splat(own), odd, even), first + step);
+    };
+    pair(kA, kB, target + step);
+    pair(kB, kA, target + (3 * step));
+  } else if constexpr (kOutputs == 2) {
+    const Vector d0 = read(0), d1 = read(1), d2 = read(2), d3 = read(3);
+    store(hn::Sub(d0, d2), target);
+    store(hn::Add(d1, d2), target + step);
+    store(hn::Sub(d2, d1), target + (2 * step));
+    store(hn::Sub(d1, d3), target + (3 * step));
+  } else {
+    for (int i = 0; i < points; ++i) store(read(i), target + (i * step));
+  }
+}
+
+template <int kOutputs>
+HWY_INLINE void output_line(int points, const float* source, int64_t from, float* target,
+                            int64_t to) {
+  const auto read = [&](int i) HWY_ATTR { return load(source + (i * from)); };
+  if constexpr (kOutputs == 4) {
+    const Vector m0 = read(0), m1 = read(1), m2 = read(2), m3 = read(3), m4 = read(4), m5 = read(5);
+    const Vector near_sum = hn::Add(m1, m2), near_gap = hn::Sub(m1, m2);
+    const Vector far_sum = hn::Add(m3, m4), far_gap = hn::Sub(m3, m4);
+    store(hn::Add(hn::Add(m0, near_sum), far_sum), target);
+    store(hn::MulAdd(splat(kA), near_gap, hn::Mul(splat(kB), far_gap)), target + to);
+    store(hn::MulAdd(splat(kA * kA), near_sum, hn::Mul(splat(kB * kB), far_sum)),
+          target + (2 * to));
+    store(hn::MulAdd(splat(kA * kA * kA), near_gap, hn::MulAdd(splat(kB * kB * kB), far_gap, m5)),
+          target + (3 * to));
+  } else if constexpr (kOutputs == 2) {
+    const Vector m0 = read(0), m1 = read(1), m2 = read(2), m3 = read(3);
+    store(hn::Add(hn::Add(m0, m1), m2), target);
+    store(hn::Sub(hn::Sub(m1, m2), m3), target + to);
+  } else {
+    Vector sum = read(0);
+    for (int i = 1; i < points; ++i) sum = hn::Add(sum, read(i));
+    store(sum, target);
+  }
+}
+
+template <int kValue>
+using Constant = std::integral_constant<int, kValue>;
+
+template <typename Work>
+HWY_INLINE void with_outputs(TileAxis axis, const Work& work) {
+  if (axis.outputs == 4) return work(Constant<4>());
+  if (axis.outputs == 2) return work(Constant<2>());
+  work(Constant<1>());
+}
+
+// The first pass of an input, along its rows. kPrologue is an activation, or -1 for no prologue.
+template <int kOutputs, int kPrologue, bool kIsPlain>
+HWY_NOINLINE void read_rows(const InputTile& given, int64_t channel, float* target) {
+  const InputTile tile = given;
+  const int points = kOutputs == 1 ? tile.axes[2].points : kOutputs + 2;
+  const int64_t lanes = kIsPlain ? kLanes : std::min(kLanes, tile.channels);
+  const AffineVector affine(kPrologue < 0 ? Affine{} : *tile.prologue, channel, lanes);
+  int64_t columns[kMostPoints] = {};
+  for (int x = 0; x < points; ++x) columns[x] = tile.columns[x] * tile.channels;
+  for (int row = 0, rows = tile.axes[0].points * tile.axes[1].points; row < rows;
+       ++row, target += points * kLanes) {
+    if (tile.rows[row] < 0) {
+      for (int x = 0; x < points; ++x) store(splat(0), target + (x * kLanes));
+      continue;
+    }
+    const float* line = tile.source + (tile.rows[row] * tile.channels) + channel;
+    const auto read = [&](int x) HWY_ATTR {
+      if (!kIsPlain && columns[x] < 0) return splat(0);
+      const Vector value =
+          lanes == kLanes ? load(line + columns[x]) : load_first(line + columns[x], lanes);
+      if constexpr (kPrologue < 0) return value;
+      return affine.activated(affine.shifted(value),
+                              static_cast<Affine::Activation>(std::max(kPrologue, 0)));
+    };
+    input_line<kOutputs>(points, read, target, kLanes);
+  }
+}
+
+template <int kOutputs, bool kIsPlain>
+auto row_reader(const Affine* prologue) {
+  if (prologue == nullptr) return read_rows<kOutputs, -1, kIsPlain>;
+  if (prologue->activation == Affine::Activation::kNone) return read_rows<kOutputs, 0, kIsPlain>;
+  return prologue->activation == Affine::Activation::kRelu ? read_rows<kOutputs, 1, kIsPlain>
+                                                           : read_rows<kOutputs, 2, kIsPlain>;
+}
+
+}  // namespace
+
+void transform_input_any(const InputTile& tile) {
+  const TileAxis depth = tile.axes[0], height = tile.axes[1], width = tile.axes[2];
+  const int64_t row = width.points * kLanes, plane = height.points * row,
+                point_stride = tile.point_stride;
+  const bool is_plain =
+      tile.channels >= kLanes && *std::min_element(tile.columns, tile.columns + width.points) >= 0;
+  void (*read_first)(const InputTile&, int64_t, float*) = nullptr;
+  with_outputs(width, [&](auto outputs) HWY_ATTR {
+    read_first = is_plain ? row_reader<outputs, true>(tile.prologue)
+                          : row_reader<outputs, false>(tile.prologue);
+  });
+  HWY_ALIGN float work[kMostTilePoints * kLanes];
+  for (int64_t next = 0; next < tile.channels; next += kLanes) {
+    const int64_t channel = std::max<int64_t>(std::min(next, tile.channels - kLanes), 0);
+    read_first(tile, channel, work);
+    with_outputs(height, [&](auto outputs) HWY_ATTR {
+      for (int z = 0; outputs > 1 && z < depth.points; ++z) {
+        for (float *line = work + (z * plane), *end = line + row; line != end; line += kLanes) {
+          input_line<outputs>(0, [&](int y) HWY_ATTR { return load(line + (y * row)); }, line, row);
+        }
+      }
+    });
+    with_outputs(depth, [&](auto outputs) HWY_ATTR {
+      float* target = tile.target + channel;
+      const int64_t step = plane / kLanes * point_stride;
+      for (const float* line = work; line != work + plane; line += kLanes, target += point_stride) {
+        input_line<outputs>(
+            depth.points, [&](int z) HWY_ATTR { return load(line + (z * plane)); }, target, step);
+      }
+    });
+  }
+}
+
+void transform_output_any(const TileAxis* axes, const float* source, int64_t point_stride,
+                          Finish finishing) {
+  const TileAxis depth = axes[0], height = axes[1], width = axes[2];
+  const int64_t row = width.points * kLanes, plane = height.points * row;
+  HWY_ALIGN float work[kMostTilePoints * kLanes];
+  HWY_ALIGN float results[4 * 4 * 4 * kLanes];
+  const int64_t vectors = (finishing.filters + kLanes - 1) / kLanes;
+  finishing.sums = results;
+  finishing.sums_stride = kLanes;
+  finishing.rows = int64_t{depth.outputs} * height.outputs * width.outputs;
+  finishing.vectors = 1;
+  for (int64_t vector = 0; vector < vectors; ++vector) {
+    with_outputs(depth, [&](auto outputs) HWY_ATTR {
+      const float* from = source + (vector * kLanes);
+      const int64_t step = plane / kLanes * point_stride;
+      for (float* line = work; line != work + plane; line += kLanes, from += point_stride) {
+        output_line<outputs>(depth.points, from, step, line, plane);
+      }
+    });
+    with_outputs(height, [&](auto outputs) HWY_ATTR {
+      for (int z = 0; z < depth.outputs; ++z) {
+        for (float *line = work + (z * plane), *end = line + row; line != end; line += kLanes) {
+          output_line<outputs>(height.points, line, row, line, row);
+        }
+      }
+    });
+    with_outputs(width, [&](auto outputs) HWY_ATTR {
+      float* target = results;
+      for (int z = 0; z < depth.outputs; ++z) {
+        for (int y = 0; y < height.outputs; ++y, target += outputs * kLanes) {
+          output_line<outputs>(width.points, work + (z * plane) + (y * row), kLanes, target,
+                               kLanes);
+        }
+      }
+    });
+    finishing.first_vector = vector;
+    simd::finish(finishing);
+  }
+}
+
+}  // namespace cuboid::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace cuboid::cpu::simd {
+
+HWY_EXPORT(transform_input_any);
+HWY_EXPORT(transform_output_any);
+
+void transform_input(const InputTile& tile) { HWY_DYNAMIC_DISPATCH(transform_input_any)(tile); }
+
+void transform_output(const TileAxis* axes, const float* source, int64_t point_stride,
+                      Finish finishing) {
+  HWY_DYNAMIC_DISPATCH(transform_output_any)(axes, source, point_stride, finishing);
+}
+
+}  // namespace cuboid::cpu::simd
+#endif

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/simd/products.hpp"
+
+// Winograd's transforms of one tile, an axis at a time. A vector's lanes are channels.
+namespace cuboid::cpu::simd {
+
+constexpr int kMostPoints = 6;
+// F(4, 3) is evaluated at 0, infinity and plus and minus these. The textbook's 1 and 2 give several
+// times the error, which three axes multiply.
+constexpr double kNearPoint = 0.625;
+constexpr double kFarPoint = 1.5;
+
+// 4 outputs take 6 points and 2 take 4, both for 3 taps. 1 output takes its taps as they are.
+struct TileAxis {
+  int outputs = 1;
+  int points = 1;
+};
+
+struct InputTile {
+  const TileAxis* axes;
+  const int64_t* rows;     // the first voxel of the row of each depth and height point; -1 in a pad
+  const int64_t* columns;  // of each width point; -1 in a pad
+  const float* source;
+  int64_t channels;
+  const Affine* prologue;  // may be null; pads stay zeros
+  float* target;           // has room for a vector more than the channels
+  int64_t point_stride;
+};
+void transform_input(const InputTile& tile);
+
+// Fills in the sums, rows and vectors of `finishing`, whose voxels are the tile's.
+void transform_output(const TileAxis* axes, const float* source, int64_t point_stride,
+                      Finish finishing);
+
+}  // namespace cuboid::cpu::simd
