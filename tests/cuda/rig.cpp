@@ -12,6 +12,7 @@
 #include "cuda/exec/program.hpp"
 #include "passes/pipeline.hpp"
 #include "reference/evaluate.hpp"
+#include "support/dice.hpp"
 #include "support/graphs.hpp"
 #include "support/tensors.hpp"
 
@@ -53,6 +54,15 @@ std::vector<std::vector<const Tactic*>> rounds_of(const std::vector<cuda::Lowere
     for (const auto& tactics : by_layer) rounds[round].push_back(tactics[round % tactics.size()]);
   }
   return rounds;
+}
+
+std::vector<const Tactic*> random_round(const std::vector<cuda::LoweredLayer>& layers,
+                                        uint64_t seed) {
+  Dice dice(seed);
+  std::vector<const Tactic*> round;
+  for (const cuda::LoweredLayer& layer : layers)
+    round.push_back(&layer.tactics.offered[dice.between(0, std::ssize(layer.tactics.offered) - 1)]);
+  return round;
 }
 
 std::string names_of(const std::vector<const Tactic*>& tactics) {
@@ -115,7 +125,8 @@ void expect_right(const Graph& graph, const Check& check) {
   cuda::Workspace workspace;
   const cuda::Setting setting{device, workspace, check.symbols[0]};
   const auto layers = cuda::lower(passes::optimise(graph), check.precision, setting);
-  const auto rounds = rounds_of(layers);
+  const auto rounds = check.tactic_seed ? std::vector(1, random_round(layers, *check.tactic_seed))
+                                        : rounds_of(layers);
 
   std::string all_names;
   std::vector<const std::string*> sources;

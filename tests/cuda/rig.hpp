@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,7 @@ struct Check {
   double tolerance = 0;               // 0: by the precision
   int64_t multiprocessors = 6;        // few, so that persistent kernels loop even on small tensors
   const Graph* oracle = nullptr;      // a cheaper graph with the same result, for the reference
+  std::optional<uint64_t> tactic_seed;  // if set, one plan of random tactics stands for all
 };
 
 // Optimises and lowers `graph`, and holds it to the reference with each tactic forced in turn. The
