@@ -68,7 +68,6 @@ class Planner {
 
   void find_lives() {
     for (ValueId value = 0; value < std::ssize(slots_); ++value) {
-      slots_[value].life.bytes = bytes_of(value);
       if (schedule_.known[value])
         slots_[value] = {.space = Location::Space::kKnown, .index = value};
     }

@@ -1,6 +1,7 @@
 #include "cpu/tuner.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "base/checked.hpp"
@@ -19,8 +20,9 @@ constexpr double kTrialMultiplications = 3e8;  // for each thread
 constexpr int64_t kLeastTrialExtent = 16;
 // Packing larger weights for each tactic would take longer than many runs, and more memory.
 constexpr int64_t kMostWeightBytes = 1 << 20;
-// The rule's choice may also take in its neighbours' work, which a trial does not show.
-constexpr double kMargin = 0.85;
+// The rule's choice may also take in the epilogue and its neighbours' work, which a trial does not
+// show.
+constexpr double kMargin = 0.75;
 constexpr int kRounds = 3;
 constexpr int64_t kMostCacheBytes = 64 << 20;
 
@@ -96,9 +98,11 @@ std::string Tuner::tactic_for(const Problem& problem, std::span<const std::strin
     return names[0];
 
   const Problem trial = trial_of(problem);
+  // Nearby sizes share a choice, so that a new shape seldom waits for a timing.
   std::string description =
-      text("{} {} {} {} {}", machine_, join(names, ","), to_text(trial.inputs[0].extents),
-           to_text(trial.outputs[0].extents), shape->filters);
+      text("{} {} {} {}", machine_, join(names, ","), shape->channels, shape->filters);
+  for (const int64_t extent : trial.outputs[0].extents)
+    description += text(" {}", std::bit_ceil(static_cast<uint64_t>(extent)));
   for (const DenseShape::Axis& axis : shape->axes)
     description += to_text(Extents{axis.size, axis.stride, axis.dilation, axis.pad});
   const std::string key = digest(description);

@@ -81,6 +81,17 @@ TEST(CpuWinograd, TakesInNormsAndAConcat) {
   });
 }
 
+TEST(CpuWinograd, ValuesThatItTakesInNeedNoMemory) {
+  GraphBuilder graph;
+  const ValueId x = graph.input({1, 32, 32, 32, 32});
+  graph.output(
+      graph.conv(graph.add(Concat{4}, {x, graph.relu(x)}), 16, window_of({3, 3, 3}, 1, 1)));
+  const auto program = cpu::create_program(graph, {.threads = 1, .forced_tactic = "Winograd"});
+  const auto executor = program->create_executor();
+  executor->bind({});
+  EXPECT_LT(executor->activation_bytes(), 2 << 20);
+}
+
 TEST(CpuWinograd, StatisticsBearALargeMean) {
   expect_right(decoder(100), {.threads = 2, .forced_tactic = "Winograd"});
 }
@@ -101,6 +112,18 @@ TEST(CpuNetwork, GivesTheSameBitsOnAnyNumberOfThreads) {
   };
   for (const std::string tactic : {"Winograd", "blocked", "narrow"})
     EXPECT_EQ(difference(result(tactic, 5), result(tactic, 1), 0), "") << tactic;
+}
+
+TEST(CpuNetwork, ForgetsTheLayoutsOfEarlierShapes) {
+  GraphBuilder graph;
+  const ValueId x = graph.input({1, graph.symbol("d"), graph.symbol("h"), graph.symbol("w"), 16});
+  graph.output(graph.conv(x, 16, window_of({3, 3, 3}, 1, 1)));
+  const auto program = cpu::create_program(graph, {.threads = 1, .forced_tactic = "Winograd"});
+  const auto executor = program->create_executor();
+  const Extents extents = {1, 2, 16};
+  for (int i = 0; i < 27; ++i)
+    executor->bind(Extents{extents[i / 9], extents[i / 3 % 3], extents[i % 3]});
+  EXPECT_LE(program->weight_bytes(), 4 * 16 * 16 * (27 + (2 * 216)));
 }
 
 TEST(CpuTuner, KeepsItsChoiceOnDisk) {

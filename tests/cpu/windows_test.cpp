@@ -120,6 +120,23 @@ Graph random_pool(uint64_t seed) {
   return graph;
 }
 
+// Long windows with a stride, which Winograd splits into phases.
+Graph random_stem(uint64_t seed) {
+  Dice dice(seed);
+  Window window;
+  Shape shape = {dice.between(1, 2)};
+  for (int64_t axes = dice.between(1, 3); axes > 0; --axes) {
+    const int64_t stride = dice.one_of({1, 2, 2});
+    window.push_back({stride == 1 ? dice.between(3, 4) : dice.between(5, 8), stride, 1,
+                      dice.between(0, 3), dice.between(0, 3)});
+    shape.emplace_back(dice.between(8, axes == 1 ? 35 : 12));
+  }
+  shape.emplace_back(dice.one_of({1, 3, 4, 9}));
+  GraphBuilder graph;
+  graph.output(graph.conv(graph.input(shape), dice.one_of({3, 16, 20}), window));
+  return graph;
+}
+
 Graph random_sliding(uint64_t seed) {
   Dice dice(seed);
   const int64_t channels = dice.one_of({16, 21, 32});
@@ -172,6 +189,7 @@ void expect_own_agreement(Graph (*make)(uint64_t), uint64_t count, const std::st
 TEST(CpuConvolution, BestTactic) { expect_agreement(random_convolution, 0, 400); }
 TEST(CpuConvolution, OwnKernels) { expect_own_agreement(random_convolution, 60); }
 TEST(CpuConvolution, Winograd) { expect_own_agreement(random_convolution, 100, "Winograd"); }
+TEST(CpuConvolution, WinogradInPhases) { expect_own_agreement(random_stem, 25, "Winograd"); }
 TEST(CpuConvolution, Narrow) { expect_own_agreement(random_convolution, 100, "narrow"); }
 TEST(CpuConvolution, Direct) { expect_own_agreement(random_convolution, 40, "direct"); }
 TEST(CpuConvolution, OneDnn) {

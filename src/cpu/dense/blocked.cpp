@@ -35,9 +35,9 @@ class BlockedKernel final : public DenseKernel {
     plan_work();
     zeros_.resize(depth_);
     const Tensor& weights = *problem.inputs[1].constant;
-    packed_ = reinterpret_cast<const float*>(problem.weights->packed(
+    packed_ = problem.weights->packed(
         weights, text("panels of {}", widths_.lanes), 4 * padded_filters() * terms(),
-        [&](std::byte* target) { pack(weights.data<float>(), reinterpret_cast<float*>(target)); }));
+        [&](std::byte* target) { pack(weights.data<float>(), reinterpret_cast<float*>(target)); });
   }
 
   void run(const Arguments& arguments) override {
@@ -246,9 +246,10 @@ class BlockedKernel final : public DenseKernel {
                    reinterpret_cast<float*>(scratch + sums_bytes_ + table_bytes_ + counts_bytes_));
     for (const Panel& panel : panels) {
       const int64_t width = int64_t{panel.vectors} * widths_.lanes;
-      simd::TileProduct product{.depth = depth_,
-                                .panel = packed_ + (panel.first_vector * widths_.lanes * terms()),
-                                .sums_stride = width};
+      simd::TileProduct product{
+          .depth = depth_,
+          .panel = packed_.floats() + (panel.first_vector * widths_.lanes * terms()),
+          .sums_stride = width};
       for (int64_t block = 0; block < blocks_; ++block) {
         product.accumulates = block > 0;
         for (int64_t tile = 0; tile * kTileRows < job.rows; ++tile) {
@@ -283,7 +284,7 @@ class BlockedKernel final : public DenseKernel {
   int64_t thread_bytes_ = 0;
   int64_t scratch_offset_bytes_ = 0;
   std::vector<float> zeros_;
-  const float* packed_ = nullptr;
+  PackedWeights packed_;
 };
 
 }  // namespace

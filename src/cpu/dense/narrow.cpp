@@ -100,14 +100,14 @@ class NarrowKernel final : public Kernel {
       }
     }
     const Tensor& weights = *problem.inputs[1].constant;
-    packed_ = reinterpret_cast<const float*>(problem.weights->packed(
+    packed_ = problem.weights->packed(
         weights, "by term", problem.inputs[1].bytes(), [&](std::byte* target) {
           for (int64_t i = 0; i < weights.count(); ++i) {
             reinterpret_cast<float*>(target)[i] =
                 weights.data<float>()[(i % shape.filters * std::ssize(offsets_)) +
                                       (i / shape.filters)];
           }
-        }));
+        });
   }
 
   void run(const Arguments& arguments) override {
@@ -185,7 +185,7 @@ class NarrowKernel final : public Kernel {
            ++j, y += plan_.heights.step) {
         const int64_t row = (i * depth.stride * plan_.heights.inputs(height)) + (j * height.stride);
         simd::multiply_narrow({planes + (row * plan_.row_floats), offsets_.data(),
-                               std::ssize(offsets_), packed_, shape_.filters, voxels, sums,
+                               std::ssize(offsets_), packed_.floats(), shape_.filters, voxels, sums,
                                plan_.width, &epilogue});
         const int64_t first =
             (((((block.item * depth.output) + z) * height.output) + y) * width.output) + block.x;
@@ -206,7 +206,7 @@ class NarrowKernel final : public Kernel {
   std::optional<AffineForm> epilogue_;
   int64_t thread_bytes_ = 0;
   std::vector<int32_t> offsets_;
-  const float* packed_ = nullptr;
+  PackedWeights packed_;
 };
 
 std::optional<DenseShape> narrow_shape(const Problem& problem) {

@@ -30,10 +30,10 @@ Matrix weight_transform(simd::TileAxis axis) {
   for (size_t i = 0; i < kPoints.size(); ++i) {
     double factor = 1;
     for (const double other : kPoints) factor /= other == kPoints[i] ? 1 : kPoints[i] - other;
-    for (int tap = 0; tap < 3; ++tap, factor *= kPoints[i])
+    for (int tap = 0; tap < axis.taps(); ++tap, factor *= kPoints[i])
       matrix[i][tap] = static_cast<float>(factor);
   }
-  matrix[5][2] = 1;
+  matrix[5][axis.taps() - 1] = 1;
   return matrix;
 }
 
@@ -43,14 +43,17 @@ int64_t odd_lines(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) *
 class WinogradKernel final : public DenseKernel {
  public:
   WinogradKernel(const Problem& problem, const DenseShape& shape, WinogradPlan plan)
-      : DenseKernel(problem, shape), plan_(std::move(plan)), sources_({{shape.channels}}) {
+      : DenseKernel(problem, shape),
+        plan_(std::move(plan)),
+        depth_(shape.channels * plan_.phases()),
+        sources_({{shape.channels}}) {
     if (problem.neighbours != nullptr && !problem.neighbours->sources.empty())
       sources_ = problem.neighbours->sources;
     const auto& [depth, height, width] = plan_.axes;
     traits_.detail = text("{}x{}x{}", depth.outputs, height.outputs, width.outputs);
     // A source narrower than a vector writes a whole one.
     const bool has_thin_source = sources_.back().channels < widths_.lanes;
-    row_floats_ = round_up(shape.channels + (has_thin_source ? widths_.lanes : 0), widths_.lanes);
+    row_floats_ = round_up(depth_ + (has_thin_source ? widths_.lanes : 0), widths_.lanes);
     input_stride_ = odd_lines(plan_.block_tiles * row_floats_);
     output_stride_ = odd_lines(plan_.block_tiles * padded_filters());
     if (plan_.shares_blocks) {
@@ -64,10 +67,10 @@ class WinogradKernel final : public DenseKernel {
       work_offset_bytes_ = reserve(thread_bytes_ * threads_);
     }
     const Tensor& weights = *problem.inputs[1].constant;
-    packed_ = reinterpret_cast<const float*>(problem.weights->packed(
+    packed_ = problem.weights->packed(
         weights, text("Winograd {} in {}", traits_.detail, widths_.lanes),
         4 * plan_.points() * point_weights(),
-        [&](std::byte* target) { pack(weights.data<float>(), reinterpret_cast<float*>(target)); }));
+        [&](std::byte* target) { pack(weights.data<float>(), reinterpret_cast<float*>(target)); });
   }
 
   void run(const Arguments& arguments) override {
@@ -86,39 +89,62 @@ class WinogradKernel final : public DenseKernel {
   }
 
  private:
-  int64_t point_weights() const { return shape_.channels * padded_filters(); }
+  int64_t point_weights() const { return depth_ * padded_filters(); }
   int64_t tiles_from(int64_t first) const {
     return std::min(plan_.block_tiles, plan_.item_tiles() - first);
   }
 
-  // [points, panels, channels, a panel's filters]
+  // Where in a filter each tap of one term of the depth lies; -1 where its phase has fewer taps.
+  std::vector<int64_t> weight_offsets(int64_t term) const {
+    std::vector<int64_t> offsets = {0};
+    int64_t later_phases = plan_.phases();
+    for (int axis = 0; axis < 3; ++axis) {
+      const simd::TileAxis form = plan_.axes[axis];
+      const int64_t size = shape_.axes[axis].size;
+      later_phases /= form.phases;
+      const int64_t phase = term / shape_.channels / later_phases % form.phases;
+      for (const int64_t outer : std::exchange(offsets, {})) {
+        for (int64_t i = 0, tap = phase; i < form.taps(); ++i, tap += form.phases)
+          offsets.push_back(outer < 0 || tap >= size ? -1 : (outer * size) + tap);
+      }
+    }
+    for (int64_t& offset : offsets) {
+      if (offset >= 0) offset = (offset * shape_.channels) + (term % shape_.channels);
+    }
+    return offsets;
+  }
+
+  // [points, panels, depth, a panel's filters]
   void pack(const float* weights, float* target) const {
     const std::array<Matrix, 3> transforms = {weight_transform(plan_.axes[0]),
                                               weight_transform(plan_.axes[1]),
                                               weight_transform(plan_.axes[2])};
-    parallel_for(threads_, vectors_ * shape_.channels, 64, [&](int64_t unit, int64_t end, int) {
+    std::vector<std::vector<int64_t>> offsets(depth_);
+    for (int64_t term = 0; term < depth_; ++term) offsets[term] = weight_offsets(term);
+    const int64_t taps = std::ssize(offsets[0]);
+    parallel_for(threads_, vectors_ * depth_, 64, [&](int64_t unit, int64_t end, int) {
       using Lanes = std::array<float, simd::kMostLanes>;
       std::array<std::array<Lanes, size_t{kMostPoints} * kMostPoints * kMostPoints>, 2> stages;
       for (; unit < end; ++unit) {
-        const int64_t vector = unit / shape_.channels;
-        const int64_t channel = unit % shape_.channels;
+        const int64_t vector = unit / depth_;
+        const int64_t term = unit % depth_;
         for (int lane = 0; lane < simd::kMostLanes; ++lane) {
           const int64_t filter = lane < widths_.lanes ? filter_of({vector, 1}, lane) : -1;
-          for (int64_t tap = 0; tap < shape_.taps(); ++tap) {
+          for (int64_t tap = 0; tap < taps; ++tap) {
+            const int64_t offset = offsets[term][tap];
             stages[0][tap][lane] =
-                filter < 0
+                filter < 0 || offset < 0
                     ? 0
-                    : weights[(((filter * shape_.taps()) + tap) * shape_.channels) + channel];
+                    : weights[(filter * shape_.taps() * shape_.channels) + offset];
           }
         }
         // Each pass transforms the first axis and makes it the last.
-        for (int64_t axis = 0, count = shape_.taps(); axis < 3;
-             count *= plan_.axes[axis++].points) {
-          count /= shape_.axes[axis].size;
+        for (int64_t axis = 0, count = taps; axis < 3; count *= plan_.axes[axis++].points) {
+          count /= plan_.axes[axis].taps();
           for (int64_t i = 0; i < count; ++i) {
             for (int point = 0; point < plan_.axes[axis].points; ++point) {
               Lanes sum = {};
-              for (int64_t tap = 0; tap < shape_.axes[axis].size; ++tap) {
+              for (int64_t tap = 0; tap < plan_.axes[axis].taps(); ++tap) {
                 const Lanes& from = stages[axis % 2][(tap * count) + i];
                 for (int lane = 0; lane < simd::kMostLanes; ++lane)
                   sum[lane] += transforms[axis][point][tap] * from[lane];
@@ -129,8 +155,8 @@ class WinogradKernel final : public DenseKernel {
         }
         const Panel& panel =
             *(std::ranges::upper_bound(panels_, vector, {}, &Panel::first_vector) - 1);
-        float* own = target + (((panel.first_vector * shape_.channels) + (channel * panel.vectors) +
-                                vector - panel.first_vector) *
+        float* own = target + (((panel.first_vector * depth_) + (term * panel.vectors) + vector -
+                                panel.first_vector) *
                                widths_.lanes);
         for (int64_t point = 0; point < plan_.points(); ++point)
           std::copy_n(stages[1][point].data(), widths_.lanes, own + (point * point_weights()));
@@ -145,30 +171,55 @@ class WinogradKernel final : public DenseKernel {
             widths[tile % std::ssize(widths)]};
   }
 
+  // The position in the input of a tile's point; -1 in a pad.
+  int64_t source_of(int axis, int64_t start, int point, int phase) const {
+    return shape_.axes[axis].source(start, (point * plan_.axes[axis].phases) + phase);
+  }
+
   void transform_input(const Arguments& arguments, int64_t item, int64_t tile,
                        float* target) const {
     const auto& [depth, height, width] = shape_.axes;
     const std::array<int64_t, 3> start = start_of(tile);
-    std::array<int64_t, size_t{kMostPoints} * kMostPoints> rows;
-    std::array<int64_t, kMostPoints> columns;
-    int64_t* row = rows.data();
-    for (int i = 0; i < plan_.axes[0].points; ++i) {
-      const int64_t z = depth.source(start[0], i);
-      for (int j = 0; j < plan_.axes[1].points; ++j) {
-        const int64_t y = height.source(start[1], j);
-        *row++ =
-            z < 0 || y < 0 ? -1 : ((((item * depth.input) + z) * height.input) + y) * width.input;
+    const int down = plan_.axes[1].phases;
+    for (int phase = 0; phase < plan_.axes[0].phases * down; ++phase) {
+      std::array<int64_t, size_t{kMostPoints} * kMostPoints> rows;
+      int64_t* row = rows.data();
+      for (int i = 0; i < plan_.axes[0].points; ++i) {
+        const int64_t z = source_of(0, start[0], i, phase / down);
+        for (int j = 0; j < plan_.axes[1].points; ++j) {
+          const int64_t y = source_of(1, start[1], j, phase % down);
+          *row++ =
+              z < 0 || y < 0 ? -1 : ((((item * depth.input) + z) * height.input) + y) * width.input;
+        }
       }
+      transform_rows(arguments, item, rows.data(), start[2], target);
+      target += plan_.axes[2].phases * shape_.channels;
     }
-    for (int k = 0; k < plan_.axes[2].points; ++k) columns[k] = width.source(start[2], k);
-    for (const Neighbours::Source& source : sources_) {
-      const simd::Affine prologue =
-          source.prologue ? source.prologue->at_item(arguments.reads.subspan(source.read + 1), item)
-                          : simd::Affine{};
-      simd::transform_input({plan_.axes.data(), rows.data(), columns.data(),
-                             arguments.floats(source.read), source.channels,
-                             source.prologue ? &prologue : nullptr, target, input_stride_});
-      target += source.channels;
+  }
+
+  void transform_rows(const Arguments& arguments, int64_t item, const int64_t* rows, int64_t start,
+                      float* target) const {
+    const simd::TileAxis across = plan_.axes[2];
+    // Away from the pads, the two phases of a plain input lie side by side, and fill a vector
+    // better.
+    const bool joins = across.phases == 2 && sources_.size() == 1 && !sources_[0].prologue &&
+                       source_of(2, start, 0, 0) >= 0 &&
+                       source_of(2, start, across.points - 1, 1) >= 0;
+    const int joined = joins ? 2 : 1;
+    for (int phase = 0; phase < across.phases; phase += joined) {
+      std::array<int64_t, kMostPoints> columns;
+      for (int k = 0; k < across.points; ++k) columns[k] = source_of(2, start, k, phase);
+      for (const Neighbours::Source& source : sources_) {
+        const simd::Affine prologue =
+            source.prologue
+                ? source.prologue->at_item(arguments.reads.subspan(source.read + 1), item)
+                : simd::Affine{};
+        simd::transform_input({plan_.axes.data(), rows, columns.data(),
+                               arguments.floats(source.read), source.channels,
+                               joined * source.channels, source.prologue ? &prologue : nullptr,
+                               target, input_stride_});
+        target += source.channels;
+      }
     }
   }
 
@@ -177,9 +228,9 @@ class WinogradKernel final : public DenseKernel {
     for (const Panel& panel : panels_) {
       simd::TileProduct product{.stretches = &stretch,
                                 .stretch_count = 1,
-                                .depth = shape_.channels,
-                                .panel = packed_ + (point * point_weights()) +
-                                         (panel.first_vector * widths_.lanes * shape_.channels),
+                                .depth = depth_,
+                                .panel = packed_.floats() + (point * point_weights()) +
+                                         (panel.first_vector * widths_.lanes * depth_),
                                 .sums_stride = padded_filters()};
       for (int64_t first = 0; first < tiles; first += kTileRows) {
         const int64_t rows = std::min<int64_t>(kTileRows, tiles - first);
@@ -250,13 +301,14 @@ class WinogradKernel final : public DenseKernel {
   }
 
   WinogradPlan plan_;
+  int64_t depth_;  // of a product: the channels of each phase in turn
   std::vector<Neighbours::Source> sources_;
   int64_t row_floats_ = 0;    // of one tile at one point, before the product
   int64_t input_stride_ = 0;  // from one point to the next
   int64_t output_stride_ = 0;
   int64_t thread_bytes_ = 0;
   int64_t work_offset_bytes_ = 0;
-  const float* packed_ = nullptr;
+  PackedWeights packed_;
 };
 
 std::optional<WinogradPlan> plan_for(const Problem& problem) {

@@ -20,9 +20,13 @@ constexpr double kCacheBytesPerCycle = 48;
 constexpr double kMemoryBytesPerCycle = 6;
 
 std::vector<simd::TileAxis> forms_of(const DenseShape::Axis& axis) {
-  if (axis.size > simd::kMostPoints) return {};
-  std::vector<simd::TileAxis> forms = {{1, static_cast<int>(axis.size)}};
-  if (axis.size == 3 && axis.stride == 1) forms.insert(forms.end(), {{2, 4}, {4, 6}});
+  std::vector<simd::TileAxis> forms;
+  if (axis.size <= simd::kMostPoints) forms.push_back({1, static_cast<int>(axis.size)});
+  if (axis.stride > 2 || (axis.stride == 2 && axis.dilation > 1)) return forms;
+  const auto phases = static_cast<int>(axis.stride);
+  const int64_t taps = ceil_div(axis.size, axis.stride);
+  if (taps == 3) forms.insert(forms.end(), {{2, 4, phases}, {4, 6, phases}});
+  if (taps == 4) forms.push_back({3, 6, phases});
   return forms;
 }
 
@@ -40,7 +44,9 @@ std::optional<WinogradPlan> estimated(const DenseShape& shape,
   WinogradPlan plan{.axes = axes};
   for (int i = 0; i < 3; ++i) plan.starts[i] = starts_of(shape.axes[i], axes[i].outputs);
   const auto points = static_cast<double>(plan.points());
-  const auto channels = static_cast<double>(shape.channels);
+  const auto channels = static_cast<double>(shape.channels * plan.phases());
+  const auto input_vectors = static_cast<double>(axes[0].phases * axes[1].phases *
+                                                 widths.vectors(shape.channels * axes[2].phases));
   const auto filter_vectors = static_cast<double>(widths.vectors(shape.filters));
   const double filters = filter_vectors * widths.lanes;
   const double weight_bytes = 4 * points * channels * filters;
@@ -62,14 +68,12 @@ std::optional<WinogradPlan> estimated(const DenseShape& shape,
   const double products = static_cast<double>(round_up(plan.item_tiles(), 3)) * points *
                           (channels + 4) * filter_vectors / 2;
   const double transforms =
-      tiles *
-      (kTileCycles +
-       (points * ((kInputPointCycles * static_cast<double>(widths.vectors(shape.channels))) +
-                  (kOutputPointCycles * filter_vectors))));
+      tiles * (kTileCycles + (points * ((kInputPointCycles * input_vectors) +
+                                        (kOutputPointCycles * filter_vectors))));
   const double streaming = static_cast<double>(blocks) * weight_bytes /
                            (plan.shares_blocks ? kMemoryBytesPerCycle : kCacheBytesPerCycle);
-  const double direct =
-      static_cast<double>(shape.item_voxels() * shape.taps()) * (channels + 1) * filter_vectors / 2;
+  const double direct = static_cast<double>(shape.item_voxels() * shape.taps()) *
+                        static_cast<double>(shape.channels + 1) * filter_vectors / 2;
   plan.gain = direct / (products + transforms + streaming);
   return plan;
 }

@@ -19,12 +19,13 @@ struct WinogradPlan {
   double gain = 0;  // the expected speed, over that of the blocked kernel
 
   int64_t points() const { return int64_t{axes[0].points} * axes[1].points * axes[2].points; }
+  int64_t phases() const { return int64_t{axes[0].phases} * axes[1].phases * axes[2].phases; }
   int64_t item_tiles() const {
     return std::ssize(starts[0]) * std::ssize(starts[1]) * std::ssize(starts[2]);
   }
 };
 
-// The best by estimate. Empty unless some axis has 3 taps at stride 1.
+// The best by estimate. Empty unless some axis has 3 or 4 taps at stride 1, or 5 to 8 at stride 2.
 std::optional<WinogradPlan> plan_winograd(const DenseShape& shape);
 
 }  // namespace cuboid::cpu

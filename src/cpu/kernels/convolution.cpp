@@ -46,10 +46,7 @@ class ConvolutionKernel final : public ChunkedKernel {
   }
 
   void run(const Arguments& arguments) override {
-    if (repack_offset_bytes_) {
-      pack(arguments.floats(1), arguments.scratch + *repack_offset_bytes_);
-      packed_ = arguments.scratch + *repack_offset_bytes_;
-    }
+    if (repack_offset_bytes_) pack(arguments.floats(1), arguments.scratch + *repack_offset_bytes_);
     ChunkedKernel::run(arguments);
   }
 
@@ -72,9 +69,12 @@ class ConvolutionKernel final : public ChunkedKernel {
   // Block by block, so that a block's weights stay in the cache for the whole chunk.
   void compute(const Arguments& arguments, int64_t begin, int64_t end,
                std::byte* scratch) const override {
+    const float* packed =
+        repack_offset_bytes_
+            ? reinterpret_cast<const float*>(arguments.scratch + *repack_offset_bytes_)
+            : packed_.floats();
     for (const Block& block : blocks_) {
-      const float* weights =
-          reinterpret_cast<const float*>(packed_) + (block.first_filter * filter_floats_);
+      const float* weights = packed + (block.first_filter * filter_floats_);
       plan_.for_each_run(arguments.floats(0) + block.first_channel,
                          arguments.output_floats() + block.first_filter, begin, end, scratch,
                          [&](const simd::TapRun& run, int64_t) {
@@ -90,7 +90,7 @@ class ConvolutionKernel final : public ChunkedKernel {
   int64_t depth_;
   int64_t filter_floats_;
   std::vector<Block> blocks_;
-  const std::byte* packed_ = nullptr;
+  PackedWeights packed_;
   std::optional<int64_t> repack_offset_bytes_;  // in the scratch, for weights that are not constant
 };
 

@@ -51,13 +51,12 @@ class SlidingKernel final : public Kernel {
   void pack(WeightCache& cache, const Tensor& weights) {
     const int64_t taps = shape_.taps();
     const int64_t channels = shape_.channels;
-    weights_ = reinterpret_cast<const float*>(
-        cache.packed(weights, "by tap", 4 * taps * channels, [&](std::byte* target) {
-          for (int64_t i = 0; i < taps * channels; ++i) {
-            reinterpret_cast<float*>(target)[i] =
-                weights.data<float>()[(i % channels * taps) + (i / channels)];
-          }
-        }));
+    weights_ = cache.packed(weights, "by tap", 4 * taps * channels, [&](std::byte* target) {
+      for (int64_t i = 0; i < taps * channels; ++i) {
+        reinterpret_cast<float*>(target)[i] =
+            weights.data<float>()[(i % channels * taps) + (i / channels)];
+      }
+    });
   }
 
   void compute_band(const Arguments& arguments, int64_t item, int64_t z, int64_t top) const {
@@ -74,7 +73,7 @@ class SlidingKernel final : public Kernel {
           if (from_z < 0 || from_y < 0) continue;
           const int64_t row = (((item * depth.input) + from_z) * height.input) + from_y;
           lines[count++] = {arguments.floats(0) + (row * width.input * channels),
-                            weights_ != nullptr ? weights_ + (tap * channels) : nullptr};
+                            weights_.bytes ? weights_.floats() + (tap * channels) : nullptr};
         }
       }
       const int64_t first = (plane + y) * width.output * channels;
@@ -96,7 +95,7 @@ class SlidingKernel final : public Kernel {
   int64_t bands_ = 1;
   int64_t slabs_ = 1;  // into which the depth is cut, where there are few bands
   bool pads_are_zeros_ = false;
-  const float* weights_ = nullptr;
+  PackedWeights weights_;
   std::optional<MapProgram> epilogue_;
 };
 

@@ -64,7 +64,7 @@ class DnnlKernel final : public Kernel {
       });
     }
     primitive_->run({.source = arguments.reads[0],
-                     .weights = packed_ != nullptr ? packed_ : arguments.reads[1],
+                     .weights = packed_.bytes ? packed_.floats() : arguments.reads[1],
                      .bias = fusion_.bias ? arguments.reads[*fusion_.bias] : nullptr,
                      .result = result,
                      .scratch = arguments.scratch});
@@ -75,7 +75,7 @@ class DnnlKernel final : public Kernel {
   Fusion fusion_;
   int64_t count_;
   int threads_;
-  const void* packed_ = nullptr;
+  PackedWeights packed_;
 };
 
 // With the epilogue fused if a fast implementation takes it, and else without.

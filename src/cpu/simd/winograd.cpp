@@ -45,14 +45,16 @@ template <int kOutputs>
 HWY_INLINE void output_line(int points, const float* source, int64_t from, float* target,
                             int64_t to) {
   const auto read = [&](int i) HWY_ATTR { return load(source + (i * from)); };
-  if constexpr (kOutputs == 4) {
+  if constexpr (kOutputs > 2) {
     const Vector m0 = read(0), m1 = read(1), m2 = read(2), m3 = read(3), m4 = read(4), m5 = read(5);
     const Vector near_sum = hn::Add(m1, m2), near_gap = hn::Sub(m1, m2);
     const Vector far_sum = hn::Add(m3, m4), far_gap = hn::Sub(m3, m4);
     store(hn::Add(hn::Add(m0, near_sum), far_sum), target);
     store(hn::MulAdd(splat(kA), near_gap, hn::Mul(splat(kB), far_gap)), target + to);
-    store(hn::MulAdd(splat(kA * kA), near_sum, hn::Mul(splat(kB * kB), far_sum)),
-          target + (2 * to));
+    const Vector far_square =
+        kOutputs == 3 ? hn::MulAdd(splat(kB * kB), far_sum, m5) : hn::Mul(splat(kB * kB), far_sum);
+    store(hn::MulAdd(splat(kA * kA), near_sum, far_square), target + (2 * to));
+    if constexpr (kOutputs == 3) return;
     store(hn::MulAdd(splat(kA * kA * kA), near_gap, hn::MulAdd(splat(kB * kB * kB), far_gap, m5)),
           target + (3 * to));
   } else if constexpr (kOutputs == 2) {
@@ -69,11 +71,18 @@ HWY_INLINE void output_line(int points, const float* source, int64_t from, float
 template <int kValue>
 using Constant = std::integral_constant<int, kValue>;
 
+// The input's transform depends only on the points, so 3 outputs share that of 4.
 template <typename Work>
-HWY_INLINE void with_outputs(TileAxis axis, const Work& work) {
-  if (axis.outputs == 4) return work(Constant<4>());
+HWY_INLINE void with_input_form(TileAxis axis, const Work& work) {
+  if (axis.outputs > 2) return work(Constant<4>());
   if (axis.outputs == 2) return work(Constant<2>());
   work(Constant<1>());
+}
+
+template <typename Work>
+HWY_INLINE void with_outputs(TileAxis axis, const Work& work) {
+  if (axis.outputs == 3) return work(Constant<3>());
+  with_input_form(axis, work);
 }
 
 // The first pass of an input, along its rows. kPrologue is an activation, or -1 for no prologue.
@@ -84,14 +93,14 @@ HWY_NOINLINE void read_rows(const InputTile& given, int64_t channel, float* targ
   const int64_t lanes = kIsPlain ? kLanes : std::min(kLanes, tile.channels);
   const AffineVector affine(kPrologue < 0 ? Affine{} : *tile.prologue, channel, lanes);
   int64_t columns[kMostPoints] = {};
-  for (int x = 0; x < points; ++x) columns[x] = tile.columns[x] * tile.channels;
+  for (int x = 0; x < points; ++x) columns[x] = tile.columns[x] * tile.voxel_floats;
   for (int row = 0, rows = tile.axes[0].points * tile.axes[1].points; row < rows;
        ++row, target += points * kLanes) {
     if (tile.rows[row] < 0) {
       for (int x = 0; x < points; ++x) store(splat(0), target + (x * kLanes));
       continue;
     }
-    const float* line = tile.source + (tile.rows[row] * tile.channels) + channel;
+    const float* line = tile.source + (tile.rows[row] * tile.voxel_floats) + channel;
     const auto read = [&](int x) HWY_ATTR {
       if (!kIsPlain && columns[x] < 0) return splat(0);
       const Vector value =
@@ -121,7 +130,7 @@ void transform_input_any(const InputTile& tile) {
   const bool is_plain =
       tile.channels >= kLanes && *std::min_element(tile.columns, tile.columns + width.points) >= 0;
   void (*read_first)(const InputTile&, int64_t, float*) = nullptr;
-  with_outputs(width, [&](auto outputs) HWY_ATTR {
+  with_input_form(width, [&](auto outputs) HWY_ATTR {
     read_first = is_plain ? row_reader<outputs, true>(tile.prologue)
                           : row_reader<outputs, false>(tile.prologue);
   });
@@ -129,14 +138,14 @@ void transform_input_any(const InputTile& tile) {
   for (int64_t next = 0; next < tile.channels; next += kLanes) {
     const int64_t channel = std::max<int64_t>(std::min(next, tile.channels - kLanes), 0);
     read_first(tile, channel, work);
-    with_outputs(height, [&](auto outputs) HWY_ATTR {
+    with_input_form(height, [&](auto outputs) HWY_ATTR {
       for (int z = 0; outputs > 1 && z < depth.points; ++z) {
         for (float *line = work + (z * plane), *end = line + row; line != end; line += kLanes) {
           input_line<outputs>(0, [&](int y) HWY_ATTR { return load(line + (y * row)); }, line, row);
         }
       }
     });
-    with_outputs(depth, [&](auto outputs) HWY_ATTR {
+    with_input_form(depth, [&](auto outputs) HWY_ATTR {
       float* target = tile.target + channel;
       const int64_t step = plane / kLanes * point_stride;
       for (const float* line = work; line != work + plane; line += kLanes, target += point_stride) {

@@ -13,10 +13,14 @@ constexpr int kMostPoints = 6;
 constexpr double kNearPoint = 0.625;
 constexpr double kFarPoint = 1.5;
 
-// 4 outputs take 6 points and 2 take 4, both for 3 taps. 1 output takes its taps as they are.
+// 4 outputs of 3 taps take 6 points, as do 3 of 4 taps. 2 outputs of 3 taps take 4 points. 1 output
+// takes its taps as they are.
 struct TileAxis {
   int outputs = 1;
   int points = 1;
+  int phases = 1;  // 2 splits an axis of stride 2 into its even and odd taps, as more channels
+
+  int taps() const { return points - outputs + 1; }
 };
 
 struct InputTile {
@@ -24,7 +28,8 @@ struct InputTile {
   const int64_t* rows;     // the first voxel of the row of each depth and height point; -1 in a pad
   const int64_t* columns;  // of each width point; -1 in a pad
   const float* source;
-  int64_t channels;
+  int64_t voxel_floats;
+  int64_t channels;        // may run on into the next voxel
   const Affine* prologue;  // may be null; pads stay zeros
   float* target;           // has room for a vector more than the channels
   int64_t point_stride;
