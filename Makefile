@@ -31,6 +31,25 @@ test:
 	cmake --build $(BUILD) -j $(JOBS)
 	VIRTUAL_ENV=$(VENV) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 
+# Each of these two needs a whole build of its own, so `make test` leaves them out.
+.PHONY: test-arm test-threads
+test-arm:
+	@scripts/install_packages.sh g++-aarch64-linux-gnu qemu-user
+	@scripts/install_python_tools.sh demo
+	scripts/fetch_arm_libraries.sh $(BUILD)-arm/root
+	cmake -G Ninja -S . -B $(BUILD)-arm --toolchain cmake/aarch64.cmake \
+	  -DCUBOID_ARM_ROOT=$(abspath $(BUILD)-arm/root) -DCUBOID_GSTREAMER=OFF
+	cmake --build $(BUILD)-arm -j $(JOBS) --target cuboid test_cpu
+	tests/cases/run_on_arm.sh $(BUILD)-arm
+
+# ThreadSanitizer cannot start with the address randomisation of recent kernels.
+test-threads:
+	@scripts/install_packages.sh
+	cmake -G Ninja -S . -B $(BUILD)-tsan -DCMAKE_BUILD_TYPE=None \
+	  -DCMAKE_CXX_FLAGS="-fsanitize=thread -g1" -DCUBOID_ONEDNN=OFF -DCUBOID_GSTREAMER=OFF
+	cmake --build $(BUILD)-tsan -j $(JOBS) --target test_api
+	setarch -R $(BUILD)-tsan/bin/test_api --gtest_filter='*ConcurrentContexts*'
+
 # clang-tidy needs nanobind, and the headers that the build generates.
 lint:
 	@scripts/install_packages.sh
@@ -45,4 +64,4 @@ format:
 	$(VENV)/bin/ruff format
 
 clean:
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) $(BUILD)-arm $(BUILD)-tsan

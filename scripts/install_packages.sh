@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Installs the Debian or Ubuntu packages of requirements/apt.txt that are missing, saying so first.
+# Installs the Debian or Ubuntu packages of requirements/apt.txt, and any given, that are missing.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 mapfile -t packages < <(sed 's/ *#.*//; /^$/d' requirements/apt.txt)
+packages+=("$@")
 
 if ! command -v apt-get >/dev/null; then
   echo "This is not Debian or Ubuntu; the build needs your system's equals of: ${packages[*]}"
