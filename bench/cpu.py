@@ -22,6 +22,7 @@ import workloads
 BENCH = Path(__file__).resolve().parent
 WORKLOADS = list(workloads.WORKLOADS)[:9]
 PEERS = ["openvino", "onnxruntime", "pytorch"]
+LEAST_MS = 2000  # of our runs in all, so that a short disturbance does not decide a median
 EXACT_SIDE = 64  # FP64 is too slow for a larger volume
 
 
@@ -73,11 +74,14 @@ def compare(
     name: str, model: Path, folder: Path, peers: list[str], options: argparse.Namespace
 ) -> float:
     words = ["bench", model, "--inputs=inputs.npz", "--device=cpu", "--json", "--quiet"]
-    ms, mib = measured([options.cuboid, *words, f"--repeats={options.repeats}"], folder)
+    first_ms, first_mib = measured([options.cuboid, *words, "--repeats=1"], folder)
+    repeats = max(options.repeats, round(LEAST_MS / first_ms))
+    ms, mib = measured([options.cuboid, *words, f"--repeats={repeats}"], folder)
+    mib = max(mib, first_mib)  # the first may have tuned
     line = f"{name:14} cuboid {ms:8.1f} ms {mib:5.0f} MiB"
     times = []
     for peer in peers:
-        command = [sys.executable, BENCH / "cpu_peers.py", peer, name, model, options.repeats]
+        command = [sys.executable, BENCH / "cpu_peers.py", peer, name, model, repeats]
         peer_ms, peer_mib = measured(command, folder)
         times.append(peer_ms)
         line += f" | {peer} {peer_ms:8.1f} ms {peer_mib:5.0f} MiB"
@@ -105,7 +109,7 @@ def main() -> None:
     parser.add_argument("--cuboid", type=Path, default=BENCH.parent / "build" / "bin" / "cuboid")
     parser.add_argument("--folder", type=Path, default=BENCH.parent / "build" / "bench" / "cpu")
     parser.add_argument("--peers", nargs="+", default=PEERS, choices=PEERS)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=3, help="the fewest timed runs")
     parser.add_argument("--meshnet", type=Path, help="also time this ONNX model on 256^3 voxels")
     parser.add_argument("--growth", action="store_true", help="also time the U-Nets at other sizes")
     options = parser.parse_args()

@@ -16,8 +16,10 @@ void run_chunks(int threads, int64_t count, int64_t chunk, ChunkFunction functio
     for (int64_t index = 0; index < chunks; ++index) run(index, 0);
     return;
   }
+  // Small shares, since cores differ in speed: some are efficient ones, or have a busy sibling.
+  const int64_t share = ceil_div(chunks, int64_t{32} * threads);
   // Always the whole team: libgomp ends the threads that a smaller one leaves out.
-#pragma omp parallel for num_threads(threads) schedule(guided)
+#pragma omp parallel for num_threads(threads) schedule(dynamic, share)
   for (int64_t index = 0; index < chunks; ++index) run(index, omp_get_thread_num());
 }
 

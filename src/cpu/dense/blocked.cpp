@@ -17,6 +17,7 @@ constexpr int64_t kMostTableBytes = 1 << 20;
 // A block of a panel stays in the L1 cache while all the tiles of a chunk pass it.
 constexpr int64_t kPanelBlockFloats = 4096;
 constexpr int64_t kLeastBlockTerms = 128;
+constexpr int64_t kCachedWeightBytes = 256 << 10;
 // Fewer channels than this are too short a loop, so a stretch is then a whole row of taps.
 constexpr int64_t kThinChannels = 32;
 
@@ -66,6 +67,11 @@ class BlockedKernel final : public DenseKernel {
  private:
   int64_t terms() const { return stretches_ * depth_; }
 
+  bool tiles_finish() const { return !statistics_ && shape_.filters >= widths_.lanes; }
+  bool is_by_tile() const {
+    return tiles_finish() && blocks_ == 1 && 4 * terms() * padded_filters() <= kCachedWeightBytes;
+  }
+
   void plan_work() {
     // A chunk may run on into the next item, unless something is kept apart for each.
     groups_ = statistics_ || (epilogue_ && epilogue_->varies_by_item()) ? shape_.batch : 1;
@@ -90,7 +96,9 @@ class BlockedKernel final : public DenseKernel {
     splits_ = std::clamp<int64_t>(std::ssize(panels_) / 2, 1, wanted);
 
     const int64_t tiles = chunk_rows_ / kTileRows;
-    sums_bytes_ = 4 * chunk_rows_ * simd::kMostPanelFloats;
+    sums_bytes_ =
+        std::max(4 * chunk_rows_ * simd::kMostPanelFloats,
+                 is_by_tile() ? std::ssize(panels_) * int64_t{sizeof(simd::PanelEpilogue)} : 0);
     table_bytes_ = tiles * stretches_ * int64_t{sizeof(Stretch)};
     counts_bytes_ = 8 * tiles * blocks_;
     thread_bytes_ = round_up(sums_bytes_ + counts_bytes_ + (tiles * tile_bytes), kCacheLineBytes);
@@ -237,6 +245,44 @@ class BlockedKernel final : public DenseKernel {
     }
   }
 
+  void lay_out(const simd::Finish& job, const Panel& panel, simd::PanelEpilogue& epilogue) const {
+    epilogue.filters = shape_.filters;
+    epilogue.affine = job.epilogue;
+    epilogue.output = job.output;
+    const auto [scales, shifts] = std::pair(job.epilogue->scale, job.epilogue->shifts);
+    const int64_t lanes = widths_.lanes;
+    for (int vector = 0; vector < panel.vectors; ++vector) {
+      const int64_t first = widths_.first_channel(panel.first_vector + vector, shape_.filters);
+      epilogue.channels[vector] = first;
+      for (int64_t lane = 0; lane < lanes; ++lane) {
+        const auto own = [&](const float* values, float usual) {
+          return values != nullptr ? values[first + lane] : usual;
+        };
+        epilogue.scales[(vector * lanes) + lane] = own(scales, 1);
+        epilogue.shifts[(vector * lanes) + lane] = own(shifts[0], 0) + own(shifts[1], 0);
+      }
+    }
+  }
+
+  // Where all the weights stay in the cache, each voxel is written whole, and memory in order.
+  void compute_by_tile(std::span<const Panel> panels, const simd::Finish& job, const Stretch* table,
+                       const int64_t* counts, simd::PanelEpilogue* epilogues) const {
+    for (size_t i = 0; i < panels.size(); ++i) lay_out(job, panels[i], epilogues[i]);
+    for (int64_t row = 0; row < job.rows; row += kTileRows, table += stretches_, ++counts) {
+      simd::TileProduct product{.stretches = table,
+                                .stretch_count = *counts,
+                                .depth = depth_,
+                                .epilogue = epilogues,
+                                .first_float = (job.first_voxel + row) * shape_.filters};
+      for (const Panel& panel : panels) {
+        prefetch_results(job, panel, row + kTileRows);
+        product.panel = packed_.floats() + (panel.first_vector * widths_.lanes * terms());
+        tiles_[std::min<int64_t>(kTileRows, job.rows - row)][panel.vectors](product);
+        ++product.epilogue;
+      }
+    }
+  }
+
   void compute(const float* input, std::span<const Panel> panels, simd::Finish job,
                std::byte* scratch) const {
     auto* sums = reinterpret_cast<float*>(scratch);
@@ -244,7 +290,12 @@ class BlockedKernel final : public DenseKernel {
     auto* counts = reinterpret_cast<int64_t*>(scratch + sums_bytes_ + table_bytes_);
     list_stretches(input, job, table, counts,
                    reinterpret_cast<float*>(scratch + sums_bytes_ + table_bytes_ + counts_bytes_));
+    if (is_by_tile())
+      return compute_by_tile(panels, job, table, counts,
+                             reinterpret_cast<simd::PanelEpilogue*>(scratch));
+    simd::PanelEpilogue epilogue;
     for (const Panel& panel : panels) {
+      if (tiles_finish()) lay_out(job, panel, epilogue);
       const int64_t width = int64_t{panel.vectors} * widths_.lanes;
       simd::TileProduct product{
           .depth = depth_,
@@ -252,15 +303,18 @@ class BlockedKernel final : public DenseKernel {
           .sums_stride = width};
       for (int64_t block = 0; block < blocks_; ++block) {
         product.accumulates = block > 0;
+        if (tiles_finish() && block + 1 == blocks_) product.epilogue = &epilogue;
         for (int64_t tile = 0; tile * kTileRows < job.rows; ++tile) {
           product.stretches = table + (tile * stretches_) + (block * block_stretches_);
           product.stretch_count = counts[(tile * blocks_) + block];
           product.sums = sums + (tile * kTileRows * width);
+          product.first_float = (job.first_voxel + (tile * kTileRows)) * shape_.filters;
           if (block + 1 == blocks_) prefetch_results(job, panel, tile * kTileRows);
           tiles_[std::min<int64_t>(kTileRows, job.rows - (tile * kTileRows))][panel.vectors](
               product);
         }
       }
+      if (tiles_finish()) continue;
       job.sums = sums;
       job.sums_stride = width;
       job.first_vector = panel.first_vector;

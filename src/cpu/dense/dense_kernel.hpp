@@ -43,8 +43,8 @@ class DenseKernel : public Kernel {
   std::optional<AffineForm> epilogue_;
   std::optional<Neighbours::Statistics> statistics_;
   int64_t parts_per_item_ = 1;
-  std::array<std::array<simd::TileFunction, 5>, simd::kTileRows + 1> tiles_ =
-      {};  // by rows and vectors
+  std::array<std::array<simd::TileFunction, simd::kMostPanelVectors + 1>, simd::kTileRows + 1>
+      tiles_ = {};  // by rows and vectors
 
  private:
   simd::LaneSums* sums_of(const Arguments& arguments, int64_t part) const;

@@ -122,8 +122,10 @@ Offer make_sliding(const Problem& problem) {
   const simd::SlidingFunction slide = std::holds_alternative<Pool>(*problem.op)
                                           ? simd::sliding_maximum(width.size, width.stride)
                                           : simd::sliding_depthwise(width.size, width.stride);
-  if (slide == nullptr || width.dilation != 1 || width.output < simd::kLeastSlidingOutputs ||
-      depth.size > kMostLines / height.size || shape.channels < simd::widths().lanes)
+  if (slide == nullptr || width.dilation != 1 || width.pad >= width.size ||
+      ((width.output - 1) * width.stride) - width.pad >= width.input ||
+      width.output < simd::kLeastSlidingOutputs || depth.size > kMostLines / height.size ||
+      shape.channels < simd::widths().lanes)
     return Declined{};
   return std::make_unique<SlidingKernel>(problem, shape, slide);
 }

@@ -10,6 +10,35 @@ HWY_BEFORE_NAMESPACE();
 namespace cuboid::cpu::simd::HWY_NAMESPACE {
 namespace {
 
+// Straight from the registers, so that the stores overlap the next tile's arithmetic.
+template <Affine::Activation kActivation, int kRows, int kVectors>
+HWY_INLINE void write_tile(const TileProduct& job, Vector (&sums)[kRows][kVectors]) {
+  const PanelEpilogue& epilogue = *job.epilogue;
+  const float* const residual = epilogue.affine->residual;
+  float* const output = epilogue.output;
+  const int64_t filters = epilogue.filters;
+  AffineVector affine({.slope = epilogue.affine->slope}, 0, kLanes);
+  CUBOID_UNROLLED
+  for (int v = 0; v < kVectors; ++v) {
+    affine.scale = load(epilogue.scales + (v * kLanes));
+    affine.shift = load(epilogue.shifts + (v * kLanes));
+    int64_t at = job.first_float + epilogue.channels[v];
+    CUBOID_UNROLLED
+    for (int r = 0; r < kRows; ++r, at += filters) {
+      Vector x = affine.shifted(sums[r][v]);
+      if (residual != nullptr) x = hn::Add(x, load(residual + at));
+      sums[r][v] = affine.activated(x, kActivation);
+    }
+  }
+  // After all the loads, since rows 4 KiB apart would make a load wait for the store before it.
+  float* row = output + job.first_float;
+  CUBOID_UNROLLED
+  for (int r = 0; r < kRows; ++r, row += filters) {
+    CUBOID_UNROLLED
+    for (int v = 0; v < kVectors; ++v) store(sums[r][v], row + epilogue.channels[v]);
+  }
+}
+
 // A tile of few sums alternates between copies of them, to hide the latency of a multiply-add.
 template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_tile(const TileProduct& job) {
@@ -45,11 +74,24 @@ HWY_NOINLINE void multiply_tile(const TileProduct& job) {
       }
     };
     int64_t term = 0;
-    for (; term + 2 <= depth; term += 2, panel += 2 * kWidth) {
+    // Unrolling a full tile would make the compiler spill its sums.
+    for (; term + kCopies <= depth; term += kCopies, panel += kCopies * kWidth) {
       add_term(0, term, 0);
-      add_term(kCopies - 1, term, 1);
+      if constexpr (kCopies > 1) add_term(1, term, 1);
     }
-    if (term < depth) add_term(0, term, 0);
+    if (kCopies > 1 && term < depth) add_term(0, term, 0);
+  }
+  CUBOID_UNROLLED
+  for (int r = 0; r < (kCopies - 1) * kRows; ++r) {
+    CUBOID_UNROLLED
+    for (int v = 0; v < kVectors; ++v)
+      sums[0][r][v] = hn::Add(sums[0][r][v], sums[kCopies - 1][r][v]);
+  }
+  if (job.epilogue != nullptr) {
+    using enum Affine::Activation;
+    const Affine::Activation activation = job.epilogue->affine->activation;
+    if (activation == kNone) return write_tile<kNone>(job, sums[0]);
+    return activation == kRelu ? write_tile<kRelu>(job, sums[0]) : write_tile<kLeaky>(job, sums[0]);
   }
   float* target = job.sums;
   const int64_t stride = job.sums_stride;
@@ -57,8 +99,7 @@ HWY_NOINLINE void multiply_tile(const TileProduct& job) {
   for (int r = 0; r < kRows; ++r) {
     CUBOID_UNROLLED
     for (int v = 0; v < kVectors; ++v) {
-      store(kCopies == 1 ? sums[0][r][v] : hn::Add(sums[0][r][v], sums[kCopies - 1][r][v]),
-            target + (r * stride) + (v * kLanes));
+      store(sums[0][r][v], target + (r * stride) + (v * kLanes));
     }
   }
 }

@@ -8,7 +8,8 @@ namespace cuboid::cpu::simd {
 
 constexpr int kTileRows = 6;
 constexpr int kMostLanes = 16;
-constexpr int kMostPanelFloats = 64;
+constexpr int kMostPanelVectors = 4;
+constexpr int kMostPanelFloats = kMostPanelVectors * kMostLanes;
 
 // Of the instruction set in use. A panel is the filters that one tile of a product holds.
 struct Widths {
@@ -29,19 +30,6 @@ struct Stretch {
   int64_t first_term;  // the row of the panel that goes with the first of them
 };
 
-struct TileProduct {
-  const Stretch* stretches;
-  int64_t stretch_count;
-  int64_t depth;
-  const float* panel;  // [terms, vectors * lanes]
-  float* sums;
-  int64_t sums_stride;
-  bool accumulates;
-};
-// For 1 to kTileRows rows, and 1 to panel_vectors vectors.
-using TileFunction = void (*)(const TileProduct&);
-TileFunction tile_function(int rows, int vectors);
-
 // act(x * scale + shifts + residual), where any part may be null. The first three are by channel.
 struct Affine {
   enum class Activation : uint8_t { kNone, kRelu, kLeaky };
@@ -51,6 +39,32 @@ struct Affine {
   Activation activation = Activation::kNone;
   float slope = 0;
 };
+
+// An Affine laid out for one panel of whole vectors.
+struct PanelEpilogue {
+  float scales[kMostPanelFloats];
+  float shifts[kMostPanelFloats];
+  int64_t channels[kMostPanelVectors];  // the first of each vector
+  int64_t filters;
+  const Affine* affine;
+  float* output;
+};
+
+struct TileProduct {
+  const Stretch* stretches;
+  int64_t stretch_count;
+  int64_t depth;
+  const float* panel;  // [terms, vectors * lanes]
+  float* sums;
+  int64_t sums_stride;
+  bool accumulates;
+  // If set, the results go through it into the output, from this float on, and not into `sums`.
+  const PanelEpilogue* epilogue;
+  int64_t first_float;
+};
+// For 1 to kTileRows rows, and 1 to panel_vectors vectors.
+using TileFunction = void (*)(const TileProduct&);
+TileFunction tile_function(int rows, int vectors);
 
 // Of each lane's values, in double so that a large mean does no harm.
 struct LaneSums {

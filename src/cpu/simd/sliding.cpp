@@ -22,7 +22,10 @@ struct Tile {
   int64_t offset;
   int64_t channel;
 
-  HWY_INLINE bool has(int column) const { return kIsInside || (column >= first && column < end); }
+  HWY_INLINE bool has(int column) const {
+    if (kIsInside) return true;
+    return column < kSize - 1 ? column >= first : column <= kColumns - kSize || column < end;
+  }
 
   HWY_INLINE void convolve(const SlidingRow& row, Vector* results) const {
     const int64_t channels = row.channels;

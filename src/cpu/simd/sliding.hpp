@@ -14,7 +14,8 @@ struct Line {
   const float* weights;  // [taps along the row, channels]; null for a pool
 };
 
-// There are at least a vector of channels, and kLeastSlidingOutputs outputs.
+// There are at least a vector of channels, and kLeastSlidingOutputs outputs. No window lies wholly
+// in a pad of the row.
 struct SlidingRow {
   std::span<const Line> lines;
   int64_t channels;
