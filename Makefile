@@ -27,6 +27,7 @@ demo: all
 test:
 	@scripts/install_packages.sh
 	@scripts/install_python_tools.sh test
+	@scripts/install_python_tools.sh triton .venv-triton
 	$(MAKE) configure
 	cmake --build $(BUILD) -j $(JOBS)
 	VIRTUAL_ENV=$(VENV) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure

@@ -5,6 +5,6 @@ include(GoogleTest)
 find_program(CUBOID_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin REQUIRED)
 
 foreach(folder support base ir reference passes import runtime cpu cuda jobs api cli layout cases
-               onnx_backend install plugins python tensorrt)
+               onnx_backend install plugins python tensorrt triton faults)
   add_subdirectory(${folder})
 endforeach()

@@ -8,25 +8,40 @@ from typing import Any, TypeAlias
 import numpy as np
 import triton_python_backend_utils as backend
 
-from . import Error, load
+from . import Error, UnsupportedError, load
 
 __all__ = ["TritonPythonModel"]
 
 Arrays: TypeAlias = list[np.ndarray[Any, Any]]
 
 
+def _check_numpy() -> None:
+    """A backend that was built before NumPy 2 loads with it, but then garbles every tensor."""
+    if int(np.__version__.partition(".")[0]) < 2:
+        return
+    sample = np.arange(6, dtype=np.float32).reshape(2, 3)
+    if not np.array_equal(backend.Tensor.from_dlpack("sample", sample).as_numpy(), sample):
+        raise UnsupportedError(
+            f"this Triton's Python backend does not work with NumPy {np.__version__}; "
+            'run `pip install "numpy<2"`'
+        )
+
+
 class TritonPythonModel:
     """Runs requests whose shapes agree as one batch. A bad one fails alone."""
 
     def initialize(self, args: dict[str, str]) -> None:
+        _check_numpy()
+        config = json.loads(args["model_config"])
         on_gpu = args["model_instance_kind"] == "GPU"
         engine = load(
             os.path.join(args["model_repository"], args["model_version"], "model.engine"),
             device=f"cuda:{args['model_instance_device_id']}" if on_gpu else "cpu",
+            threads=config.get("parameters", {}).get("threads", {}).get("string_value"),
         )
         self._inputs, self._outputs = engine.inputs, engine.outputs
         self._context = engine.create_context()
-        self._batches = json.loads(args["model_config"])["max_batch_size"] > 0
+        self._batches = config["max_batch_size"] > 0
 
     def execute(self, requests: list[Any]) -> list[Any]:
         feeds = [self._arrays_of(request) for request in requests]
@@ -54,7 +69,7 @@ class TritonPythonModel:
                 feeds[0] if len(feeds) == 1 else list(map(np.concatenate, zip(*feeds, strict=True)))
             )
             results = self._context(*together)
-        except Error as error:
+        except (Error, MemoryError) as error:
             if len(feeds) > 1:
                 return [response for feed in feeds for response in self._respond([feed])]
             return [backend.InferenceResponse([], backend.TritonError(str(error)))]

@@ -1,3 +1,3 @@
 cuboid_component(models
-  SOURCES compare.cpp departure.cpp export.cpp rounding.cpp triton.cpp
+  SOURCES batching.cpp compare.cpp departure.cpp export.cpp rounding.cpp triton.cpp
   USES arrays export)

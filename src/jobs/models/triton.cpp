@@ -5,13 +5,11 @@
 #include <array>
 #include <cctype>
 #include <filesystem>
-#include <utility>
 
 #include "base/files.hpp"
 #include "builder/builder.hpp"
-#include "jobs/models/departure.hpp"
+#include "jobs/models/batching.hpp"
 #include "jobs/models/export.hpp"
-#include "runtime/context.hpp"
 #include "runtime/engine_file.hpp"
 #include "runtime/ports.hpp"
 #include "runtime/reports.hpp"
@@ -44,6 +42,13 @@ std::string literal(std::string_view name) {
   return result + "\"";
 }
 
+// JSON marks each byte that is not UTF-8 with U+FFFD.
+bool is_plain_text(std::string_view name) {
+  constexpr std::string_view kMark = "\xef\xbf\xbd";
+  return name.find('\0') == std::string_view::npos &&
+         json_string(name).find(kMark) == std::string::npos;
+}
+
 std::string port_text(const char* role, const Port& port, bool batches) {
   constexpr std::array kTypes = {"FP32",   "FP16",  "",       "FP64",  "INT8",   "UINT8", "INT16",
                                  "UINT16", "INT32", "UINT32", "INT64", "UINT64", "BOOL"};
@@ -51,6 +56,11 @@ std::string port_text(const char* role, const Port& port, bool batches) {
     fail(ErrorKind::kUnsupported,
          "\"{}\" is bfloat16, which Triton's Python backend lacks; cast it in the model",
          port.name);
+  }
+  if (!is_plain_text(port.name)) {
+    fail(ErrorKind::kUnsupported,
+         "the name {} is not UTF-8 text without null characters, as Triton needs; rename the {}",
+         literal(port.name), role);
   }
   std::vector<std::string> extents;
   for (const Dim& dim : std::span(port.type.shape).subspan(batches ? 1 : 0)) {
@@ -62,60 +72,17 @@ std::string port_text(const char* role, const Port& port, bool batches) {
               extents.empty() ? "1" : join(extents, ", "));
 }
 
-std::optional<int> batch_symbol(const Signature& signature) {
-  if (signature.inputs.empty() || signature.inputs[0].type.rank() == 0) return std::nullopt;
-  const Dim batch = signature.inputs[0].type.shape[0];
-  for (const auto* ports : {&signature.inputs, &signature.outputs}) {
-    for (const Port& port : *ports) {
-      if (port.type.rank() == 0 || port.type.shape[0] != batch ||
-          std::ranges::count(port.type.shape, batch) > 1)
-        return std::nullopt;
-    }
-  }
-  return batch.as_symbol();
-}
-
-Tensor last_item(const Tensor& batch) {
-  Extents extents = batch.extents();
-  const size_t bytes = batch.bytes().size() / std::exchange(extents[0], 1);
-  return {batch.type(), extents, batch.bytes().slice(batch.bytes().size() - bytes, bytes)};
-}
-
-// An open first axis need not be a batch. Were it time, one client's data would reach another's
-// answer.
-bool items_are_independent(const std::shared_ptr<const Engine>& engine, int batch) {
-  std::vector<int64_t> symbols =
-      engine->tuning_symbols.empty() ? typical_symbols(engine->signature) : engine->tuning_symbols;
-  for (symbols[batch] = kLargestBatch; symbols[batch] > 1; --symbols[batch]) {
-    bind_symbols(engine->signature, input_extents(engine->signature, symbols));
-  }
-  symbols[batch] = 2;
-  std::vector<Tensor> inputs = random_inputs(engine->signature, symbols);
-  Context context(engine);
-  const std::vector<Tensor> together = context.run(inputs);
-  std::ranges::transform(inputs, inputs.begin(), last_item);
-  const std::vector<Tensor> alone = context.run(inputs);
-  const double tolerance = engine->precision == Precision::kFp32
-                               ? 1e-4
-                               : (engine->precision == Precision::kBf16 ? 2e-2 : 4e-3);
-  return std::ranges::equal(together, alone, [&](const Tensor& both, const Tensor& one) {
-    return !departure(last_item(both), one).exceeds(tolerance);
-  });
-}
-
 bool has_free_batch(const std::string& engine_path, const Signature& signature,
                     const BuildOptions& options) {
   const std::optional<int> batch = batch_symbol(signature);
   if (!batch) return false;
   std::string reason = "an item's result depends on the others";
   try {
-    if (items_are_independent(open_engine(engine_path, {.device = options.device,
-                                                        .device_ordinal = options.device_ordinal,
-                                                        .plugins = options.plugins,
-                                                        .threads = options.threads}),
-                              *batch)) {
-      return true;
-    }
+    const auto engine = open_engine(engine_path, {.device = options.device,
+                                                  .device_ordinal = options.device_ordinal,
+                                                  .plugins = options.plugins,
+                                                  .threads = options.threads});
+    if (items_are_independent(engine, *batch, kLargestBatch)) return true;
   } catch (const Error& error) {
     reason = error.what();
   }
@@ -124,7 +91,8 @@ bool has_free_batch(const std::string& engine_path, const Signature& signature,
   return false;
 }
 
-std::string configuration(const std::string& name, const EngineFile& engine, bool batches) {
+std::string configuration(const std::string& name, const EngineFile& engine, bool batches,
+                          int threads) {
   std::string result = text("name: {}\nbackend: \"python\"\nmax_batch_size: {}\n", literal(name),
                             batches ? kLargestBatch : 0);
   for (const Port& port : engine.signature.inputs) result += port_text("input", port, batches);
@@ -134,6 +102,10 @@ std::string configuration(const std::string& name, const EngineFile& engine, boo
       result += port_text("output", port, batches);
   }
   if (batches) result += "dynamic_batching {}\n";
+  if (threads > 0) {
+    result += text("parameters {{\n  key: \"threads\"\n  value {{ string_value: \"{}\" }}\n}}\n",
+                   threads);
+  }
   return result +
          text("instance_group {{\n  kind: KIND_{}\n}}\n", engine.plans.empty() ? "CPU" : "GPU");
 }
@@ -172,7 +144,7 @@ Json write_repository(const std::string& source, const fs::path& repository,
   }
   const bool batches = has_free_batch(engine_path, engine.signature, options);
   write_file(draft.path / "1" / "model.py", kModelScript);
-  write_file(draft.path / "config.pbtxt", configuration(name, engine, batches));
+  write_file(draft.path / "config.pbtxt", configuration(name, engine, batches, options.threads));
   fs::rename(draft.path, repository / name);
   new_repository.path.clear();
   return Json::object({{"format", "Triton model repository"},
