@@ -3,7 +3,7 @@
 >>> engine = cuboid.build("model.onnx", precision="fp16")
 >>> scores = engine(clip)
 
-`cuboid.torch` compiles PyTorch modules.
+`cuboid.torch` compiles PyTorch modules, and `cuboid.ray` spreads many files over a cluster.
 """
 
 import importlib
@@ -59,7 +59,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`cuboid.torch` works after `import cuboid`, which does not itself import PyTorch."""
-    if name == "torch":
-        return importlib.import_module("cuboid.torch")
+    """`cuboid.torch` and `cuboid.ray` work after `import cuboid`, which imports neither library."""
+    if name in ("ray", "torch"):
+        return importlib.import_module(f"cuboid.{name}")
     raise AttributeError(f"module 'cuboid' has no attribute {name!r}")

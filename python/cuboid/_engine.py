@@ -3,7 +3,6 @@
 import contextlib
 import mmap
 import os
-import secrets
 import tempfile
 import threading
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ from . import _native
 from ._commands import parse
 from ._context import Arrays, Context, Loaded, TensorInfo
 from ._errors import FileError, InvalidError
+from ._files import write_file
 from ._models import Model, as_file
 from ._options import Call, Path, Precision, Progress, QuietCall, Shapes, encode
 
@@ -85,23 +85,7 @@ class Engine:
 
     def save(self, path: Path) -> None:
         """Writes the engine file. A failure leaves an older file untouched."""
-        target = os.path.realpath(path)
-        partial = os.path.join(os.path.dirname(target), f".cuboid-{secrets.token_hex(8)}.partial")
-        try:
-            if os.path.exists(target) and not os.path.isfile(target):
-                with open(target, "wb") as device:  # a rename would replace it
-                    device.write(self._content)
-                return
-            with open(partial, "xb") as file:
-                file.write(self._content)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(partial, target)
-        except OSError as error:
-            raise FileError(f'cannot write "{os.fspath(path)}": {error.strerror}') from error
-        finally:
-            with contextlib.suppress(OSError):
-                os.unlink(partial)
+        write_file(path, self._content)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self.serialize(), self._options)
