@@ -1,8 +1,13 @@
 #include "api/boundary.hpp"
 
+#include <sys/resource.h>
+
+#include <array>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <new>
+#include <system_error>
 
 namespace cuboid::api {
 namespace {
@@ -26,6 +31,17 @@ cuboid_status remember(cuboid_status status, const char* prefix, const char* mes
     error.message = "out of host memory";
   }
   return status;
+}
+
+// The standard library does not tell the size that it failed to get.
+cuboid_status remember_lack_of_memory() noexcept {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  std::array<char, 128> message{};
+  std::snprintf(message.data(), message.size(),
+                "out of host memory: more than %ld MiB was needed; try a smaller input",
+                usage.ru_maxrss / 1024);
+  return remember(CUBOID_ERROR_OUT_OF_MEMORY, "", message.data());
 }
 
 cuboid_status status_of(ErrorKind kind) {
@@ -52,7 +68,13 @@ cuboid_status status_of_exception() noexcept {
   } catch (const Error& error) {
     return remember(status_of(error.kind()), "", error.what());
   } catch (const std::bad_alloc&) {
-    return remember(CUBOID_ERROR_OUT_OF_MEMORY, "", "out of host memory; try a smaller input");
+    return remember_lack_of_memory();
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::resource_unavailable_try_again)
+      return remember(CUBOID_ERROR_INTERNAL, kOurFault, error.what());
+    return remember(CUBOID_ERROR_OUT_OF_MEMORY, "",
+                    "cannot start a thread: the process is out of memory, or at its limit of "
+                    "threads; see `ulimit -v -u`");
   } catch (const std::exception& error) {
     return remember(CUBOID_ERROR_INTERNAL, kOurFault, error.what());
   } catch (...) {

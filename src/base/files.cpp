@@ -41,6 +41,34 @@ struct Unmapper {
   void operator()(void* start) const { munmap(start, size); }
 };
 
+std::string link_to(int descriptor) { return text("/proc/self/fd/{}", descriptor); }
+
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
+// A file without a name, of which even a killed process leaves nothing. Gives -1 where the file
+// system has no such files, as on NFS, or where there is no /proc to name it through.
+int open_unnamed(const std::string& folder) {
+  Descriptor file{
+      open(folder.empty() ? "." : folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0666)};
+  if (file.number < 0 || access(link_to(file.number).c_str(), F_OK) != 0) return -1;
+  return std::exchange(file.number, -1);
+}
+
+bool is_pipe_or_device(int descriptor) {
+  struct stat facts{};
+  return fstat(descriptor, &facts) == 0 && !S_ISREG(facts.st_mode);
+}
+
+// The first hidden name beside `path` that `create` can take.
+template <typename Create>
+std::string take_temporary_name(const std::string& path, Create create) {
+  for (int attempt = 0;; ++attempt) {
+    std::string name = text("{}.cuboid-{}-{}.partial", folder_of(path), getpid(), attempt);
+    if (create(name.c_str())) return name;
+    if (errno != EEXIST) fail_io("write", path);
+  }
+}
+
 }  // namespace
 
 Bytes map_file(const std::string& path) {
@@ -55,6 +83,10 @@ Bytes map_file(const std::string& path) {
   const auto size = static_cast<size_t>(facts.st_size);
   if (size == 0) return {};
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
+  if (start == MAP_FAILED && errno == ENOMEM) {
+    fail(ErrorKind::kOutOfMemory, "out of host memory: {} more was needed to map \"{}\"",
+         byte_size_text(static_cast<double>(size)), path);
+  }
   if (start == MAP_FAILED) fail_io("map", path);
   std::shared_ptr<void> mapping(start, Unmapper{size});
   return {std::move(mapping), {static_cast<const std::byte*>(start), size}};
@@ -97,12 +129,12 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
     return;
   }
   path_ = through_links(path_);
-  const std::string folder = path_.substr(0, path_.rfind('/') + 1);
-  for (int attempt = 0; descriptor_ < 0; ++attempt) {
-    temporary_path_ = text("{}.cuboid-{}-{}.partial", folder, getpid(), attempt);
-    descriptor_ = open(temporary_path_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor_ < 0 && errno != EEXIST) fail_io("write", path_);
-  }
+  descriptor_ = open_unnamed(folder_of(path_));
+  if (descriptor_ >= 0) return;
+  temporary_path_ = take_temporary_name(path_, [&](const char* name) {
+    descriptor_ = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    return descriptor_ >= 0;
+  });
 }
 
 AtomicFile::~AtomicFile() {
@@ -134,9 +166,15 @@ void AtomicFile::read_at(int64_t offset, std::span<std::byte> bytes) const {
 }
 
 void AtomicFile::commit() {
-  if (temporary_path_.empty()) return;
+  if (is_pipe_or_device(descriptor_)) return;
   // Without the sync, a power cut could leave the new name on an empty file.
   if (fdatasync(descriptor_) != 0 && errno != EINVAL) fail_io("write", path_);
+  if (temporary_path_.empty()) {
+    // A link cannot replace a file, so the rename is still needed.
+    temporary_path_ = take_temporary_name(path_, [&](const char* name) {
+      return linkat(AT_FDCWD, link_to(descriptor_).c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+    });
+  }
   if (close(std::exchange(descriptor_, -1)) != 0) fail_io("write", path_);
   if (rename(temporary_path_.c_str(), path_.c_str()) != 0) fail_io("write", path_);
   temporary_path_.clear();

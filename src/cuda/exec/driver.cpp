@@ -120,6 +120,9 @@ std::shared_ptr<const Driver> open_driver() {
   // Never closed: the driver has threads of its own, and does not survive being unloaded.
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
+    // glibc says this, and names no folder, only where its search has found nothing.
+    if (const std::string cause = dlerror(); !cause.starts_with("libcuda.so.1: cannot open"))
+      fail(ErrorKind::kDevice, "the NVIDIA driver cannot be loaded ({})", cause);
     fail(ErrorKind::kDevice, "no NVIDIA driver is installed (libcuda.so.1 was not found)");
   }
   auto driver = std::make_shared<Driver>();

@@ -43,6 +43,16 @@ std::vector<std::string> matches(const std::string& pattern) {
   return paths;
 }
 
+// A pattern that matches this path alone.
+std::string escaped(std::string_view path) {
+  std::string pattern;
+  for (const char c : path) {
+    if (std::string_view("\\*?[").find(c) != std::string_view::npos) pattern += '\\';
+    pattern += c;
+  }
+  return pattern;
+}
+
 // The folder of the library that this code is in.
 std::optional<std::string> own_folder() {
   Dl_info place = {};
@@ -57,11 +67,13 @@ std::vector<std::string> candidate_paths() {
   if (!environment.nvrtc_path.empty()) return {environment.nvrtc_path};
   std::vector<std::string> folders;
   // A wheel puts us in site-packages/cuboid/lib, beside NVIDIA's, in a venv that may be inactive.
-  if (const auto folder = own_folder()) folders.push_back(*folder + "/../../nvidia/*/lib");
-  if (!environment.cuda_folder.empty()) folders.push_back(environment.cuda_folder + "/lib64");
+  if (const auto folder = own_folder()) folders.push_back(escaped(*folder) + "/../../nvidia/*/lib");
+  if (!environment.cuda_folder.empty())
+    folders.push_back(escaped(environment.cuda_folder) + "/lib64");
   if (!environment.python_prefix.empty()) {
-    folders.push_back(environment.python_prefix + "/lib/python*/site-packages/nvidia/*/lib");
-    folders.push_back(environment.python_prefix + "/lib");
+    folders.push_back(escaped(environment.python_prefix) +
+                      "/lib/python*/site-packages/nvidia/*/lib");
+    folders.push_back(escaped(environment.python_prefix) + "/lib");
   }
   folders.emplace_back("/usr/local/cuda*/lib64");
   std::vector<std::string> paths;
@@ -82,7 +94,7 @@ std::optional<Library> load(const std::string& path) {
   // NVRTC opens its builtins by name alone, which finds them in a pip package only once loaded.
   if (const size_t slash = path.rfind('/'); slash != std::string::npos) {
     for (const std::string& builtins :
-         matches(path.substr(0, slash) + "/libnvrtc-builtins.so.*.*")) {
+         matches(escaped(path.substr(0, slash)) + "/libnvrtc-builtins.so.*.*")) {
       dlopen(builtins.c_str(), RTLD_NOW | RTLD_LOCAL);
     }
   }
@@ -225,7 +237,9 @@ class Nvrtc final : public Compiler {
 };
 
 std::unique_ptr<Compiler> find_nvrtc(int capability, int driver_version, bool as_ptx) {
-  std::string unfit;
+  const std::string named = Environment::read().nvrtc_path;
+  std::string unfit =
+      named.empty() ? "" : text(" (CUBOID_NVRTC is \"{}\", which does not load as NVRTC)", named);
   for (const std::string& path : candidate_paths()) {
     const std::optional<Library> library = load(path);
     if (!library) continue;
