@@ -70,6 +70,29 @@ def test_typed_files_read_the_same_however_they_are_saved(tmp_path, segment, how
     assert segment("--recipe=typed.json") == segment(*FLAGS, "--labels=names") == expected
 
 
+@pytest.mark.parametrize("how", AS_SAVED)
+def test_plans_read_the_same_however_they_are_saved(tmp_path, segment, how):
+    configuration = {
+        "patch_size": [8, 8, 8],
+        "spacing": [1.5, 1, 1],
+        "normalization_schemes": ["ZScoreNormalization"],
+        "use_mask_for_norm": [False],
+    }
+    files = {
+        "plans.json": {
+            "transpose_forward": [0, 1, 2],
+            "configurations": {"3d_fullres": configuration},
+        },
+        "dataset.json": {"labels": {"background": 0, "côte": 1, "liver": 2, "spleen": 3}},
+    }
+    results = []
+    for encode in (str.encode, AS_SAVED[how]):
+        for name, content in files.items():
+            (tmp_path / name).write_bytes(encode(json.dumps(content, indent=1, ensure_ascii=False)))
+        results.append(segment("--plans=plans.json"))
+    assert results[0] == results[1] and "côte" in str(results[0][1])
+
+
 def test_a_recipe_may_use_json_values_comments_and_a_last_comma(tmp_path, segment):
     typed = '{"spacing": [1.5, 1, 2], // mm\n "mirror": true, "window": 8, "orient": " ras ",}'
     (tmp_path / "typed.json").write_text(typed)
@@ -78,11 +101,32 @@ def test_a_recipe_may_use_json_values_comments_and_a_last_comma(tmp_path, segmen
 
 
 @pytest.mark.parametrize(
-    "names", ['["a", "b, c"]', '{"b, c": 1, "a": 0}', 'id,name\n1,"b, c"\n0,a', "0\ta\n1\tb, c"]
+    "names",
+    [
+        '["a", "b, c"]',
+        '{"b, c": 1, "a": 0}',
+        'id,name\n1,"b, c"\n0,a',
+        "0\ta\n1\tb, c",
+        "a\nb, c",
+        "0,a\n1,b, c",
+        "1 b, c\n0  a",
+        'name,id\n"b, c",1\na,0',
+        "b, c: 1\na: 0",
+        'id,name\n0.0,a\n1.0,"b, c"',
+        'id,name,\n0,a,\n,,\n1,"b, c",',
+        "id;colour;Class name\n0;red;a\n1;blue;b, c",
+        "organ;id;seen\na;0;yes\nb, c;1;no",
+    ],
 )
 def test_forms_of_label_lists(tmp_path, segment, names):
     (tmp_path / "names").write_text(names)
     assert [label["name"] for label in segment("--labels=names")[1]] == ["a", "b, c", None, None]
+
+
+def test_numbers_within_names_are_not_labels(tmp_path, segment):
+    names = ["9 ball", "rib, 1", ",", 'a 5" nail']
+    (tmp_path / "names").write_text("\n".join(names))
+    assert [label["name"] for label in segment("--labels=names")[1]] == names
 
 
 @pytest.mark.parametrize(
