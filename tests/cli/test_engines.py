@@ -1,6 +1,7 @@
 """Engine files, across sizes and devices."""
 
 import subprocess
+import zlib
 from pathlib import Path
 
 import models
@@ -53,6 +54,7 @@ def test_a_damaged_engine_is_refused(cuboid, model, tmp_path):
 def test_an_engine_of_format_1_still_runs(cuboid, cases, tmp_path):
     case = cases / "onnx_dynamic_shapes"
     engine = Path(__file__).parent / "format_1.engine"  # never build it again
+    assert zlib.crc32(engine.read_bytes()) == 4051632272
     cuboid("run", engine, "--device=cpu", "--inputs", case / "inputs.npz", "-o", "out.npz")
     for name, expected in np.load(case / "expected.npz").items():
         result = np.load(tmp_path / "out.npz")[name]

@@ -4,6 +4,8 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 INCLUDE = Path(__file__).resolve().parents[2] / "include" / "cuboid"
 HEADER = (INCLUDE / "cuboid.h").read_text()
 SYSTEM = re.compile(r"(linux-vdso|ld-linux[\w-]*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+))\.so")
@@ -36,6 +38,13 @@ def test_the_full_library_exports_exactly_the_header(build):
 def test_the_runtime_exports_all_but_the_commands(build):
     before_the_commands = HEADER.partition("Only in libcuboid")[0]
     assert exported(build / "lib" / "libcuboid_runtime.so") == declared(before_the_commands)
+
+
+@pytest.mark.parametrize("library", ["libcuboid", "libcuboid_runtime"])
+def test_the_exported_symbols_are_the_promised_ones(build, library):
+    """Programs that are linked to a release need each of these. Add lines, but never drop one."""
+    promised = (Path(__file__).parent / f"{library}.symbols").read_text().split()
+    assert sorted(exported(build / "lib" / f"{library}.so.0")) == promised
 
 
 def test_the_runtime_needs_only_the_c_and_cpp_runtimes(build):
