@@ -16,6 +16,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 PACKAGES = Path(sysconfig.get_path("purelib"))
 TRITON = PACKAGES / "pytriton" / "tritonserver"
 PROTOCOLS = {"http": tritonclient.http, "grpc": tritonclient.grpc}
+NO_PROXY = [("grpc.enable_http_proxy", 0)]
 
 
 def free_ports():
@@ -43,8 +44,8 @@ def environment_with(packages, folder):
 class Client:
     def __init__(self, protocol, port):
         self.library = PROTOCOLS[protocol]
-        patience = {"network_timeout": 600} if protocol == "http" else {}
-        self.raw = self.library.InferenceServerClient(f"127.0.0.1:{port}", **patience)
+        settings = {"network_timeout": 600} if protocol == "http" else {"channel_args": NO_PROXY}
+        self.raw = self.library.InferenceServerClient(f"127.0.0.1:{port}", **settings)
 
     def infer(self, model, arrays, outputs):
         inputs = []
