@@ -1,7 +1,6 @@
 #include "jobs/models/batching.hpp"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "jobs/arrays/run.hpp"
@@ -72,14 +71,18 @@ bool items_are_independent(const std::shared_ptr<const Engine>& engine, int batc
   const auto are_close = [&](const Tensor& a, const Tensor& b) {
     return !departure(a, b).exceeds(tolerance);
   };
-  // At one size the arithmetic is the same, so a neighbour must not change a single bit. Alone, an
-  // item may be summed in another order.
-  return std::ranges::all_of(std::array{0, 1}, [&](int item) {
-    const Tensors expected = items_at(together, item);
-    const Tensors beside_another = items_at(context.run(with_other_item(inputs, 1 - item)), item);
-    return std::ranges::equal(beside_another, expected, have_same_bits) &&
-           std::ranges::equal(context.run(items_at(inputs, item)), expected, are_close);
-  });
+  // While one shape stays bound the arithmetic is the same, so a neighbour must not change one bit.
+  const auto ignores_its_neighbour = [&](int item) {
+    const Tensors results = context.run(with_other_item(inputs, 1 - item));
+    return std::ranges::equal(items_at(results, item), items_at(together, item), have_same_bits);
+  };
+  // Alone, an item may be summed in another order.
+  const auto is_the_same_alone = [&](int item) {
+    const Tensors results = context.run(items_at(inputs, item));
+    return std::ranges::equal(results, items_at(together, item), are_close);
+  };
+  return ignores_its_neighbour(0) && ignores_its_neighbour(1) && is_the_same_alone(0) &&
+         is_the_same_alone(1);
 }
 
 }  // namespace cuboid
