@@ -1,7 +1,7 @@
 # The package `cuboid`. pip builds it through scikit-build-core. Any other build leaves it in
 # build/python, if CUBOID_PYTHON has nanobind.
 if(NOT SKBUILD)
-  if(NOT CUBOID_PYTHON)
+  if(NOT CUBOID_PYTHON OR CMAKE_CROSSCOMPILING)
     return()
   endif()
   execute_process(COMMAND ${CUBOID_PYTHON} -m nanobind --cmake_dir
