@@ -117,7 +117,7 @@ Bytes write_description(const EngineFile& file, BlobList& blobs) {
 // ---- Reading ----
 
 Dim read_dim(const stored::Dim& dim, const Signature& signature) {
-  return Dim::decode(stored::numbers_of(*dim.code()), static_cast<int>(signature.symbols.size()));
+  return Dim::decode(stored::items_of(*dim.code()), static_cast<int>(signature.symbols.size()));
 }
 
 Port read_port(const stored::Port& port, const Signature& signature) {
@@ -158,14 +158,14 @@ void check_padding(const Bytes& bytes, size_t begin, size_t end) {
 std::vector<Bytes> read_blobs(const stored::Engine& root, const Bytes& data) {
   std::vector<Bytes> blobs;
   size_t end = 0;
-  for (const auto* place : *root.blobs()) {
-    check_padding(data, end, place->offset());
-    if (place->offset() % kWeightAlignmentBytes != 0) fail("one of its parts is misaligned");
-    blobs.push_back(data.slice(place->offset(), place->size()));
-    if (checksum(blobs.back().span()) != place->checksum()) {
+  for (const stored::Blob& place : stored::items_of(*root.blobs())) {
+    check_padding(data, end, place.offset());
+    if (place.offset() % kWeightAlignmentBytes != 0) fail("one of its parts is misaligned");
+    blobs.push_back(data.slice(place.offset(), place.size()));
+    if (checksum(blobs.back().span()) != place.checksum()) {
       fail("its weights or code do not match their checksum");
     }
-    end = place->offset() + place->size();
+    end = place.offset() + place.size();
   }
   return blobs;
 }
@@ -199,7 +199,7 @@ EngineFile parse(const Bytes& bytes) {
                   .device_kind = root.device_kind()->str(),
                   .precision = stored::enum_of(root.precision(), Precision::kBf16, "precision"),
                   .signature = read_signature(*root.signature()),
-                  .tuning_symbols = stored::numbers_of(*root.tuning_symbols())};
+                  .tuning_symbols = stored::items_of(*root.tuning_symbols())};
   if (!file.tuning_symbols.empty() && file.tuning_symbols.size() != file.signature.symbols.size()) {
     fail("its tuning size does not fit its inputs");
   }

@@ -6,6 +6,7 @@
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "engine_generated.h"
+#include "runtime/stored_vectors.hpp"
 
 // What the two readers and writers of engine.fbs share.
 namespace cuboid::stored {
@@ -16,11 +17,6 @@ inline std::vector<std::string> strings_of(const Strings& strings) {
   std::vector<std::string> result;
   for (const auto* string : strings) result.push_back(string->str());
   return result;
-}
-
-template <typename T>
-std::vector<T> numbers_of(const flatbuffers::Vector<T>& numbers) {
-  return {numbers.begin(), numbers.end()};
 }
 
 template <typename Enum>

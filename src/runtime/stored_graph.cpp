@@ -43,7 +43,7 @@ void add_node(Graph& graph, const stored::Node& node, const std::vector<Bytes>& 
               const Signature& signature) {
   FlatOp flat{.name = node.op()->str()};
   for (const auto* attribute : *node.attributes()) {
-    flat.attributes[attribute->name()->str()] = stored::numbers_of(*attribute->words());
+    flat.attributes[attribute->name()->str()] = stored::items_of(*attribute->words());
   }
   Op op = restore_op(std::move(flat), weights, static_cast<int>(signature.symbols.size()));
   if (const auto* input = std::get_if<Input>(&op)) {
@@ -63,7 +63,7 @@ void add_node(Graph& graph, const stored::Node& node, const std::vector<Bytes>& 
   if (node.precision() >= 0) {
     origin.precision = stored::enum_of(node.precision(), Precision::kBf16, "precision");
   }
-  graph.add(std::move(op), stored::numbers_of(*node.inputs()), std::move(origin));
+  graph.add(std::move(op), stored::items_of(*node.inputs()), std::move(origin));
 }
 
 Graph read_body(const stored::Graph& stored, const Graph& outer,
@@ -91,7 +91,7 @@ Graph restore_graph(const StoredGraph& stored, const Signature& signature) {
   for (const Requirement& requirement : signature.requirements) graph.require(requirement);
   for (const auto* node : *root.nodes()) add_node(graph, *node, stored.weights, signature);
 
-  const std::vector<ValueId> outputs = stored::numbers_of(*root.outputs());
+  const std::vector<ValueId> outputs = stored::items_of(*root.outputs());
   if (graph.inputs().size() != signature.inputs.size() ||
       outputs.size() != signature.outputs.size()) {
     fail("the graph's inputs and outputs are not those of its signature");

@@ -1,14 +1,16 @@
 #include <cstring>
-#include <limits>
 
 #include "base/checked.hpp"
 #include "base/error.hpp"
 #include "cuda/exec/plan.hpp"
 #include "cuda/exec/repeats.hpp"
 #include "plan_generated.h"
+#include "runtime/stored_vectors.hpp"
 
 namespace cuboid::cuda {
 namespace {
+
+using cuboid::stored::items_of;
 
 constexpr int64_t kPayloadAlignment = 256;
 
@@ -107,8 +109,9 @@ const stored::Plan& verified_root(const StoredPlan& plan) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(plan.description.data());
   require_sound(plan.description.size() < FLATBUFFERS_MAX_BUFFER_SIZE, "its size");
   constexpr int kMaxDepth = 16;
+  // A table takes at least four bytes, which bounds the verifier's work by the size.
   flatbuffers::Verifier verifier(bytes, plan.description.size(), kMaxDepth,
-                                 std::numeric_limits<int32_t>::max());
+                                 plan.description.size() / 4);
   require_sound(stored::VerifyPlanBuffer(verifier), "its description");
   return *stored::GetPlan(bytes);
 }
@@ -123,8 +126,8 @@ class Decoder {
     plan_.capability = root.capability();
     plan_.cuda_version = root.cuda_version();
     plan_.buffers_bytes = dims(root.buffers_bytes());
-    for (const auto* range : *root.weights()) plan_.weights.push_back(piece(*range));
-    for (const auto* range : *root.modules()) plan_.modules.push_back(piece(*range));
+    for (const auto& range : items_of(*root.weights())) plan_.weights.push_back(piece(range));
+    for (const auto& range : items_of(*root.modules())) plan_.modules.push_back(piece(range));
     for (const auto* layer : *root.layers()) {
       plan_.layers.push_back({layer->nodes()->str(), layer->op()->str(), layer->tactic()->str(),
                               dim(layer->flops()), dim(layer->bytes())});
@@ -145,7 +148,7 @@ class Decoder {
   }
 
   Dim dim(const stored::Dim* entry) const {
-    const std::vector<int64_t> code(entry->code()->begin(), entry->code()->end());
+    const std::vector<int64_t> code = items_of(*entry->code());
     return Dim::decode(code, static_cast<int>(signature_.symbols.size()) + kStepSymbols);
   }
 
