@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 
 namespace cuboid {
 namespace {
@@ -82,6 +83,10 @@ Bytes map_file(const std::string& path) {
   }
   const auto size = static_cast<size_t>(facts.st_size);
   if (size == 0) return {};
+  if (size > kLargestFileBytes) {
+    fail(ErrorKind::kUnsupported, "cannot read \"{}\": it has {}, and the limit is {}", path,
+         byte_size_text(static_cast<double>(size)), byte_size_text(kLargestFileBytes));
+  }
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
   if (start == MAP_FAILED && errno == ENOMEM) {
     fail(ErrorKind::kOutOfMemory, "out of host memory: {} more was needed to map \"{}\"",

@@ -3,6 +3,7 @@
 #include <bit>
 #include <unordered_map>
 
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "passes/rules.hpp"
 
@@ -54,9 +55,11 @@ double work_per_element(const Rewriter& edit, const Node& node) {
 class ConstantFolder {
  public:
   Replacement operator()(Rewriter& edit, const Node& node) {
-    if (node.as<Constant>() != nullptr || node.as<Scan>() != nullptr ||
-        node.as<Plugin>() != nullptr)
+    if (const auto* op = node.as<Constant>()) {
+      budget_.add_weight(op->value.bytes());
       return {};
+    }
+    if (node.as<Scan>() != nullptr || node.as<Plugin>() != nullptr) return {};
     double total = 0;
     double largest = 0;
     for (const ValueId input : node.inputs) {
@@ -71,10 +74,12 @@ class ConstantFolder {
     const double growth = std::max(count - largest, 0.0);
     if (count > std::max(total, kSmallConstant) || grown_ + growth > kMostGrowth) return {};
     if (count * work_per_element(edit, node) > kMostWork) return {};
+    if (!budget_.allows(element_count(shape).value())) return {};
 
     grown_ += growth;
     Replacement outputs;
     for (Tensor& result : edit.evaluate(node.op, node.inputs)) {
+      budget_.spend(result.bytes());
       outputs.push_back(edit.add_constant(std::move(result)));
     }
     return outputs;
@@ -82,6 +87,7 @@ class ConstantFolder {
 
  private:
   double grown_ = 0;
+  FoldBudget budget_;
 };
 
 // Equal for ops that compute the same. The text form alone shortens some attributes.

@@ -12,11 +12,11 @@ namespace {
 
 constexpr double kLargestTensorBytes = 0x1p40;
 
-// A fold may always make something this small, or no larger than its inputs. Beyond that it may
-// grow to kLargestGrownElements, until all folds together have used up the budget.
+// Within the FoldBudget, a fold may make something this small, or no larger than its inputs. Beyond
+// that it may grow to kLargestGrownElements, until all folds together have used up the budget.
 constexpr int64_t kSmallElements = 4096;
 constexpr int64_t kLargestGrownElements = int64_t{1} << 21;
-constexpr int64_t kFoldBudgetBytes = int64_t{1} << 29;
+constexpr size_t kGrowthBudgetBytes = size_t{1} << 29;
 
 // Ops that do much work per element are too slow in the reference at any real size.
 bool is_heavy(const Node& node) {
@@ -88,7 +88,7 @@ std::vector<Value> GraphBuilder::add_with_all_outputs(Op op, const std::vector<V
     std::vector<Tensor> operands;
     for (const Value& input : inputs) operands.push_back(*input.constant());
     for (Tensor& result : reference::evaluate_node(graph_, node, operands)) {
-      folded_bytes_ += static_cast<int64_t>(result.bytes().size());
+      folds_.spend(result.bytes());
       results.push_back(constant(std::move(result)));
     }
     return results;
@@ -115,11 +115,12 @@ bool GraphBuilder::should_fold(const Node& node) const {
   const Shape& shape = graph_.shape(node.outputs.front());
   if (!is_static(shape)) return false;
   const int64_t elements = element_count(shape).value();
+  if (!folds_.allows(elements)) return false;
   if (is_heavy(node)) return std::max(elements, input_elements) <= kSmallElements;
   if (elements <= kSmallElements) return true;
   // Weights are always rearranged; a Concat that repeats its input is growth.
   if (elements <= input_elements && node.as<Concat>() == nullptr) return true;
-  return elements <= kLargestGrownElements && folded_bytes_ < kFoldBudgetBytes;
+  return elements <= kLargestGrownElements && folds_.spent_bytes() < kGrowthBudgetBytes;
 }
 
 Value GraphBuilder::from_ratios(const Ratios& ratios, Value computed) {
@@ -146,6 +147,7 @@ Value GraphBuilder::from_ratios(const Ratios& ratios, Value computed) {
 }
 
 Value GraphBuilder::constant(Tensor tensor) {
+  folds_.add_weight(tensor.bytes());
   return {*this, graph_.add_constant(std::move(tensor))};
 }
 

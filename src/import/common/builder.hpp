@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/limits.hpp"
 #include "import/common/ratio.hpp"
 #include "import/common/refusal.hpp"
 #include "ir/graph.hpp"
@@ -84,7 +85,7 @@ class GraphBuilder {
   std::string node_;
   std::string op_;
   std::unordered_map<ValueId, Ratios> ratios_;
-  int64_t folded_bytes_ = 0;
+  FoldBudget folds_;
 };
 
 template <typename T>

@@ -72,10 +72,11 @@ std::string_view plain_name(std::string_view name) {
 }
 
 std::vector<std::string> port_names(const std::vector<std::string_view>& names) {
+  const std::set<std::string_view> taken(names.begin(), names.end());
   std::vector<std::string> result;
   for (const std::string_view name : names) {
     const std::string_view plain = plain_name(name);
-    const bool is_taken = plain != name && std::count(names.begin(), names.end(), plain) != 0;
+    const bool is_taken = plain != name && taken.contains(plain);
     result.emplace_back(is_taken ? name : plain);
   }
   return result;
@@ -122,22 +123,23 @@ Value InputShapes::add_input(GraphBuilder& builder, const DeclaredInput& input) 
 }
 
 Dim InputShapes::open_extent(GraphBuilder& builder, Place place, const std::string& declared_name) {
+  const Place own = place;
   while (same_as_.contains(place)) place = same_as_.at(place);
+  if (place != own) same_as_[own] = place;  // so that a chain is walked once
   if (const auto fixed = fixed_.find(place); fixed != fixed_.end()) return fixed->second;
-  const auto known = std::find(symbol_places_.begin(), symbol_places_.end(), place);
-  if (known != symbol_places_.end()) {
-    return Dim::symbol(static_cast<int>(known - symbol_places_.begin()));
+  if (const auto known = symbols_.find(place); known != symbols_.end()) {
+    return Dim::symbol(known->second);
   }
-  const std::vector<std::string>& taken = builder.graph().signature().symbols;
-  const bool is_usable =
-      is_identifier(declared_name) && std::count(taken.begin(), taken.end(), declared_name) == 0;
-  symbol_places_.push_back(place);
-  return Dim::symbol(builder.graph().add_symbol(
-      is_usable ? declared_name : text("{}_{}", place.first, place.second)));
+  const bool is_usable = is_identifier(declared_name) && !symbol_names_.contains(declared_name);
+  const std::string name = is_usable ? declared_name : text("{}_{}", place.first, place.second);
+  symbol_names_.insert(name);
+  return Dim::symbol(symbols_[place] = builder.graph().add_symbol(name));
 }
 
 bool InputShapes::learn_from(const Graph& graph) {
-  const std::vector<Place> places = std::exchange(symbol_places_, {});
+  std::vector<Place> places(symbols_.size());
+  for (const auto& [place, symbol] : std::exchange(symbols_, {})) places.at(symbol) = place;
+  symbol_names_.clear();
   const auto is_free = [&](int symbol) {
     return !fixed_.contains(places[symbol]) && !same_as_.contains(places[symbol]);
   };

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -49,7 +50,8 @@ class InputShapes {
   Dim open_extent(GraphBuilder& builder, Place place, const std::string& declared_name);
 
   const ImportOptions& options_;
-  std::vector<Place> symbol_places_;  // of the graph being built
+  std::map<Place, int> symbols_;  // of the graph being built, as are the names
+  std::set<std::string> symbol_names_;
   std::map<Place, int64_t> fixed_;
   std::map<Place, Place> same_as_;  // an earlier place
 };

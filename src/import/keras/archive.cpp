@@ -5,11 +5,11 @@
 #include <memory>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
+#include "import/keras/data.hpp"
 
 namespace cuboid::importer::keras {
 namespace {
-
-constexpr uint64_t kBestCompression = 1100;  // just above what deflate can reach
 
 using Zip = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
@@ -38,7 +38,9 @@ std::optional<Bytes> read_member(const Bytes& archive, const std::string& name) 
       zip_stat(zip.get(), name.c_str(), ZIP_FL_NODIR, &facts) != 0) {
     return std::nullopt;
   }
-  if (facts.size / kBestCompression > archive.size()) {
+  if (name.ends_with(".json")) check_json_size(facts.size);
+  check_unpacked_size(name, static_cast<double>(facts.size));
+  if (facts.size / kLargestDeflateRatio > archive.size()) {
     fail_as_damaged(text("{} has an impossible size", name));
   }
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(

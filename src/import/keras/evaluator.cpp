@@ -4,6 +4,7 @@
 
 #include "import/common/elementwise.hpp"
 #include "import/common/layout.hpp"
+#include "import/common/node_limit.hpp"
 #include "import/keras/activation.hpp"
 #include "import/keras/layer_table.hpp"
 #include "import/keras/plugin_layer.hpp"
@@ -12,10 +13,6 @@ namespace cuboid::importer::keras {
 namespace {
 
 using Family = Layer::Family;
-
-// Nested models that are called several times multiply at each level.
-constexpr size_t kMostNodes = 2'000'000;
-constexpr int64_t kMostCalls = 1'000'000;
 
 // Ends a layer whose problem has been noted for one inside it.
 class Blocked : public std::exception {};
@@ -177,12 +174,17 @@ std::vector<Results> Evaluator::run_calls(const Layer& model, std::map<CallId, R
   return outputs;
 }
 
+// Nested models that are called several times multiply at each level.
+void Evaluator::count_call() {
+  if (const auto excess = too_many_nodes(++call_count_, builder_.graph())) {
+    throw FileError(ErrorKind::kUnsupported, *excess);
+  }
+}
+
 Results Evaluator::run_layer(const Layer& layer, const Invocation& invocation,
                              const std::vector<std::optional<Operand>>& tensors,
                              const Scope& outer) {
-  if (++call_count_ > kMostCalls || builder_.graph().nodes().size() > kMostNodes) {
-    throw FileError(ErrorKind::kUnsupported, text("it has more than {} layers", kMostCalls));
-  }
+  count_call();
   const std::string name = outer.prefix + layer.name;
   Operands operands;
   std::vector<std::string> input_types;
@@ -279,7 +281,10 @@ void Evaluator::list_unsupported(const Layer& layer, const std::string& name,
       check_activations(layer, version_.dialect);
     });
   }
-  for (const Layer& child : layer.children) list_unsupported(child, name + "/" + child.name, {});
+  for (const Layer& child : layer.children) {
+    count_call();
+    list_unsupported(child, name + "/" + child.name, {});
+  }
 }
 
 }  // namespace cuboid::importer::keras

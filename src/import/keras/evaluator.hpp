@@ -47,6 +47,7 @@ class Evaluator {
 
   std::vector<Results> run_calls(const Layer& model, std::map<CallId, Results> known,
                                  const Scope& scope);
+  void count_call();
   Results run_layer(const Layer& layer, const Invocation& invocation,
                     const std::vector<std::optional<Operand>>& tensors, const Scope& outer);
   Operands run_nested(const Layer& model, const Invocation& invocation, const Operands& tensors,

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "base/checked.hpp"
+#include "base/limits.hpp"
 #include "import/keras/isolation.hpp"
 
 // libhdf5 crashes or spins on some damaged files, is not thread-safe, and has global settings. So
@@ -235,6 +236,11 @@ class Lister {
       start_tensor(Record::kTensorInFile, *element, extents);
       return records.number(static_cast<int64_t>(offset));
     }
+    unpacked_bytes_ += size;
+    if (unpacked_bytes_ > kLargestUnpackedBytes) {
+      return leave_unread(text("takes the weights past the limit of {} when unpacked",
+                               byte_size_text(kLargestUnpackedBytes)));
+    }
     const Handle wanted(H5Tcopy(*type));
     if (is_big_endian) checked(H5Tset_order(*wanted, H5T_ORDER_LE));
     std::string elements(size, '\0');
@@ -247,6 +253,7 @@ class Lister {
 
   int64_t file_bytes_;
   int64_t objects_ = 0;
+  uint64_t unpacked_bytes_ = 0;
 };
 
 std::string list_file(const Bytes& content) {

@@ -84,17 +84,17 @@ std::optional<Source> expose(Layer& model, std::string_view name) {
   return std::nullopt;
 }
 
+using TakenNames = std::map<std::string, int>;  // with the last number that each was given
+
 // Keras's rule for the outputs of one layer: "lstm", "lstm_1", "lstm_2".
-std::string unused_name(const std::string& name, std::set<std::string>& taken) {
+std::string unused_name(const std::string& name, TakenNames& taken) {
   std::string candidate = name;
-  for (int number = 1; !taken.insert(candidate).second; ++number) {
-    candidate = text("{}_{}", name, number);
-  }
+  while (!taken.emplace(candidate, 0).second) candidate = text("{}_{}", name, ++taken[name]);
   return candidate;
 }
 
 void choose_outputs(Layer& model, const std::vector<std::string>& wanted) {
-  std::set<std::string> taken;
+  TakenNames taken;
   for (Port& port : model.outputs) port.name = unused_name(port.name, taken);
   if (wanted.empty()) return;
   std::vector<Port> chosen;
@@ -143,9 +143,10 @@ std::vector<ModelInput> needed_inputs(const Layer& model, const std::vector<Mode
   std::set<CallId> given;
   for (const ModelInput& input : inputs) given.insert(input.id);
   const std::vector<CallId> calls = needed_calls(model, model.outputs, given);
+  const std::set<CallId> reached(calls.begin(), calls.end());
   std::vector<ModelInput> needed;
   for (const ModelInput& input : inputs) {
-    if (std::ranges::count(calls, input.id) != 0) needed.push_back(input);
+    if (reached.contains(input.id)) needed.push_back(input);
   }
   return needed;
 }
@@ -197,7 +198,7 @@ ModelInput input_at_cut(Model& model, const std::vector<ModelInput>& inputs,
 std::vector<ModelInput> choose_inputs(Model& model, const ImportOptions& options,
                                       const Plugins& plugins) {
   std::vector<ModelInput> inputs;
-  std::set<std::string> taken;
+  TakenNames taken;
   for (const Port& port : model.root.inputs) {
     inputs.push_back(declared_input(model.root, {unused_name(port.name, taken), port.source}));
   }
@@ -211,7 +212,7 @@ std::vector<ModelInput> choose_inputs(Model& model, const ImportOptions& options
 }
 
 void add_outputs(Graph& graph, const Layer& model, const std::vector<Results>& results) {
-  std::set<std::string> taken;
+  TakenNames taken;
   for (size_t i = 0; i < results.size(); ++i) {
     for (const Operand& output : results[i].value_or(Operands{})) {
       graph.add_output(unused_name(model.outputs[i].name, taken), output.value.id());
@@ -232,7 +233,10 @@ std::string format_of(const Model& model, FileKind kind) {
 
 ImportResult import_keras(const Bytes& content, FileKind kind, const std::string& path,
                           const ImportOptions& options) {
-  Model model = load_model(content, kind, path, options.weights);
+  return import_keras(load_model(content, kind, path, options.weights), kind, options);
+}
+
+ImportResult import_keras(Model model, FileKind kind, const ImportOptions& options) {
   choose_outputs(model.root, options.outputs);
   const Plugins plugins(options.plugins);
   const std::vector<ModelInput> inputs = choose_inputs(model, options, plugins);

@@ -4,12 +4,14 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "import/keras/data.hpp"
 
 namespace cuboid::importer::keras {
 namespace {
 
 constexpr size_t kDeepestNesting = 200;
+constexpr uint64_t kLargestJsonBytes = uint64_t{256} << 20;
 
 struct SpecialNumber {
   std::string_view word;
@@ -118,6 +120,7 @@ class Reader {
   }
 
   bool put(Data value) {
+    budget_.spend(sizeof value);
     if (open_.empty()) {
       result = std::move(value);
     } else if (Container& inner = open_.back(); inner.data.is_dict()) {
@@ -129,11 +132,21 @@ class Reader {
   }
 
   std::vector<Container> open_;
+  DescriptionBudget budget_;
 };
 
 }  // namespace
 
+void check_json_size(uint64_t bytes) {
+  if (bytes <= kLargestJsonBytes) return;
+  fail(ErrorKind::kUnsupported,
+       "its JSON has {}, and the limit is {}; keep large arrays in weights, not in the layers' "
+       "settings",
+       byte_size_text(static_cast<double>(bytes)), byte_size_text(kLargestJsonBytes));
+}
+
 Data parse_json(std::string_view json) {
+  check_json_size(json.size());
   Reader reader;
   nlohmann::json::sax_parse(standard_json(json), &reader);
   return std::move(reader.result);

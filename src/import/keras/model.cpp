@@ -133,10 +133,16 @@ void chain_layers(Layer& model, const Data& entry) {
   model.outputs = {{layers.back().name, {layers.size() - 1, 0, Source::kAllOutputs}}};
 }
 
+bool has_directions(const Layer& layer) {
+  return layer.op == "Bidirectional" || std::ranges::any_of(layer.children, has_directions);
+}
+
 // Keras 2 stores one direction, and makes the other from it.
 void complete_directions(Layer& wrapper, Dialect dialect) {
   const Layer* forward = wrapper.child("layer");
   if (forward == nullptr) fail("\"{}\" wraps no layer", wrapper.name);
+  // Keras does not allow it, and each level would double the copies.
+  if (has_directions(*forward)) fail("\"{}\" wraps another Bidirectional", wrapper.name);
   if (wrapper.child("backward_layer") == nullptr) {
     Layer backward = *forward;
     backward.attribute = "backward_layer";
@@ -174,9 +180,9 @@ void read_settings(Layer& layer, const Data& config, Dialect dialect) {
   for (size_t i = 0; i < config.keys().size(); ++i) {
     const std::string& key = config.keys()[i];
     const Data& value = config.at(i);
-    const std::vector<Data> held = key == "cells" && value.is_list() ? value.items()
-                                   : is_layer(value)                 ? std::vector{value}
-                                                                     : std::vector<Data>{};
+    const std::span<const Data> held = key == "cells" && value.is_list()
+                                           ? std::span(value.items())
+                                           : std::span(&value, is_layer(value) ? 1 : 0);
     if (held.empty() || std::ranges::count(kChildKeys, key) == 0) {
       layer.config.add(key, value);
       continue;

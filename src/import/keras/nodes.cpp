@@ -62,9 +62,9 @@ class NodeReader {
     if (is_history(data)) {
       ports.push_back({key.empty() ? data.at(0).text() : key, source_of(data)});
     } else if (data.is_dict()) {
-      for (const std::string& name : std::set(data.keys().begin(), data.keys().end())) {
-        read_ports(data[name], name, ports);
-      }
+      std::map<std::string, const Data*> sorted;
+      for (size_t i = 0; i < data.keys().size(); ++i) sorted.emplace(data.keys()[i], &data.at(i));
+      for (const auto& [name, item] : sorted) read_ports(*item, name, ports);
     } else {
       for (const Data& item : data.items()) read_ports(item, key, ports);
     }
@@ -75,7 +75,10 @@ class NodeReader {
     const auto found = indices_.find(history.at(0).text());
     if (found == indices_.end()) fail("there is no layer named {}", history.at(0).describe());
     const Source source{found->second, history.at(1).integer(), history.at(2).integer()};
-    if (source.call < 0 || source.output < 0) fail("{} is no tensor", history.describe());
+    const auto is_index = [](int64_t number) { return number >= 0 && number <= INT32_MAX; };
+    if (!is_index(source.call) || !is_index(source.output)) {
+      fail("{} is no tensor", history.describe());
+    }
     return source;
   }
 

@@ -111,15 +111,33 @@ std::string inside(const std::string& group, std::string_view name) {
   return path;
 }
 
-// How early `path` names the layer or one inside it.
-size_t first_mention(const Layer& layer, const std::string& path) {
-  size_t first = path.find("/" + layer.name + "/");
-  for (const Layer& child : layer.children) {
-    if (needs_weights(child) || is_opaque(child))
-      first = std::min(first, first_mention(child, path));
+// Finds the layer that a weight's path names first, itself or by a layer inside it.
+class Mentions {
+ public:
+  void add(const Layer& layer, size_t owner) {
+    owners_[layer.name].insert(owner);
+    for (const Layer& child : layer.children) {
+      if (needs_weights(child) || is_opaque(child)) add(child, owner);
+    }
   }
-  return first;
-}
+
+  // Empty unless there is just one. A layer's name may have slashes too.
+  std::optional<size_t> first_in(std::string_view path) const {
+    for (size_t slash = 0; slash != path.npos; path.remove_prefix(slash + 1)) {
+      std::set<size_t> found;
+      slash = path.find('/');
+      for (size_t end = slash; end != path.npos; end = path.find('/', end + 1)) {
+        const auto named = owners_.find(path.substr(0, end));
+        if (named != owners_.end()) found.insert(named->second.begin(), named->second.end());
+      }
+      if (!found.empty()) return found.size() == 1 ? std::optional(*found.begin()) : std::nullopt;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  std::map<std::string_view, std::set<size_t>> owners_;
+};
 
 class ListedWeights {
  public:
@@ -176,14 +194,12 @@ class ListedWeights {
       if (needs_weights(layer) || is_opaque(layer)) layers.push_back(&layer);
     }
     std::vector<std::vector<Stored>> shares(layers.size());
+    Mentions mentions;
+    for (size_t i = 0; i < layers.size(); ++i) mentions.add(*layers[i], i);
     for (const Stored& weight : stored) {
-      std::vector<size_t> mentions;
-      const std::string path = "/" + weight.name;
-      for (const Layer* layer : layers) mentions.push_back(first_mention(*layer, path));
-      const auto first = std::ranges::min_element(mentions);
-      if (first == mentions.end() || *first == std::string::npos) return false;
-      if (std::ranges::count(mentions, *first) > 1) return false;
-      shares[first - mentions.begin()].push_back(weight);
+      const std::optional<size_t> owner = mentions.first_in(weight.name);
+      if (!owner) return false;
+      shares[*owner].push_back(weight);
     }
     for (size_t i = 0; i < layers.size(); ++i) {
       if (!is_opaque(*layers[i]) && shares[i].size() != count_in(*layers[i])) return false;

@@ -4,7 +4,9 @@
 #include <array>
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
+#include "import/common/node_limit.hpp"
 #include "import/common/ports.hpp"
 #include "import/onnx/call.hpp"
 #include "import/onnx/node_order.hpp"
@@ -14,9 +16,6 @@
 
 namespace cuboid::importer::onnx {
 namespace {
-
-// Counts the nodes of every call to a function, which may multiply at each level.
-constexpr int64_t kMostNodes = 1'000'000;
 
 // A fault of the whole file, which no node may report as its own problem.
 class FileError : public Error {
@@ -229,8 +228,8 @@ class Importer {
           text("its functions call themselves, or nest more than {} deep", kDeepestNesting));
     }
     for (const NodeProto* node : for_the_file([&] { return needed_nodes(graph, wanted); })) {
-      if (++node_count_ > kMostNodes) {
-        throw FileError(ErrorKind::kUnsupported, text("it has more than {} nodes", kMostNodes));
+      if (const auto excess = too_many_nodes(++node_count_, builder_.graph())) {
+        throw FileError(ErrorKind::kUnsupported, *excess);
       }
       const std::string name = scope.prefix + std::string(node->label());
       std::vector<Binding> inputs(node->inputs.size(), unknown());
@@ -362,7 +361,7 @@ class Importer {
   std::vector<ImportProblem> problems_;
   std::map<std::string, std::vector<std::string>> warnings_;  // the nodes that each is about
   std::unordered_set<std::string_view> constant_names_;
-  int64_t node_count_ = 0;
+  size_t node_count_ = 0;  // of every call to a function, which may multiply at each level
 };
 
 // Any tensor of the main graph may be asked for, with or without ":0".
@@ -387,8 +386,9 @@ std::vector<std::string_view> chosen_outputs(const GraphProto& graph,
       options.outputs.empty() ? graph.outputs : decltype(listed){};
   for (const std::string& wanted : options.outputs) listed.push_back(find_tensor(graph, wanted));
   std::vector<std::string_view> outputs;
+  std::unordered_set<std::string_view> seen;
   for (const std::string_view name : listed) {
-    if (std::count(outputs.begin(), outputs.end(), name) == 0) outputs.push_back(name);
+    if (seen.insert(name).second) outputs.push_back(name);
   }
   if (outputs.empty()) fail("the model has no outputs; name some with --outputs");
   return outputs;

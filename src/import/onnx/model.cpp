@@ -4,6 +4,7 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "base/error.hpp"
+#include "import/common/node_limit.hpp"
 
 namespace cuboid::importer::onnx {
 namespace {
@@ -29,6 +30,35 @@ std::string_view domain(pbf_reader& reader) {
   return name == "ai.onnx" ? std::string_view() : name;
 }
 
+// What a whole file's lists may grow to.
+class Budget {
+ public:
+  template <typename T>
+  void add(std::vector<T>& list, std::type_identity_t<T> item) {
+    if constexpr (std::is_same_v<T, NodeProto>) {
+      if (const auto excess = too_many_nodes(++nodes_))
+        fail(ErrorKind::kUnsupported, "{}", *excess);
+    }
+    memory_.spend(sizeof item);
+    list.push_back(std::move(item));
+  }
+
+  template <typename T, typename Range>
+  void add_all(std::vector<T>& list, const Range& packed) {
+    for (const auto value : packed) add(list, value);
+  }
+
+  template <typename T>
+  std::shared_ptr<const T> shared(T item) {
+    memory_.spend(sizeof item);
+    return std::make_shared<T>(std::move(item));
+  }
+
+ private:
+  DescriptionBudget memory_;
+  size_t nodes_ = 0;
+};
+
 template <typename T, typename Range>
 void append(std::vector<T>& values, const Range& packed) {
   for (const auto value : packed) values.push_back(value);
@@ -52,15 +82,15 @@ std::pair<std::string_view, std::string_view> read_entry(pbf_reader reader) {
   return entry;
 }
 
-TensorProto read_tensor(std::string_view message) {
+TensorProto read_tensor(Budget& budget, std::string_view message) {
   TensorProto tensor{.message = message};
   for (pbf_reader reader(message.data(), message.size()); reader.next();) {
     switch (reader.tag_and_type()) {
       case varint(1):
-        tensor.dims.push_back(reader.get_int64());
+        budget.add(tensor.dims, reader.get_int64());
         break;
       case sized(1):
-        append(tensor.dims, reader.get_packed_int64());
+        budget.add_all(tensor.dims, reader.get_packed_int64());
         break;
       case varint(2):
         tensor.data_type = reader.get_int64();
@@ -72,7 +102,7 @@ TensorProto read_tensor(std::string_view message) {
         tensor.raw_data = view(reader);
         break;
       case sized(13):
-        tensor.external_data.push_back(read_entry(reader.get_message()));
+        budget.add(tensor.external_data, read_entry(reader.get_message()));
         break;
       case varint(14):
         tensor.is_external = reader.get_int64() == 1;
@@ -85,16 +115,16 @@ TensorProto read_tensor(std::string_view message) {
 }
 
 // Only its name is kept, so that a node that reads it can be refused.
-TensorProto read_sparse_tensor(pbf_reader reader) {
+TensorProto read_sparse_tensor(Budget& budget, pbf_reader reader) {
   TensorProto tensor;
-  if (reader.next(1, pbf_wire_type::length_delimited)) tensor = read_tensor(view(reader));
+  if (reader.next(1, pbf_wire_type::length_delimited)) tensor = read_tensor(budget, view(reader));
   tensor.is_sparse = true;
   return tensor;
 }
 
-GraphProto read_graph(pbf_reader reader, int depth);
+GraphProto read_graph(Budget& budget, pbf_reader reader, int depth);
 
-AttributeProto read_attribute(pbf_reader reader, int depth) {
+AttributeProto read_attribute(Budget& budget, pbf_reader reader, int depth) {
   AttributeProto attribute;
   while (reader.next()) {
     switch (reader.tag_and_type()) {
@@ -111,25 +141,25 @@ AttributeProto read_attribute(pbf_reader reader, int depth) {
         attribute.string = view(reader);
         break;
       case sized(5):
-        attribute.tensor = std::make_shared<TensorProto>(read_tensor(view(reader)));
+        attribute.tensor = budget.shared(read_tensor(budget, view(reader)));
         break;
       case sized(6):
-        attribute.graph = std::make_shared<GraphProto>(read_graph(reader.get_message(), depth + 1));
+        attribute.graph = budget.shared(read_graph(budget, reader.get_message(), depth + 1));
         break;
       case fixed32(7):
-        attribute.reals.push_back(reader.get_float());
+        budget.add(attribute.reals, reader.get_float());
         break;
       case sized(7):
-        append(attribute.reals, reader.get_packed_float());
+        budget.add_all(attribute.reals, reader.get_packed_float());
         break;
       case varint(8):
-        attribute.integers.push_back(reader.get_int64());
+        budget.add(attribute.integers, reader.get_int64());
         break;
       case sized(8):
-        append(attribute.integers, reader.get_packed_int64());
+        budget.add_all(attribute.integers, reader.get_packed_int64());
         break;
       case sized(9):
-        attribute.strings.push_back(view(reader));
+        budget.add(attribute.strings, view(reader));
         break;
       case varint(20):
         attribute.type = reader.get_int64();
@@ -148,15 +178,15 @@ AttributeProto read_attribute(pbf_reader reader, int depth) {
   return attribute;
 }
 
-NodeProto read_node(pbf_reader reader, int depth) {
+NodeProto read_node(Budget& budget, pbf_reader reader, int depth) {
   NodeProto node;
   while (reader.next()) {
     switch (reader.tag_and_type()) {
       case sized(1):
-        node.inputs.push_back(view(reader));
+        budget.add(node.inputs, view(reader));
         break;
       case sized(2):
-        node.outputs.push_back(view(reader));
+        budget.add(node.outputs, view(reader));
         break;
       case sized(3):
         node.name = view(reader);
@@ -165,7 +195,7 @@ NodeProto read_node(pbf_reader reader, int depth) {
         node.op_type = view(reader);
         break;
       case sized(5):
-        node.attributes.push_back(read_attribute(reader.get_message(), depth));
+        budget.add(node.attributes, read_attribute(budget, reader.get_message(), depth));
         break;
       case sized(7):
         node.domain = domain(reader);
@@ -194,7 +224,7 @@ DeclaredExtent read_extent(pbf_reader reader) {
   return extent;
 }
 
-void read_tensor_type(pbf_reader reader, InputProto& input) {
+void read_tensor_type(Budget& budget, pbf_reader reader, InputProto& input) {
   input.is_tensor = true;
   while (reader.next()) {
     if (reader.tag_and_type() == varint(1)) {
@@ -203,7 +233,7 @@ void read_tensor_type(pbf_reader reader, InputProto& input) {
       input.shape.emplace();
       for (pbf_reader shape = reader.get_message();
            shape.next(1, pbf_wire_type::length_delimited);) {
-        input.shape->push_back(read_extent(shape.get_message()));
+        budget.add(*input.shape, read_extent(shape.get_message()));
       }
     } else {
       reader.skip();
@@ -211,14 +241,14 @@ void read_tensor_type(pbf_reader reader, InputProto& input) {
   }
 }
 
-InputProto read_value_info(pbf_reader reader) {
+InputProto read_value_info(Budget& budget, pbf_reader reader) {
   InputProto input;
   while (reader.next()) {
     if (reader.tag_and_type() == sized(1)) {
       input.name = view(reader);
     } else if (reader.tag_and_type() == sized(2)) {
       if (pbf_reader type = reader.get_message(); type.next(1, pbf_wire_type::length_delimited)) {
-        read_tensor_type(type.get_message(), input);
+        read_tensor_type(budget, type.get_message(), input);
       }
     } else {
       reader.skip();
@@ -227,7 +257,7 @@ InputProto read_value_info(pbf_reader reader) {
   return input;
 }
 
-GraphProto read_graph(pbf_reader reader, int depth) {
+GraphProto read_graph(Budget& budget, pbf_reader reader, int depth) {
   if (depth > kDeepestNesting) {
     fail(ErrorKind::kUnsupported, "its subgraphs nest more than {} deep", kDeepestNesting);
   }
@@ -235,19 +265,19 @@ GraphProto read_graph(pbf_reader reader, int depth) {
   while (reader.next()) {
     switch (reader.tag_and_type()) {
       case sized(1):
-        graph.nodes.push_back(read_node(reader.get_message(), depth));
+        budget.add(graph.nodes, read_node(budget, reader.get_message(), depth));
         break;
       case sized(5):
-        graph.initializers.push_back(read_tensor(view(reader)));
+        budget.add(graph.initializers, read_tensor(budget, view(reader)));
         break;
       case sized(11):
-        graph.inputs.push_back(read_value_info(reader.get_message()));
+        budget.add(graph.inputs, read_value_info(budget, reader.get_message()));
         break;
       case sized(12):
-        graph.outputs.push_back(read_value_info(reader.get_message()).name);
+        budget.add(graph.outputs, read_value_info(budget, reader.get_message()).name);
         break;
       case sized(15):
-        graph.initializers.push_back(read_sparse_tensor(reader.get_message()));
+        budget.add(graph.initializers, read_sparse_tensor(budget, reader.get_message()));
         break;
       default:
         reader.skip();
@@ -270,7 +300,7 @@ Opset read_opset(pbf_reader reader) {
   return opset;
 }
 
-FunctionProto read_function(pbf_reader reader) {
+FunctionProto read_function(Budget& budget, pbf_reader reader) {
   FunctionProto function;
   while (reader.next()) {
     switch (reader.tag_and_type()) {
@@ -278,25 +308,25 @@ FunctionProto read_function(pbf_reader reader) {
         function.name = view(reader);
         break;
       case sized(4):
-        function.body.inputs.push_back({.name = view(reader)});
+        budget.add(function.body.inputs, {.name = view(reader)});
         break;
       case sized(5):
-        function.body.outputs.push_back(view(reader));
+        budget.add(function.body.outputs, view(reader));
         break;
       case sized(6):
-        function.attribute_names.push_back(view(reader));
+        budget.add(function.attribute_names, view(reader));
         break;
       case sized(7):
-        function.body.nodes.push_back(read_node(reader.get_message(), 0));
+        budget.add(function.body.nodes, read_node(budget, reader.get_message(), 0));
         break;
       case sized(9):
-        function.opsets.push_back(read_opset(reader.get_message()));
+        budget.add(function.opsets, read_opset(reader.get_message()));
         break;
       case sized(10):
         function.domain = domain(reader);
         break;
       case sized(11):
-        function.defaults.push_back(read_attribute(reader.get_message(), 0));
+        budget.add(function.defaults, read_attribute(budget, reader.get_message(), 0));
         break;
       case sized(13):
         function.overload = view(reader);
@@ -312,19 +342,20 @@ FunctionProto read_function(pbf_reader reader) {
 
 ModelProto read_model(std::string_view bytes) {
   ModelProto model;
+  Budget budget;
   bool has_graph = false;
   try {
     for (pbf_reader reader(bytes.data(), bytes.size()); reader.next();) {
       switch (reader.tag_and_type()) {
         case sized(7):
-          model.graph = read_graph(reader.get_message(), 0);
+          model.graph = read_graph(budget, reader.get_message(), 0);
           has_graph = true;
           break;
         case sized(8):
-          model.opsets.push_back(read_opset(reader.get_message()));
+          budget.add(model.opsets, read_opset(reader.get_message()));
           break;
         case sized(25):
-          model.functions.push_back(read_function(reader.get_message()));
+          budget.add(model.functions, read_function(budget, reader.get_message()));
           break;
         default:
           reader.skip();

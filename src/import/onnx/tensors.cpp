@@ -134,6 +134,11 @@ TensorLoader::TensorLoader(Bytes model, const std::string& model_path)
     : model_(std::move(model)), model_path_(model_path), folder_(folder_of(model_path)) {}
 
 Tensor TensorLoader::load(const TensorProto& proto) {
+  const auto found = loaded_.find(&proto);
+  return found != loaded_.end() ? found->second : loaded_[&proto] = decode(proto);
+}
+
+Tensor TensorLoader::decode(const TensorProto& proto) {
   if (proto.is_sparse) refuse("sparse tensors are not supported", "store the weights densely");
   const ElementType element = element_type_of(proto.data_type);
   if (proto.dims.size() > kMaxRank) {

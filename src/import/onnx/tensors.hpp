@@ -25,9 +25,11 @@ class TensorLoader {
  public:
   TensorLoader(Bytes model, const std::string& model_path);
 
+  // A function or a loop meets a tensor many times, and gets the same memory each time.
   Tensor load(const TensorProto& proto);
 
  private:
+  Tensor decode(const TensorProto& proto);
   Bytes external_bytes(const TensorProto& proto, int64_t wanted_size);
   const Bytes& external_file(std::string_view location);
 
@@ -35,6 +37,7 @@ class TensorLoader {
   std::string model_path_;
   std::string folder_;
   std::map<std::string, Bytes, std::less<>> files_;
+  std::map<const TensorProto*, Tensor> loaded_;
 };
 
 }  // namespace cuboid::importer::onnx

@@ -39,7 +39,8 @@ void Plugins::load(const std::string& path) {
     if (op.name == nullptr || op.describe == nullptr) {
       fail("the plugin \"{}\" has an operator with no name or no `describe` function", path);
     }
-    const PluginOperator& kept = operators_.try_emplace(op.name, &op, library).first->second;
+    const PluginOperator& kept =
+        operators_.try_emplace(op.name, PluginOperator{&op, library}).first->second;
     if (kept.functions != &op) {
       fail("{} and {} both give the operator {}; name only one", kept.library, library, op.name);
     }

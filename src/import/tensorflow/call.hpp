@@ -28,6 +28,7 @@ struct Services {
   const Bytes& file;
   std::map<std::string, std::set<std::string>> warnings;  // the nodes that each is about
   std::map<ValueId, SpaceBlocks> space_blocks;            // by result
+  std::map<const NodeDef*, Value> constants;  // a function or a loop meets one many times
 };
 
 // One node, as an op's function sees it. It notes which attributes are read, so that finish() can

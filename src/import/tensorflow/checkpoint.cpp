@@ -39,20 +39,6 @@ T load(std::string_view bytes) {
   return value;
 }
 
-// CRC-32C, rotated and offset as LevelDB stores it.
-uint32_t masked_checksum(std::string_view bytes) {
-  uint32_t crc = ~0U;
-  for (; bytes.size() >= 8; bytes.remove_prefix(8)) {
-    const uint64_t word = load<uint64_t>(bytes) ^ crc;
-    crc = 0;
-#pragma GCC unroll 8
-    for (int i = 0; i < 8; ++i) crc ^= kCrcTables[7 - i][(word >> (8 * i)) & 0xff];
-  }
-  for (const unsigned char byte : bytes) crc = (crc >> 8) ^ kCrcTables[0][(crc ^ byte) & 0xff];
-  crc = ~crc;
-  return ((crc >> 15) | (crc << 17)) + 0xa282ead8U;
-}
-
 std::string_view take(std::string_view& bytes, uint64_t count) {
   if (count > bytes.size()) fail_as_damaged("the index of its variables is cut short");
   const std::string_view taken = bytes.substr(0, count);
@@ -109,6 +95,19 @@ Bytes map_part(const std::string& path) {
 }
 
 }  // namespace
+
+uint32_t masked_checksum(std::string_view bytes) {
+  uint32_t crc = ~0U;
+  for (; bytes.size() >= 8; bytes.remove_prefix(8)) {
+    const uint64_t word = load<uint64_t>(bytes) ^ crc;
+    crc = 0;
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; ++i) crc ^= kCrcTables[7 - i][(word >> (8 * i)) & 0xff];
+  }
+  for (const unsigned char byte : bytes) crc = (crc >> 8) ^ kCrcTables[0][(crc ^ byte) & 0xff];
+  crc = ~crc;
+  return ((crc >> 15) | (crc << 17)) + 0xa282ead8U;
+}
 
 Checkpoint::Checkpoint(std::string prefix)
     : prefix_(std::move(prefix)), index_(map_part(prefix_ + ".index")) {

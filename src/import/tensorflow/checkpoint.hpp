@@ -9,6 +9,9 @@
 
 namespace cuboid::importer::tensorflow {
 
+// CRC-32C, rotated and offset as LevelDB stores it.
+uint32_t masked_checksum(std::string_view bytes);
+
 // A tensor bundle: the sorted table "<prefix>.index", which says where each tensor lies in the
 // shards "<prefix>.data-00000-of-00001". Every failure that is not a Refusal is a FileError.
 class Checkpoint {

@@ -65,7 +65,7 @@ Item Evaluator::evaluate(Endpoint wanted) {
 }
 
 void Evaluator::bind(Endpoint at, Item item) {
-  if (items_.size() + waiting_.size() > kMostNodes) fail_as_too_large();
+  check_node_count(items_.size() + waiting_.size(), builder().graph());
   items_.emplace(at, std::move(item));
 }
 

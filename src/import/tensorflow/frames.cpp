@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "import/common/node_limit.hpp"
 #include "import/tensorflow/op_table.hpp"
 
 namespace cuboid::importer::tensorflow {
@@ -30,11 +31,10 @@ int take_index(std::string_view& tensor) {
 
 }  // namespace
 
-void fail_as_too_large() {
-  throw FileError(ErrorKind::kUnsupported,
-                  text("it has more than {} nodes, with its functions and loops spelled out; stop "
-                       "earlier with --outputs",
-                       kMostNodes));
+void check_node_count(size_t count, const Graph& made) {
+  if (const auto excess = too_many_nodes(count, made)) {
+    throw FileError(ErrorKind::kUnsupported, *excess);
+  }
 }
 
 // Keras 3 repeats the caller's scope inside a function, and Keras 2 does not.
@@ -64,7 +64,7 @@ const Frame& Frames::add(Endpoint parent, Frame frame) {
                          "without recursion",
                          kDeepestNesting));
   }
-  if (frames_.size() > kMostNodes) fail_as_too_large();
+  check_node_count(frames_.size());
   frame.scope = parent.frame->scope;
   if (frame.body != parent.frame->body) {
     const std::string name = parent.node_name();
@@ -164,7 +164,7 @@ std::optional<Endpoint> Frames::forwarded(Endpoint at) {
 }
 
 Endpoint Frames::source(Endpoint at) {
-  for (size_t steps = 0; steps < kMostNodes; ++steps) {
+  for (size_t steps = 0; steps < kMostModelNodes; ++steps) {
     const std::optional<Endpoint> next = forwarded(at);
     if (!next) return at;
     at = *next;
@@ -192,7 +192,7 @@ std::vector<Endpoint> Frames::with_callees(std::vector<Endpoint> nodes) {
     const Frame* inner = callee_of_plain_call(nodes[i]);
     if (inner == nullptr) continue;
     for (const Endpoint& node : nodes_of(*inner)) nodes.push_back(node);
-    if (nodes.size() > kMostNodes) fail_as_too_large();
+    check_node_count(nodes.size());
   }
   return nodes;
 }

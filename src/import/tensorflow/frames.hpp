@@ -75,7 +75,6 @@ class Frames {
 std::vector<Endpoint> nodes_of(const Frame& frame);
 
 // Counts the nodes of every call and iteration, which may multiply at each level.
-constexpr size_t kMostNodes = 1'000'000;
-[[noreturn]] void fail_as_too_large();
+void check_node_count(size_t count, const Graph& made = {});
 
 }  // namespace cuboid::importer::tensorflow

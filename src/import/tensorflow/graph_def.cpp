@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "import/common/node_limit.hpp"
+
 namespace cuboid::importer::tensorflow {
 namespace {
 
@@ -19,8 +21,19 @@ NodeDef read_node(const Message& message) {
   return node;
 }
 
-void add_nodes(Body& body, const std::vector<std::string_view>& encoded) {
-  for (const std::string_view node : encoded) body.nodes.push_back(read_node(Message(node)));
+void add_node(Body& body, NodeDef node, DescriptionBudget& budget) {
+  constexpr size_t kMapEntryBytes = 80;
+  if (const auto excess = too_many_nodes(body.nodes.size() + 1)) {
+    fail(ErrorKind::kUnsupported, "{}", *excess);
+  }
+  budget.spend(sizeof node + ((node.attributes.size() + 1) * kMapEntryBytes) +
+               ((node.inputs.size() + node.controls.size()) * sizeof(std::string_view)));
+  body.nodes.push_back(std::move(node));
+}
+
+void add_nodes(Body& body, const std::vector<std::string_view>& encoded,
+               DescriptionBudget& budget) {
+  for (const std::string_view node : encoded) add_node(body, read_node(Message(node)), budget);
   // An argument and a node may share a name, since references to them are spelled differently.
   for (size_t i = body.argument_count; i < body.nodes.size(); ++i) {
     if (!body.positions.emplace(body.nodes[i].name, i).second) {
@@ -29,14 +42,14 @@ void add_nodes(Body& body, const std::vector<std::string_view>& encoded) {
   }
 }
 
-Body read_function(const Message& function) {
+Body read_function(const Message& function, DescriptionBudget& budget) {
   const Message signature = function.message(1);
   Body body{.is_function = true};
   for (const std::string_view argument : signature.all_bytes(2)) {
-    body.nodes.push_back({.name = Message(argument).bytes(1), .op = kArgumentOp});
+    add_node(body, {.name = Message(argument).bytes(1), .op = kArgumentOp}, budget);
   }
   body.argument_count = body.nodes.size();
-  add_nodes(body, function.all_bytes(3));
+  add_nodes(body, function.all_bytes(3), budget);
   auto returned = read_map(function, 4);
   for (const std::string_view result : signature.all_bytes(3)) {
     body.result_names.push_back(Message(result).bytes(1));
@@ -79,11 +92,13 @@ const NodeDef* Body::find(std::string_view name) const {
 GraphDef read_graph_def(std::string_view encoded) {
   const Message message(encoded);
   GraphDef graph{.producer = message.message(4).integer(1)};
-  add_nodes(graph.main, message.all_bytes(1));
+  DescriptionBudget budget;
+  add_nodes(graph.main, message.all_bytes(1), budget);
   for (const std::string_view library : message.all_bytes(2)) {
     for (const std::string_view bytes : Message(library).all_bytes(1)) {
       const Message function(bytes);
-      graph.functions[function.message(1).bytes(1)] = read_function(function);
+      budget.spend(sizeof(Body));
+      graph.functions[function.message(1).bytes(1)] = read_function(function, budget);
     }
   }
   return graph;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <set>
 
 #include "import/tensorflow/attempt.hpp"
 #include "import/tensorflow/op_table.hpp"
@@ -56,16 +57,20 @@ std::vector<Feed> ordered_feeds(Model& model, const ImportOptions& options, cons
   std::vector<Feed> used = attempt.feeds();
   std::vector<Feed> ordered(request.feeds.begin(), request.feeds.begin() + cut_count);
   const bool is_whole = options.cuts.empty() && options.outputs.empty();
+  std::set<Endpoint> read;
+  std::set<Endpoint> placed;
+  for (const Feed& feed : used) read.insert(feed.port.tensor);
+  for (const Feed& feed : ordered) placed.insert(feed.port.tensor);
   for (const Port& port : model.signature_inputs()) {
     const bool is_idle = is_whole && !attempt.possible_flags().contains(port.tensor) &&
                          find_dtype(port.data_type) && port.shape;
-    if ((is_idle || has_feed(used, port.tensor)) && !has_feed(ordered, port.tensor)) {
+    if ((is_idle || read.contains(port.tensor)) && placed.insert(port.tensor).second) {
       ordered.push_back({port});
     }
   }
   std::ranges::sort(used, {}, [](const Feed& feed) { return feed.port.tensor; });
   for (const Feed& feed : used) {
-    if (!has_feed(ordered, feed.port.tensor)) ordered.push_back(feed);
+    if (placed.insert(feed.port.tensor).second) ordered.push_back(feed);
   }
   return ordered;
 }

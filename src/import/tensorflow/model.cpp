@@ -115,6 +115,7 @@ std::vector<Port> Model::ends_of_graph() {
     if (!fed.contains(at.node) && !is_function_result({at.name()})) continue;
     const int count = static_cast<int>(std::min<int64_t>(output_count(*at.node), UINT16_MAX));
     for (int i = 0; i < count; ++i) ends.push_back({at.output(i).name(), at.output(i)});
+    check_node_count(ends.size());
   }
   // Where there are better candidates, these are by-products.
   const auto drop = [&](const std::function<bool(const Port&)>& is_by_product) {

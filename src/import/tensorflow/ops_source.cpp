@@ -16,9 +16,14 @@ Value vector_of(Call& call, const Shape& values, DType type) {
 
 void import_const(Call& call) {
   call.accept("value");  // read here
-  call.add_result(read_constant(call.builder(),
-                                call.node().attribute("value").message(kTensorField),
-                                call.services().file, call.node().name));
+  const NodeDef& node = call.node();
+  Services& services = call.services();
+  if (!services.constants.contains(&node)) {
+    const Message tensor = node.attribute("value").message(kTensorField);
+    services.constants.emplace(&node,
+                               read_constant(call.builder(), tensor, services.file, node.name));
+  }
+  call.add_result(services.constants.at(&node));
 }
 
 void import_shape(Call& call) {

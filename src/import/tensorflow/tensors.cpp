@@ -11,6 +11,7 @@ namespace {
 
 constexpr int64_t kReferenceOffset = 100;  // DT_FLOAT_REF is DT_FLOAT + 100
 constexpr int64_t kString = 7;
+constexpr int64_t kMostRepeatsPerValue = 1024;
 
 struct TypeEntry {
   int64_t number;
@@ -114,7 +115,15 @@ Value read_constant(GraphBuilder& builder, const Message& tensor, const Bytes& f
   constexpr double kLargestBytes = 0x1p31;  // protobuf's limit, which TensorFlow keeps to
   if (size > kLargestBytes || elements.size() % width != 0) return constant_of(*shape);
   const std::string last = elements.substr(elements.size() - width);
-  while (static_cast<double>(elements.size()) < size) elements += last;
+  const auto listed = static_cast<int64_t>(elements.size() / width);
+  const int64_t missing = element_count(*shape) - listed;
+  // The builder decides whether a few bytes of the file may take much memory.
+  if (missing > kMostRepeatsPerValue * listed) {
+    const Value head = constant_of({listed});
+    const Value tail = expand(slice_axis(head, 0, listed - 1, 1), {missing});
+    return reshape(concat({head, tail}, 0), to_shape(*shape));
+  }
+  for (int64_t i = 0; i < missing; ++i) elements += last;
   return constant_of(*shape);
 }
 

@@ -4,6 +4,8 @@
 #include <protozero/exception.hpp>
 #include <protozero/pbf_reader.hpp>
 
+#include "base/limits.hpp"
+
 namespace cuboid::importer::tensorflow {
 
 void fail_as_damaged(std::string_view symptom) {
@@ -13,6 +15,7 @@ void fail_as_damaged(std::string_view symptom) {
 }
 
 Message::Message(std::string_view encoded) {
+  DescriptionBudget budget;
   try {
     for (protozero::pbf_reader reader(encoded.data(), encoded.size()); reader.next();) {
       Field field{.tag = reader.tag()};
@@ -27,6 +30,7 @@ Message::Message(std::string_view encoded) {
         reader.skip();
         field.bytes = {start, reader.data().data()};
       }
+      budget.spend(sizeof field);
       fields_.push_back(field);
     }
   } catch (const protozero::end_of_buffer_exception&) {

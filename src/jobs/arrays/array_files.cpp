@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/limits.hpp"
 #include "jobs/arrays/npy.hpp"
 
 namespace cuboid {
@@ -19,8 +20,6 @@ struct Releaser {
 using Archive = std::unique_ptr<zip_t, Releaser<zip_discard>>;
 using Member = std::unique_ptr<zip_file_t, Releaser<zip_fclose>>;
 using ZipSource = std::unique_ptr<zip_source_t, Releaser<zip_source_free>>;
-
-constexpr uint64_t kLargestDeflateRatio = 1032;
 
 ZipSource memory_source(const Bytes& bytes) {
   ZipSource source(zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr));
@@ -35,10 +34,22 @@ Archive open_archive(const ZipSource& source, int flags) {
   return archive;
 }
 
-Bytes read_member(zip_t* archive, const zip_stat_t& facts, size_t archive_size) {
-  if (facts.size / kLargestDeflateRatio > archive_size) {
-    fail("it claims {} bytes, more than the file can hold", facts.size);
+// Members may overlap in the file, so it is their sum that is checked.
+std::vector<zip_stat_t> list_members(zip_t* archive, size_t archive_size) {
+  std::vector<zip_stat_t> members(zip_get_num_entries(archive, 0));
+  double total = 0;
+  for (size_t i = 0; i < members.size(); ++i) {
+    if (zip_stat_index(archive, i, 0, &members[i]) != 0) fail("{}", zip_strerror(archive));
+    total += static_cast<double>(members[i].size);
   }
+  check_unpacked_size("its arrays", total);
+  if (total / kLargestDeflateRatio > static_cast<double>(archive_size)) {
+    fail("it is damaged: its arrays claim {}, more than the file can hold", byte_size_text(total));
+  }
+  return members;
+}
+
+Bytes read_member(zip_t* archive, const zip_stat_t& facts) {
   const Member member(zip_fopen_index(archive, facts.index, 0));
   if (!member) fail("it cannot be unpacked ({})", zip_strerror(archive));
   // Asking for one byte more reaches the end, where the checksum is compared.
@@ -57,16 +68,14 @@ Bytes read_member(zip_t* archive, const zip_stat_t& facts, size_t archive_size) 
 std::vector<NamedArray> decode_npz(const Bytes& bytes) {
   const Archive archive = open_archive(memory_source(bytes), ZIP_RDONLY);
   std::vector<NamedArray> arrays;
-  for (int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
-    zip_stat_t facts;
-    if (zip_stat_index(archive.get(), i, 0, &facts) != 0) fail("{}", zip_strerror(archive.get()));
+  for (const zip_stat_t& facts : list_members(archive.get(), bytes.size())) {
     std::string name = facts.name;
     if (name.ends_with(".pkl")) {
       fail("it holds a pickle, as torch.save writes, which is never loaded; use numpy.savez");
     }
     if (name.ends_with(".npy")) name.resize(name.size() - 4);
     try {
-      arrays.push_back({name, decode_npy(read_member(archive.get(), facts, bytes.size()))});
+      arrays.push_back({name, decode_npy(read_member(archive.get(), facts))});
     } catch (const Error& error) {
       fail(error.kind(), "array \"{}\": {}", name, error.what());
     }

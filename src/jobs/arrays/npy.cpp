@@ -64,9 +64,11 @@ DType parse_type(std::string_view code) {
 
 Extents parse_shape(std::string_view value) {
   if (!value.starts_with('(')) fail_header();
+  constexpr size_t kMostAxes = 64;  // NumPy's own limit
   Extents extents;
   // Python 2 wrote an L after each number.
   for (value = skip(value.substr(1), " "); !value.starts_with(')'); value = skip(value, "L, ")) {
+    if (extents.size() == kMostAxes) fail("it has more than the limit of {} axes", kMostAxes);
     const auto [end, error] =
         std::from_chars(value.data(), value.data() + value.size(), extents.emplace_back());
     if (error != std::errc()) fail_header();

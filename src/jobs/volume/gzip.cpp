@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "cpu/parallel.hpp"
 
 namespace cuboid {
@@ -63,41 +64,70 @@ void pack(Piece& piece) {
       crc32_z(0, reinterpret_cast<const Bytef*>(piece.plain.data()), piece.plain.size());
 }
 
-// The stream's last word, which is right for one member under 4 GiB, within what deflate can do.
-size_t likely_size(std::span<const std::byte> packed) {
-  constexpr size_t kBestRatio = 1032;
-  uint32_t stated = 0;
-  if (packed.size() >= sizeof(stated)) std::memcpy(&stated, packed.last(4).data(), sizeof(stated));
-  return std::min<size_t>(stated, packed.size() * kBestRatio);
-}
+class Unpacker {
+ public:
+  explicit Unpacker(const Bytes& file) : input_(file.span()), file_bytes_(file.size()) {
+    if (inflateInit2(&stream_, kGzipWindowBits) != Z_OK) throw std::bad_alloc();
+  }
+  ~Unpacker() { inflateEnd(&stream_); }
+  Unpacker(const Unpacker&) = delete;
+  Unpacker& operator=(const Unpacker&) = delete;
+
+  // Fewer than `size` only at the end of the stream.
+  Bytes next(size_t size) {
+    size = std::min<size_t>(size, file_bytes_ * kLargestDeflateRatio);
+    const std::shared_ptr<std::byte> memory = allocate_bytes(static_cast<int64_t>(size));
+    size_t filled = 0;
+    while (filled < size && !has_ended_) {
+      filled += unpack_into({memory.get() + filled, std::min(size - filled, kChunkBytes)});
+    }
+    return {memory, {memory.get(), filled}};
+  }
+
+  bool has_ended() const { return has_ended_; }
+
+ private:
+  size_t unpack_into(std::span<std::byte> output) {
+    const auto [status, produced] = step(inflate, stream_, Z_NO_FLUSH, input_, output);
+    if (status == Z_STREAM_END) {
+      has_ended_ = !is_gzip(input_);
+      inflateReset(&stream_);  // parallel compressors write several members
+    } else if (status == Z_BUF_ERROR) {
+      fail("it is truncated: the gzip stream ends early, after {} bytes; copy it again",
+           file_bytes_);
+    } else if (status != Z_OK) {
+      fail("its gzip stream is damaged ({}); copy it again",
+           stream_.msg != nullptr ? stream_.msg : zError(status));
+    }
+    return produced.size();
+  }
+
+  z_stream stream_{};
+  std::span<const std::byte> input_;
+  size_t file_bytes_;
+  bool has_ended_ = false;
+};
 
 }  // namespace
 
-Bytes read_maybe_gzipped(const std::string& path) {
-  Bytes packed = map_file(path);
-  std::span<const std::byte> input = packed.span();
-  if (!is_gzip(input)) return packed;
+Bytes head_of_maybe_gzipped(const Bytes& file, size_t size) {
+  return is_gzip(file.span()) ? Unpacker(file).next(size)
+                              : file.slice(0, std::min(size, file.size()));
+}
 
-  z_stream stream{};
-  if (inflateInit2(&stream, kGzipWindowBits) != Z_OK) throw std::bad_alloc();
-  const StreamGuard guard(&stream, inflateEnd);
-  std::vector<std::byte> unpacked;
-  unpacked.reserve(likely_size(input));
-  std::vector<std::byte> chunk(kChunkBytes);
-  while (true) {
-    const auto [status, produced] = step(inflate, stream, Z_NO_FLUSH, input, chunk);
-    unpacked.insert(unpacked.end(), produced.begin(), produced.end());
-    if (status == Z_STREAM_END) {
-      if (!is_gzip(input)) return Bytes(std::move(unpacked));
-      inflateReset(&stream);  // parallel compressors write several members
-    } else if (status == Z_BUF_ERROR) {
-      fail("it is truncated: the gzip stream ends early, after {} bytes; copy it again",
-           packed.size());
-    } else if (status != Z_OK) {
-      fail("its gzip stream is damaged ({}); copy it again",
-           stream.msg != nullptr ? stream.msg : zError(status));
+Bytes body_of_maybe_gzipped(const Bytes& file, size_t size) {
+  if (!is_gzip(file.span())) return head_of_maybe_gzipped(file, size);
+  check_unpacked_size("it", static_cast<double>(size));
+  Unpacker unpacker(file);
+  Bytes body = unpacker.next(size);
+  constexpr size_t kMostSurplusBytes = size_t{1} << 30;
+  for (size_t surplus = 0; !unpacker.has_ended(); surplus += unpacker.next(kChunkBytes).size()) {
+    if (surplus > kMostSurplusBytes) {
+      fail("it unpacks to more than the limit of {} beyond what its header gives; save it again",
+           byte_size_text(kMostSurplusBytes));
     }
   }
+  return body;
 }
 
 GzipFile::GzipFile(std::string path, int threads) : file_(std::move(path)), threads_(threads) {

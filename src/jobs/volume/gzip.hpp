@@ -7,8 +7,11 @@
 
 namespace cuboid {
 
-// The file's bytes, unpacked if they are gzip. Fails on a truncated or damaged stream.
-Bytes read_maybe_gzipped(const std::string& path);
+// Both give the first `size` bytes of `file`, unpacked if it is gzip, or all if it has fewer. They
+// fail on a truncated or damaged stream. The first reads no further; the second reads on to the
+// checksum, so `size` must be about all.
+Bytes head_of_maybe_gzipped(const Bytes& file, size_t size);
+Bytes body_of_maybe_gzipped(const Bytes& file, size_t size);
 
 // One gzip stream, packed on several threads, and written as an AtomicFile is.
 class GzipFile {

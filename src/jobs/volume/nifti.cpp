@@ -171,20 +171,25 @@ Extents voxel_extents(const Header& header) {
   return {element_count(further), extents[2], extents[1], extents[0]};
 }
 
-Tensor stored_voxels(const Header& header, const Bytes& data) {
+Tensor stored_voxels(const Header& header, const Bytes& file) {
+  constexpr double kLatestStart = 0x1p53;
   const DType type = voxel_type(header);
   const Extents extents = voxel_extents(header);
   const double declared = header.number(header.layout->data_offset);
-  if (!(declared >= 0 && declared <= static_cast<double>(data.size()))) {
-    fail("it is truncated or damaged: its voxels start at byte {} of {}", declared, data.size());
+  if (!(declared >= 0 && declared <= kLatestStart)) {
+    fail("it is damaged: its voxels start at byte {}", declared);
   }
   // Some writers leave the offset of a single file at 0.
   const size_t least = header.is_single_file() ? header.layout->size + kExtensionFlagBytes : 0;
-  const size_t start = std::min(std::max(static_cast<size_t>(declared), least), data.size());
+  const size_t start = std::max(static_cast<size_t>(declared), least);
   const auto size = static_cast<size_t>(checked_multiply(element_count(extents), size_bytes(type)));
-  if (size > data.size() - start) {
+  const Bytes data = body_of_maybe_gzipped(file, start + size);
+  if (declared > static_cast<double>(data.size())) {
+    fail("it is truncated or damaged: its voxels start at byte {} of {}", declared, data.size());
+  }
+  if (start + size > data.size()) {
     fail("it is truncated: its {} {} voxels need {} bytes, but there are {}; copy it again",
-         element_count(extents), name_of(type), size, data.size() - start);
+         element_count(extents), name_of(type), size, data.size() - std::min(start, data.size()));
   }
   return header.tensor(type, extents, data.slice(start, size));
 }
@@ -209,14 +214,15 @@ Geometry geometry_of(const Header& header) {
 
 Volume read_nifti(const std::string& path, const Reporter& reporter) {
   const std::string header_path = sibling(path, ".img", ".hdr");
-  const Header header = find_header(read_maybe_gzipped(header_path.empty() ? path : header_path));
-  Bytes data = header.bytes;
+  Bytes data = map_file(header_path.empty() ? path : header_path);
+  const Header header = find_header(head_of_maybe_gzipped(data, kNifti2.size));
   if (!header.is_single_file()) {
+    body_of_maybe_gzipped(data, kNifti2.size);  // for the checksum
     const std::string data_path = header_path.empty() ? sibling(path, ".hdr", ".img") : path;
     if (data_path.empty()) {
       fail("its header is that of a .hdr and .img pair, or its magic is damaged; give the .hdr");
     }
-    data = read_maybe_gzipped(data_path);
+    data = map_file(data_path);
   }
   if (header.is_analyze()) {
     reporter.warn(text("\"{}\" is Analyze 7.5: only its voxel size is kept, not an origin", path));
