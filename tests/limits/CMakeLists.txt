@@ -1,0 +1,1 @@
+cuboid_pytest(limits test_limits.py)
