@@ -51,6 +51,12 @@ test-threads:
 	cmake --build $(BUILD)-tsan -j $(JOBS) --target test_api
 	setarch -R $(BUILD)-tsan/bin/test_api --gtest_filter='*ConcurrentContexts*'
 
+# 15 minutes of CPU time for each reader of files. More: make fuzz FUZZ_FLAGS="--seconds 3600 onnx"
+.PHONY: fuzz
+fuzz: all
+	@scripts/install_python_tools.sh test
+	VIRTUAL_ENV=$(VENV) $(PYTHON) tests/fuzz/campaign.py --build $(BUILD) $(FUZZ_FLAGS)
+
 # clang-tidy needs nanobind, and the headers that the build generates.
 lint:
 	@scripts/install_packages.sh

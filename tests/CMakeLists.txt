@@ -8,3 +8,5 @@ foreach(folder support base ir reference passes import runtime cpu cuda jobs api
                onnx_backend install plugins python tensorrt triton faults)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(fuzz)
+add_subdirectory(limits)

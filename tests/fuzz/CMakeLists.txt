@@ -1,0 +1,50 @@
+# The fuzzers are linked only in a build of their own, which sanitised.cmake sets up. Any other
+# build lists their sources, for clang-tidy, and runs that one as a test.
+set(src ${PROJECT_SOURCE_DIR}/src)
+set(map_file_symbol _ZN6cuboid8map_fileERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE)
+
+add_library(fuzz_support STATIC EXCLUDE_FROM_ALL graphs.cpp harness.cpp protobuf_mutator.cpp)
+target_include_directories(fuzz_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_include_directories(fuzz_support SYSTEM PUBLIC
+  ${PROTOZERO_INCLUDE_DIR} ${PROJECT_BINARY_DIR}/src/runtime/generated)
+target_compile_definitions(fuzz_support PRIVATE MAP_FILE_SYMBOL="${map_file_symbol}")
+target_link_libraries(fuzz_support PUBLIC cuboid_import cuboid_passes cuboid_runtime)
+
+add_custom_target(fuzzers)
+foreach(reader arrays engine graphdef keras nifti onnx saved_model)
+  add_executable(fuzz_${reader} EXCLUDE_FROM_ALL ${reader}_fuzzer.cpp)
+  target_link_libraries(fuzz_${reader} PRIVATE fuzz_support)
+  add_dependencies(fuzzers fuzz_${reader})
+endforeach()
+target_link_libraries(fuzz_keras PRIVATE nlohmann_json::nlohmann_json)
+
+if(NOT CUBOID_FUZZERS)
+  cuboid_pytest(fuzz test_fuzz.py)
+  # It compiles on every core.
+  set_tests_properties(fuzz PROPERTIES RUN_SERIAL ON TIMEOUT 3600)
+  return()
+endif()
+
+target_link_options(fuzz_support PUBLIC -fsanitize=fuzzer LINKER:--wrap=${map_file_symbol})
+
+# The components of these readers use the back ends, which would double the time to build.
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+add_library(fuzz_job_readers STATIC
+  ${src}/cpu/parallel.cpp ${src}/jobs/arrays/array_files.cpp ${src}/jobs/arrays/convert.cpp
+  ${src}/jobs/arrays/npy.cpp ${src}/jobs/volume/geometry.cpp ${src}/jobs/volume/gzip.cpp
+  ${src}/jobs/volume/nifti.cpp ${src}/jobs/volume/scan.cpp)
+target_link_libraries(fuzz_job_readers PRIVATE cuboid_base ${ZIP_LIBRARY} ZLIB::ZLIB OpenMP::OpenMP_CXX)
+target_link_libraries(fuzz_arrays PRIVATE fuzz_job_readers)
+target_link_libraries(fuzz_nifti PRIVATE fuzz_job_readers)
+target_link_libraries(fuzz_engine PRIVATE cuboid_cuda_exec)
+
+# Tracing the mutators would slow them, and add nothing to the readers' coverage.
+set_source_files_properties(harness.cpp keras_fuzzer.cpp protobuf_mutator.cpp
+  PROPERTIES COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link,undefined)
+
+# The standard headers are a third of these components' compile time.
+foreach(component import passes)
+  target_precompile_headers(cuboid_${component} PRIVATE
+    <algorithm> <cmath> <functional> <map> <memory> <numeric> <optional> <set> <span> <string>
+    <unordered_map> <variant> <vector> <fmt/core.h>)
+endforeach()
