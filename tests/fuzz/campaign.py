@@ -72,7 +72,8 @@ class Fuzzer:
         ]
         settings = {
             "TMPDIR": str(scratch),
-            "ASAN_OPTIONS": "malloc_context_size=2:quarantine_size_mb=32:handle_abort=1:allow_addr2line=1",
+            "ASAN_OPTIONS": "malloc_context_size=2:quarantine_size_mb=32"  # for speed
+            ":handle_abort=1:allow_addr2line=1",
             "UBSAN_OPTIONS": "print_stacktrace=1",
         }
         with self.log.open("w") as log:

@@ -4,6 +4,7 @@ import gzip
 import io
 import itertools
 import json
+import struct
 import subprocess
 import sys
 import tarfile
@@ -302,8 +303,19 @@ def nifti_seeds(build):
     yield saved(np.save, np.ones((1, 2, 2, 2, 2), np.float32))
 
 
+def with_misaligned_vectors(engine):
+    """The description moves by 4 bytes, which FlatBuffers' verifier allows."""
+    size, root = struct.unpack_from("<I16xI", engine, 12)
+    end = 32 + size
+    assert engine[end : end + 4] == bytes(4) and end % 256 != 0
+    header = engine[:12] + struct.pack("<I", size + 4) + engine[16:32]
+    return header + struct.pack("<II", root + 4, 0) + engine[36:end] + engine[end + 4 :]
+
+
 def engine_seeds(build):
-    yield (TESTS / "cli" / "format_1.engine").read_bytes()
+    first_format = (TESTS / "cli" / "format_1.engine").read_bytes()
+    yield first_format
+    yield with_misaligned_vectors(first_format)
     one_of_each_op = {}
     for model in onnx_models(build):
         if len(model.graph.node) == 1 and model.graph.input:

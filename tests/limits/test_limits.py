@@ -255,7 +255,9 @@ RANK_9 = {
 
 @pytest.mark.parametrize("kind", RANK_9)
 def test_rank(cuboid, kind):
-    refuses(cuboid, "check", write(cuboid, RANK_9[kind]), saying=["rank 9", "8"])
+    is_stored = kind in ("onnx_input", "onnx_weights")
+    saying = "rank 9, and the limit is 8" if is_stored else "9 axes, but at most 8"
+    refuses(cuboid, "check", write(cuboid, RANK_9[kind]), saying=[saying])
 
 
 def test_the_rank_of_an_array(cuboid):

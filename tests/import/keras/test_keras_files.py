@@ -222,6 +222,12 @@ def test_says_what_a_file_is(cuboid, content, saying):
     cuboid.refuses("check", "model", saying=[saying])
 
 
+@pytest.mark.parametrize("tensor", [["x", 2**63 - 1, 0], ["x", 0, 2**63 - 1], ["x", -1, 0]])
+def test_the_number_of_a_call_or_an_output_cannot_overflow(cuboid, tensor):
+    write_functional(cuboid, (layer("ReLU", "y"), [tensor]))
+    cuboid.refuses("check", "model.json", saying=["damaged", "is no tensor"])
+
+
 def test_a_changed_archive_fails_its_checksum(cuboid, sequential):
     content = bytearray(sequential("3_keras/model.keras").read_bytes())
     content[-1000] ^= 1
