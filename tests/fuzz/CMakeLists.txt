@@ -25,7 +25,8 @@ if(NOT CUBOID_FUZZERS)
   return()
 endif()
 
-target_link_options(fuzz_support PUBLIC -fsanitize=fuzzer LINKER:--wrap=${map_file_symbol})
+# Recent kernels may load a position-independent program where an older ASan wants its heap.
+target_link_options(fuzz_support PUBLIC -fsanitize=fuzzer -no-pie LINKER:--wrap=${map_file_symbol})
 
 # The components of these readers use the back ends, which would double the time to build.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
