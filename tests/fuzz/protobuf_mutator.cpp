@@ -57,14 +57,14 @@ bool take_value(std::string_view& bytes, Field& field) {
 bool list_fields(std::string_view bytes, int parent, std::vector<Field>& fields) {
   const size_t before = fields.size();
   while (!bytes.empty()) {
-    const char* start = bytes.data();
+    const std::string_view from_start = bytes;
     Field field{.parent = parent};
     if (!take_varint(bytes, field.key) || field.key < 8 || !take_value(bytes, field)) {
       fields.resize(before);
       return false;
     }
     field.path = ((parent < 0 ? 0 : fields[parent].path) * 1009) + field.key;
-    field.whole = {start, bytes.data()};
+    field.whole = from_start.substr(0, from_start.size() - bytes.size());
     fields.push_back(field);
   }
   return true;

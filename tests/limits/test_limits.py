@@ -180,6 +180,12 @@ def test_graphdef_outputs_count_as_nodes(cuboid):
     refuses(cuboid, "check", model, saying=["more than 1000000 nodes"])
 
 
+def test_a_negative_count_of_outputs_does_not_wrap_round(cuboid):
+    parts = node("y", "Unpack", "x", num=field(3, -(2**31) - 1))
+    model = write(cuboid, graph(placeholder("x", 3), parts))
+    refuses(cuboid, "check", model, saying=["no outputs"])
+
+
 def test_keras_layers_count_at_each_call(cuboid):
     inner = {"class_name": "ReLU", "config": {}}
     for _ in range(25):

@@ -113,7 +113,7 @@ std::vector<Port> Model::ends_of_graph() {
   for (const Endpoint& at : nodes) {
     if (!readers[at.node].empty() || computes_no_result(frames_, at)) continue;
     if (!fed.contains(at.node) && !is_function_result({at.name()})) continue;
-    const int count = static_cast<int>(std::min<int64_t>(output_count(*at.node), UINT16_MAX));
+    const int64_t count = std::min<int64_t>(output_count(*at.node), UINT16_MAX);
     for (int i = 0; i < count; ++i) ends.push_back({at.output(i).name(), at.output(i)});
     check_node_count(ends.size());
   }
