@@ -45,7 +45,7 @@ std::optional<WinogradPlan> estimated(const DenseShape& shape,
   for (int i = 0; i < 3; ++i) plan.starts[i] = starts_of(shape.axes[i], axes[i].outputs);
   const auto points = static_cast<double>(plan.points());
   const auto channels = static_cast<double>(shape.channels * plan.phases());
-  const auto input_vectors = static_cast<double>(axes[0].phases * axes[1].phases *
+  const auto input_vectors = static_cast<double>(int64_t{axes[0].phases} * axes[1].phases *
                                                  widths.vectors(shape.channels * axes[2].phases));
   const auto filter_vectors = static_cast<double>(widths.vectors(shape.filters));
   const double filters = filter_vectors * widths.lanes;

@@ -161,7 +161,7 @@ void transform_output_any(const TileAxis* axes, const float* source, int64_t poi
   const TileAxis depth = axes[0], height = axes[1], width = axes[2];
   const int64_t row = width.points * kLanes, plane = height.points * row;
   HWY_ALIGN float work[kMostTilePoints * kLanes];
-  HWY_ALIGN float results[4 * 4 * 4 * kLanes];
+  HWY_ALIGN float results[kLanes * 4 * 4 * 4];
   const int64_t vectors = (finishing.filters + kLanes - 1) / kLanes;
   finishing.sums = results;
   finishing.sums_stride = kLanes;
