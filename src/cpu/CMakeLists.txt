@@ -17,6 +17,7 @@ cuboid_component(cpu
     scan.cpp
     storage.cpp
     tactics.cpp
+    team.cpp
     tuner.cpp
     weight_cache.cpp
     dense/affine_form.cpp
@@ -42,7 +43,7 @@ cuboid_component(cpu
     kernels/window_plan.cpp
     ${simd_sources}
   USES runtime reference
-  LIBRARIES ${HWY_LIBRARY} OpenMP::OpenMP_CXX)
+  LIBRARIES ${HWY_LIBRARY} OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_include_directories(cuboid_cpu SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
 
 # The kernels keep arrays of vectors, which the scalable instruction sets do not allow.

@@ -31,7 +31,8 @@ target_link_options(fuzz_support PUBLIC -fsanitize=fuzzer -no-pie LINKER:--wrap=
 # The components of these readers use the back ends, which would double the time to build.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 add_library(fuzz_job_readers STATIC
-  ${src}/cpu/parallel.cpp ${src}/jobs/arrays/array_files.cpp ${src}/jobs/arrays/convert.cpp
+  ${src}/cpu/parallel.cpp ${src}/cpu/team.cpp
+  ${src}/jobs/arrays/array_files.cpp ${src}/jobs/arrays/convert.cpp
   ${src}/jobs/arrays/npy.cpp ${src}/jobs/volume/geometry.cpp ${src}/jobs/volume/gzip.cpp
   ${src}/jobs/volume/nifti.cpp ${src}/jobs/volume/scan.cpp)
 target_link_libraries(fuzz_job_readers PRIVATE cuboid_base ${ZIP_LIBRARY} ZLIB::ZLIB OpenMP::OpenMP_CXX)
