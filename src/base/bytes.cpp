@@ -14,6 +14,11 @@ namespace {
 constexpr size_t kAlignmentBytes = 64;
 constexpr size_t kHugePageBytes = size_t{2} << 20;
 
+[[noreturn]] void fail_for_want_of(int64_t size) {
+  fail(ErrorKind::kOutOfMemory, "out of host memory: {} more was needed; try a smaller input",
+       byte_size_text(static_cast<double>(size)));
+}
+
 }  // namespace
 
 Bytes::Bytes(std::vector<std::byte> owned) {
@@ -41,12 +46,16 @@ std::shared_ptr<std::byte> allocate_bytes(int64_t size) {
   // Huge pages spare large activations most of their page faults and TLB misses.
   const bool huge = bytes >= 4 * kHugePageBytes;
   void* memory = nullptr;
-  if (posix_memalign(&memory, huge ? kHugePageBytes : kAlignmentBytes, bytes) != 0) {
-    fail(ErrorKind::kOutOfMemory, "out of host memory: {} more was needed; try a smaller input",
-         byte_size_text(static_cast<double>(size)));
-  }
+  if (posix_memalign(&memory, huge ? kHugePageBytes : kAlignmentBytes, bytes) != 0)
+    fail_for_want_of(size);
   if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(memory), [](std::byte* block) { std::free(block); }};
+}
+
+void require_room(int64_t size) {
+  void* trial = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (trial == MAP_FAILED) fail_for_want_of(size);
+  munmap(trial, size);
 }
 
 }  // namespace cuboid

@@ -34,4 +34,8 @@ class Bytes {
 // Uninitialised and aligned to 64 bytes. Fails with kOutOfMemory, saying how much was needed.
 std::shared_ptr<std::byte> allocate_bytes(int64_t size);
 
+// Fails likewise unless so much could be allocated now. For libraries that do not say when they run
+// out of memory.
+void require_room(int64_t size);
+
 }  // namespace cuboid

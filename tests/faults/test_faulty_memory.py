@@ -3,12 +3,15 @@
 import os
 import re
 import resource
+import shutil
 import subprocess
 import sys
 
+import h5py
 import models
 import nibabel
 import numpy as np
+import pytest
 
 GIB = 1 << 30
 GOES_ON = """
@@ -59,15 +62,49 @@ def test_a_file_too_large_to_map(cuboid, tmp_path):
     assert 'out of host memory: 1.0 GiB more was needed to map "model.onnx"' in said
 
 
-def test_no_room_for_a_thread(cuboid, tmp_path):
+@pytest.mark.parametrize("job", [("segment", "scan.nii", "-o", "l.nii"), ("bench",)])
+def test_no_room_for_a_thread(cuboid, tmp_path, job):
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (GIB, GIB))
         resource.setrlimit(resource.RLIMIT_STACK, (GIB, GIB))  # the size of each thread's stack
 
     nibabel.Nifti1Image(np.ones((4, 4, 4), "f4"), np.eye(4)).to_filename(tmp_path / "scan.nii")
     model = models.affine(tmp_path, [1, 1, "d", "h", "w"], 1, 0)
-    words = ["segment", model, "scan.nii", "-o", "l.nii", "--device=cpu"]
+    words = [job[0], model, *job[1:], "--device=cpu", "--threads=2"]
     cuboid.refuses(*words, saying=["cannot start a thread", "ulimit"], preexec_fn=limit)
+
+
+@pytest.mark.parametrize("model", ["onnx_monai_unet/model.onnx", "keras_unet3d_h5/model.h5"])
+def test_every_limit_gives_a_result_or_says_that_memory_ran_out(cuboid, cases, model):
+    def attempt(mebibytes, *words):
+        return cuboid(*words, status=None, **limited(resource.RLIMIT_AS, mebibytes << 20))
+
+    starts = next(n for n in range(32, 4096, 4) if attempt(n, "--version").returncode == 0)
+    inputs = (cases / model).with_name("inputs.npz")
+    words = [
+        "run",
+        cases / model,
+        "--inputs",
+        inputs,
+        "-o",
+        "out.npz",
+        "--device=cpu",
+        "--threads=2",
+    ]
+    for mebibytes in range(starts + 1, starts + 512):
+        done = attempt(mebibytes, *words)
+        if done.returncode == 0:
+            break
+        assert done.returncode == 1 and re.search("error: .*out of (host )?memory", done.stderr)
+    assert done.returncode == 0
+
+
+def test_weights_that_unpack_to_more_than_there_is_are_not_called_damaged(cuboid, cases, tmp_path):
+    shutil.copy(cases / "keras_unet3d_h5" / "model.h5", tmp_path)
+    with h5py.File(tmp_path / "model.h5", "a") as file:
+        file.create_dataset("large", data=np.ones(GIB // 2, "u1"), compression=1, chunks=(1 << 20,))
+    limit = limited(resource.RLIMIT_AS, GIB // 2)
+    cuboid.refuses("check", "model.h5", saying=["out of host memory"], **limit)
 
 
 def test_a_small_gpu(cuboid, tmp_path, driver):

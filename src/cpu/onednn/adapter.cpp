@@ -2,6 +2,7 @@
 
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "base/bytes.hpp"
 #include "base/error.hpp"
 
 namespace cuboid::cpu::onednn {
@@ -13,6 +14,9 @@ constexpr auto kInference = dnnl::prop_kind::forward_inference;
 
 // Its own ReLU turns NaN into 0, which would hide a fault. An ELU with no negative part does not.
 constexpr auto kRectifier = dnnl::algorithm::eltwise_elu;
+
+// It generates code for each primitive, and crashes when it gets no memory for that.
+constexpr int64_t kRoomForCodeBytes = 16 << 20;
 
 // A walk through the implementations of one operation.
 struct Search {
@@ -143,6 +147,7 @@ class DnnlPrimitive final : public Primitive {
   }
 
   void pack_weights(const void* weights, void* target) override {
+    require_room(kRoomForCodeBytes);
     translating_errors([&] {
       dnnl::memory from(plain_weights_, engine_, const_cast<void*>(weights));
       dnnl::memory to(packed_weights_, engine_, target);
@@ -184,6 +189,7 @@ class DnnlPrimitive final : public Primitive {
 
 std::unique_ptr<Primitive> Primitive::create(
     const Request& request, const std::function<bool(const Implementation&)>& accepts) {
+  require_room(kRoomForCodeBytes);
   try {
     const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
     const dnnl::primitive_attr attributes = attributes_of(request);

@@ -292,7 +292,11 @@ Hdf5File read_hdf5(const Bytes& content) {
   constexpr int64_t kSlowestBytesPerSecond = 1 << 20;
   const int64_t most_seconds = 3 + (std::ssize(content.span()) / kSlowestBytesPerSecond);
   const auto records = run_isolated([&] { return list_file(content); }, most_seconds);
-  if (!records) fail_as_damaged();
+  if (!records) {
+    constexpr int64_t kRoomForLibraryBytes = 64 << 20;
+    require_room(kRoomForLibraryBytes);  // libhdf5 fails alike for want of memory
+    fail_as_damaged();
+  }
 
   Hdf5File file;
   Hdf5Object* object = &file[""];

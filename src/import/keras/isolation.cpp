@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <new>
 #include <string_view>
 #include <system_error>
 
@@ -19,6 +20,7 @@ namespace {
 
 // Ends a child that waits for a lock which another of the parent's threads held at the fork.
 constexpr unsigned kMostWallSeconds = 900;
+constexpr uint64_t kOutOfMemory = UINT64_MAX;  // in place of a result's size
 
 void write_all(int descriptor, std::string_view bytes) {
   while (!bytes.empty()) {
@@ -26,6 +28,10 @@ void write_all(int descriptor, std::string_view bytes) {
     if (written < 0 && errno != EINTR) return;
     if (written > 0) bytes.remove_prefix(written);
   }
+}
+
+void write_size(int descriptor, uint64_t size) {
+  write_all(descriptor, {reinterpret_cast<const char*>(&size), sizeof size});
 }
 
 bool read_all(int descriptor, char* bytes, size_t size) {
@@ -57,9 +63,10 @@ void fail_quietly(int64_t most_seconds) {
   if (pipe_end != STDERR_FILENO) close(STDERR_FILENO);
   try {
     const std::string result = work();
-    const uint64_t size = result.size();
-    write_all(pipe_end, {reinterpret_cast<const char*>(&size), sizeof size});
+    write_size(pipe_end, result.size());
     write_all(pipe_end, result);
+  } catch (const std::bad_alloc&) {
+    write_size(pipe_end, kOutOfMemory);
   } catch (...) {
     _exit(1);
   }
@@ -82,6 +89,7 @@ class Child {
   std::optional<std::string> result() const {
     uint64_t size = 0;
     if (!read_all(pipe_end_, reinterpret_cast<char*>(&size), sizeof size)) return std::nullopt;
+    if (size == kOutOfMemory) throw std::bad_alloc();
     std::string bytes(size, '\0');
     if (!read_all(pipe_end_, bytes.data(), bytes.size())) return std::nullopt;
     return bytes;

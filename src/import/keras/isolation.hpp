@@ -8,7 +8,7 @@
 namespace cuboid::importer::keras {
 
 // The result of `work`, run in a child process. Empty when that crashes, throws, or takes more
-// processor time than `most_seconds`.
+// processor time than `most_seconds`. A std::bad_alloc is thrown again here.
 std::optional<std::string> run_isolated(const std::function<std::string()>& work,
                                         int64_t most_seconds);
 
