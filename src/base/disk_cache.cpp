@@ -9,8 +9,16 @@
 #include "base/hash.hpp"
 
 namespace cuboid {
+namespace {
 
 namespace fs = std::filesystem;
+
+// With the key, so that a sound entry under another's name is not taken.
+uint64_t checksum_of(const std::string& key_digest, std::span<const std::byte> value) {
+  return checksum(value) ^ checksum(std::as_bytes(std::span(key_digest)));
+}
+
+}  // namespace
 
 DiskCache::DiskCache(const std::string& root, std::string_view kind) {
   if (root.empty()) return;
@@ -29,7 +37,7 @@ std::optional<Bytes> DiskCache::find(const std::string& key_digest) const {
     if (file.size() < sizeof(stored)) return std::nullopt;
     std::memcpy(&stored, file.data(), sizeof(stored));
     const std::span<const std::byte> value = file.span().subspan(sizeof(stored));
-    if (checksum(value) != stored) return std::nullopt;
+    if (checksum_of(key_digest, value) != stored) return std::nullopt;
     fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
     return Bytes::copy_of(value.data(), value.size());
   } catch (const Error&) {
@@ -40,7 +48,7 @@ std::optional<Bytes> DiskCache::find(const std::string& key_digest) const {
 void DiskCache::store(const std::string& key_digest, std::span<const std::byte> value) const {
   if (folder_.empty()) return;
   try {
-    const uint64_t sum = checksum(value);
+    const uint64_t sum = checksum_of(key_digest, value);
     AtomicFile file(folder_ + key_digest);
     file.write(std::as_bytes(std::span(&sum, 1)));
     file.write(value);

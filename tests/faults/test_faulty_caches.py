@@ -47,6 +47,13 @@ def test_a_damaged_entry_is_made_again(build_with, cache, how):
     assert build_with(cache) == (engine, False)
 
 
+def test_an_entry_under_anothers_name_is_not_taken(build_with, cache):
+    engine, _ = build_with(cache)
+    first, second, *_ = cache.glob("kernels/*")
+    second.write_bytes(first.read_bytes())
+    assert build_with(cache) == (engine, True)
+
+
 def test_a_cache_that_is_not_a_folder_of_files_is_done_without(build_with, cache, small_model):
     engine, _ = build_with(cache)
     for entry in list(cache.glob("kernels/*")):
