@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/limits.hpp"
 #include "passes/affine.hpp"
 #include "passes/rules.hpp"
 
@@ -35,6 +36,31 @@ std::optional<Tensor> scaled_filters(const Tensor& weights, const std::vector<do
   }
   if (!finite) return std::nullopt;
   return result;
+}
+
+// (conv(x, w) + bias) * scale + shift == conv(x, w * scale) + (bias * scale + shift).
+Replacement fold_scale(Rewriter& edit, const Node& node, FoldBudget& budget) {
+  const std::optional<Affine> own = as_affine(edit, node);
+  if (!own) return {};
+  const std::optional<Affine> composed = with_inner_affine(edit, *own);
+  Affine affine = composed.value_or(*own);
+  const Node& producer = edit.graph().producer(affine.x);
+  if (producer.as<Conv>() == nullptr && producer.as<ConvTranspose>() == nullptr) return {};
+  if (!producer.epilogue.expr.empty() || !edit.can_absorb(affine.x, affine.origin)) return {};
+  const Tensor* weights = edit.constant(producer.inputs[1]);
+  if (weights == nullptr || weights->count() == 0) return {};
+  if (affine.axis && affine.axis != weights->rank() - 1) return {};
+  if (!affine.scales()) return composed ? Replacement{add_affine(edit, affine)} : Replacement{};
+  if (!budget.allows(weights->count())) return {};  // layers may share their weights
+  const std::optional<Tensor> scaled = scaled_filters(*weights, affine.scale);
+  if (!scaled) return {};
+  budget.spend(scaled->bytes());
+
+  Node conv = producer;
+  conv.inputs[1] = edit.add_constant(*scaled);
+  affine.x = edit.add(conv.op, conv.inputs, merged(conv.origin, affine.origin));
+  std::fill(affine.scale.begin(), affine.scale.end(), 1);
+  return {add_affine(edit, affine)};
 }
 
 }  // namespace
@@ -84,27 +110,11 @@ Replacement permute_weights_after_flatten(Rewriter& edit, const Node& node) {
   return {edit.add(*conv, {x, weights}, node.origin)};
 }
 
-// (conv(x, w) + bias) * scale + shift == conv(x, w * scale) + (bias * scale + shift).
-Replacement fold_scales_into_weights(Rewriter& edit, const Node& node) {
-  const std::optional<Affine> own = as_affine(edit, node);
-  if (!own) return {};
-  const std::optional<Affine> composed = with_inner_affine(edit, *own);
-  Affine affine = composed.value_or(*own);
-  const Node& producer = edit.graph().producer(affine.x);
-  if (producer.as<Conv>() == nullptr && producer.as<ConvTranspose>() == nullptr) return {};
-  if (!producer.epilogue.expr.empty() || !edit.can_absorb(affine.x, affine.origin)) return {};
-  const Tensor* weights = edit.constant(producer.inputs[1]);
-  if (weights == nullptr || weights->count() == 0) return {};
-  if (affine.axis && affine.axis != weights->rank() - 1) return {};
-  if (!affine.scales()) return composed ? Replacement{add_affine(edit, affine)} : Replacement{};
-  const std::optional<Tensor> scaled = scaled_filters(*weights, affine.scale);
-  if (!scaled) return {};
-
-  Node conv = producer;
-  conv.inputs[1] = edit.add_constant(*scaled);
-  affine.x = edit.add(conv.op, conv.inputs, merged(conv.origin, affine.origin));
-  std::fill(affine.scale.begin(), affine.scale.end(), 1);
-  return {add_affine(edit, affine)};
+Rule fold_scales_into_weights() {
+  return [budget = FoldBudget()](Rewriter& edit, const Node& node) mutable {
+    if (const auto* constant = node.as<Constant>()) budget.add_weight(constant->value.bytes());
+    return fold_scale(edit, node, budget);
+  };
 }
 
 }  // namespace cuboid::passes

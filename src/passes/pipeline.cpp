@@ -42,7 +42,7 @@ std::vector<Pass> pipeline(const Optimiser& for_bodies) {
       // Work that a neighbour's attributes or constants can do.
       {"fold_pads", fold_pads},
       {"move_maps_before_reshapes", move_maps_before_reshapes},
-      {"fold_scales_into_weights", fold_scales_into_weights},
+      {"fold_scales_into_weights", fold_scales_into_weights()},
       {"compose_norm_affines", compose_norm_affines},
       {"split_affine_norms", split_affine_norms},
       {"split_norms", split_norms, Need::kRequired},
@@ -102,7 +102,7 @@ Graph tidy(const Graph& graph, bool keeps_quantisation) {
       sink_transposes(),
       share_repeats(),
       fold_pads,
-      fold_scales_into_weights,
+      fold_scales_into_weights(),
       fuse_maps,
       fold(),
       optimise_bodies([&](const Graph& body) { return tidy(body, keeps_quantisation); })};

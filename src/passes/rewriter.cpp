@@ -82,7 +82,11 @@ ValueId Rewriter::transpose(ValueId value, Permutation permutation, const Origin
   if (moves_only_unit_axes(shape(value), permutation)) {
     return reshape(value, gathered(shape(value), permutation));
   }
-  return add_constant(evaluate(Transpose{std::move(permutation)}, {value})[0]);
+  const Tensor& source = *constant(value);
+  const std::tuple key(source.bytes().data(), source.type(), source.extents(), permutation);
+  if (!transposed_.contains(key))
+    transposed_.emplace(key, evaluate(Transpose{std::move(permutation)}, {value})[0]);
+  return add_constant(transposed_.at(key));
 }
 
 void Rewriter::add_uses(ValueId value, int count) {

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "ir/graph.hpp"
@@ -69,6 +71,8 @@ class Rewriter {
   Graph& target_;
   std::vector<int> source_uses_;
   std::vector<int> uses_;
+  // Layers that share their weights go on sharing them.
+  std::map<std::tuple<const std::byte*, DType, Extents, Permutation>, Tensor> transposed_;
 };
 
 // The values that stand for a node's outputs, in their types; none leaves the node as it is.

@@ -25,7 +25,7 @@ Rule sink_transposes();
 // convolutions.cpp
 Replacement matmul_to_conv(Rewriter& edit, const Node& node);
 Replacement permute_weights_after_flatten(Rewriter& edit, const Node& node);
-Replacement fold_scales_into_weights(Rewriter& edit, const Node& node);
+Rule fold_scales_into_weights();
 
 // windows.cpp
 Replacement fold_pads(Rewriter& edit, const Node& node);

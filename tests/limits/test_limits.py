@@ -288,6 +288,14 @@ def test_a_chain_of_folds_that_would_take_3_gb(cuboid):
     np.testing.assert_array_equal(y, weights + 751)
 
 
+def test_scales_that_would_copy_shared_weights_for_3_gb(cuboid):
+    steps = " ".join(f"m{i} = MatMul(x{i}, w) x{i + 1} = Mul(m{i}, s{i % 2})" for i in range(750))
+    source = f"m (float[1, 1024] x0) => (x750) {{ {steps} }}".replace("x0", "x")
+    constants = {"w": np.eye(1024, dtype="f4")[::-1], "s0": np.float32(4), "s1": np.float32(0.25)}
+    x = np.arange(1024, dtype=np.float32)[None]
+    np.testing.assert_array_equal(run(cuboid, parse(source, **constants), x), x)
+
+
 def test_constants_that_repeat_their_last_value_for_2_gb(cuboid):
     nodes = [placeholder("x", 1)]
     for i in range(3):
