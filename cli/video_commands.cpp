@@ -35,7 +35,7 @@ void declare_classify(Flags& flags) {
       .value("every", "SECONDS", "Give a timeline, with a clip this often")
       .value("average", "WHAT", "probabilities (default) or logits, over clips and crops")
       .value("dump-prepared", "FILE", "Also write what the model was given, as .npy or .npz")
-      .group("The recipe for clips (the flags lie over the preset)")
+      .group("The recipe for clips (the flags override the preset)")
       .value("preset", "NAME",
              "torchvision (default), torchvision-s3d, mmaction2, mmaction2-x3d, mmaction2-c3d or "
              "pyslowfast")

@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "command.hpp"
 #include "text.hpp"
 
@@ -31,6 +33,19 @@ std::string segment_text(const Arguments& /*arguments*/, const Json& report) {
          std::to_string(report.at("failures").size()) + " failed.\n";
 }
 
+// --mirror takes its axes only after "=", since a scan may follow it.
+void check_scan_names(const Arguments& arguments) {
+  for (const std::string& scan : arguments.files) {
+    std::error_code ignored;
+    if (scan.find_first_not_of("012,") != std::string::npos ||
+        std::filesystem::exists(scan, ignored))
+      continue;
+    const std::string message =
+        "there is no scan \"" + scan + "\"; for axes, write --mirror=" + scan;
+    throw Error(CUBOID_ERROR_IO, message.c_str());
+  }
+}
+
 void declare_segment(Flags& flags) {
   flags.files("scans", "A NIfTI or .npy scan, one for each channel, or a folder of scans")
       .output("The .nii.gz, .nii or .npy file to write, or a folder")
@@ -49,17 +64,19 @@ void declare_segment(Flags& flags) {
 
 void declare_recipe(Flags& flags) {
   flags.group("The recipe for scans (triples are in the order of the model's axes)")
-      .value("recipe", "FILE", "A saved recipe; the flags below lie over it")
+      .value("recipe", "FILE", "A saved recipe; the flags below override it")
       .value("plans", "FILE", "nnU-Net's plans.json")
       .value("dataset", "FILE", "Its dataset.json (default: beside the plans)")
       .value("configuration", "NAME", "Of the plans (default: 3d_fullres)")
       .value("labels", "FILE", "The labels' names")
-      .value("orient", "LIA", "Turn the scan so that i, j and k point these ways")
-      .value("axes", "ORDER", "The model's axes: kji (default, the file's order) or ijk")
+      .value("orient", "LIA", "Turn the scan so that i, j and k point these ways; or none")
+      .value("axes", "ORDER",
+             "The model's axes: kji (default, the file's order), ijk or another order")
       .toggle("--crop-nonzero", "Crop to the voxels that are not 0")
-      .value("spacing", "MM", "Resample to 1.5 or 3x1x1 millimetres")
+      .value("spacing", "MM", "Resample to 1.5 or 3x1x1 millimetres; or none")
       .value("intensity", "RULE",
-             "none (default), minmax, zscore, ct:LOW,HIGH[,MEAN,DEVIATION], ...")
+             "none (default), minmax, zscore[:nonzero|:mask], ct:LOW,HIGH[,MEAN,DEVIATION] or "
+             "divide:D; with / between them, one for each channel")
       .value("size", "AxBxC", "Pad or crop about the centre")
       .value("window", "AxBxC", "Slide a window (default: the model's size, or the volume)")
       .value("rule", "NAME", "Resample and place windows as monai (default) or nnunet does")
@@ -77,6 +94,7 @@ std::vector<Command> volume_commands() {
        .declare = declare_segment,
        .call =
            [](const Arguments& arguments, Options& options) {
+             check_scan_names(arguments);
              return segment(arguments.model, arguments.files, arguments.output, options);
            },
        .text = segment_text,

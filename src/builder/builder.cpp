@@ -221,6 +221,12 @@ Signature peek_inputs(const std::string& path, const BuildOptions& options) {
   return try_import(path, quiet_import_options(options)).graph.signature();
 }
 
+std::optional<Graph> peek_graph(const std::string& path, const BuildOptions& options) {
+  if (!is_engine_file(path)) return try_import(path, quiet_import_options(options)).graph;
+  const EngineFile file = read_engine_file(path);
+  return file.graph ? std::optional(restore_graph(file, path)) : std::nullopt;
+}
+
 ImportOptions import_options(const BuildOptions& options) {
   return {.shapes = options.shapes,
           .data_shapes = options.data_shapes,

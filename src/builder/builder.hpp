@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/json.hpp"
@@ -31,6 +32,8 @@ std::shared_ptr<const Engine> open_optimised(const Graph& graph, const std::shar
 // The inputs that it declares, for a job that must know them to shape its data. Outputs may
 // be missing. Says nothing to the reporter.
 Signature peek_inputs(const std::string& path, const BuildOptions& options);
+// Likewise its graph. Empty for a stripped engine.
+std::optional<Graph> peek_graph(const std::string& path, const BuildOptions& options);
 
 ImportOptions import_options(const BuildOptions& options);
 // For a look at the model as it is declared: with no data and no messages.

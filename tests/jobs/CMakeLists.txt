@@ -1,4 +1,4 @@
-foreach(topic monai nnunet recipes batches real_scans classify gstreamer)
+foreach(topic monai nnunet recipes batches real_scans classify score_kinds gstreamer)
   cuboid_pytest(jobs_${topic} test_${topic}.py)
 endforeach()
 

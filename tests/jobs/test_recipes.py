@@ -146,6 +146,21 @@ def test_a_bad_recipe_is_refused(cuboid, tmp_path, segment, content, words):
     cuboid.refuses(*command, saying=["bad.json", *words])
 
 
+def test_an_ensemble_has_one_recipe(cuboid, segment):
+    for name, spacing in [("a", "1.5"), ("same", "1.50x1.5x1.5"), ("coarse", "3")]:
+        cuboid("build", "net.onnx", "-o", name, "--device=cpu", "--spacing", spacing)
+    alone = segment(model="a")[2]
+    assert segment("--ensemble=same", "--ensemble=net.onnx", model="a")[2] == alone
+    assert segment("--ensemble=coarse", "--spacing=1.5", model="a")[2] == alone
+    words = ["segment", "a", "scan.nii", "-o", "l.nii", "--ensemble=coarse"]
+    cuboid.refuses(*words, saying=['"a" and "coarse" differ in "spacing"'])
+
+
+def test_mirrored_axes_after_a_space_are_not_taken_for_a_scan(cuboid, segment):
+    words = ["segment", "net.onnx", "scan.nii", "-o", "l.nii", "--mirror", "0,2"]
+    cuboid.refuses(*words, saying=["--mirror=0,2"])
+
+
 def test_volumes_are_in_millilitres(segment):
     for label in segment()[1]:
         assert label["ml"] == pytest.approx(label["voxels"] * 0.002)

@@ -55,7 +55,10 @@ Classifier::Classifier(const std::string& model, ClassifyOptions options,
     fail(
         "a timeline has one clip for each entry, and keeps none; drop --clips and --dump-prepared");
   }
-  const Signature declared = peek_inputs(model, build_options);
+  std::optional<Graph> graph = peek_graph(model, build_options);
+  const Signature declared = graph ? graph->signature() : peek_inputs(model, build_options);
+  const ScoreKind kind = graph ? score_kind(*graph) : ScoreKind::kUnknown;
+  graph.reset();
   recipe_ = clip_recipe(options_, model, declared);
   if (!options_.dump.empty() && !options_.dump.ends_with(".npz") &&
       !(options_.dump.ends_with(".npy") && declared.inputs.size() == 1)) {
@@ -64,7 +67,7 @@ Classifier::Classifier(const std::string& model, ClassifyOptions options,
   for (size_t i = 0; i < declared.inputs.size(); ++i) {
     build_options.data_shapes[declared.inputs[i].name] = recipe_.pathways[i].extents;
   }
-  scorer_.emplace(open_engine(model, build_options), recipe_, options_);
+  scorer_.emplace(open_engine(model, build_options), recipe_, options_, kind, reporter_);
 }
 
 void Classifier::warn_of_padding(const std::string& video, int64_t frames) const {
@@ -165,6 +168,7 @@ Json Classifier::classify(const std::string& video) {
   Json::Members members = placement_json(scorer_->engine());
   auto steps = recipe_.steps();
   steps.insert(steps.begin(), {"preset", preset_names()[static_cast<int>(options_.preset)]});
+  steps.emplace_back("scores", scorer_->rule());
   members.insert(members.end(), {{"video", video}, {"applied", steps_json(steps)}});
   std::ranges::move(options_.every_seconds > 0 ? timeline(video) : whole(video),
                     std::back_inserter(members));

@@ -41,6 +41,8 @@ struct ClassifyOptions {
   double every_seconds = 0;
   std::string labels;
   std::string dump;
+
+  bool operator==(const ClassifyOptions&) const = default;
 };
 
 }  // namespace cuboid

@@ -9,28 +9,14 @@
 #include "jobs/arrays/convert.hpp"
 
 namespace cuboid {
-namespace {
-
-// Some models end in a softmax, and some do not. A single output is the logit of one class.
-std::vector<double> probabilities(std::vector<double> outputs) {
-  const auto [lowest, highest] = std::ranges::minmax(outputs);
-  const double sum = std::accumulate(outputs.begin(), outputs.end(), 0.0);
-  if (lowest >= 0 && highest <= 1 && (outputs.size() == 1 || std::abs(sum - 1) < 5e-3))
-    return outputs;
-  if (outputs.size() == 1) return {1 / (1 + std::exp(-highest))};
-  double total = 0;
-  for (double& output : outputs) total += output = std::exp(output - highest);
-  for (double& output : outputs) output /= total;
-  return outputs;
-}
-
-}  // namespace
 
 Scorer::Scorer(std::shared_ptr<const Engine> engine, const ClipRecipe& recipe,
-               const ClassifyOptions& options)
+               const ClassifyOptions& options, ScoreKind kind, const Reporter& reporter)
     : context_(std::move(engine)),
       recipe_(recipe),
       options_(options),
+      kind_(kind),
+      reporter_(reporter),
       kept_(recipe.pathways.size()) {
   std::vector<Extents> shapes;
   for (const Pathway& pathway : recipe.pathways) {
@@ -55,6 +41,32 @@ Scorer::Scorer(std::shared_ptr<const Engine> engine, const ClipRecipe& recipe,
         "own list",
         options.labels, names_.size(), names_.empty() ? 0 : names_.rbegin()->first, classes);
   }
+}
+
+std::string Scorer::rule() const {
+  if (kind_ == ScoreKind::kProbabilities) return "the model's own probabilities";
+  return text("the {} of the model's outputs{}", output_sums_.size() == 1 ? "sigmoid" : "softmax",
+              kind_ == ScoreKind::kLogits ? "" : ", unless they are probabilities");
+}
+
+std::vector<double> Scorer::probabilities(std::vector<double> outputs) {
+  if (kind_ == ScoreKind::kProbabilities) return outputs;
+  const auto [lowest, highest] = std::ranges::minmax(outputs);
+  const bool may_be_so = kind_ == ScoreKind::kUnknown && lowest >= 0 && highest <= 1;
+  if (outputs.size() == 1) return {may_be_so ? highest : 1 / (1 + std::exp(-highest))};
+  // A softmax may lie before a last linear layer, as one that merges classes.
+  const double sum = std::accumulate(outputs.begin(), outputs.end(), 0.0);
+  if (lowest >= 0 && std::abs(sum - 1) < (kind_ == ScoreKind::kUnknown ? 5e-3 : 1e-5))
+    return outputs;
+  if (may_be_so && !std::exchange(has_warned_, true)) {
+    reporter_.warn(
+        "the model's outputs lie within 0 to 1 but do not sum to 1, and are taken as logits; if "
+        "they are probabilities, read them under \"logits\" in --json");
+  }
+  double total = 0;
+  for (double& output : outputs) total += output = std::exp(output - highest);
+  for (double& output : outputs) output /= total;
+  return outputs;
 }
 
 void Scorer::add(std::span<const SharedFrame> clip) {

@@ -4,9 +4,11 @@
 #include <vector>
 
 #include "base/json.hpp"
+#include "base/reporter.hpp"
 #include "jobs/arrays/array_files.hpp"
 #include "jobs/arrays/label_names.hpp"
 #include "jobs/video/frames.hpp"
+#include "jobs/video/score_kind.hpp"
 #include "runtime/context.hpp"
 
 namespace cuboid {
@@ -15,9 +17,10 @@ namespace cuboid {
 class Scorer {
  public:
   Scorer(std::shared_ptr<const Engine> engine, const ClipRecipe& recipe,
-         const ClassifyOptions& options);
+         const ClassifyOptions& options, ScoreKind kind, const Reporter& reporter);
 
   const Engine& engine() const { return context_.engine(); }
+  std::string rule() const;  // how outputs become scores
   void add(std::span<const SharedFrame> clip);
   // The "views" since the last call, their "top" classes, and, if asked, their mean "logits".
   Json::Members result(bool with_logits);
@@ -27,10 +30,14 @@ class Scorer {
 
  private:
   void run();
+  std::vector<double> probabilities(std::vector<double> outputs);
 
   Context context_;
   const ClipRecipe& recipe_;
   const ClassifyOptions& options_;
+  ScoreKind kind_;
+  const Reporter& reporter_;
+  bool has_warned_ = false;
   LabelNames names_;
   std::vector<Tensor> batch_;
   int64_t waiting_ = 0;

@@ -51,10 +51,15 @@ Labeller::Labeller(VoxelDevice& device, const Prepared& prepared, const Index3& 
     regions_ = device.upload(recipe.regions);
     type = type_for(std::ranges::max(recipe.regions));
   }
-  is_faulty_ = device.allocate(DType::kI32, 1, {1, 1, 1}, "a flag");
-  device.clear(is_faulty_);
+  findings_ =
+      device.allocate(DType::kI32, 1, {1, 1, sizeof(voxels::Findings) / sizeof(int)}, "flags");
+  device.clear(findings_);
   result_ = device.allocate(type, 1, kji, "the labels");
   device.clear(result_);
+  if (regions_ && !recipe.threshold) {
+    above_half_ = device.allocate(type, 1, kji, "the labels");
+    device.clear(above_half_);
+  }
   if (logits != nullptr) {
     const int64_t slice = std::ssize(places_[1]) * std::ssize(places_[2]);
     const int64_t voxels = std::clamp<int64_t>(
@@ -76,7 +81,7 @@ voxels::Label Labeller::step_for(const ScoreSums& scores, const Index3& start,
                      .extents = {classes_, size[0], size[1], size[2]},
                      .regions = regions_.get(),
                      .threshold = static_cast<float>(recipe_.threshold.value_or(0)),
-                     .is_faulty = static_cast<int*>(is_faulty_.view.origin)};
+                     .findings = static_cast<voxels::Findings*>(findings_.view.origin)};
   for (int axis = 0; axis < 3; ++axis) {
     step.corner[axis] = scores.corner[axis];
     step.places[axis] = device_places_[axis].get() + start[axis];
@@ -89,6 +94,11 @@ void Labeller::label(const ScoreSums& scores, const Index3& start, const Index3&
   (result_.type() == DType::kF32 ? step.scores : step.labels) =
       prepared_.kept_part(result_).part(start, size).view;
   device_.run(step);
+  if (above_half_.memory) {
+    step.threshold = 0.5F;
+    step.labels = prepared_.kept_part(above_half_).part(start, size).view;
+    device_.run(step);
+  }
   if (logits_ != nullptr) write_logits(scores, start, size);
 }
 
@@ -139,12 +149,11 @@ Labels Labeller::from_one_channel() {
     return {device_.download(labels), "the model's own labels"};
   }
   const bool are_logits = facts.lowest < 0;
-  // A blend of probabilities may round to just above 1.
-  if (!recipe_.threshold && (are_integers_ || (!are_logits && facts.highest > 1.0001F))) {
+  if (!recipe_.threshold &&
+      (are_integers_ || (!are_logits && facts.highest > voxels::kLargestProbability))) {
     fail(
         "the model's one channel runs from {:g} to {:g}, which is neither probabilities, logits "
-        "nor "
-        "labels; say where to cut with --threshold",
+        "nor labels; say where to cut with --threshold",
         facts.lowest, facts.highest);
   }
   const Grid labels = device_.allocate(DType::kU8, 1, result_.extents, "the labels");
@@ -167,14 +176,19 @@ Labels Labeller::from_one_channel() {
 }
 
 Labels Labeller::finish() {
-  if (device_.download(is_faulty_).integer(0) != 0) {
+  voxels::Findings findings{};
+  std::memcpy(&findings, device_.download(findings_).bytes().data(), sizeof findings);
+  if (findings.not_finite != 0) {
     fail("the model gives NaN or infinite scores; check --intensity, or try --precision fp32");
   }
   Labels labels;
   if (result_.type() == DType::kF32) {
     labels = from_one_channel();
   } else {
-    labels.rule = regions_ ? text("{} regions, above {:g}", classes_, recipe_.threshold.value_or(0))
+    const bool are_probabilities = above_half_.memory && findings.not_probabilities == 0;
+    if (are_probabilities) result_ = above_half_;
+    const double threshold = recipe_.threshold.value_or(are_probabilities ? 0.5 : 0);
+    labels.rule = regions_ ? text("{} regions, above {:g}", classes_, threshold)
                            : text("arg-max over {} classes", classes_);
     labels.values = device_.is_host() ? device_.download(result_) : host_result_.get();
     if (!device_.is_host()) {

@@ -28,6 +28,12 @@ class Labeller {
   Labeller(VoxelDevice& device, const Prepared& prepared, const Index3& kji, const Recipe& recipe,
            int64_t classes, bool are_integers, VolumeFile* logits);
 
+  bool takes_labels() const { return are_integers_; }
+  bool interpolates() const { return interpolates_; }
+  // Whether the one channel's meaning is left to its values.
+  bool may_take_labels() const {
+    return result_.type() == DType::kF32 && !are_integers_ && !recipe_.threshold;
+  }
   const std::vector<voxels::Between>& places(int axis) const { return places_[axis]; }
   // `start` and `size` count places.
   void label(const ScoreSums& scores, const Index3& start, const Index3& size);
@@ -48,8 +54,9 @@ class Labeller {
   std::array<std::shared_ptr<const voxels::Between>, 3> device_places_;
   bool interpolates_ = false;
   std::shared_ptr<const int> regions_;
-  Grid is_faulty_;
-  Grid result_;  // in the file's order: labels, or the scores of a single class
+  Grid findings_;
+  Grid result_;      // in the file's order: labels, or the scores of a single class
+  Grid above_half_;  // regions with no threshold: the labels if the scores are probabilities
   Grid staged_logits_;
   std::future<Tensor> host_result_;
 };

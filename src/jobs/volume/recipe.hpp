@@ -23,6 +23,8 @@ struct Intensity {
   std::optional<std::array<double, 2>> bounds;
   double shift = 0;
   double divisor = 1;
+
+  bool operator==(const Intensity&) const = default;
 };
 
 enum class Rule : uint8_t { kMonai, kNnUnet };  // whose resampling, windows and weights
@@ -44,6 +46,7 @@ struct Recipe {
   std::optional<double> threshold;
   std::vector<int> regions;  // the label that each output channel gives; later ones win
 
+  bool operator==(const Recipe&) const = default;
   double overlap_or_default() const { return overlap.value_or(rule == Rule::kMonai ? 0.25 : 0.5); }
   Blending blend_or_default() const {
     return blend.value_or(rule == Rule::kMonai ? Blending::kConstant : Blending::kGaussian);

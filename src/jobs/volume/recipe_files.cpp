@@ -54,6 +54,18 @@ void lay_over(RecipeDocument& lower, const RecipeDocument& upper) {
   if (!upper.names.empty()) lower.names = upper.names;
 }
 
+RecipeDocument stored_recipe(const std::string& model) {
+  const std::string stored = is_engine_file(model) ? read_engine_file(model).recipe : "";
+  return stored.empty() ? RecipeDocument{} : read_recipe(stored, model);
+}
+
+Recipe only_key(const RecipeDocument& document, std::string_view key) {
+  Recipe recipe;
+  if (const auto found = document.settings.find(key); found != document.settings.end())
+    set_in_recipe(recipe, key, found->second);
+  return recipe;
+}
+
 }  // namespace
 
 Recipe RecipeDocument::parsed() const {
@@ -83,11 +95,7 @@ std::string RecipeDocument::to_text() const {
 }
 
 RecipeDocument gather_recipe(const std::string& model, const RecipeSources& sources) {
-  RecipeDocument document;
-  if (is_engine_file(model)) {
-    const std::string stored = read_engine_file(model).recipe;
-    if (!stored.empty()) document = read_recipe(stored, model);
-  }
+  RecipeDocument document = stored_recipe(model);
   if (!sources.plans.empty()) {
     lay_over(document, read_nnunet_plans(sources));
   } else if (!sources.dataset.empty() || !sources.configuration.empty()) {
@@ -99,6 +107,20 @@ RecipeDocument gather_recipe(const std::string& model, const RecipeSources& sour
   lay_over(document, {sources.flags,
                       sources.labels.empty() ? LabelNames{} : read_label_names(sources.labels)});
   return document;
+}
+
+void check_same_preparation(const std::string& model, const RecipeDocument& recipe,
+                            const std::string& other, const RecipeSources& sources) {
+  if (stored_recipe(other).settings.empty()) return;
+  const RecipeDocument others = gather_recipe(other, sources);
+  for (const char* key :
+       {"orient", "axes", "crop-nonzero", "spacing", "intensity", "size", "rule", "regions"}) {
+    if (only_key(recipe, key) == only_key(others, key)) continue;
+    fail(
+        "the recipes of \"{}\" and \"{}\" differ in \"{}\", but an ensemble has one recipe; "
+        "segment with each, and average their --logits, or give --{} for both",
+        model, other, key, key);
+  }
 }
 
 }  // namespace cuboid

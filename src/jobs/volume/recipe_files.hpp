@@ -21,4 +21,8 @@ RecipeDocument gather_recipe(const std::string& model, const RecipeSources& sour
 
 RecipeDocument read_nnunet_plans(const RecipeSources& sources);
 
+// Fails if `other` is an engine whose own recipe, under `sources`, prepares scans in another way.
+void check_same_preparation(const std::string& model, const RecipeDocument& recipe,
+                            const std::string& other, const RecipeSources& sources);
+
 }  // namespace cuboid

@@ -107,8 +107,10 @@ void Segmenter::load() {
   recipe_ = document_.parsed();
   std::vector<WindowNetwork> networks;
   networks.emplace_back(model_, build_options_, recipe_.window);
-  for (const std::string& path : options_.ensemble)
+  for (const std::string& path : options_.ensemble) {
+    check_same_preparation(model_, document_, path, options_.recipe);
     networks.emplace_back(path, build_options_, recipe_.window);
+  }
   device_ = std::make_unique<VoxelDevice>(build_options_);
   device_->limit_memory(options_.memory_bytes);
   if (device_->is_host()) own_memory_ = device_->reserve(kProgramBytes, "the program");
@@ -153,12 +155,16 @@ Json::Members Segmenter::segment_case(const Case& files, std::future<ScanFiles> 
     logits.emplace(files.extras.logits, Extents{network.classes(), kji[0], kji[1], kji[2]},
                    geometry);
   }
-  Labeller labeller(device, prepared, kji, recipe_, network.classes(), network.gives_integers(),
-                    logits ? &*logits : nullptr);
+  std::optional<Labeller> labeller;
+  const auto slide_over = [&](bool are_labels) {
+    labeller.emplace(device, prepared, kji, recipe_, network.classes(), are_labels,
+                     logits ? &*logits : nullptr);
+    return slide(device, prepared.voxels, window, recipe_, networks_, *labeller, reporter);
+  };
   const double prepare_ms = stopwatch.lap_ms();
-  const SlidingReport sliding =
-      slide(device, prepared.voxels, window, recipe_, networks_, labeller, reporter);
-  const Labels labels = labeller.finish();
+  SlidingReport sliding = slide_over(network.gives_integers());
+  if (sliding.mixed_labels) sliding = slide_over(true);
+  const Labels labels = labeller->finish();
   const double windows_ms = stopwatch.lap_ms();
 
   // The labels come last, so that their file shows that the case is finished.

@@ -33,7 +33,7 @@ class Sliding {
         labeller_(labeller),
         reporter_(reporter),
         classes_(networks[0].classes()),
-        keeps_heaviest_(classes_ == 1 && networks[0].gives_integers()),
+        keeps_heaviest_(labeller.takes_labels()),
         least_weight_(keeps_heaviest_ ? 0 : least_weight(recipe.rule)) {
     int allowed = 0;
     for (int axis = 0; axis < 3; ++axis) {
@@ -56,12 +56,15 @@ class Sliding {
   }
 
   SlidingReport run() {
-    if (element_count(report_.windows) * runs_per_window() == 1) {
+    const bool runs_once = element_count(report_.windows) * runs_per_window() == 1;
+    may_be_labels_ = labeller_.may_take_labels() && (!runs_once || labeller_.interpolates());
+    if (runs_once) {
       run_once();
     } else {
       run_in_tiles();
     }
     for (WindowNetwork& network : networks_) network.finish();
+    report_.mixed_labels = may_be_labels_ && highest_label_ > 1;
     return report_;
   }
 
@@ -178,6 +181,14 @@ class Sliding {
     device_.run(step);
   }
 
+  // Scores show a fraction in their first window, and are not looked at again.
+  void look_for_labels(const Grid& scores) {
+    if (!may_be_labels_) return;
+    const voxels::Facts facts = device_.survey(scores);
+    may_be_labels_ = facts.fractions == 0 && facts.lowest >= 0;
+    highest_label_ = std::max(highest_label_, facts.highest);
+  }
+
   template <typename Take>
   void run_windows(WindowNetwork& network, std::span<const Placement> waiting, const Take& take) {
     enum : uint8_t { kCut, kNetwork, kTake, kStages };
@@ -189,7 +200,10 @@ class Sliding {
       for (int64_t slot = 0; slot < std::ssize(now); ++slot) {
         const auto& [start, mirrors] = now[slot];
         if (stage == kCut) device_.copy(volume_, mirrored(network.input(slot), mirrors), start);
-        if (stage == kTake) take(mirrored(network.scores(device_, slot), mirrors), start);
+        if (stage != kTake) continue;
+        const Grid scores = network.scores(device_, slot);
+        look_for_labels(scores);
+        take(mirrored(scores, mirrors), start);
       }
       if (stage == kTake) {
         waiting = waiting.subspan(now.size());
@@ -220,6 +234,8 @@ class Sliding {
   std::array<std::shared_ptr<const float>, 3> profiles_;
   std::vector<int> mirrors_;
   int64_t total_runs_ = 0;
+  bool may_be_labels_ = false;
+  float highest_label_ = 0;
   SlidingReport report_;
 };
 

@@ -159,11 +159,11 @@ int64_t VoxelDevice::available_bytes() const {
 std::shared_ptr<void> VoxelDevice::reserve(int64_t bytes, std::string_view purpose) {
   if (limit_bytes_ > 0 && bytes > available_bytes()) {
     fail(ErrorKind::kOutOfMemory,
-         "--memory {} is too little: {} is in use, and {} more is needed for {}; allow more, or "
-         "take a smaller --window",
+         "--memory {} is too little: {} is in use, and {} more is needed for {}; allow more{}",
          byte_size_text(static_cast<double>(limit_bytes_)),
          byte_size_text(static_cast<double>(*used_bytes_)),
-         byte_size_text(static_cast<double>(bytes)), purpose);
+         byte_size_text(static_cast<double>(bytes)), purpose,
+         *used_bytes_ > 0 ? ", or take a smaller --window" : "");
   }
   *used_bytes_ += bytes;
   peak_bytes_ = std::max(peak_bytes_, *used_bytes_);
