@@ -219,6 +219,13 @@ class ListedWeights {
       return distribute(layer.children.front(), stored);
     }
     const std::vector<Place> places = places_in(layer, dialect_).all();
+    if (std::ranges::any_of(stored,
+                            [](const Stored& each) { return each.role().starts_with("lora_"); })) {
+      return set_fault(
+          layer,
+          text("\"{}\" has LoRA weights, which Keras merges only in a .keras file; save it as one",
+               layer.name));
+    }
     if (places.size() != stored.size()) {
       return set_fault(layer, text("\"{}\" needs {} weights, but the file has {} for it",
                                    layer.name, places.size(), stored.size()));

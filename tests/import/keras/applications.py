@@ -108,6 +108,8 @@ def compare_with_onnx(cuboid, folder, flags):
 
 def check(root, cuboid, flags):
     models = [path for name in NETWORKS for file in FILES if (path := root / name / file).exists()]
+    if not models:
+        sys.exit(f"{root} holds no networks; run `make` first")
     errors = [error_of(cuboid, model, flags) for model in models]
     for model, error in zip(models, errors, strict=True):
         print(f"{model.relative_to(root)}: off by {error:.2g} of the largest logit")

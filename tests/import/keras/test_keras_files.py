@@ -4,6 +4,7 @@ import json
 import subprocess
 import zipfile
 
+import h5py
 import numpy as np
 import pytest
 
@@ -88,6 +89,15 @@ def test_wrong_weights_are_refused(cuboid, sequential, models, cases):
         ("absent.h5", "absent.h5"),
     ]:
         cuboid.refuses(*build, "--weights", weights, saying=[saying])
+
+
+def test_unmerged_lora_weights_are_refused(cuboid, sequential):
+    (cuboid.folder / "model.h5").write_bytes(sequential("3_h5/model.h5").read_bytes())
+    with h5py.File(cuboid.folder / "model.h5", "a") as file:
+        stem = file["model_weights/stem"]
+        stem["lora_kernel_a"] = np.ones(2, "f4")
+        stem.attrs["weight_names"] = [*stem.attrs["weight_names"], "lora_kernel_a"]
+    cuboid.refuses("build", "model.h5", "-o", "x", saying=["LoRA", ".keras"])
 
 
 @pytest.mark.parametrize("file", ["2_json/weights.h5", "3_json/model.weights.h5"])
