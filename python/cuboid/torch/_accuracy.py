@@ -1,14 +1,18 @@
 """An engine's results against PyTorch's."""
 
 import contextlib
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 
 # Of an output's largest magnitude. Rounding stays well below; a wrong operator goes well above.
 _TOLERANCES = {"fp32": 1e-3, "tf32": 2e-2, "fp16": 3e-2, "bf16": 1.5e-1}
+_GROSS = 10  # tolerances
+_FEW = 0.01  # of an output's values: so many may flip at a threshold or a tie
+_NUDGE = 1e-4  # of an input's largest magnitude: more than FP32's rounding adds up to
 
 
 @dataclass(frozen=True, order=True)
@@ -45,6 +49,25 @@ def are_identical(first: torch.Tensor, second: torch.Tensor) -> bool:
     return bool(((first == second) | (first.isnan() & second.isnan())).all())
 
 
+def _gaps(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    got, wanted = got.to(wanted.device).float(), wanted.float()
+    agree = (got == wanted) | (got.isnan() & wanted.isnan())
+    return (got - wanted).abs_().nan_to_num_(math.inf, math.inf).masked_fill_(agree, 0)
+
+
+def _magnitude(tensor: torch.Tensor) -> float:
+    return float(tensor.float().nan_to_num(0, 0, 0).abs_().max()) if tensor.numel() else 0
+
+
+def _tolerance(precision: str, tensors: Iterable[torch.Tensor]) -> float:
+    types = {tensor.dtype for tensor in tensors}
+    return max(
+        _TOLERANCES[precision],
+        _TOLERANCES["fp16"] * (torch.float16 in types),
+        _TOLERANCES["bf16"] * (torch.bfloat16 in types),
+    )
+
+
 def _difference(name: str, got: torch.Tensor, wanted: torch.Tensor, limit: float) -> Difference:
     if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
         forms = [f"{tensor.dtype}{list(tensor.shape)}" for tensor in (got, wanted)]
@@ -55,10 +78,7 @@ def _difference(name: str, got: torch.Tensor, wanted: torch.Tensor, limit: float
     if not wanted.is_floating_point():  # labels flip where scores nearly tie
         share = float((got != wanted).sum()) / wanted.numel()
         return Difference(share / limit, f'{share:.2%} of the values of "{name}" differ')
-    got, wanted = got.float(), wanted.float()
-    agree = (got == wanted) | (got.isnan() & wanted.isnan())
-    gap = float((got - wanted).abs_().nan_to_num_(math.inf, math.inf).masked_fill_(agree, 0).max())
-    scale = float(wanted.nan_to_num(0, 0, 0).abs_().max())
+    gap, scale = float(_gaps(got, wanted).max()), _magnitude(wanted)
     words = f'"{name}" is off by up to {gap:.3g}, where its values reach {scale:.3g}'
     return Difference(gap / (limit * (scale or 1)), words)
 
@@ -71,11 +91,46 @@ def compare(
     computed_in: Sequence[torch.Tensor] = (),
 ) -> Difference:
     """The worst output. PyTorch's own rounding counts too, if `computed_in` has 16-bit floats."""
-    types = {tensor.dtype for tensor in (*wanted, *computed_in)}
-    limit = max(
-        _TOLERANCES[precision],
-        _TOLERANCES["fp16"] * (torch.float16 in types),
-        _TOLERANCES["bf16"] * (torch.bfloat16 in types),
-    )
+    limit = _tolerance(precision, (*wanted, *computed_in))
     triples = zip(names, got, wanted, strict=True)
     return max((_difference(*triple, limit) for triple in triples), default=Difference())
+
+
+def nudged(inputs: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+    """The inputs with a little noise, in opposite pairs, so that a tie falls both ways."""
+
+    def nudge(tensor: torch.Tensor, seed: int, sign: int) -> torch.Tensor:
+        if not tensor.is_floating_point():
+            return tensor
+        noise = torch.randn(
+            tensor.shape, generator=torch.Generator().manual_seed(seed), device="cpu"
+        )
+        size = max(_NUDGE, torch.finfo(tensor.dtype).eps) * (_magnitude(tensor) or 1)
+        return tensor + (noise * (sign * size)).to(tensor)
+
+    for first_seed, sign in itertools.product((0, len(inputs)), (1, -1)):
+        yield [nudge(each, seed, sign) for seed, each in enumerate(inputs, first_seed)]
+
+
+def is_gross(
+    got: Sequence[torch.Tensor],
+    wanted: Sequence[torch.Tensor],
+    neighbours: Iterable[Sequence[torch.Tensor]],
+    computed_in: Sequence[torch.Tensor],
+) -> bool:
+    """Whether an FP32 engine's outputs are further off than rounding and ties can explain.
+
+    `neighbours` are the module's outputs for `nudged` inputs. A value that moves in them is
+    unstable or random, and proves nothing. Nor does a label, since equal scores allow several.
+    """
+    if any(first.shape != second.shape for first, second in zip(got, wanted, strict=True)):
+        return True
+    limit = _GROSS * _tolerance("fp32", (*wanted, *computed_in))
+    gaps = {i: _gaps(got[i], each) for i, each in enumerate(wanted) if each.is_floating_point()}
+    far = {i: gap > limit * (_magnitude(wanted[i]) or 1) for i, gap in gaps.items()}
+    for outputs in neighbours:
+        if [each.shape for each in outputs] != [each.shape for each in wanted]:
+            return False
+        for index, gap in gaps.items():
+            far[index] &= gap > _GROSS * _gaps(outputs[index], wanted[index])
+    return any(int(each.sum()) > _FEW * each.numel() for each in far.values())

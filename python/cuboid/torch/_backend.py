@@ -7,7 +7,6 @@ each is built at the first call with its shapes and weights.
 import collections
 import contextlib
 import threading
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,14 +20,11 @@ from ._accuracy import are_identical, as_reference, compare
 from ._convert import NotExported, check_options, reason_of
 from ._partition import Partition, job_for, runner_for
 from ._trees import CONSTANTS, Flattener, plain, rebuild, tensors_in
+from ._weights import Watch
 
 _MOST_VARIANTS = 16  # of one graph; each holds its weights and its working memory
 
 Run = Callable[[Sequence[Any]], Any]
-
-
-def _version(tensor: torch.Tensor) -> int:
-    return 0 if tensor.is_inference() else int(tensor._version)
 
 
 def _is_weight(placeholder: fx.Node, example: object) -> bool:
@@ -82,8 +78,7 @@ class _Number:
 @dataclass
 class _Variant:
     run: Run
-    weights: list[weakref.ref[torch.Tensor]]
-    state: list[tuple[int, int]]  # each weight's address and version
+    watch: Watch
 
 
 class _Graph:
@@ -118,11 +113,11 @@ class _Graph:
         others = (arguments[index] for index in self._others)
         # Dynamo has checked types and devices, and shares a graph between modules of one class.
         key = (*map(id, weights), *map(_identity, others))
-        state = [(weight.data_ptr(), _version(weight)) for weight in weights]
         variant = self._variants.get(key)
-        if variant is None or variant.state != state or any(w() is None for w in variant.weights):
+        if variant is None or variant.watch.sees_change(weights):
             self._variants.pop(key, None)
-            variant = _Variant(self._prepare(arguments), list(map(weakref.ref, weights)), state)
+            run = self._prepare(arguments)
+            variant = _Variant(run, Watch(weights, reads_values=run != self._in_pytorch))
             self._variants[key] = variant
             if len(self._variants) > _MOST_VARIANTS:
                 self._variants.popitem(last=False)

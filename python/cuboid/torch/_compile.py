@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -11,9 +11,9 @@ from torch import nn
 from .._engine import build
 from .._errors import InvalidError, UnsupportedError, warn
 from .._options import Precision
-from ._accuracy import Difference, are_identical, as_reference, compare
+from ._accuracy import Difference, are_identical, as_reference, compare, is_gross, nudged
 from ._calling import Calling, describe_call
-from ._convert import Job, check_options, exports, reason_of
+from ._convert import Exported, Job, NotExported, check_options, exports, reason_of
 from ._module import CompiledModule, device_named
 from ._trees import Flattener, Outline, plain, tensors_in
 
@@ -194,6 +194,61 @@ def _difference(compiled: CompiledModule, flat: _Flat, trials: Sequence[_Trial])
     return worst
 
 
+def _is_wrong(exact: CompiledModule, flat: _Flat, trials: Sequence[_Trial]) -> bool:
+    """Whether an FP32 engine computes something else than the module."""
+    for trial in trials:
+        try:
+            got = exact._run([each.to(exact.engine.device) for each in trial.inputs])
+            exact.engine.synchronize()
+        except InvalidError:
+            if trial is trials[0]:
+                return True
+            continue
+        tried = (_try_if_taken(flat, inputs) for inputs in nudged(trial.inputs))
+        neighbours = (each.outputs for each in tried if each is not None)
+        weights = list(flat.module.parameters())
+        if len(got) != len(trial.outputs) or is_gross(got, trial.outputs, neighbours, weights):
+            return True
+    return False
+
+
+@dataclasses.dataclass
+class _Candidate:
+    compiled: CompiledModule
+    difference: Difference
+    is_wrong: bool
+    frozen_choice: str | None
+
+    def beats(self, earlier: "_Candidate") -> bool:
+        if self.is_wrong != earlier.is_wrong:
+            return earlier.is_wrong
+        return self.difference.excess < earlier.difference.excess / 2
+
+
+def _candidate(
+    exported: Exported, flat: _Flat, trials: Sequence[_Trial], options: Mapping[str, Any]
+) -> _Candidate:
+    def built(**changes: Any) -> CompiledModule:
+        calling = dataclasses.replace(flat.calling, conditions=exported.conditions)
+        return CompiledModule._of(build(exported.path, **{**options, **changes}), calling)
+
+    compiled, is_wrong = built(), False
+    difference = _difference(compiled, flat, trials)
+    if difference.matters:
+        # Fewer bits can explain any difference, by an overflow, so FP32 decides.
+        is_exact = compiled.engine.precision == "fp32"
+        exact = compiled if is_exact else built(precision="fp32", tune=False)
+        is_wrong = _is_wrong(exact, flat, trials)
+    return _Candidate(compiled, difference, is_wrong, exported.frozen_choice)
+
+
+def _exports(job: Job, options: Mapping[str, Any]) -> Generator[Exported, None, None]:
+    try:
+        yield from exports(job, options)
+    except NotExported as error:
+        raise UnsupportedError(str(error)) from error.__cause__
+
+
 def _renamed(names: list[str], given: Sequence[str] | None, role: str) -> list[str]:
     if given is not None and len(set(given)) != len(names):
         raise InvalidError(f"{role}_names is {given}, but must name the tensors {names}")
@@ -212,7 +267,9 @@ def compile(
     output_names: Sequence[str] | None = None,
     **options: Any,
 ) -> CompiledModule:
-    """Makes an engine of `module`, checks it on the example, and warns if the two differ.
+    """Makes an engine of `module`, and checks it on the example.
+
+    A difference is a warning if rounding or ties can explain it, and an UnsupportedError if not.
 
     `example_inputs` is one argument, a tuple of them, or a dict of keyword arguments. `dynamic`
     says which axes stay open: True for all that can, a list such as [0] for those of every input,
@@ -248,28 +305,29 @@ def compile(
         if _takes_unbatched(flat, trials):
             calling.unbatched_ranks = [each.ndim - 1 for each in inputs]
 
-        best: tuple[Difference, CompiledModule, str | None] | None = None
-        with contextlib.closing(exports(job, options)) as candidates:
-            for exported in candidates:
+        best: _Candidate | None = None
+        with contextlib.closing(_exports(job, options)) as files:
+            for exported in files:
                 tuned = {name: sizes[name] for name in exported.inputs if open_axes.get(name)}
-                engine = build(exported.path, tune_shape=tuned, **options)
-                made = dataclasses.replace(calling, conditions=exported.conditions)
-                compiled = CompiledModule._of(engine, made)
-                difference = _difference(compiled, flat, trials)
-                if best is None or difference.excess < best[0].excess / 2:
-                    best = difference, compiled, exported.frozen_choice
-                if not difference.matters:
+                candidate = _candidate(exported, flat, trials, dict(options, tune_shape=tuned))
+                if best is None or candidate.beats(best):
+                    best = candidate
+                if not candidate.difference.matters:
                     break
 
     assert best is not None
-    difference, compiled, frozen_choice = best
-    if frozen_choice is not None:
+    if best.frozen_choice is not None:
         warn(
-            f"at {frozen_choice} the module turns a tensor or a size into a Python value, and the "
-            "engine keeps what the example gave; if that can change, use "
+            f"at {best.frozen_choice} the module turns a tensor or a size into a Python value, and "
+            "the engine keeps what the example gave; if that can change, use "
             'torch.compile(module, backend="cuboid")'
         )
-    if difference.matters:
-        advice = "" if compiled.engine.precision == "fp32" else '; try precision="fp32"'
-        warn(f"the engine differs from the module: {difference.words}{advice}")
-    return compiled
+    if best.is_wrong:
+        raise UnsupportedError(
+            f"the engine differs from the module by more than rounding: {best.difference.words}; "
+            'torch.compile(module, backend="cuboid") leaves such a graph in PyTorch'
+        )
+    if best.difference.matters:
+        advice = "" if best.compiled.engine.precision == "fp32" else '; try precision="fp32"'
+        warn(f"the engine differs from the module: {best.difference.words}{advice}")
+    return best.compiled

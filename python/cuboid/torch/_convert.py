@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -17,6 +18,7 @@ from .._commands import parse
 from .._errors import Error, InvalidError, UnsupportedError
 from .._options import LOG, Call, QuietCall, encode
 from ._conditions import Condition, conditions_of
+from ._pools import Pools, refuse_divisors
 
 _OPSET = 20  # the first with GridSample in three dimensions
 _LONGEST_REASON = 400
@@ -54,6 +56,8 @@ def quietly() -> Iterator[list[warnings.WarningMessage]]:
             warnings.catch_warnings(record=True) as caught,
             contextlib.redirect_stdout(io.StringIO()),
             contextlib.redirect_stderr(io.StringIO()),
+            # The tracer's log is written from C++, and cannot be turned off.
+            mock.patch.object(torch._C, "_jit_onnx_log", create=True),
             torch.no_grad(),
         ):
             warnings.simplefilter("always")
@@ -62,44 +66,64 @@ def quietly() -> Iterator[list[warnings.WarningMessage]]:
         logging.disable(level)
 
 
+class _Exportable(torch.nn.Module):
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self.function, self.has_open_axes = job.function, any(job.open_axes.values())
+        self.training = False
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        with Pools(self.has_open_axes):
+            return self.function(*tensors)
+
+
+def _axis_name(input_name: str, axis: int) -> str:
+    return f"{input_name}_{axis}"
+
+
 def _by_exporter(job: Job, path: str) -> Exported:
-    import onnxscript  # noqa: F401  (so that its absence shows before the slow part)
+    from onnxscript import ir  # first, so that its absence shows before the slow part
 
     dim = torch.export.Dim.AUTO if job.may_close_axes else torch.export.Dim.DYNAMIC
     shapes = tuple(dict.fromkeys(job.open_axes.get(name, ()), dim) for name in job.input_names)
     with quietly():
         program = torch.export.export(
-            job.function,
+            _Exportable(job),
             job.copies(),
             dynamic_shapes=(shapes,) if any(shapes) else None,
             strict=False,
         )
         conditions = conditions_of(program, job.input_names)
         # cuboid folds constants itself, and in a fraction of the optimiser's time.
-        torch.onnx.export(
+        converted = torch.onnx.export(
             program,
-            f=path,
             dynamo=True,
             optimize=False,
-            external_data=True,
             verbose=False,
             opset_version=_OPSET,
             input_names=job.input_names,
             output_names=job.output_names,
         )
+        for value in converted.model.graph.inputs:
+            value.shape = ir.Shape(
+                extent if isinstance(extent, int) else _axis_name(value.name, axis)
+                for axis, extent in enumerate(value.shape)
+            )
+        converted.save(path, external_data=True)
     return Exported(path, conditions)
 
 
 def _by_tracer(job: Job, path: str) -> Exported:
     axes = {
-        name: {axis: f"{name}_{axis}" for axis in open_axes}
+        name: {axis: _axis_name(name, axis) for axis in open_axes}
         for name, open_axes in job.open_axes.items()
     }
     with quietly() as caught:
-        function = job.function
+        function = _Exportable(job)
         # The exporter's own tracing cannot call a scripted module from Python.
         if any(isinstance(each, torch.jit.ScriptModule) for each in function.modules()):
             function = torch.jit.trace(function, job.copies(), check_trace=False)
+            refuse_divisors(function.inlined_graph)
         torch.onnx.export(
             function,
             job.copies(),
@@ -110,7 +134,7 @@ def _by_tracer(job: Job, path: str) -> Exported:
             output_names=list(job.output_names),
             dynamic_axes=axes,
         )
-    own = os.path.dirname(torch.__file__) + os.sep
+    own = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
     choices = (
         f"{warning.filename}:{warning.lineno}"
         for warning in caught
@@ -140,6 +164,8 @@ _WAYS: dict[str, Callable[[Job, str], Exported]] = {"exporter": _by_exporter, "t
 
 
 class NotExported(UnsupportedError):
+    """For this package's own use: the user gets a plain UnsupportedError."""
+
     def __init__(self, message: str, reason: str = "") -> None:
         super().__init__(message)
         self.reason = reason  # the exporter's alone

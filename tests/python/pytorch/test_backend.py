@@ -41,6 +41,36 @@ def test_sizes_and_weights_may_change(operators_of):
         assert not operators_of(lambda: fast(x)) & {"aten::convolution", "aten::batch_norm"}
 
 
+def recalibrate(module, x):
+    module.train()(x * 3 + 1)
+    module.eval()
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_writes_that_pytorch_does_not_count_are_seen(mode):
+    with mode():
+        module, x = block(), torch.randn(2, 2, 3, 4, 5)
+        fast = torch.compile(module, backend="cuboid")
+        for change in (
+            lambda: None,
+            lambda: module.load_state_dict(block().state_dict()),
+            lambda: recalibrate(module, x),
+            lambda: module[0].weight.data.mul_(2),
+            lambda: module[1].bias.data.copy_(torch.randn(2)),
+        ):
+            change()
+            assert_close(fast(x), module(x), **CLOSE)
+
+
+def test_a_reset_shows_a_write_to_a_few_values():
+    module, x = block().requires_grad_(False), torch.randn(2, 2, 3, 4, 5)
+    fast = torch.compile(module, backend="cuboid")
+    fast(x)
+    module[0].weight.data[0, 0, 0, 0, 1] = 5
+    torch.compiler.reset()
+    assert_close(fast(x), module(x), **CLOSE)
+
+
 def test_what_cuboid_lacks_stays_in_pytorch_with_one_warning(operators_of):
     first, second = block(), block()
 

@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import io
+import random
 import sys
 
 import pytest
@@ -17,6 +18,7 @@ from cuboid.torch import CompiledModule, TRTModule, torch2trt
 
 Pair = collections.namedtuple("Pair", "first second")
 CLOSE = {"atol": 1e-5, "rtol": 1e-4}
+DRAWS = iter(random.Random(0).random, None)
 
 
 @dataclasses.dataclass
@@ -185,10 +187,54 @@ def test_a_branch_on_data_is_traced_with_a_warning():
     assert fast(torch.ones(2)).tolist() == [2, 2]
 
 
-def test_a_difference_is_reported(only_tracer):
-    module = Function(lambda x: x + 1 if torch.onnx.is_in_onnx_export() else x + 2)
-    with pytest.warns(cuboid.CuboidWarning, match='"output" is off by up to 1,'):
-        cuboid.torch.compile(module, torch.ones(2))
+def exported_with(function, error):
+    return Function(lambda x: function(x + error if torch.onnx.is_in_onnx_export() else x))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_gross_difference_is_an_error(only_tracer, precision):
+    with pytest.raises(cuboid.UnsupportedError, match='"output" is off by up to 1,'):
+        cuboid.torch.compile(exported_with(torch.relu, 1), torch.ones(2), precision=precision)
+
+
+@pytest.mark.parametrize(
+    ("module", "example"),
+    [
+        pytest.param(exported_with(torch.relu, 0.005), torch.ones(2), id="small"),
+        pytest.param(exported_with(lambda x: (x > 0).float(), 1e-6), torch.zeros(99), id="mask"),
+        pytest.param(
+            exported_with(lambda x: x.argmax(0), torch.tensor([0, 1e-6])), torch.ones(2), id="label"
+        ),
+        pytest.param(
+            exported_with(lambda x: x * x.argmax(0), torch.tensor([0, 1e-6])),
+            torch.ones(2),
+            id="tie",
+        ),
+        pytest.param(Function(lambda x: x + next(DRAWS)), torch.ones(2), id="random"),
+    ],
+)
+def test_a_difference_that_has_an_excuse_is_a_warning(only_tracer, module, example):
+    with pytest.warns(cuboid.CuboidWarning, match="differs from the module"):
+        cuboid.torch.compile(module, example)
+
+
+def test_an_overflow_of_fp16_is_a_warning(only_tracer):
+    module = nn.Conv3d(8, 8, 1)
+    module.weight.data.fill_(1e4)
+    with pytest.warns(cuboid.CuboidWarning, match='try precision="fp32"'):
+        cuboid.torch.compile(module, torch.full((1, 8, 2, 3, 4), 1e5), precision="fp16")
+
+
+def test_a_refusal_is_a_public_error_and_prints_nothing(capfd):
+    with pytest.raises(cuboid.UnsupportedError) as raised:
+        cuboid.torch.compile(Function(torch.lgamma), torch.ones(2))
+    assert raised.type is cuboid.UnsupportedError
+    assert capfd.readouterr() == ("", "")
+
+
+def test_open_axes_are_named_after_their_input(nested):
+    shapes = {port.name: port.shape for port in nested[1].engine.inputs}
+    assert shapes["batch.clips.0"] == ("batch.clips.0_0", 2, 3, 4, 5)
 
 
 def test_training_mode_is_left_as_it_was(only_tracer):

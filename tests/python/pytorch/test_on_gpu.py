@@ -78,3 +78,31 @@ def test_the_backend_runs_where_the_tensors_are(pair, operators_of):
     fast = torch.compile(module.cuda(), backend="cuboid", options={"precision": "fp16"})
     assert_close(fast(x), wanted, atol=1e-2, rtol=1e-2)
     assert "aten::convolution" not in operators_of(lambda: fast(x))
+
+
+def test_the_backend_follows_uncounted_writes_and_builds_for_no_other_call(pair, caplog):
+    torch.compiler.reset()
+    module = nn.Sequential(nn.Conv3d(2, 8, 3), nn.BatchNorm3d(8)).requires_grad_(False).eval()
+    module, x = module.cuda().to(memory_format=torch.channels_last_3d), clips(2)
+    fast = torch.compile(module, backend="cuboid")
+    for change in (
+        lambda: None,
+        lambda: module[0].weight.data.mul_(2),
+        lambda: (module.train()(x * 3 + 1), module.eval()),
+    ):
+        change()
+        caplog.clear()
+        with caplog.at_level("INFO", "cuboid"):
+            for _ in range(2):
+                assert_close(fast(x), module(x), atol=1e-2, rtol=1e-2)  # PyTorch uses TF32
+        assert caplog.text.count("a whole graph runs in") == 1
+
+
+def test_pools_that_are_spelled_out(pair):
+    module = nn.Sequential(
+        nn.AvgPool3d(2, 1, 1, divisor_override=3),
+        nn.AdaptiveAvgPool3d((5, None, 7)),
+        nn.AdaptiveMaxPool3d((3, 2, 4), return_indices=True),
+    )
+    fast, x = cuboid.torch.compile(module, clips(2), dynamic=[0]), clips(3)
+    assert_close(fast(x), module(x), **CLOSE)
