@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from . import _native
 from ._commands import Report, parse
+from ._errors import InvalidError
 from ._models import Model, as_file
 from ._options import Call, Path, Precision, Progress, encode
 
@@ -43,6 +44,8 @@ class Job:
 
     def segment(self, scans: Scans, output: Path) -> Report:
         """Writes a scan's label map. Several scans are its channels; a folder is a batch."""
+        if hasattr(scans, "ndim") and scans.ndim > 1:
+            raise InvalidError("a scan is a file's path; save an array as .npy or NIfTI")
         paths = [scans] if isinstance(scans, str | os.PathLike) else scans
         with self._lock:
             return parse(self._job.segment(list(map(encode, paths)), encode(output)))

@@ -17,6 +17,8 @@ LOG = logging.getLogger("cuboid")
 
 
 def encode(text: Path) -> bytes:
+    if not isinstance(text, str | bytes | os.PathLike):
+        raise InvalidError(f"a file's path is needed, not {type(text).__name__}")
     encoded = os.fsencode(text)
     if b"\0" in encoded:
         raise InvalidError(f"{text!r} holds a null character")
@@ -40,6 +42,11 @@ def _spell(value: object) -> str:
 def _values(value: object) -> list[str]:
     """What the command would be given, one flag at a time."""
     if isinstance(value, Mapping):
+        for name, item in value.items():
+            if _is_list(item) and not all(isinstance(each, numbers.Integral) for each in item):
+                raise InvalidError(
+                    f'"{name}" must be a shape or a file\'s path; save an array as .npy'
+                )
         return [f"{name}={_spell(item)}" for name, item in value.items()]
     if isinstance(value, Iterable) and _is_list(value):
         items = list(value)

@@ -3,6 +3,7 @@
 import gc
 import importlib.util
 import logging
+import multiprocessing
 import pickle
 import signal
 import subprocess
@@ -175,6 +176,20 @@ def test_options_and_reports(engine, cases):
     assert cuboid.bench(engine, repeats=3)["repeats"] == 3
 
 
+def test_options_that_would_be_lost_are_not_passed_over():
+    with pytest.warns(cuboid.CuboidWarning, match="stores no options for videos"):
+        cuboid.build(TWO_WAYS, device="cpu", preset="mmaction2")
+    with pytest.raises(cuboid.InvalidError, match='"a" must be a shape or a file'):
+        cuboid.bench(TWO_WAYS, inputs={"a": A, "b": B})
+
+
+def test_an_array_in_a_files_place_is_refused(tmp_path):
+    with pytest.raises(cuboid.InvalidError, match="save an array as"):
+        cuboid.segment(TWO_WAYS, np.zeros((4, 4, 4)), tmp_path / "labels.npy")
+    with pytest.raises(cuboid.InvalidError, match="path is needed, not ndarray"):
+        cuboid.classify(TWO_WAYS, np.zeros((4, 4, 4, 3)))
+
+
 def test_notes_are_logged_and_warnings_point_at_the_caller(cases, caplog):
     with caplog.at_level(logging.INFO, "cuboid"):
         cuboid.build(TWO_WAYS, device="cpu", precision="fp16")
@@ -204,6 +219,21 @@ def test_threads_run_one_engine_at_once(engine):
         right, contexts = zip(*pool.map(work, [1000, 2000, 3000, 4000]), strict=True)
     assert all(right)
     assert len(set(contexts)) == 4
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_runs_its_parents_engine():
+    engine, a = cuboid.build(TWO_WAYS, device="cpu", threads=2), np.ones((100_000, 3), np.float32)
+
+    def check():
+        assert (engine(a, a)[0] == 2).all()
+
+    check()
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+    check()
 
 
 def test_python_goes_on_during_a_run():
