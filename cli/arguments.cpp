@@ -64,7 +64,7 @@ Flags& Flags::placement() {
   layers->take_all();
   value("threads", "N", "CPU threads to use (default: all)");
   list("tune-shape", "NAME=AxBx..", "Tune for this size, and leave the shape open");
-  return toggle("--no-tune", "Choose GPU kernels by rule, not by timing");
+  return toggle("--no-tune", "Choose kernels by rule, not by timing");
 }
 
 Flags& Flags::inputs() {

@@ -24,7 +24,8 @@ FedEngine open_with_random_inputs(const std::string& source, const BuildOptions&
   std::vector<int64_t> symbols = fed.engine->tuning_symbols;
   if (symbols.empty() && !signature.symbols.empty()) {
     symbols = typical_symbols(signature);
-    options.reporter.note("the inputs' sizes are open, so typical ones are timed; see --shape");
+    options.reporter.note(
+        "the inputs' sizes are open, so typical ones are timed; give a shape for others");
   }
   fed.inputs = random_inputs(signature, symbols);
   return fed;
