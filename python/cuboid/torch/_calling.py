@@ -93,7 +93,10 @@ def _signature_of(module: torch.nn.Module) -> inspect.Signature:
                 for argument in module.forward.schema.arguments[1:]
             ]
         )
-    return inspect.signature(module.forward)
+    try:
+        return inspect.signature(module.forward)
+    except ValueError:  # a built-in function has none
+        return inspect.signature(lambda *args, **kwargs: None)
 
 
 def _fits(signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:

@@ -17,6 +17,7 @@ from .. import _native
 from .._commands import parse
 from .._errors import Error, InvalidError, UnsupportedError
 from .._options import LOG, Call, QuietCall, encode
+from ._choices import DataAsDetach, choice_by_values, choices_while_tracing
 from ._conditions import Condition, conditions_of
 from ._pools import Pools, refuse_divisors
 
@@ -47,13 +48,13 @@ class Exported:
 
 
 @contextlib.contextmanager
-def quietly() -> Iterator[list[warnings.WarningMessage]]:
+def quietly() -> Iterator[None]:
     """PyTorch's exporters print and warn freely, even when the other one will succeed."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
         with (
-            warnings.catch_warnings(record=True) as caught,
+            warnings.catch_warnings(record=True),
             contextlib.redirect_stdout(io.StringIO()),
             contextlib.redirect_stderr(io.StringIO()),
             # The tracer's log is written from C++, and cannot be turned off.
@@ -61,7 +62,7 @@ def quietly() -> Iterator[list[warnings.WarningMessage]]:
             torch.no_grad(),
         ):
             warnings.simplefilter("always")
-            yield caught
+            yield
     finally:
         logging.disable(level)
 
@@ -73,7 +74,7 @@ class _Exportable(torch.nn.Module):
         self.training = False
 
     def forward(self, *tensors: torch.Tensor) -> Any:
-        with Pools(self.has_open_axes):
+        with Pools(self.has_open_axes), DataAsDetach():
             return self.function(*tensors)
 
 
@@ -118,7 +119,8 @@ def _by_tracer(job: Job, path: str) -> Exported:
         name: {axis: _axis_name(name, axis) for axis in open_axes}
         for name, open_axes in job.open_axes.items()
     }
-    with quietly() as caught:
+    with quietly(), choices_while_tracing() as choices:
+        frozen_choice = choice_by_values(job.function, job.copies())
         function = _Exportable(job)
         # The exporter's own tracing cannot call a scripted module from Python.
         if any(isinstance(each, torch.jit.ScriptModule) for each in function.modules()):
@@ -134,15 +136,9 @@ def _by_tracer(job: Job, path: str) -> Exported:
             output_names=list(job.output_names),
             dynamic_axes=axes,
         )
-    own = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
-    choices = (
-        f"{warning.filename}:{warning.lineno}"
-        for warning in caught
-        if issubclass(warning.category, torch.jit.TracerWarning)
-        and str(warning.message).startswith("Converting a tensor")
-        and not warning.filename.startswith(own)
-    )
-    return Exported(path, frozen_choice=next(choices, None))
+    if frozen_choice is None and any(axes.values()):  # fixed sizes may be taken for constants
+        frozen_choice = next(iter(choices), None)
+    return Exported(path, frozen_choice=frozen_choice)
 
 
 def reason_of(error: BaseException) -> str:
@@ -188,11 +184,6 @@ def exports(job: Job, options: Mapping[str, object]) -> Generator[Exported, None
                 LOG.info("PyTorch's %s does not serve: %s", way, reason_of(error))
                 failures[way] = error
                 continue
-            # A choice by shape is harmless while shapes are fixed. The exporter tells them apart.
-            first = failures.get("exporter")
-            may_be_by_data = isinstance(first, ImportError) or "data-dependent" in str(first)
-            if not (may_be_by_data or any(job.open_axes.values())):
-                exported.frozen_choice = None
             yield exported
     if len(failures) < len(_WAYS):
         return

@@ -160,8 +160,10 @@ class Partition:
             elif unit[0] not in views:
                 candidates.append(unit)
         kinds = {unit[0]: _kind(unit[0]) for unit in candidates}
-        samples = list({kinds[unit[0]]: unit for unit in candidates}.values())
-        refused = {kinds[unit[0]] for unit in self._refused(samples)}
+        samples: dict[str, Unit] = {}
+        for unit in candidates:  # in the graph's order, since one sample may feed another
+            samples.setdefault(kinds[unit[0]], unit)
+        refused = {kinds[unit[0]] for unit in self._refused(list(samples.values()))}
         taken = {node for node, kind in kinds.items() if kind not in refused}
         for is_taken, run in itertools.groupby(units, lambda unit: unit[0] in taken):
             if is_taken:

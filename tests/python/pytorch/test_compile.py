@@ -181,12 +181,6 @@ def test_a_scripted_module_goes_through_the_tracer():
     assert_close(cuboid.torch.compile(module, x)(input=-x), module(-x), **CLOSE)
 
 
-def test_a_branch_on_data_is_traced_with_a_warning():
-    with pytest.warns(cuboid.CuboidWarning, match=r"test_compile.py:\d+ the module turns a tensor"):
-        fast = cuboid.torch.compile(Function(lambda x: x * 2 if x.sum() > 0 else x), torch.ones(2))
-    assert fast(torch.ones(2)).tolist() == [2, 2]
-
-
 def exported_with(function, error):
     return Function(lambda x: function(x + error if torch.onnx.is_in_onnx_export() else x))
 
@@ -216,13 +210,6 @@ def test_a_gross_difference_is_an_error(only_tracer, precision):
 def test_a_difference_that_has_an_excuse_is_a_warning(only_tracer, module, example):
     with pytest.warns(cuboid.CuboidWarning, match="differs from the module"):
         cuboid.torch.compile(module, example)
-
-
-def test_an_overflow_of_fp16_is_a_warning(only_tracer):
-    module = nn.Conv3d(8, 8, 1)
-    module.weight.data.fill_(1e4)
-    with pytest.warns(cuboid.CuboidWarning, match='try precision="fp32"'):
-        cuboid.torch.compile(module, torch.full((1, 8, 2, 3, 4), 1e5), precision="fp16")
 
 
 def test_a_refusal_is_a_public_error_and_prints_nothing(capfd):

@@ -106,3 +106,10 @@ def test_pools_that_are_spelled_out(pair):
     )
     fast, x = cuboid.torch.compile(module, clips(2), dynamic=[0]), clips(3)
     assert_close(fast(x), module(x), **CLOSE)
+
+
+def test_an_overflow_of_fp16_is_a_warning(pair):
+    module, x = nn.Conv3d(8, 8, 1).cuda(), torch.full((1, 8, 2, 3, 4), 1e5, device="cuda")
+    module.weight.data.fill_(1e4)
+    with pytest.warns(cuboid.CuboidWarning, match='try precision="fp32"'):
+        cuboid.torch.compile(module, x, precision="fp16")
