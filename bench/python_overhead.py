@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Times what a call from Python adds to an engine's own time on a GPU. Needs torch and onnx."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable
@@ -27,11 +28,15 @@ def median_us(call: Callable[[], object], waits: bool) -> float:
 def main() -> None:
     layers = [each for _ in range(4) for each in (torch.nn.Conv3d(16, 16, 3), torch.nn.ReLU())]
     x = torch.randn(1, 16, 32, 32, 32, device="cuda")
-    fast = cuboid.torch.compile(torch.nn.Sequential(*layers).cuda(), x, precision="fp16")
+    module = torch.nn.Sequential(*layers).cuda().requires_grad_(False)
+    fast = cuboid.torch.compile(module, x, precision="fp16")
+    by_backend = torch.compile(module, backend="cuboid", options={"precision": "fp16"})
+    by_backend(x)
     engine = fast.engine
     own_us = cuboid.bench(engine, device="cuda")["median_ms"] * 1e3
     print(f"{torch.cuda.get_device_name()}: the engine takes {own_us:.1f} us")
-    for name, call in {"engine(x)": lambda: engine(x), "module(x)": lambda: fast(x)}.items():
+    for name, function in {"engine": engine, "module": fast, "back end": by_backend}.items():
+        call = functools.partial(function, x)
         returns_us, added_us = median_us(call, False), median_us(call, True) - own_us
         print(f"{name} returns in {returns_us:.1f} us; with the wait, it adds {added_us:.1f} us")
 

@@ -19,7 +19,7 @@ from .._errors import Error, InvalidError, UnsupportedError
 from .._options import LOG, Call, QuietCall, encode
 from ._choices import DataAsDetach, choice_by_values, choices_while_tracing
 from ._conditions import Condition, conditions_of
-from ._pools import Pools, refuse_divisors
+from ._pools import Pools, any_remainder, refuse_divisors
 
 _OPSET = 20  # the first with GridSample in three dimensions
 _LONGEST_REASON = 400
@@ -87,7 +87,7 @@ def _by_exporter(job: Job, path: str) -> Exported:
 
     dim = torch.export.Dim.AUTO if job.may_close_axes else torch.export.Dim.DYNAMIC
     shapes = tuple(dict.fromkeys(job.open_axes.get(name, ()), dim) for name in job.input_names)
-    with quietly():
+    with quietly(), any_remainder():
         program = torch.export.export(
             _Exportable(job),
             job.copies(),

@@ -2,8 +2,11 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -76,20 +79,24 @@ class Pools(torch.overrides.TorchFunctionMode):
     def __init__(self, has_open_axes: bool) -> None:
         super().__init__()
         self._has_open_axes = has_open_axes
-        self._handlers: dict[Any, Callable[..., Any]] = {F.interpolate: self._interpolate}
+        self._handlers: dict[object, Callable[..., Any]] = {F.interpolate: self._interpolate}
         for rank in (1, 2, 3):
-            for name, handler in (
-                (f"avg_pool{rank}d", _divided_pool),
-                (f"adaptive_avg_pool{rank}d", self._adaptive_mean),
-                (f"adaptive_max_pool{rank}d", self._adaptive_max_with_indices),
-            ):
-                operator = getattr(torch.ops.aten, name)
+            by_name: dict[str, Callable[..., Any]] = {
+                f"avg_pool{rank}d": _divided_pool,
+                f"adaptive_avg_pool{rank}d": self._adaptive_mean,
+                f"adaptive_max_pool{rank}d": self._adaptive_max_with_indices,
+            }
+            for name, handler in by_name.items():
+                aten = getattr(torch.ops.aten, name)
                 builtin = getattr(torch if rank == 1 else torch._C._nn, name)
-                for function in (getattr(F, name), builtin, operator, operator.default):
-                    self._handlers[function] = functools.partial(handler, rank)
+                for function in (getattr(F, name), builtin, aten, aten.default):
+                    self._handle(function, handler, rank)
             name = f"adaptive_max_pool{rank}d"
-            self._handlers[getattr(F, f"{name}_with_indices")] = self._handlers[getattr(F, name)]
-            self._handlers[getattr(F, name)] = functools.partial(self._adaptive_max, rank)
+            self._handle(getattr(F, f"{name}_with_indices"), self._adaptive_max_with_indices, rank)
+            self._handle(getattr(F, name), self._adaptive_max, rank)
+
+    def _handle(self, function: object, handler: Callable[..., Any], rank: int) -> None:
+        self._handlers[function] = functools.partial(handler, rank)
 
     def __torch_function__(
         self,
@@ -172,6 +179,11 @@ class Pools(torch.overrides.TorchFunctionMode):
             scaled = (extent * scale for extent, scale in pairs)
             size = [n.long() if torch.is_tensor(n) else torch.sym_int(n) for n in scaled]
         return self._adaptive_mean(rank, input, size)
+
+
+def any_remainder() -> AbstractContextManager[object]:
+    """PyTorch 2.11 branches on what a pool's stride leaves over, which binds an export to that."""
+    return mock.patch("torch._meta_registrations.div_rtn", operator.floordiv, create=True)
 
 
 def refuse_divisors(graph: torch.Graph) -> None:

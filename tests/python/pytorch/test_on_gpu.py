@@ -100,11 +100,12 @@ def test_the_backend_follows_uncounted_writes_and_builds_for_no_other_call(pair,
 
 def test_pools_that_are_spelled_out(pair):
     module = nn.Sequential(
-        nn.AvgPool3d(2, 1, 1, divisor_override=3),
+        nn.AvgPool3d(2, 2, 1, divisor_override=3),
         nn.AdaptiveAvgPool3d((5, None, 7)),
         nn.AdaptiveMaxPool3d((3, 2, 4), return_indices=True),
     )
-    fast, x = cuboid.torch.compile(module, clips(2), dynamic=[0]), clips(3)
+    fast = cuboid.torch.compile(module, clips(2), dynamic=[0, 2, 3, 4])
+    x = torch.randn(3, 2, 9, 7, 11, device="cuda")
     assert_close(fast(x), module(x), **CLOSE)
 
 

@@ -57,6 +57,15 @@ def test_they_become_an_engine(way, dynamic, monkeypatch, caplog):
         assert_close(fast(x), Every()(x), **CLOSE)
 
 
+def test_an_older_pytorch_does_not_bind_a_pool_to_odd_extents(monkeypatch):
+    def branches(extent, stride):
+        return extent // stride if extent % stride else extent // stride + 0
+
+    monkeypatch.setattr("torch._meta_registrations.div_rtn", branches)
+    module, x = nn.MaxPool3d(2), torch.randn(2, 3, 8, 6, 5)
+    assert_close(cuboid.torch.compile(module, torch.randn(SHAPE), dynamic=True)(x), module(x))
+
+
 def test_the_backend_takes_them_also_from_a_graph_that_it_cuts(operators_of):
     def forward(x):
         return Every()(x.lgamma())
