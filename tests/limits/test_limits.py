@@ -180,6 +180,12 @@ def test_graphdef_outputs_count_as_nodes(cuboid):
     refuses(cuboid, "check", model, saying=["more than 1000000 nodes"])
 
 
+def test_a_node_that_fails_is_not_tried_again_for_each_output(cuboid):
+    splits = [node(f"s{i}", "Unpack", "x", num=field(3, 65_000)) for i in range(5)]
+    model = write(cuboid, graph(placeholder("x", 2), *splits))
+    refuses(cuboid, "check", model, saying=["are 65000 and 2", "5 nodes cannot be imported"])
+
+
 def test_a_negative_count_of_outputs_does_not_wrap_round(cuboid):
     parts = node("y", "Unpack", "x", num=field(3, -(2**31) - 1))
     model = write(cuboid, graph(placeholder("x", 3), parts))

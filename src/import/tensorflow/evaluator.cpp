@@ -53,7 +53,10 @@ Item Evaluator::evaluate(Endpoint wanted) {
     waiting_.insert(at);
     Needs needs;
     attempt(at.node_name(), at.node->op, {}, [&] { needs = advance(at); });
-    if (needs.empty() && !items_.contains(at)) bind(at, {});
+    if (needs.empty() && !items_.contains(at)) {
+      bind(at, {});
+      without_results_.emplace(at.output(0), Item{});
+    }
     for (auto need = needs.rbegin(); need != needs.rend(); ++need) {
       if (waiting_.contains(*need)) {
         fail_as_damaged(text("node \"{}\" depends on itself", need->node_name()));
@@ -126,6 +129,10 @@ Evaluator::Needs Evaluator::advance(Endpoint at) {
   if (node.is(kSwitchOps)) return advance_switch(at);
   if (node.is(kMergeOps)) return advance_merge(at);
   if (node.is(kIfOps) || node.is(kCaseOps)) return advance_branches(at);
+  if (const auto tried = without_results_.find(at.output(0)); tried != without_results_.end()) {
+    bind(at, tried->second);
+    return {};
+  }
   if (node.is(kWhileOps) || node.is(kExitOps)) return advance_loop(at);
   if (node.is(kEnterOps) || node.is("LoopCond NextIteration")) {
     refuse("it lies inside a loop, but is read from outside", "name a tensor after the loop");
@@ -165,8 +172,8 @@ Evaluator::Needs Evaluator::advance_switch(Endpoint at) {
 }
 
 Evaluator::Needs Evaluator::advance_merge(Endpoint at) {
-  const std::vector<Endpoint> inputs = frames_.inputs(at);
   if (at.index != 0) refuse("its second output is not supported");
+  const std::vector<Endpoint> inputs = frames_.inputs(at);
   if (Needs needs = missing(inputs); !needs.empty()) return needs;
   std::vector<Item> live = items(inputs);
   std::erase_if(live, [](const Item& item) { return item.is<Dead>(); });
@@ -274,6 +281,7 @@ Evaluator::Needs Evaluator::advance_op(Endpoint at) {
   const std::vector<Item> before = items(sources);
   if (any_is<Dead>(before)) {
     bind(at, {Dead{}});
+    without_results_.emplace(at.output(0), Item{Dead{}});
     return {};
   }
   const std::vector<Item> inputs = is_source ? std::vector<Item>() : before;

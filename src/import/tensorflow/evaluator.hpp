@@ -63,6 +63,8 @@ class Evaluator {
   NormFinder norms_;
   std::map<Endpoint, Item> items_;
   std::set<Endpoint> waiting_;  // for their needs
+  // By first output, the nodes that failed or are dead, so that each is tried once for all outputs.
+  std::map<Endpoint, Item> without_results_;
   std::vector<ImportProblem> problems_;
   std::set<std::string> nodes_with_problems_;
   int training_signs_ = 0;
