@@ -10,7 +10,7 @@
 #include "builder/layer_precisions.hpp"
 #include "builder/loader.hpp"
 #include "cpu/backend.hpp"
-#include "cuda/build/build_plan.hpp"
+#include "cuda/compile/build_plan.hpp"
 #include "cuda/exec/backend.hpp"
 #include "import/plugins/libraries.hpp"
 #include "passes/pipeline.hpp"

@@ -1,2 +1,2 @@
 add_subdirectory(exec)
-add_subdirectory(build)
+add_subdirectory(compile)

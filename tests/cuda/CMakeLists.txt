@@ -1,7 +1,7 @@
 # The GPU, or its emulator.
 cuboid_component(test_rig
   SOURCES rig.cpp emulator/driver.cpp emulator/fibers.cpp
-  USES cuda_build passes reference test_support
+  USES cuda_compile passes reference test_support
   LIBRARIES ${CMAKE_DL_LIBS} GTest::gtest)
 target_compile_options(cuboid_test_rig PRIVATE -O0)
 

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "base/error.hpp"
-#include "cuda/build/assembly.hpp"
-#include "cuda/build/tuner.hpp"
+#include "cuda/compile/assembly.hpp"
+#include "cuda/compile/tuner.hpp"
 #include "cuda/exec/program.hpp"
 #include "cuda/networks.hpp"
 #include "cuda/rig.hpp"

@@ -6,7 +6,7 @@
 
 #include "base/environment.hpp"
 #include "base/error.hpp"
-#include "cuda/build/assembly.hpp"
+#include "cuda/compile/assembly.hpp"
 #include "cuda/emulator/emulator.hpp"
 #include "cuda/exec/backend.hpp"
 #include "cuda/exec/program.hpp"

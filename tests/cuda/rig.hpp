@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cuda/build/jit/compiler.hpp"
+#include "cuda/compile/jit/compiler.hpp"
 #include "cuda/exec/gpu.hpp"
 #include "ir/graph.hpp"
 

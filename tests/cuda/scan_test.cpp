@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
 #include "base/text.hpp"
-#include "cuda/build/assembly.hpp"
-#include "cuda/build/tuner.hpp"
+#include "cuda/compile/assembly.hpp"
+#include "cuda/compile/tuner.hpp"
 #include "cuda/exec/repeats.hpp"
 #include "cuda/rig.hpp"
 #include "ir/scan.hpp"

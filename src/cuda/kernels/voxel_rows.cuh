@@ -1,5 +1,5 @@
 // Runs a step of voxels.cuh, with a warp for each row.
-#include "prelude.cuh"
+#include "common/prelude.cuh"
 
 struct Warp {
   static constexpr int kCount = 32;

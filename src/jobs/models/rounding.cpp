@@ -1,6 +1,6 @@
 #include "jobs/models/rounding.hpp"
 
-#include "cuda/build/storage.hpp"
+#include "cuda/compile/storage.hpp"
 #include "reference/evaluate.hpp"
 
 namespace cuboid {

@@ -6,7 +6,7 @@
 #include "cpu/backend.hpp"
 #include "cpu/machine.hpp"
 #include "cpu/parallel.hpp"
-#include "cuda/build/jit/kernel_library.hpp"
+#include "cuda/compile/jit/kernel_library.hpp"
 #include "cuda/exec/program.hpp"
 
 namespace cuboid {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "cuda/build/jit/compiler.hpp"
+#include "cuda/compile/jit/compiler.hpp"
 #include "cuda/exec/driver.hpp"
 
 // A Hopper GPU on the host: the C++ compiler in NVRTC's place, and a driver that runs its output.

@@ -3,8 +3,8 @@
 
 // Stands in for src/cuda/kernels/ptx.cuh, so that the kernels run on the host. Asynchronous work
 // happens at once: this checks indexing, layouts and the counts of barriers, but not races.
+#include "common/types.cuh"
 #include "machine.hpp"
-#include "types.cuh"
 
 #define DEVICE inline
 #define UNROLL

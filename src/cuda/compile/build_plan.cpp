@@ -1,0 +1,41 @@
+#include "cuda/compile/build_plan.hpp"
+
+#include "base/environment.hpp"
+#include "base/error.hpp"
+#include "cuda/compile/assembly.hpp"
+#include "cuda/compile/tuner.hpp"
+#include "cuda/exec/gpu.hpp"
+#include "cuda/exec/repeats.hpp"
+
+namespace cuboid::cuda {
+
+StoredPlan build_plan(const Graph& graph, const PlanOptions& options) {
+  auto* gpu = dynamic_cast<Gpu*>(options.device.get());
+  expect(gpu != nullptr || !options.architecture.empty(), "a plan is for a GPU or an architecture");
+  DeviceSpec device = typical_device(
+      options.architecture.empty() ? gpu->capability() : capability_of(options.architecture));
+  if (gpu != nullptr && gpu->capability() != device.capability) gpu = nullptr;
+  if (gpu != nullptr) device.multiprocessors = gpu->multiprocessors();
+  const std::unique_ptr<Compiler> compiler =
+      gpu != nullptr ? open_nvrtc(*gpu) : open_nvrtc(device.capability, 0);
+  const std::string cache_folder = Environment::read().cache_folder;
+  KernelLibrary library(*compiler, cache_folder, options.threads);
+
+  const std::vector<int64_t> symbols = with_first_steps(
+      options.tuning_symbols.empty() ? typical_symbols(graph.signature()) : options.tuning_symbols);
+  Workspace workspace;
+  const Setting setting{device, workspace, symbols};
+  const std::vector<LoweredLayer> layers = lower(graph, options.precision, setting);
+
+  std::vector<const Tactic*> chosen;
+  if (gpu != nullptr && options.tune) {
+    chosen = tune(layers, *gpu, setting, library, cache_folder, options.reporter);
+  } else {
+    for (const LoweredLayer& layer : layers) chosen.push_back(&best_by_rule(layer.tactics));
+  }
+  Plan plan = assemble(layers, chosen, setting, library, options.reporter);
+  plan.cuda_version = compiler->cuda_version();
+  return encode_plan(plan);
+}
+
+}  // namespace cuboid::cuda

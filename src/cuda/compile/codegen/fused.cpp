@@ -1,0 +1,230 @@
+#include "cuda/compile/codegen/fused.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/error.hpp"
+
+namespace cuboid::cuda {
+namespace {
+
+std::string_view value_type(DType type) { return device_type(arithmetic_type(type)); }
+
+std::string cast_text(DType to, DType from, const std::string& value) {
+  if (to == DType::kBool) return text("{} != 0", value);
+  if (is_float(from) && !is_float(to))
+    return text("saturating_cast<{}>({})", device_type(to), value);
+  return text("{}({})", value_type(to), value);
+}
+
+// select(x < 0, slope * x, x) is max(slope * x, x) for a slope in (0, 1], which needs no predicate.
+bool is_leaky_relu(const Expr& expr, const Instruction& select) {
+  if (select.op != ScalarOp::kSelect || select.type != DType::kF32) return false;
+  const auto argument = [&](const Instruction& of, int i) -> const Instruction& {
+    return expr.code[of.arguments[i]];
+  };
+  const int x = select.arguments[2];
+  const Instruction& test = argument(select, 0);
+  const Instruction& scaled = argument(select, 1);
+  if (test.op != ScalarOp::kLess || test.arguments[0] != x || scaled.op != ScalarOp::kMul ||
+      scaled.arguments[0] != x)
+    return false;
+  const Instruction& zero = argument(test, 1);
+  const Instruction& slope = argument(scaled, 1);
+  return zero.op == ScalarOp::kConstant && zero.real == 0 && slope.op == ScalarOp::kConstant &&
+         slope.real > 0 && slope.real <= 1;
+}
+
+// Whether scalar.cuh has a faster form, whose error a 16-bit result cannot show.
+bool can_approximate(const Expr& expr, const Instruction& instruction) {
+  if (instruction.type != DType::kF32) return false;
+  if (instruction.op != ScalarOp::kDiv)
+    return instruction.op == ScalarOp::kSigmoid || instruction.op == ScalarOp::kErf;
+  // A quotient that should be whole must stay so for whatever rounds or compares it.
+  const Instruction& divisor = expr.code[instruction.arguments[1]];
+  return divisor.op == ScalarOp::kConstant && std::abs(divisor.real) > 1e-30 &&
+         std::abs(divisor.real) < 1e30 &&
+         std::all_of(
+             expr.code.begin(), expr.code.end(),
+             [](const Instruction& step) {
+               using enum ScalarOp;
+               constexpr std::array kSmooth = {kOperand, kConstant, kAdd, kSub,  kMul,    kDiv,
+                                               kMin,     kMax,      kErf, kTanh, kSigmoid};
+               return std::count(kSmooth.begin(), kSmooth.end(), step.op) > 0;
+             });
+}
+
+std::string instruction_text(const Expr& expr, const Instruction& instruction,
+                             const std::vector<std::string>& operands, bool may_approximate) {
+  if (instruction.op == ScalarOp::kOperand) return operands[instruction.integer];
+  if (instruction.op == ScalarOp::kConstant) {
+    if (is_float(instruction.type)) return real_literal(instruction.real, instruction.type);
+    return text("{}({}ull)", device_type(instruction.type),
+                static_cast<uint64_t>(instruction.integer));
+  }
+  std::vector<std::string> arguments;
+  for (int i = 0; i < arity(instruction.op); ++i) {
+    arguments.push_back(text("t{}", instruction.arguments[i]));
+  }
+  std::string code = text("op_{}({})", name_of(instruction.op), join(arguments, ", "));
+  if (instruction.op == ScalarOp::kCast) {
+    code = cast_text(instruction.type, expr.code[instruction.arguments[0]].type, arguments[0]);
+  } else if (is_leaky_relu(expr, instruction)) {
+    code = text("op_max({}, {})", arguments[1], arguments[2]);
+  } else if (may_approximate && can_approximate(expr, instruction)) {
+    code = text("fast_{}({})", name_of(instruction.op), join(arguments, ", "));
+  }
+  if (!is_half(instruction.type)) return code;
+  return text("rounded_to<{}>({})", device_type(instruction.type), code);
+}
+
+std::string expression_body(const Expr& expr, const std::vector<std::string>& operands,
+                            bool may_approximate) {
+  if (expr.empty()) return text("return {};", operands[0]);
+  std::string body;
+  for (size_t i = 0; i < expr.code.size(); ++i) {
+    body += text("\n    const {} t{} = {};", value_type(expr.code[i].type), i,
+                 instruction_text(expr, expr.code[i], operands, may_approximate));
+  }
+  return text("{}\n    return t{};\n ", body, expr.code.size() - 1);
+}
+
+// Declares `name`, and returns the code for its element at (row, channel).
+std::string element_pointer(KernelSource& source, const std::string& name, const View& view) {
+  const Shape rows(view.shape.begin(), view.shape.end() - (view.rank() > 0 ? 1 : 0));
+  source.offsets(name + "_row", rows, view.strides_elems);
+  return text("{0}() + {0}_row(row) + channel * {1}", name,
+              source.size_text(view.channel_stride()));
+}
+
+std::string channels_left(KernelSource& source, const View& view) {
+  return source.size_text(view.channels()) + " - channel";
+}
+
+// The fields of a structure of operands, and the code that loads them.
+class OperandSet {
+ public:
+  explicit OperandSet(std::string variable) : variable_(std::move(variable)) {}
+
+  // Returns the code for the operand's value in `lane`.
+  std::string add(KernelSource& source, const std::string& name, const View& view, int64_t width) {
+    source.input(name, view);
+    const std::string pointer = element_pointer(source, name, view);
+    const std::string_view type = device_type(view.type);
+    if (view.channels() == 1 || view.channel_stride() == 0) {
+      fields_ += text("Vector<{}, 1> {}; ", type, name);
+      loads_.push_back(text("load_vector<1>({})", pointer));
+      return text("{}.{}[0]", variable_, name);
+    }
+    if (has_whole_vectors(view, width)) {
+      fields_ += text("Vector<{}, N> {}; ", type, name);
+      loads_.push_back(text("load_vector<N>({})", pointer));
+    } else {
+      fields_ += text("Vector<Wide<{}>, N> {}; ", type, name);
+      const std::string left = channels_left(source, view);
+      loads_.push_back(is_aligned(view, width)
+                           ? text("load_vector_or_tail<N>({}, {})", pointer, left)
+                           : text("load_strided<N>({}, {}, {})", pointer,
+                                  source.size_text(view.channel_stride()), left));
+    }
+    return text("{}.{}[lane]", variable_, name);
+  }
+
+  void define(KernelSource& source, std::string_view type, std::string_view function) const {
+    source.member(text("template <int N> struct {} {{ {}}};", type, fields_));
+    source.member(text(
+        "template <int N> DEVICE {}<N> {}(Index row, Index channel) const {{ return {{{}}}; }}",
+        type, function, join(loads_, ", ")));
+  }
+
+ private:
+  std::string variable_;
+  std::string fields_;
+  std::vector<std::string> loads_;
+};
+
+std::string store_text(KernelSource& source, const std::string& name, const View& target,
+                       int64_t width) {
+  source.output(name, target);
+  const std::string pointer = element_pointer(source, name, target);
+  if (has_whole_vectors(target, width)) return text("store_vector<N>({}, values)", pointer);
+  const std::string left = channels_left(source, target);
+  if (is_aligned(target, width))
+    return text("store_vector_or_tail<N>({}, values, {})", pointer, left);
+  return text("store_strided<N>({}, values, {}, {})", pointer,
+              source.size_text(target.channel_stride()), left);
+}
+
+void define_store(KernelSource& source, const Output& output, int64_t width) {
+  std::string body;
+  for (size_t i = 0; i + 1 < output.pieces.size(); ++i) {
+    body +=
+        text("if (channel < {0}) return {1}; channel -= {0}; ", output.pieces[i].channels().value(),
+             store_text(source, text("piece{}", i), output.pieces[i], width));
+  }
+  body += store_text(source, "target", output.pieces.empty() ? output.target : output.pieces.back(),
+                     width);
+  source.member(
+      text("template <int N> DEVICE void output_store(Index row, Index channel, const OutputValue* "
+           "values) const {{ {}; }}",
+           body));
+}
+
+}  // namespace
+
+bool is_fixed_from(const View& operand, int first_axis) {
+  for (int axis = first_axis; axis + 1 < operand.rank(); ++axis) {
+    if (operand.shape[axis] != 1 && operand.strides_elems[axis] != 0) return false;
+  }
+  return true;
+}
+
+void define_output(KernelSource& source, const Output& output, int64_t width) {
+  const View& target = output.target;
+  source.needs_index(element_count(target.shape));
+  source.member(text("typedef {} OutputValue;", value_type(target.type)));
+  OperandSet fixed("fixed");
+  OperandSet varying("varying");
+  std::vector<std::string> operands = {"x"};
+  for (const View& given : output.fused.operands) {
+    const View operand = broadcast(given, target.shape);
+    OperandSet& set = is_fixed_from(operand, 0) ? fixed : varying;
+    operands.push_back(set.add(source, text("operand{}", operands.size()), operand, width));
+  }
+  fixed.define(source, "OutputFixed", "output_fixed");
+  varying.define(source, "OutputVarying", "output_varying");
+  source.member(text(
+      "template <typename T, int N> DEVICE OutputValue output_value(T x, const OutputFixed<N>& "
+      "fixed, const OutputVarying<N>& varying, int lane) const {{ {} }}",
+      expression_body(output.fused.expr, operands, is_half(target.type))));
+  define_store(source, output, width);
+}
+
+void define_prologue(KernelSource& source, const Fused& prologue, const View& x) {
+  source.flag("kHasPrologue", !prologue.expr.empty());
+  OperandSet fixed("fixed");
+  std::vector<std::string> operands = {"x"};
+  for (const View& given : prologue.operands) {
+    const View operand = broadcast(given, x.shape);
+    expect(is_fixed_from(operand, 1), "a prologue's operands are fixed within a sample");
+    operands.push_back(
+        fixed.add(source, text("input{}", operands.size()), operand, kChannelPadding));
+  }
+  fixed.define(source, "InputFixed", "input_fixed");
+  source.member(
+      text("template <int N> DEVICE f32 input_value(f32 x, const InputFixed<N>& fixed, int lane) "
+           "const {{ {} }}",
+           expression_body(prologue.expr, operands, true)));
+}
+
+Kernel finish_row_items(KernelSource& source, const Output& output, int64_t width) {
+  const Dim vectors = ceil_div(output.target.channels(), width);
+  source.constant("kWidth", width);
+  source.size("rows", output.target.rows());
+  source.size("vectors", vectors);
+  define_output(source, output, width);
+  return source.finish_items(output.target.rows() * vectors);
+}
+
+}  // namespace cuboid::cuda

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <vector>
+
+#include "cuda/compile/codegen/kernel_source.hpp"
+#include "ir/expr.hpp"
+
+namespace cuboid::cuda {
+
+// An expression inside a kernel. Operand 0 is the kernel's own value; operand i is operands[i - 1].
+struct Fused {
+  Expr expr;  // empty: the value as it is
+  std::vector<View> operands;
+};
+
+// Where a kernel's values go, and what happens to them on the way.
+struct Output {
+  View target;
+  Fused fused;
+  // If any: these take the target's channels in turn, in whole vectors, and it is only a shape.
+  std::vector<View> pieces;
+};
+
+// Whether an operand, broadcast to `shape`, is the same along axes [first_axis, last axis).
+bool is_fixed_from(const View& operand, int first_axis);
+
+// Defines what output.cuh lists, for vectors of `width` channels.
+void define_output(KernelSource& source, const Output& output, int64_t width);
+
+// Defines kHasPrologue, input_fixed<8>() and input_value() for prologue.cuh. The operands are fixed
+// within a sample of `x`.
+void define_prologue(KernelSource& source, const Fused& prologue, const View& x);
+
+// Defines kWidth, rows() and vectors() for row_items.cuh, and the output.
+Kernel finish_row_items(KernelSource& source, const Output& output, int64_t width);
+
+}  // namespace cuboid::cuda

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "cuda/compile/tactics/tactic.hpp"
+#include "ir/graph.hpp"
+
+namespace cuboid::cuda {
+
+struct LoweredLayer {
+  PlanLayer description;
+  Tactics tactics;
+  std::vector<View> results;        // what every tactic must write alike
+  std::vector<Dim> opened_repeats;  // the steps of those that start with it, outermost first
+  int closed_repeats = 0;           // how many end with it
+};
+
+// Where one step of a Scan finds its inputs and leaves its outputs.
+struct BodyPorts {
+  std::vector<View> inputs;
+  std::vector<View> outputs;
+  Origin origin;
+  int step_symbol = 0;  // for a Scan inside this body
+};
+
+// The layers of an optimised graph, in order. A pure function of the graph and the setting.
+std::vector<LoweredLayer> lower(const Graph& graph, Precision precision, const Setting& setting);
+std::vector<LoweredLayer> lower_body(const Graph& body, Precision precision, const Setting& setting,
+                                     const BodyPorts& ports);
+
+}  // namespace cuboid::cuda

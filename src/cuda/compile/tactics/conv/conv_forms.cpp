@@ -1,0 +1,212 @@
+#include "cuda/compile/tactics/conv/conv_forms.hpp"
+
+#include <numeric>
+
+#include "base/checked.hpp"
+
+namespace cuboid::cuda {
+namespace {
+
+// A copy with new weights, all zero, which the caller fills.
+ConvProblem with_new_weights(const ConvProblem& problem, const Geometry& geometry, int64_t groups,
+                             int64_t filters, int64_t channels) {
+  ConvProblem result = problem;
+  result.geometry = geometry;
+  result.groups = groups;
+  result.filters = filters;
+  result.channels = channels;
+  result.constant_weights =
+      Tensor(DType::kF32, {groups * filters, tap_count(geometry.window), channels});
+  result.packed = std::make_shared<std::map<std::string, View>>();
+  return result;
+}
+
+float* weight_row(ConvProblem& problem, int64_t filter, int64_t tap) {
+  Tensor& weights = *problem.constant_weights;
+  return weights.mutable_data<float>() +
+         (((filter * weights.extents()[1]) + tap) * weights.extents()[2]);
+}
+
+// Calls visit(filter, tap, the tap's position per axis, its channels).
+template <typename Visit>
+void for_each_row(const ConvProblem& problem, Visit visit) {
+  const Tensor& weights = *problem.constant_weights;
+  const Window& window = problem.geometry.window;
+  const int64_t taps = weights.extents()[1];
+  const int64_t channels = weights.extents()[2];
+  Extents position(window.size());
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    int64_t rest = tap;
+    for (int axis = problem.geometry.rank() - 1; axis >= 0; --axis) {
+      position[axis] = rest % window[axis].size;
+      rest /= window[axis].size;
+    }
+    for (int64_t filter = 0; filter < weights.extents()[0]; ++filter) {
+      visit(filter, tap, position,
+            std::span(weights.data<float>() + (((filter * taps) + tap) * channels), channels));
+    }
+  }
+}
+
+// Block-diagonal weights, for `joined` groups at a time.
+ConvProblem with_sets_of_groups(const ConvProblem& problem, int64_t joined) {
+  const int64_t channels = problem.channels.value();
+  const int64_t filters = problem.filters.value();
+  ConvProblem result = with_new_weights(problem, problem.geometry, ceil_div(problem.groups, joined),
+                                        joined * filters, joined * channels);
+  for_each_row(
+      problem, [&](int64_t filter, int64_t tap, const Extents&, std::span<const float> row) {
+        std::copy(row.begin(), row.end(),
+                  weight_row(result, filter, tap) + (filter / filters % joined * channels));
+      });
+  result.form += "joined groups, ";
+  return result;
+}
+
+Kernel space_to_depth_kernel(const View& given, const Geometry& blocks, const View& y) {
+  View x = given;
+  while (x.rank() < 5) x = with_unit_axis(x, 1);
+  KernelSource source("conv/space_to_depth.cuh");
+  define_window(source, blocks);
+  source.table("block", blocks.each(&WindowAxis::size));
+  source.constant("kChannels", x.channels().value());
+  source.sizes("x_stride", x.strides_elems);
+  source.input("x", x);
+  source.output("y", y);
+  return source.finish_items(y.rows());
+}
+
+}  // namespace
+
+std::optional<ConvProblem> with_groups_joined(const ConvProblem& problem) {
+  if (!problem.constant_weights || problem.groups == 1) return std::nullopt;
+  const int64_t channels = problem.channels.value();
+  const int64_t filters = problem.filters.value();
+  int64_t joined = 1;
+  while (joined < problem.groups &&
+         (problem.groups % joined != 0 || joined * channels % kChannelPadding != 0 ||
+          joined * filters % kChannelPadding != 0)) {
+    ++joined;
+  }
+  if (joined == 1) return std::nullopt;
+  return with_sets_of_groups(problem, joined);
+}
+
+std::optional<ConvProblem> with_groups_in_steps(const ConvProblem& problem) {
+  if (!problem.constant_weights || problem.groups == 1 || problem.is_transposed)
+    return std::nullopt;
+  constexpr int64_t kStepChannels = 16;
+  const int64_t joined =
+      std::lcm(kStepChannels / std::gcd(kStepChannels, problem.channels.value()),
+               kChannelPadding / std::gcd(kChannelPadding, problem.filters.value()));
+  if (4 * kStepChannels % (joined * problem.channels.value()) != 0 || joined >= problem.groups)
+    return std::nullopt;
+  return joined == 1 ? problem : with_sets_of_groups(problem, joined);
+}
+
+// Output s * q + p, before cropping, takes input q - j through the tap at s * j + p.
+std::optional<ConvProblem> with_phases_interleaved(const ConvProblem& problem) {
+  if (!problem.constant_weights || !problem.is_transposed) return std::nullopt;
+  const int64_t filters = problem.filters.value();
+  if (problem.groups > 1 && filters % kChannelPadding != 0) return std::nullopt;
+  const Window& window = problem.geometry.window;
+  Geometry geometry = problem.geometry;
+  Interleave interleave{.phases = geometry.each(&WindowAxis::stride),
+                        .extents = geometry.out,
+                        .real_filters = filters};
+  for (int axis = 0; axis < geometry.rank(); ++axis) {
+    const WindowAxis& given = window[axis];
+    if (given.pad_before.lower_bound().value_or(-1) < 0) return std::nullopt;
+    // Without a stride there is one phase, and the dilation can stay.
+    const int64_t dilation = given.stride == 1 ? given.dilation : 1;
+    const int64_t size = given.stride == 1 ? given.size : ceil_div(given.span(), given.stride);
+    const Dim skipped = min(floor_div(given.pad_before, given.stride), (size - 1) * dilation);
+    interleave.crop.push_back(given.pad_before - (skipped * given.stride));
+    geometry.out[axis] = ceil_div(geometry.out[axis] + interleave.crop.back(), given.stride);
+    WindowAxis& plain = geometry.window[axis];
+    plain = {.size = size,
+             .dilation = size == 1 ? 1 : dilation,
+             .pad_before = ((size - 1) * dilation) - skipped};
+    plain.pad_after = geometry.out[axis] + plain.span() - 1 - plain.pad_before - geometry.in[axis];
+  }
+  const int64_t phase_filters = round_up(filters, kChannelPadding);
+  const int64_t phases = element_count(interleave.phases);
+  constexpr int64_t kMostWaste = 16;
+  if (phases * tap_count(geometry.window) > kMostWaste * problem.taps()) return std::nullopt;
+
+  ConvProblem result = with_new_weights(problem, geometry, problem.groups, phases * phase_filters,
+                                        problem.channels.value());
+  for_each_row(problem,
+               [&](int64_t filter, int64_t, const Extents& position, std::span<const float> row) {
+                 int64_t phase = filter / filters;
+                 int64_t tap = 0;
+                 for (int axis = 0; axis < geometry.rank(); ++axis) {
+                   const int64_t stride = window[axis].stride;
+                   const int64_t reach = position[axis] * (stride == 1 ? 1 : window[axis].dilation);
+                   const int64_t size = geometry.window[axis].size;
+                   phase = (phase * stride) + (reach % stride);
+                   tap = (tap * size) + size - 1 - (reach / stride);
+                 }
+                 std::copy(row.begin(), row.end(),
+                           weight_row(result, (phase * phase_filters) + (filter % filters), tap));
+               });
+  result.is_transposed = false;
+  result.interleave = std::move(interleave);
+  result.form += "interleaved ";
+  return result;
+}
+
+std::optional<ConvProblem> with_space_to_depth(const Setting& setting, const ConvProblem& problem,
+                                               bool unfolds_rows) {
+  constexpr int64_t kMostChannels = 4;
+  constexpr int64_t kMostLanes = 64;
+  if (!problem.constant_weights || problem.is_transposed || problem.groups != 1 ||
+      !problem.is_16_bit() || !problem.prologue.expr.empty() || problem.geometry.rank() != 3 ||
+      problem.channels.value() > kMostChannels) {
+    return std::nullopt;
+  }
+  const int64_t channels = problem.channels.value();
+  Geometry blocks = problem.geometry;  // the rearrangement, as a window over the input
+  Geometry inner = problem.geometry;
+  for (int axis = 0; axis < 3; ++axis) {
+    const WindowAxis& given = problem.geometry.window[axis];
+    const bool unfolds = unfolds_rows && axis == 2;
+    if (unfolds && (given.size <= given.stride || given.dilation > 1)) return std::nullopt;
+    if (!unfolds && (given.stride == 1 || given.dilation > 1)) {
+      blocks.window[axis] = {};
+    } else {
+      const int64_t block = unfolds ? given.size : std::min(given.stride, given.size);
+      blocks.window[axis] = {.size = block, .stride = given.stride, .pad_before = given.pad_before};
+      inner.window[axis] = {.size = ceil_div(given.size, block)};
+      inner.in[axis] = inner.out[axis] + inner.window[axis].size - 1;
+    }
+    blocks.out[axis] = inner.in[axis];
+  }
+  const int64_t lanes = tap_count(blocks.window) * channels;
+  // Padding alone is worth it where a copy is needed anyway, since this one writes whole sectors.
+  const bool is_ready =
+      problem.x.type == problem.operand_type() && has_whole_vectors(problem.x, kChannelPadding);
+  if ((lanes == channels && is_ready) || lanes > kMostLanes) return std::nullopt;
+
+  // The padding lanes are written as zeros, so they may count as channels.
+  const int64_t padded = round_up(lanes, kChannelPadding);
+  ConvProblem result = with_new_weights(problem, inner, 1, problem.filters.value(), padded);
+  for_each_row(
+      problem, [&](int64_t filter, int64_t, const Extents& position, std::span<const float> row) {
+        int64_t tap = 0;
+        int64_t within = 0;
+        for (int axis = 0; axis < 3; ++axis) {
+          const int64_t block = blocks.window[axis].size;
+          tap = (tap * inner.window[axis].size) + (position[axis] / block);
+          within = (within * block) + (position[axis] % block);
+        }
+        std::copy(row.begin(), row.end(), weight_row(result, filter, tap) + (within * channels));
+      });
+  result.x = setting.workspace.dense(
+      problem.operand_type(), {inner.samples, inner.in[0], inner.in[1], inner.in[2], padded});
+  result.preparation.push_back(space_to_depth_kernel(problem.x, blocks, result.x));
+  result.form += unfolds_rows ? "unfolded, " : "space to depth, ";
+  return result;
+}
+
+}  // namespace cuboid::cuda

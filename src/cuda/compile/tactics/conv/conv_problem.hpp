@@ -1,0 +1,107 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "cuda/compile/tactics/reduce/statistics.hpp"
+#include "cuda/compile/tactics/windows.hpp"
+
+namespace cuboid::cuda {
+
+// How the result of a transposed convolution, computed as a plain one, goes to its places.
+struct Interleave {
+  std::vector<int64_t> phases;  // per axis: the stride
+  std::vector<Dim> crop;        // per axis: what the padding cuts from the start
+  Shape extents;                // of the real result
+  int64_t real_filters = 0;     // per group
+};
+
+// A convolution or a matmul, with all that is fused into it.
+struct ConvProblem {
+  View x;
+  Fused prologue;
+  Geometry geometry;
+  bool is_transposed = false;
+  int64_t groups = 1;
+  Dim channels;  // per group
+  Dim filters;   // per group
+  // One of the two. The tensor is float32 [groups * filters, taps, channels].
+  std::optional<Tensor> constant_weights;
+  View weights;
+  // For a matmul: x is [batch..., rows, channels] and the weights [batch..., filters, channels].
+  std::optional<Shape> batch;
+  Precision precision = Precision::kFp32;
+  Output output;
+  std::optional<Interleave> interleave;
+  std::optional<Statistics> statistics;  // of the output
+  bool pools_planes = false;  // the output is the maxima of 2 x 2 results; only marching does that
+
+  // Where the problem is another one in disguise: the launches that make `x`, and its name.
+  Kernels preparation;
+  std::string form;
+  // Tactics that want the same layout of the weights share it.
+  std::shared_ptr<std::map<std::string, View>> packed =
+      std::make_shared<std::map<std::string, View>>();
+
+  Dim rows() const { return geometry.samples * element_count(geometry.out); }
+  int64_t taps() const { return tap_count(geometry.window); }
+  bool is_16_bit() const { return precision == Precision::kFp16 || precision == Precision::kBf16; }
+  DType operand_type() const;  // of the multiplications
+};
+
+// Gathers one tactic's launches.
+class ConvTacticBuilder {
+ public:
+  // Afterwards x() is rows of whole vectors of `type`. The prologue is left to the convolution's
+  // own kernel only if that can take it.
+  ConvTacticBuilder(const Setting& setting, const ConvProblem& problem, DType type, int64_t width,
+                    bool takes_prologue);
+
+  const View& x() const { return x_; }
+  View as_rows(const View& view, int64_t width, DType type);
+
+  // Defines the window, X, x(), x_pitch() and the prologue.
+  void define_input(KernelSource& source) const;
+  // Defines kWidth and the output, which with several splits is their partial results.
+  void define_result(KernelSource& source, int64_t width, int64_t splits = 1);
+  // For a kernel that leaves `rows` pairs of sums per sample and channel, if any are wanted.
+  void define_statistics(KernelSource& source, const Dim& rows);
+
+  // Adds what the kernel left undone. `estimate_us` is for the kernel alone.
+  Tactic finish(const std::string& name, Kernel kernel, double estimate_us);
+
+ private:
+  double pass_us(const View& view) const;
+
+  const Setting& setting_;
+  const ConvProblem& problem_;
+  View x_;
+  Fused prologue_;
+  Kernels kernels_;
+  std::optional<View> split_results_;
+  std::optional<View> partial_sums_;
+  double extra_us_ = 0;
+};
+
+// The time to read a problem's operands and write its result once.
+double memory_floor_us(const Setting& setting, const ConvProblem& problem);
+
+// How many neighbouring filters a thread holds of a tile this wide; see fragments.cuh.
+int64_t fragment_width(int64_t columns);
+int64_t filter_of_column(int64_t column, int64_t columns);
+// How many groups of columns to fetch operands for at once, within a budget of `most_columns`.
+int64_t store_batch(int64_t columns, int64_t most_columns);
+
+// Keeps the `count` lowest estimates.
+template <typename Candidate>
+void keep_best(std::vector<Candidate>& candidates, size_t count) {
+  std::stable_sort(
+      candidates.begin(), candidates.end(),
+      [](const Candidate& a, const Candidate& b) { return a.estimate_us < b.estimate_us; });
+  if (candidates.size() > count) candidates.erase(candidates.begin() + count, candidates.end());
+}
+
+}  // namespace cuboid::cuda

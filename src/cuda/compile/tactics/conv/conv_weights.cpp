@@ -1,0 +1,94 @@
+#include "cuda/compile/tactics/conv/conv_weights.hpp"
+
+#include <cstring>
+
+#include "base/checked.hpp"
+
+namespace cuboid::cuda {
+namespace {
+
+void convert(const float* source, int64_t count, DType type, std::byte* target) {
+  if (type == DType::kF32) {
+    std::memcpy(target, source, count * sizeof(float));
+    return;
+  }
+  const auto narrow = type == DType::kF16 ? to_f16_bits : to_bf16_bits;
+  auto* halves = reinterpret_cast<uint16_t*>(target);
+  for (int64_t i = 0; i < count; ++i) halves[i] = narrow(source[i]);
+}
+
+View weight_rows(const Setting& setting, const ConvProblem& problem, ConvTacticBuilder& builder,
+                 int64_t width) {
+  if (!problem.constant_weights)
+    return builder.as_rows(problem.weights, width, problem.operand_type());
+  const int64_t vectors = ceil_div(problem.channels.value(), kChannelPadding);
+  const int64_t taps = problem.taps();
+  const int64_t rows = problem.constant_weights->extents()[0] * taps;
+  const View units = packed_weights(setting, problem, "rows", rows * vectors, [=](int64_t i) {
+    return WeightUnit{i / vectors / taps, i / vectors % taps, i % vectors};
+  });
+  return *reshaped(units, {rows, vectors * kChannelPadding});
+}
+
+}  // namespace
+
+View packed_weights(const Setting& setting, const ConvProblem& problem, const std::string& layout,
+                    int64_t count, std::function<WeightUnit(int64_t)> unit_at) {
+  if (const auto known = problem.packed->find(layout); known != problem.packed->end())
+    return known->second;
+  const DType type = problem.operand_type();
+  auto pack = [weights = *problem.constant_weights, type, count, unit_at = std::move(unit_at)] {
+    const Extents& extents = weights.extents();
+    const int64_t unit_bytes = kChannelPadding * size_bytes(type);
+    std::vector<std::byte> bytes(count * unit_bytes);
+    for (int64_t i = 0; i < count; ++i) {
+      const WeightUnit unit = unit_at(i);
+      const int64_t channel = unit.vector * kChannelPadding;
+      if (unit.filter < 0 || unit.filter >= extents[0] || channel >= extents[2]) continue;
+      convert(
+          weights.data<float>() + (((unit.filter * extents[1]) + unit.tap) * extents[2]) + channel,
+          std::min(kChannelPadding, extents[2] - channel), type, &bytes[i * unit_bytes]);
+    }
+    return Bytes(std::move(bytes));
+  };
+  return (*problem.packed)[layout] =
+             setting.workspace.lazy_constant(type, {count, kChannelPadding}, std::move(pack));
+}
+
+Segments define_matrices(KernelSource& source, const Setting& setting, const ConvProblem& problem,
+                         ConvTacticBuilder& builder, int64_t width, bool segment_per_sample) {
+  const View weights = weight_rows(setting, problem, builder, width);
+  const View& x = builder.x();
+  Segments segments{1, problem.rows()};
+  if (problem.batch) {
+    segments = {problem.geometry.samples, element_count(problem.geometry.out)};
+    const auto define = [&](std::string_view name, const View& view) {
+      Shape shape = *problem.batch;
+      shape.insert(shape.end(), view.shape.end() - 2, view.shape.end());
+      source.offsets(name, *problem.batch, broadcast(view, shape).strides_elems);
+    };
+    define("x_offset", x);
+    define("weights_offset", weights);
+    source.size("weights_pitch", weights.strides_elems[weights.rank() - 2]);
+  } else {
+    if (segment_per_sample)
+      segments = {problem.geometry.samples, element_count(problem.geometry.out)};
+    source.offsets("x_offset", {segments.count},
+                   {element_count(problem.geometry.in) * *row_pitch(x)});
+    source.offsets("weights_offset", {}, {});
+    source.size("weights_pitch", *row_pitch(weights));
+  }
+  const Dim vectors = ceil_div(problem.channels, width);
+  source.input("weights", weights);
+  source.constant("kGroups", problem.groups);
+  source.flag("kRagged", !problem.channels.is_multiple_of(width));
+  source.extent("channels", problem.channels);
+  source.extent("filters", problem.filters);
+  source.extent("vectors", vectors);
+  source.needs_int32(vectors * problem.taps());
+  source.size("segments", segments.count);
+  source.size("rows", segments.rows);
+  return segments;
+}
+
+}  // namespace cuboid::cuda

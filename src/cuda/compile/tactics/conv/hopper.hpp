@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "cuda/compile/tactics/tactic.hpp"
+
+// What the tactics of the wgmma kernels share.
+namespace cuboid::cuda {
+
+// How a block's registers are dealt out; both are 0 where an even share is enough.
+struct RegisterSplit {
+  int64_t producer = 0;
+  int64_t consumer = 0;
+};
+
+// Nothing if the warpgroups' needs do not fit a multiprocessor.
+std::optional<RegisterSplit> split_registers(int64_t producers, int64_t producer_needs,
+                                             int64_t consumers, int64_t consumer_needs,
+                                             int64_t columns, int64_t blocks_per_multiprocessor);
+
+// Defines the wgmma instruction of this width, and what hopper.cuh needs.
+void define_wgmma(KernelSource& source, DType half, int64_t columns, int64_t stages,
+                  const RegisterSplit& registers, int64_t blocks_per_multiprocessor);
+
+// The shared memory to ask for. Blocks that start early crowd onto the first multiprocessors to
+// come free, so those of a long kernel claim enough to leave no room for more than their even
+// share.
+int64_t bytes_to_spread(const Setting& setting, int64_t needed_bytes, const Dim& blocks,
+                        int64_t blocks_per_multiprocessor, double estimate_us);
+
+// A map over the rows of `x`, seen as these axes behind the channels, innermost first. The box
+// starts with the channels, whose bytes set the swizzle.
+TensorMap channels_last_map(const View& x, const Shape& extents, const Extents& steps,
+                            std::vector<int> box);
+
+// One wgmma is bound by arithmetic, or by reading its two sides from shared memory.
+inline double wgmma_cycles(int64_t columns) {
+  const auto width = static_cast<double>(columns);
+  return columns >= 64 ? width / 2 : 16 + (width / 4);
+}
+
+}  // namespace cuboid::cuda

@@ -1,0 +1,197 @@
+#include "cuda/compile/tactics/conv/marching/conv_marching_schedule.hpp"
+
+#include <array>
+#include <set>
+
+namespace cuboid::cuda {
+namespace {
+
+bool has_prologue(const ConvProblem& problem) {
+  return !problem.prologue.expr.empty() && problem.groups == 1;
+}
+
+// The ways to load a plane that are worth an estimate. Scattering a voxel's units one by one runs
+// at half the speed of memory, but needs no padding to an even count.
+std::set<int64_t> chunk_vector_counts(const ConvProblem& problem) {
+  const Window& window = problem.geometry.window;
+  const int64_t vectors = ceil_div(problem.channels.value(), kChannelPadding);
+  constexpr int64_t kLongestStep = 8;
+  const bool suits_copy_engine = std::max(window[1].dilation, step_along_w(window)) <= kLongestStep;
+  if (problem.groups > 1) {
+    std::set<int64_t> counts = {2, 4, 8};
+    std::erase_if(counts,
+                  [&](int64_t count) { return !suits_copy_engine || count % vectors != 0; });
+    return counts;
+  }
+  if (has_prologue(problem) || vectors == 1 || !suits_copy_engine) return {1};
+  int64_t chunk = 8;
+  while (3 * round_up(vectors, chunk) > 4 * round_up(vectors, 2)) chunk /= 2;
+  return {chunk, vectors % 2 == 0 ? chunk : 1};
+}
+
+int64_t sums_kept(const ConvProblem& problem) {
+  if (!problem.statistics) return 0;
+  return problem.statistics->norm ? 2 : 1;
+}
+
+bool fit(const Setting& setting, const ConvProblem& problem, MarchingSchedule& s) {
+  const Window& window = problem.geometry.window;
+  s.teams = has_prologue(problem) ? s.producers : 1;
+  s.slots = ceil_div(window[0].size, window[0].stride);
+  s.phases = std::min(window[0].size, window[0].stride);
+  s.vectors = ceil_div(problem.channels.value(), kChannelPadding);
+  if (s.chunk_vectors > 1) s.vectors = round_up(s.vectors, 2);
+  if (problem.groups > 1) s.groups = s.chunk_vectors / s.vectors;
+  s.steps = ceil_div(window[1].size * window[2].size * s.vectors, 2);
+  s.halo_h = ((s.tile_h - 1) * window[1].stride) + window[1].size;
+  s.halo_w = ((s.tile_w - 1) * window[2].stride) + window[2].size;
+  s.phase_w = ceil_div(s.halo_w, window[2].stride);
+  s.sheets = ceil_div(s.vectors, s.chunk_vectors) * window[2].stride;
+  s.sheet_units = round_up(s.halo_h * s.phase_w, 8) * s.chunk_vectors;
+  // The skew spreads the 8 units that a quarter warp writes over all banks.
+  if (s.chunk_vectors == 1) s.sheet_units += ceil_div(8, s.sheets) % 8;
+  constexpr int64_t kLongestBox = 256;
+  if (s.chunk_vectors > 1 &&
+      std::max(s.halo_h * window[1].dilation, s.phase_w * step_along_w(window)) > kLongestBox)
+    return false;
+  if (s.columns() > 256 || s.loads() > 24) return false;
+
+  const int64_t room =
+      setting.device.shared_bytes_per_block(s.blocks_per_multiprocessor) - s.fixed_bytes();
+  constexpr int64_t kEnoughBytesInFlight = 64 << 10;
+  s.stages = std::min(room / s.stage_bytes(),
+                      std::clamp<int64_t>(kEnoughBytesInFlight / s.stage_bytes(), 4, 8));
+  const auto varying =
+      std::count_if(problem.output.fused.operands.begin(), problem.output.fused.operands.end(),
+                    [](const View& operand) { return !is_fixed_from(operand, 0); });
+  const int64_t fixed = std::ssize(problem.output.fused.operands) - varying;
+  const int64_t per_patch =
+      (s.columns() / 2) + (varying * s.filters / 4) + (problem.interleave ? s.filters / 4 : 4);
+  const int64_t consumer_needs =
+      (s.products() * per_patch) + ((fixed + sums_kept(problem)) * s.groups * s.filters / 4) + 32;
+  const int64_t producer_needs = (s.loads() * (window[2].stride > 1 ? 2 : 1)) +
+                                 (has_prologue(problem) ? 52 + (4 * s.loads_together()) : 40);
+  const auto registers = split_registers(s.producers, producer_needs, s.consumers, consumer_needs,
+                                         s.columns(), s.blocks_per_multiprocessor);
+  if (!registers || s.stages < 2) return false;
+  s.registers = *registers;
+  return true;
+}
+
+double estimate_us(const Setting& setting, const ConvProblem& problem, const MarchingSchedule& s) {
+  const auto real = [](int64_t value) { return static_cast<double>(value); };
+  const int64_t workers = setting.typical(worker_count(setting, problem, s));
+  const int64_t filter_tiles = filter_tile_count(problem, s);
+  const int64_t blocks = workers * filter_tiles * setting.typical(problem.geometry.samples);
+  const double per_multiprocessor = real(ceil_div(blocks, setting.device.multiprocessors));
+  const double share = real(ceil_div(setting.typical(line_length(problem.geometry, s)), workers));
+  const double depth = real(setting.typical(tile_counts(problem.geometry, s)[0]));
+  const double padding =
+      real(setting.typical(problem.geometry.window[0].pad_before)) * 2 / real(s.phases);
+  const double planes =
+      share + real(s.slots - 1) + (share / depth * std::max(real(s.slots - 1) - padding, 0.0));
+
+  // Cycles for one output plane of a block.
+  const double own_tensor = real(s.products() * s.steps * s.phases) * wgmma_cycles(s.columns());
+  const double own_store =
+      60 + (real(s.products()) *
+            ((real(s.filters) * (problem.statistics ? 3.5 : 2.5)) + (real(s.columns()) / 2) + 20));
+  const double own_load =
+      real(s.phases) / real(s.teams) * (30 + (real(s.loads()) * (has_prologue(problem) ? 42 : 6)));
+  const double load_wait =
+      has_prologue(problem)
+          ? 900 * real(s.phases * ceil_div(s.loads(), s.loads_together())) / real(s.teams)
+          : 0;
+  const double voxels = real(s.phases * s.halo_h * s.halo_w);
+  const double copy = s.chunk_vectors > 1 ? voxels * real(ceil_div(s.vectors, s.chunk_vectors)) *
+                                                std::max(1.5, real(s.chunk_vectors) / 2.5)
+                                          : voxels * real(s.vectors) *
+                                                (has_prologue(problem) || s.sheets == 1 ? 0.6 : 2);
+  const double together = std::min(per_multiprocessor, real(s.blocks_per_multiprocessor));
+  const double plane =
+      std::max({together * own_tensor * real(s.consumers) * 1.08,
+                together * ((own_store * real(s.consumers)) + (own_load * real(s.producers))) * 1.3,
+                own_tensor + (2 * own_store) + 200, (own_load * 2) + load_wait, together * copy,
+                real(s.phases) * 1300 / real(s.stages - 1)});
+  const double cycles =
+      (per_multiprocessor / together * planes * plane) + (real(s.fixed_bytes()) / 40) + 1500;
+  const double floor =
+      memory_floor_us(setting, problem) *
+      (1 + (problem.groups > 1 ? 0.4 / real(s.chunk_vectors) : 0.07 * real(filter_tiles - 1)));
+  return kLaunchMicroseconds + std::max(cycles / kCyclesPerMicrosecond, floor) +
+         (0.1 * std::min(cycles / kCyclesPerMicrosecond, floor));
+}
+
+}  // namespace
+
+Shape tile_counts(const Geometry& geometry, const MarchingSchedule& s) {
+  const std::array<int64_t, 3> tile = {1, s.tile_h, s.tile_w};
+  Shape counts;
+  for (int axis = 0; axis < 3; ++axis) {
+    counts.push_back(ceil_div(geometry.out[axis], geometry.window[axis].dilation * tile[axis]));
+  }
+  return counts;
+}
+
+Dim line_length(const Geometry& geometry, const MarchingSchedule& s) {
+  return element_count(tile_counts(geometry, s)) *
+         element_count(geometry.each(&WindowAxis::dilation));
+}
+
+int64_t filter_tile_count(const ConvProblem& problem, const MarchingSchedule& s) {
+  return ceil_div(problem.groups * problem.filters.value(), s.groups * s.filters);
+}
+
+Dim worker_count(const Setting& setting, const ConvProblem& problem, const MarchingSchedule& s) {
+  const Dim teams = problem.geometry.samples * filter_tile_count(problem, s);
+  const Dim room =
+      floor_div(Dim(setting.device.multiprocessors * s.blocks_per_multiprocessor), teams);
+  return max(min(room, line_length(problem.geometry, s)), 1);
+}
+
+std::vector<MarchingSchedule> marching_schedules(const Setting& setting,
+                                                 const ConvProblem& problem) {
+  const int64_t filters = problem.filters.value();
+  std::set<int64_t> widths;
+  for (const int64_t most : {16, 32, 48, 64, 96, 128, 160, 256}) {
+    const int64_t even_share = ceil_div(filters, ceil_div(filters, most));
+    widths.insert(round_up(even_share, even_share > 8 ? 16 : 8));
+  }
+  if (problem.groups > 1) widths = {filters};
+  struct Tile {
+    int64_t h, w, consumers;
+  };
+  constexpr std::array<Tile, 12> kTiles = {{{8, 8, 1},
+                                            {8, 16, 2},
+                                            {16, 8, 2},
+                                            {16, 16, 2},
+                                            {32, 8, 2},
+                                            {8, 32, 2},
+                                            {16, 32, 2},
+                                            {64, 8, 2},
+                                            {24, 8, 3},
+                                            {16, 24, 3},
+                                            {16, 16, 4},
+                                            {16, 32, 4}}};
+  std::vector<MarchingSchedule> found;
+  for (const int64_t width : widths) {
+    for (const Tile& tile : kTiles) {
+      std::vector<MarchingSchedule> staffings;
+      for (const auto& [producers, blocks] :
+           {std::pair(1, 3), std::pair(1, 2), std::pair(1, 1), std::pair(2, 1)}) {
+        for (const int64_t chunk_vectors : chunk_vector_counts(problem)) {
+          MarchingSchedule s{tile.h, tile.w, tile.consumers, producers,
+                             width,  blocks, chunk_vectors};
+          if ((chunk_vectors > 1 && producers > 1) || !fit(setting, problem, s)) continue;
+          s.estimate_us = estimate_us(setting, problem, s);
+          staffings.push_back(s);
+        }
+      }
+      keep_best(staffings, has_prologue(problem) || problem.groups > 1 ? 2 : 1);
+      found.insert(found.end(), staffings.begin(), staffings.end());
+    }
+  }
+  return found;
+}
+
+}  // namespace cuboid::cuda

@@ -1,0 +1,173 @@
+#include "base/checked.hpp"
+#include "base/text.hpp"
+#include "cuda/compile/tactics/conv/conv_families.hpp"
+#include "cuda/compile/tactics/conv/conv_weights.hpp"
+#include "cuda/compile/tactics/conv/marching/conv_marching_schedule.hpp"
+
+namespace cuboid::cuda {
+namespace {
+
+// 8 channels of one tap within a plane, and where they start in a stage.
+struct DepthUnit {
+  int64_t offset_units;
+  int64_t tap;
+  int64_t vector;
+};
+
+// A window that is one voxel within the plane sees the plane as a line, which is cut into rows of
+// 8 so that no tile is wasted on a ragged edge.
+ConvProblem with_plane_as_rows_of_8(ConvProblem problem) {
+  Geometry& geometry = problem.geometry;
+  const Dim area = geometry.in[1] * geometry.in[2];
+  if (is_pointwise({geometry.window[1], geometry.window[2]}) && area.is_multiple_of(8) &&
+      !problem.interleave && !problem.pools_planes) {
+    geometry.in[1] = geometry.out[1] = floor_div(area, 8);
+    geometry.in[2] = geometry.out[2] = 8;
+  }
+  return problem;
+}
+
+// By rising offset, since the second half of a step must not lie before the first.
+std::vector<DepthUnit> depth_units(const Window& window, const MarchingSchedule& s) {
+  std::vector<DepthUnit> units;
+  for (int64_t vector = 0; vector < s.vectors; ++vector) {
+    for (int64_t tap = 0; tap < window[1].size * window[2].size; ++tap) {
+      const int64_t w = tap % window[2].size;
+      const int64_t sheet = (vector / s.chunk_vectors * window[2].stride) + (w % window[2].stride);
+      const int64_t voxel = (tap / window[2].size * s.phase_w) + (w / window[2].stride);
+      units.push_back(
+          {(sheet * s.sheet_units) + (voxel * s.chunk_vectors) + (vector % s.chunk_vectors), tap,
+           vector});
+    }
+  }
+  std::sort(units.begin(), units.end(),
+            [](const DepthUnit& a, const DepthUnit& b) { return a.offset_units < b.offset_units; });
+  return units;
+}
+
+// [tile of filters][phase][depth unit][slot][column]
+View marching_weights(const Setting& setting, const ConvProblem& problem, const MarchingSchedule& s,
+                      const std::vector<DepthUnit>& units) {
+  const Window& window = problem.geometry.window;
+  const int64_t count = filter_tile_count(problem, s) * s.groups * s.weight_units();
+  return packed_weights(
+      setting, problem, text("marching {} {}", s.filters, s.chunk_vectors), count, [=](int64_t i) {
+        const int64_t unit = i / s.columns() % (2 * s.steps);
+        const int64_t phase = i / s.columns() / (2 * s.steps) % s.phases;
+        const int64_t tap_d =
+            ((s.slots - 1 - (i / s.filters % s.slots)) * window[0].stride) + phase;
+        if (unit >= std::ssize(units) || tap_d >= window[0].size) return WeightUnit{};
+        return WeightUnit{
+            (i / s.weight_units() * s.filters) + filter_of_column(i % s.filters, s.filters),
+            (tap_d * window[1].size * window[2].size) + units[unit].tap, units[unit].vector};
+      });
+}
+
+void define_depth_units(KernelSource& source, const std::vector<DepthUnit>& units) {
+  std::vector<int64_t> first;
+  std::vector<int64_t> second;
+  for (size_t i = 0; i < units.size(); i += 2) {
+    first.push_back(units[i].offset_units);
+    // An odd unit out meets itself again, under zero weights.
+    second.push_back(i + 1 < units.size() ? units[i + 1].offset_units - first.back() : 0);
+  }
+  source.table("first_unit", first);
+  source.table("second_unit", second);
+}
+
+void define_plane_map(KernelSource& source, const Geometry& geometry, const View& x,
+                      const MarchingSchedule& s) {
+  if (s.chunk_vectors == 1)
+    return source.member("DEVICE const TensorMap* x_map() const { return nullptr; }");
+  const Extents steps = {step_along_w(geometry.window), geometry.window[1].dilation, 1, 1};
+  const std::vector<int> box = {static_cast<int>(8 * s.chunk_vectors),
+                                static_cast<int>(s.phase_w * steps[0]),
+                                static_cast<int>(s.halo_h * steps[1]), 1, 1};
+  source.tensor_map(
+      "x_map",
+      channels_last_map(x, {geometry.in[2], geometry.in[1], geometry.in[0], geometry.samples},
+                        steps, box),
+      x);
+}
+
+Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const MarchingSchedule& s) {
+  const Geometry& geometry = problem.geometry;
+  const Dim workers = worker_count(setting, problem, s);
+  const int64_t filter_tiles = filter_tile_count(problem, s);
+  // The last of several groups may reach past the tensors.
+  const int64_t filters =
+      (problem.groups > 1 ? problem.output.target.channels() : problem.filters).value();
+  const std::vector<DepthUnit> units = depth_units(geometry.window, s);
+  ConvTacticBuilder builder(setting, problem, problem.operand_type(), kChannelPadding,
+                            problem.groups == 1);
+  KernelSource source("conv/marching/conv_marching.cuh");
+  builder.define_input(source);
+  builder.define_result(source, fragment_width(s.filters));
+  builder.define_statistics(source, workers);
+  define_wgmma(source, problem.operand_type(), s.columns(), s.stages, s.registers,
+               s.blocks_per_multiprocessor);
+  define_depth_units(source, units);
+  for (const auto& [name, value] : {std::pair("kTileH", s.tile_h),
+                                    {"kTileW", s.tile_w},
+                                    {"kConsumers", s.consumers},
+                                    {"kGroupFilters", s.filters},
+                                    {"kBlockGroups", s.groups},
+                                    {"kSlots", s.slots},
+                                    {"kPhases", s.phases},
+                                    {"kVectors", s.groups * s.vectors},
+                                    {"kSteps", s.steps},
+                                    {"kLoadsTogether", s.loads_together()},
+                                    {"kHaloH", s.halo_h},
+                                    {"kHaloW", s.halo_w},
+                                    {"kPhaseW", s.phase_w},
+                                    {"kChunkVectors", s.chunk_vectors},
+                                    {"kSheetUnits", s.sheet_units},
+                                    {"kFilterTiles", filter_tiles},
+                                    {"kChannels", problem.channels.value()},
+                                    {"kFilters", filters}}) {
+    source.constant(name, value);
+  }
+  source.flag("kRagged", !problem.channels.is_multiple_of(kChannelPadding));
+  source.flag("kWholeTiles", filters % (s.groups * s.filters) == 0);
+  source.flag("kGrouped", problem.groups > 1);
+  source.flag("kPools", problem.pools_planes);
+  // Of a tensor that is too large to have stayed in the L2 cache.
+  source.flag("kPrefetches", setting.memory_us(problem.x) > 8);
+  define_plane_map(source, geometry, builder.x(), s);
+  source.extents("tiles", tile_counts(geometry, s));
+  source.extent("workers", workers);
+  source.size("line", line_length(geometry, s));
+  source.needs_int32(geometry.in[1] * geometry.in[2] * *row_pitch(builder.x()));
+  source.input("weights", marching_weights(setting, problem, s, units));
+  const Dim blocks = geometry.samples * workers * filter_tiles;
+  const Kernel kernel =
+      source.finish(blocks, static_cast<int>(128 * (s.consumers + s.producers)),
+                    bytes_to_spread(setting, s.fixed_bytes() + (s.stages * s.stage_bytes()), blocks,
+                                    s.blocks_per_multiprocessor, s.estimate_us));
+  return builder.finish(
+      text("marching{} {}x{}x{} {}+{}/{}", s.chunk_vectors > 1 ? " TMA" : "", s.tile_h, s.tile_w,
+           s.groups * s.filters, s.consumers, s.producers, s.blocks_per_multiprocessor),
+      kernel, s.estimate_us);
+}
+
+}  // namespace
+
+void offer_marching(const Setting& setting, const ConvProblem& given, Tactics& tactics) {
+  const ConvProblem problem = with_plane_as_rows_of_8(given);
+  const Window& window = problem.geometry.window;
+  if (std::any_of(window.begin(), window.end(),
+                  [](const WindowAxis& axis) { return axis.stride > 1 && axis.dilation > 1; })) {
+    tactics.declined.emplace_back("marching takes a stride or a dilation on an axis, not both");
+    return;
+  }
+  constexpr int64_t kMostChannels = 256;
+  std::vector<MarchingSchedule> best;
+  if (problem.channels.value() <= kMostChannels) best = marching_schedules(setting, problem);
+  if (best.empty())
+    tactics.declined.emplace_back("marching needs weights and two planes in shared memory");
+  keep_best(best, 6);
+  for (const MarchingSchedule& schedule : best)
+    tactics.offered.push_back(tactic_of(setting, problem, schedule));
+}
+
+}  // namespace cuboid::cuda

@@ -1,0 +1,180 @@
+#include "base/checked.hpp"
+#include "base/text.hpp"
+#include "cuda/compile/tactics/conv/conv_families.hpp"
+#include "cuda/compile/tactics/conv/conv_weights.hpp"
+
+namespace cuboid::cuda {
+namespace {
+
+struct Schedule {
+  int64_t warps = 0;
+  int64_t slices = 0;  // of 16 rows, per warp
+  int64_t columns = 0;
+  int64_t splits = 1;
+  int64_t batch = 1;  // steps whose loads are in flight together
+  int64_t chunk_steps = 0;
+  bool is_resident = false;
+  int64_t blocks_per_multiprocessor = 1;
+  double estimate_us = 0;
+
+  int64_t rows() const { return warps * slices * 16; }
+  int64_t shared_bytes() const { return (is_resident ? 1 : 2) * chunk_steps * columns * 64; }
+};
+
+int64_t unit_lanes(const ConvProblem& problem) { return 16 / size_bytes(problem.operand_type()); }
+
+Dim steps_per_split(const ConvProblem& problem, int64_t splits) {
+  return ceil_div(ceil_div(problem.channels, unit_lanes(problem)) * problem.taps(), 4 * splits);
+}
+
+bool has_prologue(const ConvProblem& problem) {
+  return !problem.prologue.expr.empty() && problem.is_16_bit();
+}
+
+// A prologue is repeated for every tap and tile of filters, so it pays only where those are few.
+bool takes_prologue(const ConvProblem& problem) {
+  return has_prologue(problem) && problem.taps() <= 3;
+}
+
+void fit(const Setting& setting, const ConvProblem& problem, Schedule& schedule) {
+  const Dim steps = steps_per_split(problem, schedule.splits);
+  const int64_t typical_steps = std::max<int64_t>(setting.typical(steps), 1);
+  const int64_t most_batch = (schedule.slices * schedule.columns <= 32 ? 8 : 4) / schedule.slices;
+  schedule.batch = ceil_div(typical_steps, ceil_div(typical_steps, most_batch));
+  const int64_t all_steps = round_up(typical_steps, schedule.batch);
+  const int64_t step_bytes = schedule.columns * 64;
+  schedule.is_resident =
+      steps.is_constant() && all_steps * step_bytes <= setting.device.shared_bytes_per_block(2);
+  constexpr int64_t kChunkBytes = 16 << 10;
+  schedule.chunk_steps =
+      schedule.is_resident
+          ? all_steps
+          : std::max<int64_t>(kChunkBytes / step_bytes / schedule.batch, 1) * schedule.batch;
+  const int64_t registers = (schedule.slices * schedule.columns / 2) +
+                            (8 * schedule.slices * schedule.batch) +
+                            (problem.geometry.is_pointwise() ? 2 : 8) * schedule.slices +
+                            (takes_prologue(problem) ? 56 : 40);
+  schedule.blocks_per_multiprocessor =
+      std::clamp<int64_t>(std::min(2048 / (round_up(registers, 8) * schedule.warps),
+                                   setting.device.shared_bytes / (schedule.shared_bytes() + 1024)),
+                          1, 32 / schedule.warps);
+}
+
+double estimate_us(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
+  const auto real = [](int64_t value) { return static_cast<double>(value); };
+  const int64_t segments =
+      problem.batch || takes_prologue(problem) ? setting.typical(problem.geometry.samples) : 1;
+  const int64_t rows = setting.typical(problem.rows()) / std::max<int64_t>(segments, 1);
+  const int64_t filter_tiles = ceil_div(setting.typical(problem.filters), s.columns);
+  const int64_t tiles =
+      segments * ceil_div(rows, s.rows()) * filter_tiles * problem.groups * s.splits;
+  const int64_t steps = round_up(setting.typical(steps_per_split(problem, s.splits)), s.batch);
+  const double per_multiprocessor = real(ceil_div(tiles, setting.device.multiprocessors));
+  const double rounds =
+      real(ceil_div(tiles, setting.device.multiprocessors * s.blocks_per_multiprocessor));
+
+  // Cycles of a multiprocessor for one step of one warp, by what bounds it.
+  const double loads = real(2 * s.slices);
+  const double blocks = real(s.columns) / 8;
+  const double tensor = 1.7 * loads * blocks;
+  const double cache = (loads * 8) + (blocks * 4);
+  const double issue =
+      ((loads * ((problem.geometry.is_pointwise() ? 4 : 12) + (takes_prologue(problem) ? 48 : 0))) +
+       (blocks * (1 + loads)) + 12) /
+      3;
+  const double store = (loads * ((blocks * 3) + 6)) + 20;
+  const double weights =
+      real(steps * s.columns * 64) / 30 *
+      (s.is_resident ? std::min(per_multiprocessor, real(s.blocks_per_multiprocessor))
+                     : per_multiprocessor);
+  const double busy = per_multiprocessor * real(s.warps) *
+                      ((real(steps) * std::max({tensor, cache, issue})) + store);
+  const double waiting =
+      rounds * ((real(steps / s.batch) * 600) + (real(steps) * tensor * 4) + 800);
+  double us = std::max((std::max(busy, waiting) + weights) / kCyclesPerMicrosecond,
+                       memory_floor_us(setting, problem) * (1 + (0.1 * real(filter_tiles - 1))));
+  us += 0.1 * (busy + waiting) / kCyclesPerMicrosecond;
+  if (s.splits > 1) us += kLaunchMicroseconds + (real(tiles * s.rows() * s.columns) * 8 / 3e6);
+  return kLaunchMicroseconds + us;
+}
+
+std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& problem) {
+  const int64_t filters = setting.typical(problem.filters);
+  const int64_t steps = setting.typical(steps_per_split(problem, 1));
+  std::vector<Schedule> found;
+  for (const int64_t columns : {8, 16, 32, 48, 64, 96, 128}) {
+    if (columns > 8 && columns >= 2 * filters) continue;
+    for (const auto& [warps, slices] :
+         {std::pair(4, 1), std::pair(8, 1), std::pair(4, 2), std::pair(8, 2), std::pair(4, 4)}) {
+      if (slices * columns > 192) continue;
+      std::vector<Schedule> splittings;
+      for (int64_t splits = 1; splits <= 32 && (splits == 1 || steps >= 8 * splits); splits *= 2) {
+        Schedule schedule{warps, slices, columns, splits};
+        fit(setting, problem, schedule);
+        schedule.estimate_us = estimate_us(setting, problem, schedule);
+        splittings.push_back(schedule);
+      }
+      keep_best(splittings, 1);
+      found.push_back(splittings[0]);
+    }
+  }
+  return found;
+}
+
+Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
+  const int64_t lanes = unit_lanes(problem);
+  ConvTacticBuilder builder(setting, problem, problem.operand_type(), lanes,
+                            takes_prologue(problem));
+  KernelSource source("conv/mma/conv_mma.cuh");
+  builder.define_input(source);
+  const Segments segments =
+      define_matrices(source, setting, problem, builder, lanes, takes_prologue(problem));
+  builder.define_result(source, fragment_width(s.columns), s.splits);
+  const Dim filter_tiles = ceil_div(problem.filters, s.columns);
+  const Dim teams = segments.count * filter_tiles * problem.groups * s.splits;
+  Dim workers = ceil_div(segments.rows, s.rows());
+  if (s.is_resident) {
+    const Dim room =
+        floor_div(Dim(setting.device.multiprocessors * s.blocks_per_multiprocessor), max(teams, 1));
+    workers = min(workers, max(room, 1));
+  }
+  source.constant("kSlices", s.slices);
+  source.constant("kColumns", s.columns);
+  source.constant("kBatch", s.batch);
+  source.constant("kChunkSteps", s.chunk_steps);
+  source.constant("kStoreBatch", store_batch(s.columns, 64));
+  source.constant("kBlocksPerMultiprocessor", s.blocks_per_multiprocessor);
+  source.flag("kResident", s.is_resident);
+  source.flag("kConstantWeights", problem.constant_weights.has_value());
+  source.flag("kWholeTiles", problem.filters.is_multiple_of(s.columns));
+  source.extent("filter_tiles", filter_tiles);
+  source.extent("workers", workers);
+  source.extent("split_units", steps_per_split(problem, s.splits) * 4);
+  return builder.finish(
+      text("mma {}x{} {} warps{}", s.rows(), s.columns, s.warps,
+           s.splits > 1 ? text(" split {}", s.splits) : ""),
+      source.finish(teams * workers, static_cast<int>(32 * s.warps), s.shared_bytes()),
+      s.estimate_us);
+}
+
+}  // namespace
+
+void offer_mma(const Setting& setting, const ConvProblem& problem, Tactics& tactics) {
+  const int needed = problem.precision == Precision::kFp16 ? 75 : 80;
+  if (setting.device.capability < needed) {
+    tactics.declined.push_back(
+        text("tensor cores take {} from sm_{} on", name_of(problem.precision), needed));
+    return;
+  }
+  if (problem.groups > 1 && !(problem.channels.is_multiple_of(kChannelPadding) &&
+                              problem.filters.is_multiple_of(kChannelPadding))) {
+    tactics.declined.emplace_back("tensor cores need groups of a multiple of 8 channels");
+    return;
+  }
+  std::vector<Schedule> best = schedules(setting, problem);
+  keep_best(best, 4);
+  for (const Schedule& schedule : best)
+    tactics.offered.push_back(tactic_of(setting, problem, schedule));
+}
+
+}  // namespace cuboid::cuda

@@ -1,0 +1,256 @@
+#include <set>
+
+#include "base/checked.hpp"
+#include "base/text.hpp"
+#include "cuda/compile/tactics/conv/conv_families.hpp"
+#include "cuda/compile/tactics/conv/conv_weights.hpp"
+#include "cuda/compile/tactics/conv/hopper.hpp"
+
+namespace cuboid::cuda {
+namespace {
+
+struct Schedule {
+  int64_t consumers = 0;
+  int64_t slices = 0;  // of 64 rows, per consumer
+  int64_t columns = 0;
+  int64_t blocks_per_multiprocessor = 0;
+  int64_t chunk = 0;        // channels in a stage
+  int64_t shared_taps = 1;  // along W, which a stage serves from one set of rows
+  int64_t halo = 0;         // the further rows that they need
+  int64_t stages = 0;
+  int64_t splits = 1;
+  RegisterSplit registers;
+  double estimate_us = 0;
+
+  int64_t rows() const { return 64 * consumers * slices; }
+  int64_t sums() const { return slices * columns / 2; }
+  int64_t stage_bytes() const {
+    return (round_up(rows() + halo, 8) + (shared_taps * columns)) * chunk * 2;
+  }
+};
+
+constexpr int64_t kBarrierBytes = 256;
+
+// The corners of the box that the copy engine's window positions run through.
+Dim lower_corner(const Geometry& geometry, int axis) { return -geometry.window[axis].pad_before; }
+Dim upper_corner(const Geometry& geometry, int axis) {
+  const WindowAxis& along = geometry.window[axis];
+  return along.pad_after - (along.span() - 1);
+}
+
+bool is_corner(const Dim& corner) {
+  return corner.lower_bound().value_or(-17) >= -16 && corner.upper_bound().value_or(16) <= 15;
+}
+
+// The positions that rows count through along W. Where taps share rows, the padding behind one
+// line also serves before the next.
+Dim line_of(const Geometry& geometry, const Schedule& s) {
+  const WindowAxis& along = geometry.window[2];
+  return geometry.out[2] + s.halo - max(min(min(along.pad_before, along.pad_after), s.halo), 0);
+}
+Dim line_corner(const Geometry& geometry, const Schedule& s) {
+  return upper_corner(geometry, 2) + line_of(geometry, s) - geometry.out[2];
+}
+Dim counted_rows(const Geometry& geometry, const Schedule& s) {
+  return geometry.samples * geometry.out[0] * geometry.out[1] * line_of(geometry, s);
+}
+
+const char* why_not(const ConvProblem& problem) {
+  const Geometry& geometry = problem.geometry;
+  if (problem.channels.value() < 16) return "wgmma with TMA starves below 16 channels";
+  for (int axis = 0; axis < 3; ++axis) {
+    if (!is_corner(lower_corner(geometry, axis)) || !is_corner(upper_corner(geometry, axis)))
+      return "TMA's im2col corners must lie within -16 and 15";
+    if (geometry.window[axis].span() > 31 || geometry.window[axis].stride > 8)
+      return "TMA takes windows up to 31 wide and strides up to 8";
+  }
+  return nullptr;
+}
+
+int64_t stage_count(const ConvProblem& problem, const Schedule& s) {
+  return problem.taps() / s.shared_taps * ceil_div(problem.channels.value(), s.chunk);
+}
+
+int64_t tile_count(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
+  return ceil_div(setting.typical(counted_rows(problem.geometry, s)), s.rows()) *
+         ceil_div(problem.filters.value(), s.columns) * s.splits;
+}
+
+double estimate_us(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
+  const auto real = [](int64_t value) { return static_cast<double>(value); };
+  const int64_t tiles = tile_count(setting, problem, s);
+  const int64_t per_multiprocessor = ceil_div(tiles, setting.device.multiprocessors);
+  const int64_t together = std::min(per_multiprocessor, s.blocks_per_multiprocessor);
+  const double stages = real(ceil_div(stage_count(problem, s), s.splits));
+  const double steps = real(ceil_div(problem.channels.value(), 16)) /
+                       real(ceil_div(problem.channels.value(), s.chunk));
+  const double products = steps * real(s.shared_taps * s.consumers * s.slices);
+  const double bytes = real(s.rows() + (s.shared_taps * s.columns)) * steps * 32;
+  const double busy = std::min(real(tiles) / real(setting.device.multiprocessors), 1.0);
+
+  // Cycles of a multiprocessor for one stage, by what bounds it.
+  const double tensor = products * wgmma_cycles(s.columns) * 1.05;
+  const double shared = ((products * real(64 + s.columns) * 32) + (0.7 * bytes)) / 128;
+  const double copy = std::max({bytes / 62, bytes * busy / 42, real(s.rows()) * 1.5});
+  const double latency = 900 / real((s.stages - 1) * together);
+  const double main =
+      stages * (std::max({tensor, shared, copy, latency}) + (s.consumers * together == 1 ? 20 : 0));
+  const double store =
+      500 + (real(s.sums() * s.consumers) * (problem.output.fused.operands.size() > 1 ? 12 : 8));
+  const double cycles =
+      std::max(real(per_multiprocessor) * (main + (store * 0.3)),
+               real(ceil_div(per_multiprocessor, std::max<int64_t>(together, 1))) * (main + store));
+  const double floor = memory_floor_us(setting, problem);
+  double us = std::max(cycles / kCyclesPerMicrosecond, floor) +
+              (0.1 * std::min(cycles / kCyclesPerMicrosecond, floor));
+  if (s.splits > 1) us += kLaunchMicroseconds + (real(tiles * s.rows() * s.columns) * 8 / 4e6);
+  return kLaunchMicroseconds + us;
+}
+
+bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
+  constexpr int64_t kProducerNeeds = 40;
+  const int64_t consumer_needs = s.sums() + (s.sums() > 128 ? 36 : 48);
+  const auto registers = split_registers(1, kProducerNeeds, s.consumers, consumer_needs, s.columns,
+                                         s.blocks_per_multiprocessor);
+  if (!registers) return false;
+  s.registers = *registers;
+  s.halo = (s.shared_taps - 1) * problem.geometry.window[2].dilation;
+  const int64_t channels = problem.channels.value();
+  const int64_t room =
+      setting.device.shared_bytes_per_block(s.blocks_per_multiprocessor) - kBarrierBytes;
+  s.chunk = channels <= 16 ? 16 : channels <= 32 ? 32 : 64;
+  if (s.shared_taps > 1 && s.chunk == 64 && room < 4 * s.stage_bytes()) s.chunk = 32;
+  s.stages = std::min<int64_t>(room / s.stage_bytes(), s.chunk == 64 ? 8 : 12);
+  return s.stages >= 3 && is_corner(line_corner(problem.geometry, s));
+}
+
+std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& problem,
+                                int64_t shared_taps) {
+  const int64_t filters = problem.filters.value();
+  std::set<int64_t> widths;
+  for (const int64_t most : {32, 64, 96, 128, 192, 256}) {
+    const int64_t even_share = ceil_div(filters, ceil_div(filters, most));
+    widths.insert({round_up(even_share, 16), round_up(even_share, 32)});
+    if (filters % most == 0) widths.insert(most);
+  }
+  std::vector<Schedule> found;
+  for (const int64_t columns : widths) {
+    for (const auto& [consumers, slices] :
+         {std::pair(1, 1), std::pair(1, 2), std::pair(2, 1), std::pair(2, 2), std::pair(3, 1)}) {
+      std::vector<Schedule> alike;
+      for (int64_t blocks = 1; blocks <= 3; ++blocks) {
+        Schedule s{.consumers = consumers,
+                   .slices = slices,
+                   .columns = columns,
+                   .blocks_per_multiprocessor = blocks,
+                   .shared_taps = shared_taps};
+        if (!fit(setting, problem, s)) continue;
+        // Split so as to fill the multiprocessors once.
+        const int64_t tiles = std::max<int64_t>(tile_count(setting, problem, s), 1);
+        const int64_t filling = std::min({setting.device.multiprocessors / tiles,
+                                          stage_count(problem, s) * shared_taps * s.chunk / 192,
+                                          stage_count(problem, s), int64_t{32}});
+        for (const int64_t splits : std::set<int64_t>{1, std::max<int64_t>(filling, 1)}) {
+          s.splits = splits;
+          s.estimate_us = estimate_us(setting, problem, s);
+          alike.push_back(s);
+        }
+      }
+      keep_best(alike, 2);
+      found.insert(found.end(), alike.begin(), alike.end());
+    }
+  }
+  return found;
+}
+
+TensorMap rows_map(const ConvProblem& problem, const View& x, const Schedule& s) {
+  const Geometry& geometry = problem.geometry;
+  const std::vector<int> box = {static_cast<int>(s.chunk), static_cast<int>(s.rows() + s.halo)};
+  if (geometry.is_pointwise()) return channels_last_map(x, {problem.rows()}, {1}, box);
+  const Window& window = geometry.window;
+  TensorMap map =
+      channels_last_map(x, {geometry.in[2], geometry.in[1], geometry.in[0], geometry.samples},
+                        {window[2].stride, window[1].stride, window[0].stride, 1}, box);
+  for (int axis = 2; axis >= 0; --axis) {
+    map.lower_corner.push_back(lower_corner(geometry, axis));
+    map.upper_corner.push_back(axis == 2 ? line_corner(geometry, s) : upper_corner(geometry, axis));
+  }
+  return map;
+}
+
+// [tile of filters][set of taps][chunk][tap of the set][8 channels][column]
+View tiled_weights(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
+  const int64_t vectors = 2 * ceil_div(problem.channels.value(), 16);
+  const int64_t chunk = s.shared_taps == 1 ? vectors : s.chunk / 8;
+  const int64_t taps = problem.taps();
+  const int64_t count = round_up(problem.filters.value(), s.columns) * taps * vectors;
+  return packed_weights(setting, problem, text("wgmma {} {} {}", s.columns, s.shared_taps, chunk),
+                        count, [=](int64_t i) {
+                          const int64_t depth = i / s.columns % (taps * vectors);
+                          const int64_t in_set = depth % (s.shared_taps * vectors);
+                          const int64_t first = in_set / (s.shared_taps * chunk) * chunk;
+                          const int64_t in_chunk = in_set - (first * s.shared_taps);
+                          const int64_t width = std::min(chunk, vectors - first);
+                          return WeightUnit{(i / s.columns / vectors / taps * s.columns) +
+                                                filter_of_column(i % s.columns, s.columns),
+                                            ((depth - in_set) / vectors) + (in_chunk / width),
+                                            first + (in_chunk % width)};
+                        });
+}
+
+Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
+  ConvTacticBuilder builder(setting, problem, problem.operand_type(), kChannelPadding, false);
+  KernelSource source("conv/wgmma/conv_wgmma.cuh");
+  builder.define_input(source);
+  builder.define_result(source, fragment_width(s.columns), s.splits);
+  define_wgmma(source, problem.operand_type(), s.columns, s.stages, s.registers,
+               s.blocks_per_multiprocessor);
+  const int64_t filter_tiles = ceil_div(problem.filters.value(), s.columns);
+  const Dim tiles = ceil_div(counted_rows(problem.geometry, s), s.rows()) * filter_tiles * s.splits;
+  const int64_t registers = s.registers.consumer > 0
+                                ? s.registers.consumer
+                                : 512 / ((s.consumers + 1) * s.blocks_per_multiprocessor);
+  source.constant("kConsumers", s.consumers);
+  source.constant("kSlices", s.slices);
+  source.constant("kColumns", s.columns);
+  source.constant("kChunk", s.chunk);
+  source.constant("kChannels", problem.channels.value());
+  source.constant("kFilters", problem.filters.value());
+  source.constant("kFilterTiles", filter_tiles);
+  source.constant("kStoreBatch", store_batch(s.columns, (registers - s.sums() - 16) * 3 / 2));
+  source.flag("kWholeTiles", problem.filters.is_multiple_of(s.columns));
+  source.extent("rows", problem.rows());
+  source.extent("tiles", tiles);
+  source.extent("line", line_of(problem.geometry, s));
+  source.needs_int32(counted_rows(problem.geometry, s));
+  source.constant("kSharedTaps", s.shared_taps);
+  source.tensor_map("x_map", rows_map(problem, builder.x(), s), builder.x());
+  source.input("weights", tiled_weights(setting, problem, s));
+  const Dim blocks = min(tiles, setting.device.multiprocessors * s.blocks_per_multiprocessor);
+  const Kernel kernel =
+      source.finish(blocks, static_cast<int>(128 * (s.consumers + 1)),
+                    bytes_to_spread(setting, (s.stages * s.stage_bytes()) + kBarrierBytes, blocks,
+                                    s.blocks_per_multiprocessor, s.estimate_us));
+  return builder.finish(text("wgmma{} {}x{} {}/{}{}", s.shared_taps > 1 ? " sliding" : "", s.rows(),
+                             s.columns, s.consumers, s.blocks_per_multiprocessor,
+                             s.splits > 1 ? text(" split {}", s.splits) : ""),
+                        kernel, s.estimate_us);
+}
+
+}  // namespace
+
+void offer_wgmma(const Setting& setting, const ConvProblem& problem, Tactics& tactics) {
+  if (const char* reason = why_not(problem)) {
+    tactics.declined.emplace_back(reason);
+    return;
+  }
+  const WindowAxis& along_w = problem.geometry.window[2];
+  for (const int64_t shared_taps : std::set<int64_t>{1, along_w.stride == 1 ? along_w.size : 1}) {
+    std::vector<Schedule> best = schedules(setting, problem, shared_taps);
+    keep_best(best, 6);
+    for (const Schedule& schedule : best)
+      tactics.offered.push_back(tactic_of(setting, problem, schedule));
+  }
+}
+
+}  // namespace cuboid::cuda

@@ -1,0 +1,110 @@
+#include "cuda/compile/tactics/reduce/pool.hpp"
+
+#include <array>
+
+#include "base/checked.hpp"
+#include "base/text.hpp"
+#include "cuda/compile/tactics/move/movement.hpp"
+#include "cuda/compile/tactics/windows.hpp"
+
+namespace cuboid::cuda {
+namespace {
+
+constexpr int kIndexOfMax = 3;  // follows Pool::Kind in pool_rules.cuh
+
+using Box = std::array<int64_t, 3>;
+
+void define_pool(KernelSource& source, const Geometry& geometry, const View& x,
+                 bool pads_are_zeros) {
+  define_window(source, geometry);
+  source.type("X", x.type);
+  source.flag("kPadsAreZeros", pads_are_zeros);
+  source.size("x_pitch", *row_pitch(x));
+  source.input("x", x);
+}
+
+Kernel walking_kernel(const Geometry& geometry, int kind, bool pads_are_zeros, const View& x,
+                      const Output& output) {
+  KernelSource source("reduce/pool.cuh");
+  define_pool(source, geometry, x, pads_are_zeros);
+  source.constant("kKind", kind);
+  std::vector<Dim> pads_after;
+  for (const WindowAxis& axis : geometry.window) pads_after.push_back(axis.pad_after);
+  source.extents("pad_after", pads_after);
+  return finish_row_items(source, output, widest_vector(x));
+}
+
+Kernel tiled_kernel(const Geometry& geometry, const Pool& op, const Box& box, const View& x,
+                    const Output& output) {
+  KernelSource source("reduce/max_pool_tiled.cuh");
+  define_pool(source, geometry, x, op.pads_are_zeros);
+  source.constant("kTileD", box[0]);
+  source.constant("kTileH", box[1]);
+  source.constant("kTileW", box[2]);
+  source.table("tile", {box.begin(), box.end()});
+  Shape tiles;
+  for (int axis = 0; axis < 3; ++axis) tiles.push_back(ceil_div(geometry.out[axis], box[axis]));
+  const Dim vectors = ceil_div(x.channels(), kChannelPadding);
+  source.extents("tiles", tiles);
+  source.extent("vectors", vectors);
+  define_output(source, output, kChannelPadding);
+  return source.finish_items(geometry.samples * element_count(tiles) * vectors, 128);
+}
+
+bool suits_tiles(const Geometry& geometry, const Pool& op, const View& x) {
+  if (op.kind != Pool::Kind::kMax || !is_half(x.type) || geometry.rank() != 3) return false;
+  // The kernel has one value for all that lies outside, but an overhang is not a zero.
+  if (op.pads_are_zeros && op.ceil_mode) return false;
+  constexpr int64_t kMostTaps = 64;
+  return has_whole_vectors(x, kChannelPadding) && tap_count(geometry.window) <= kMostTaps &&
+         geometry.each(&WindowAxis::dilation) == std::vector<int64_t>(3, 1);
+}
+
+}  // namespace
+
+Tactics pool_tactics(const Setting& setting, const Pool& op, const View& x, const Output& output) {
+  Kernels before;
+  const View rows = as_rows(setting, x, x.type, 1, before);
+  const Geometry geometry = geometry_of(x.shape, output.target.shape, op.window);
+  Tactics tactics("pool", before);
+  tactics.offered[0].kernels.push_back(
+      walking_kernel(geometry, static_cast<int>(op.kind), op.pads_are_zeros, rows, output));
+  const double floor_us =
+      kLaunchMicroseconds + setting.memory_us(rows) + setting.memory_us(output.target);
+  tactics.offered[0].estimate_us = floor_us * static_cast<double>(1 + tap_count(op.window));
+  if (!suits_tiles(geometry, op, rows)) return tactics;
+
+  for (const Box& box : {Box{1, 1, 1}, Box{1, 2, 2}, Box{2, 2, 2}, Box{4, 1, 2}, Box{4, 2, 2}}) {
+    double loads = 1;
+    auto threads =
+        static_cast<double>(setting.typical(geometry.samples * ceil_div(x.channels(), 8)));
+    bool shares_loads = true;
+    for (int axis = 0; axis < 3; ++axis) {
+      const WindowAxis& along = geometry.window[axis];
+      shares_loads &= box[axis] == 1 || along.size > along.stride;
+      loads *= static_cast<double>(((box[axis] - 1) * along.stride) + along.size);
+      threads *= static_cast<double>(ceil_div(setting.typical(geometry.out[axis]), box[axis]));
+    }
+    constexpr double kMostLoads = 128;
+    if (!shares_loads || loads > kMostLoads) continue;
+    // A multiprocessor serves 8 loads a cycle, and a thread's own loads follow each other.
+    const double cycles =
+        (threads * loads / 8 / static_cast<double>(setting.device.multiprocessors)) + (loads * 40);
+    Tactic& tactic =
+        tactics.offered.emplace_back(Tactic{text("max pool {}x{}x{}", box[0], box[1], box[2]),
+                                            before, floor_us + (cycles / kCyclesPerMicrosecond)});
+    tactic.kernels.push_back(tiled_kernel(geometry, op, box, rows, output));
+  }
+  return tactics;
+}
+
+Kernels pool_indices_kernels(const Setting& setting, const PoolIndices& op, const View& x,
+                             const View& y) {
+  Kernels kernels;
+  const View rows = as_rows(setting, x, x.type, 1, kernels);
+  kernels.push_back(walking_kernel(geometry_of(x.shape, y.shape, op.window), kIndexOfMax, false,
+                                   rows, {.target = y}));
+  return kernels;
+}
+
+}  // namespace cuboid::cuda

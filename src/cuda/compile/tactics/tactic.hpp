@@ -1,0 +1,60 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "cuda/compile/codegen/fused.hpp"
+#include "cuda/compile/codegen/workspace.hpp"
+#include "cuda/compile/device_spec.hpp"
+
+namespace cuboid::cuda {
+
+// Estimates take a Hopper under load; they only have to rank tactics.
+constexpr double kCyclesPerMicrosecond = 1700;
+constexpr double kBytesPerMicrosecond = 3.2e6;
+constexpr double kLaunchMicroseconds = 1.2;
+
+using Kernels = std::vector<Kernel>;
+
+// One way to compute a layer.
+struct Tactic {
+  std::string name;
+  Kernels kernels;
+  double estimate_us = 0;  // ranks tactics where they cannot be timed
+};
+
+// A layer's tactics. The first is the plainest, which the tuner holds the others' results to.
+struct Tactics {
+  std::vector<Tactic> offered;
+  std::vector<std::string> declined;  // why a faster family does not apply
+
+  Tactics() = default;
+  Tactics(std::string name, Kernels kernels) {
+    offered.push_back({std::move(name), std::move(kernels)});
+  }
+};
+
+// The tactic with the lowest estimate: the choice when nothing is timed.
+inline const Tactic& best_by_rule(const Tactics& tactics) {
+  return *std::min_element(
+      tactics.offered.begin(), tactics.offered.end(),
+      [](const Tactic& a, const Tactic& b) { return a.estimate_us < b.estimate_us; });
+}
+
+// What tactics are a function of, besides their layer.
+struct Setting {
+  const DeviceSpec& device;
+  Workspace& workspace;
+  const std::vector<int64_t>& symbols;  // the size to choose for; kernels must suit any
+
+  int64_t typical(const Dim& dim) const { return dim.evaluate(symbols); }
+  // The time to read or write a tensor once.
+  double memory_us(const View& view) const {
+    return static_cast<double>(typical(element_count(view.shape)) * size_bytes(view.type)) /
+           kBytesPerMicrosecond;
+  }
+};
+
+}  // namespace cuboid::cuda

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "common/output.cuh"
+
+// For kernels in which a thread makes kWidth channels of one row.
+struct RowItem {
+  Index row;
+  Index channel;
+  bool exists;
+};
+
+DEVICE RowItem this_item(const Layer& layer) {
+  Index row = global_thread();
+  const Index channel = take(row, layer.vectors()) * Layer::kWidth;
+  return {row, channel, row < layer.rows()};
+}

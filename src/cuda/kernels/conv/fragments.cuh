@@ -1,0 +1,87 @@
+#pragma once
+
+// Turns tensor-core sums into output. Of each 8 columns, a thread holds two, in two rows. Filters
+// are dealt to columns so that a thread's are kWidth neighbours, and a quad writes 4 * kWidth
+// neighbours with no exchange between threads.
+#include "conv/conv_output.cuh"
+
+constexpr int kWidth = Layer::kWidth;
+constexpr int kGroupColumns = 4 * kWidth;
+
+DEVICE constexpr int filter_of_column(int column) {
+  return column / kGroupColumns * kGroupColumns + column % 8 / 2 * kWidth +
+         column % kGroupColumns / 8 * 2 + column % 2;
+}
+
+struct RowPair {
+  Index rows[2];
+  bool exists[2];
+};
+
+struct NoStatistics {
+  DEVICE void operator()(int, f32) const {}
+};
+
+// kGroups groups of columns. The fused operands are fetched apart from their use, so that a kernel
+// can keep many loads in flight.
+template <int kGroups>
+struct FragmentOutput {
+  Place places[kGroups][2];
+  Layer::OutputFixed<kWidth> fixed[kGroups];
+  Layer::OutputVarying<kWidth> varying[kGroups][2];
+
+  DEVICE void fetch(const Layer& layer, const RowPair& pair, int first_filter, int end_filter) {
+    UNROLL
+    for (int group = 0; group < kGroups; ++group) {
+      const int filter = first_filter + group * kGroupColumns + thread_index() % 4 * kWidth;
+      const bool has_filter = Layer::kWholeTiles || filter < end_filter;
+      UNROLL
+      for (int row = 0; row < 2; ++row) {
+        const Place place = place_of(layer, pair.rows[row], filter, has_filter && pair.exists[row]);
+        places[group][row] = place;
+        if (place.exists)
+          varying[group][row] = layer.output_varying<kWidth>(place.row, place.channel);
+      }
+      if (has_filter) fixed[group] = layer.output_fixed<kWidth>(0, places[group][0].channel);
+    }
+  }
+
+  DEVICE Layer::OutputValue result(const Layer& layer, const f32* sums, int group, int row,
+                                   int i) const {
+    const f32 sum = sums[(group * kWidth / 2 + i / 2) * 4 + 2 * row + i % 2];
+    return layer.output_value(sum, fixed[group], varying[group][row], i);
+  }
+
+  // `observe` sees each result, with its index among this thread's filters.
+  template <typename Observe>
+  DEVICE void store(const Layer& layer, const f32* sums, Observe observe) const {
+    UNROLL
+    for (int group = 0; group < kGroups; ++group) {
+      UNROLL
+      for (int row = 0; row < 2; ++row) {
+        const Place& place = places[group][row];
+        if (!place.exists) continue;
+        Layer::OutputValue results[kWidth];
+        UNROLL
+        for (int i = 0; i < kWidth; ++i) {
+          results[i] = result(layer, sums, group, row, i);
+          observe(group * kWidth + i, results[i]);
+        }
+        layer.output_store<kWidth>(place.row, place.channel, results);
+      }
+    }
+  }
+};
+
+// All kColumns columns, kBatch groups at a time.
+template <int kColumns, int kBatch>
+DEVICE void store_fragments(const Layer& layer, const f32* sums, const RowPair& pair,
+                            int first_filter, int end_filter) {
+  static_assert(kColumns % (kBatch * kGroupColumns) == 0, "whole batches");
+  UNROLL
+  for (int column = 0; column < kColumns; column += kBatch * kGroupColumns) {
+    FragmentOutput<kBatch> output;
+    output.fetch(layer, pair, first_filter + column, end_filter);
+    output.store(layer, sums + column / 2, NoStatistics());
+  }
+}

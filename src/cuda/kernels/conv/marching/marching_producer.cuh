@@ -1,0 +1,156 @@
+#pragma once
+
+// Brings the marching convolution's planes into shared memory: by the copy engine, by asynchronous
+// copies where a voxel is too narrow for that, or through registers where there is a prologue.
+#include "conv/marching/marching_tiles.cuh"
+#include "conv/prologue.cuh"
+
+constexpr bool kUsesCopyEngine = Layer::kChunkVectors > 1;
+constexpr int kProducerThreads = Layer::kThreads - kConsumerThreads;
+// Loads into registers stall their warp, so such producers take turns at the planes.
+constexpr int kTeams = Layer::kHasPrologue ? kProducerThreads / 128 : 1;
+constexpr int kTeamThreads = kUsesCopyEngine ? 1 : kProducerThreads / kTeams;
+
+DEVICE void copy_sheets(const Layer& layer, const Share& share, const Stretch& stretch, int d,
+                        Shared& shared, const Ring& ring) {
+  const int first_vector = Layer::kGrouped ? share.filter_tile * Layer::kVectors : 0;
+  await_phase(&shared.empty[ring.stage], ring.parity ^ 1);
+  arrive_expecting(&shared.full[ring.stage],
+                   kSheets * Layer::kHaloH * Layer::kPhaseW * Layer::kChunkVectors * 16);
+  UNROLL
+  for (int sheet = 0; sheet < kSheets; ++sheet) {
+    const int corner[3] = {d, input_at(layer, stretch, 1, 0),
+                           input_at(layer, stretch, 2, sheet % Layer::stride(2))};
+    copy_voxels(&shared.planes[ring.stage][sheet * Layer::kSheetUnits], layer.x_map(),
+                &shared.full[ring.stage],
+                (first_vector + sheet / Layer::stride(2) * Layer::kChunkVectors) * 8, share.sample,
+                corner);
+  }
+}
+
+// A producer thread's part of a plane: one vector of channels, of every kRound-th voxel.
+struct PlaneLoader {
+  static constexpr int kRound = larger(kTeamThreads / Layer::kVectors, 1);
+  static constexpr int kVoxels = Layer::kHaloH * Layer::kHaloW;
+  static constexpr int kLoads = kUsesCopyEngine ? 1 : (kVoxels + kRound - 1) / kRound;
+  static_assert(kLoads <= 32, "a bit for each load");
+
+  u32 thread = u32(thread_index()) % kTeamThreads;
+  int vector = thread % Layer::kVectors;
+  int count = Layer::kRagged ? smaller(8, Layer::kChannels - 8 * vector) : 8;
+  u32 offsets_bytes[kLoads];
+  u32 is_inside;
+
+  DEVICE u32 voxel_of(int load) const { return load * kRound + thread / Layer::kVectors; }
+  DEVICE bool is_mine(int load) const {
+    return (kTeamThreads % Layer::kVectors == 0 || thread < kRound * Layer::kVectors) &&
+           ((load + 1) * kRound <= kVoxels || voxel_of(load) < kVoxels);
+  }
+  DEVICE const Unit* source_of(const Half* plane, int load) const {
+    return reinterpret_cast<const Unit*>(reinterpret_cast<const u8*>(plane) + offsets_bytes[load]);
+  }
+  DEVICE Unit* target_of(Unit* plane, int load) const {
+    const u32 voxel = voxel_of(load), w = voxel % Layer::kHaloW;
+    const u32 sheet = vector * Layer::stride(2) + w % Layer::stride(2);
+    const u32 unit = Layer::stride(2) == 1
+                         ? voxel
+                         : voxel / Layer::kHaloW * Layer::kPhaseW + w / Layer::stride(2);
+    return plane + sheet * Layer::kSheetUnits + unit;
+  }
+
+  DEVICE void aim(const Layer& layer, const Stretch& stretch) {
+    is_inside = 0;
+    UNROLL
+    for (int i = 0; i < kLoads; ++i) {
+      const int h = input_at(layer, stretch, 1, voxel_of(i) / Layer::kHaloW);
+      const int w = input_at(layer, stretch, 2, voxel_of(i) % Layer::kHaloW);
+      const bool inside = is_mine(i) && is_within(h, layer.in(1)) && is_within(w, layer.in(2));
+      offsets_bytes[i] = inside ? u32((h * layer.in(2) + w) * int(layer.x_pitch())) * 2 : 0;
+      is_inside |= u32(inside) << i;
+    }
+  }
+
+  DEVICE void copy(const Half* source, Shared& shared, const Ring& ring) const {
+    await_phase(&shared.empty[ring.stage], ring.parity ^ 1);
+    UNROLL
+    for (int i = 0; i < kLoads; ++i) {
+      if (!is_mine(i)) continue;
+      start_copy(target_of(shared.planes[ring.stage], i), source_of(source, i),
+                 is_inside >> i & 1 ? 2 * count : 0);
+    }
+    arrive_after_copies(&shared.full[ring.stage]);
+  }
+
+  DEVICE void prefetch(const Half* source) const {
+    UNROLL
+    for (int i = 0; i < kLoads; ++i) prefetch_line_to_l2(source_of(source, i));
+  }
+
+  // Through registers, so that the prologue applies once per element and the border stays zero.
+  DEVICE void transform(const Layer& layer, const Layer::InputFixed<8>& fixed, const Half* source,
+                        Shared& shared, const Ring& ring) const {
+    UNROLL
+    for (int first = 0; first < kLoads; first += Layer::kLoadsTogether) {
+      Unit units[Layer::kLoadsTogether];
+      UNROLL
+      for (int i = first; i < smaller(first + Layer::kLoadsTogether, kLoads); ++i)
+        units[i - first] = *source_of(source, i);
+      // The wait and the pins keep the compiler from pairing each load with its use.
+      await_phase(&shared.empty[ring.stage], ring.parity ^ 1);
+      UNROLL
+      for (int i = first; i < smaller(first + Layer::kLoadsTogether, kLoads); ++i) {
+        UNROLL
+        for (u32& word : units[i - first].words) pin(word);
+      }
+      UNROLL
+      for (int i = first; i < smaller(first + Layer::kLoadsTogether, kLoads); ++i) {
+        const Unit result = with_prologue(layer, units[i - first], fixed, count);
+        Unit* target = target_of(shared.planes[ring.stage], i);
+        if (is_inside >> i & 1) {
+          *target = result;
+        } else if (is_mine(i)) {
+          *target = Unit{};
+        }
+      }
+    }
+    publish_shared_writes();
+    arrive(&shared.full[ring.stage]);
+  }
+};
+
+DEVICE void produce(const Layer& layer, Shared& shared, const Share& share, int team) {
+  PlaneLoader loader;
+  const Index plane_size = Index(layer.in(1)) * layer.in(2) * layer.x_pitch();
+  const Half* x = layer.x() + share.sample * layer.in(0) * plane_size + 8 * loader.vector;
+  const auto fixed = layer.input_fixed<8>(share.sample * layer.voxels(), 8 * loader.vector);
+  Ring ring;
+  u32 turn = 0;
+  for (Index at = share.begin; at < share.end;) {
+    const Stretch stretch = stretch_at(layer, at, share.end);
+    at += stretch.count;
+    loader.aim(layer, stretch);
+    const int planes = (stretch.count + kSlots - 1) * Layer::kPhases;
+    const auto depth_of = [&](int plane) {
+      return input_at(layer, stretch, 0,
+                      plane / Layer::kPhases * Layer::stride(0) + plane % Layer::kPhases);
+    };
+    NO_UNROLL
+    for (int plane = 0; plane < planes; ++plane) {
+      const int d = depth_of(plane);
+      if (!is_within(d, layer.in(0))) continue;
+      if constexpr (kUsesCopyEngine) {
+        copy_sheets(layer, share, stretch, d, shared, ring);
+      } else if constexpr (!Layer::kHasPrologue) {
+        loader.copy(x + d * plane_size, shared, ring);
+      } else if (kTeams == 1 || turn++ % kTeams == team) {
+        const int next = depth_of(plane + kTeams);
+        if (Layer::kPrefetches && plane + kTeams < planes && next < layer.in(0))
+          loader.prefetch(x + next * plane_size);
+        loader.transform(layer, fixed, x + d * plane_size, shared, ring);
+      }
+      ring.advance();
+    }
+  }
+  close_copy_group();
+  await_copy_groups<0>();
+}

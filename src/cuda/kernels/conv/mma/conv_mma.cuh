@@ -1,0 +1,160 @@
+// Implicit-GEMM convolution or matmul through mma.sync, for sm_75 and newer.
+//
+// The depth of the product is a list of 16-byte units, tap by tap. In a step, each lane of a quad
+// takes one unit of a row straight from global memory into its fragment registers: the order of
+// the depth does not matter as long as the weights follow it. So warps never wait for each other
+// over activations, and a prologue costs no pass. Weights wait in shared memory in fragment order,
+// for good when they fit, and else a chunk at a time.
+#include "common/window.cuh"
+#include "conv/fragments.cuh"
+#include "conv/prologue.cuh"
+
+typedef Layer::X X;
+constexpr int kUnitLanes = 16 / sizeof(X);
+constexpr int kSlices = Layer::kSlices;  // of 16 rows, per warp
+constexpr int kColumns = Layer::kColumns, kBlocks = kColumns / 8;
+constexpr int kChunkSteps = Layer::kChunkSteps, kChunkUnits = kChunkSteps * kBlocks * 32;
+constexpr int kTileRows = Layer::kThreads / 32 * kSlices * 16;
+
+struct Depth {
+  int tap;
+  int channel;
+  bool exists;
+};
+
+DEVICE Depth depth_at(const Layer& layer, int unit, int end_unit) {
+  int tap = Layer::kTaps == 1 ? 0 : unit;
+  const int channel = (Layer::kTaps == 1 ? unit : take(tap, layer.vectors())) * kUnitLanes;
+  return {tap, channel, unit < end_unit};
+}
+
+DEVICE void stage_weights(const Layer& layer, Unit* target, const X* weights, int first_filter,
+                          int first_unit, int end_unit) {
+  for (int i = thread_index(); i < kChunkUnits; i += Layer::kThreads) {
+    const int filter = first_filter + filter_of_column(i / 4 % kColumns);
+    const Depth depth = depth_at(layer, first_unit + i / (4 * kColumns) * 4 + i % 4, end_unit);
+    const bool exists = depth.exists && filter < layer.filters();
+    const Index row = Index(filter) * Layer::kTaps + depth.tap;
+    start_copy(target + i, exists ? weights + row * layer.weights_pitch() + depth.channel : weights,
+               exists ? smaller(kUnitLanes, layer.channels() - depth.channel) * sizeof(X) : 0);
+  }
+  close_copy_group();
+}
+
+DEVICE void clear_padding(Unit& unit, int count) {
+  UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const int bytes = count * int(sizeof(X)) - 4 * i;
+    unit.words[i] &= bytes >= 4 ? ~0u : bytes > 0 ? 0xffffu : 0u;
+  }
+}
+
+// kBatch steps, with all their loads in flight together.
+DEVICE void multiply_steps(const Layer& layer, const X* x, const Corner (&corners)[2 * kSlices],
+                           const Unit* weights, int first_unit, int end_unit, Index input_row,
+                           int input_channel, f32 (&sums)[kSlices][kColumns / 2]) {
+  Unit a[Layer::kBatch][2 * kSlices];
+  bool inside[Layer::kBatch][2 * kSlices];
+  UNROLL
+  for (int step = 0; step < Layer::kBatch; ++step) {
+    const Depth depth = depth_at(layer, first_unit + 4 * step + thread_index() % 4, end_unit);
+    UNROLL
+    for (int row = 0; row < 2 * kSlices; ++row) {
+      Index voxel;
+      inside[step][row] = locate(layer, corners[row], depth.tap, voxel) && depth.exists;
+      a[step][row] = Unit{};
+      if (!inside[step][row]) continue;
+      a[step][row] = *reinterpret_cast<const Unit*>(x + voxel * layer.x_pitch() + depth.channel);
+    }
+  }
+  UNROLL
+  for (int step = 0; step < Layer::kBatch; ++step) {
+    const Depth depth = depth_at(layer, first_unit + 4 * step + thread_index() % 4, end_unit);
+    const int count = layer.channels() - depth.channel;
+    if (Layer::kHasPrologue && depth.exists) {
+      const auto fixed = layer.input_fixed<8>(input_row, input_channel + depth.channel);
+      UNROLL
+      for (int row = 0; row < 2 * kSlices; ++row) {
+        if (inside[step][row]) a[step][row] = with_prologue(layer, a[step][row], fixed, count);
+      }
+    } else if (Layer::kRagged) {
+      UNROLL
+      for (Unit& unit : a[step]) clear_padding(unit, count);
+    }
+    UNROLL
+    for (int block = 0; block < kBlocks; ++block) {
+      const Unit b = weights[(step * kBlocks + block) * 32 + thread_index() % 32];
+      UNROLL
+      for (int i = 0; i < 2 * kSlices; ++i) {
+        const int slice = i % kSlices, word = i / kSlices * 2;
+        const u32 *upper = a[step][2 * slice].words + word,
+                  *lower = a[step][2 * slice + 1].words + word;
+        mma(X(), sums[slice] + 4 * block, upper[0], lower[0], upper[1], lower[1], b.words[word],
+            b.words[word + 1]);
+      }
+    }
+  }
+}
+
+KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
+  Unit* staged = reinterpret_cast<Unit*>(shared_memory());
+  int segment = block_index();
+  const int first_filter = take(segment, layer.filter_tiles()) * kColumns;
+  const int group = take(segment, Layer::kGroups);
+  const int split = take(segment, Layer::kSplits);
+  const int first_tile = take(segment, layer.workers());
+  const X* x = layer.x() + layer.x_offset(segment) + group * layer.channels();
+  const X* weights = layer.weights() + layer.weights_offset(segment) +
+                     Index(group) * layer.filters() * Layer::kTaps * layer.weights_pitch();
+  const int begin_unit = split * layer.split_units();
+  const int end_unit = smaller(begin_unit + layer.split_units(), Layer::kTaps * layer.vectors());
+
+  if (!Layer::kConstantWeights) await_earlier_kernels();
+  stage_weights(layer, staged, weights, first_filter, begin_unit, end_unit);
+  if (Layer::kConstantWeights) await_earlier_kernels();
+  if (Layer::kResident) {
+    await_copy_groups<0>();
+    sync_block();
+  }
+
+  // Without resident weights there is a worker for every tile.
+  for (Index first_row = Index(first_tile) * kTileRows; first_row < layer.rows();
+       first_row += Index(layer.workers()) * kTileRows) {
+    const Index own_row = first_row + thread_index() / 32 * kSlices * 16 + thread_index() % 32 / 4;
+    Corner corners[2 * kSlices];
+    UNROLL
+    for (int row = 0; row < 2 * kSlices; ++row) {
+      corners[row] = corner_of(layer, smaller(own_row + 8 * row, layer.rows() - 1));
+    }
+    f32 sums[kSlices][kColumns / 2] = {};
+    int buffer = 0;
+    for (int unit = begin_unit;; unit += 4 * kChunkSteps, buffer ^= 1) {
+      const bool is_last = Layer::kResident || unit + 4 * kChunkSteps >= end_unit;
+      if (!Layer::kResident) {
+        await_copy_groups<0>();
+        sync_block();
+        if (!is_last) {
+          stage_weights(layer, staged + (buffer ^ 1) * kChunkUnits, weights, first_filter,
+                        unit + 4 * kChunkSteps, end_unit);
+        }
+      }
+      NO_UNROLL
+      for (int step = 0; step < kChunkSteps; step += Layer::kBatch) {
+        multiply_steps(layer, x, corners, staged + buffer * kChunkUnits + step * kBlocks * 32,
+                       unit + 4 * step, end_unit, segment * layer.voxels(),
+                       group * layer.channels(), sums);
+      }
+      if (is_last) break;
+    }
+    const Index base_row = (Index(split) * layer.segments() + segment) * layer.rows();
+    UNROLL
+    for (int slice = 0; slice < kSlices; ++slice) {
+      const Index row = own_row + 16 * slice;
+      const RowPair pair = {{base_row + row, base_row + row + 8},
+                            {row < layer.rows(), row + 8 < layer.rows()}};
+      store_fragments<kColumns, Layer::kStoreBatch>(layer, sums[slice], pair,
+                                                    group * layer.filters() + first_filter,
+                                                    (group + 1) * layer.filters());
+    }
+  }
+}

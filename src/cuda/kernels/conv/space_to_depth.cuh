@@ -1,0 +1,35 @@
+// Prepares a thin input for tensor cores: converts it from any layout, moves blocks of neighbours
+// into the channels so that a strided convolution loses its stride, and pads the channels to 8.
+// A thread makes one whole voxel, so neighbouring threads read neighbouring inputs.
+#include "common/threads.cuh"
+
+KERNEL(Layer::kThreads, 1) {
+  constexpr int kLanes = Layer::block(0) * Layer::block(1) * Layer::block(2) * Layer::kChannels;
+  constexpr int kPadded = (kLanes + 7) / 8 * 8;
+  await_earlier_kernels();
+  const Index voxel = global_thread();
+  Index sample = voxel;
+  int corner[3];
+  UNROLL
+  for (int axis = 2; axis >= 0; --axis) {
+    corner[axis] = take(sample, layer.out(axis)) * Layer::stride(axis) - layer.pad(axis);
+  }
+  if (sample >= layer.samples()) return;
+  f32 values[kPadded] = {};
+  UNROLL
+  for (int lane = 0; lane < kLanes; ++lane) {
+    int within = lane;
+    Index offset = sample * layer.x_stride(0) + take(within, Layer::kChannels) * layer.x_stride(4);
+    bool inside = true;
+    UNROLL
+    for (int axis = 2; axis >= 0; --axis) {
+      const int position = corner[axis] + take(within, Layer::block(axis));
+      inside &= is_within(position, layer.in(axis));
+      offset += position * layer.x_stride(axis + 1);
+    }
+    if (inside) values[lane] = widen(layer.x()[offset]);
+  }
+  UNROLL
+  for (int lane = 0; lane < kPadded; lane += 8)
+    store_vector<8>(layer.y() + voxel * kPadded + lane, values + lane);
+}

@@ -1,0 +1,77 @@
+// Max pooling of 16-bit floats, two to an instruction. A thread makes a small box of outputs for 8
+// channels and reduces one axis at a time, so overlapping windows share loads and comparisons.
+#include "common/output.cuh"
+
+typedef Vector<Layer::X, 8> Lanes;
+
+DEVICE constexpr int footprint(int axis) {
+  return (Layer::tile(axis) - 1) * Layer::stride(axis) + Layer::size(axis);
+}
+
+// Offers the input at `at` of the footprint to an output of the box, on one axis.
+DEVICE void offer(Lanes& best, const Lanes& value, int axis, int output, int at) {
+  const int tap = at - output * Layer::stride(axis);
+  if (tap == 0) best = value;
+  if (tap <= 0 || tap >= Layer::size(axis)) return;
+  UNROLL
+  for (int i = 0; i < 4; ++i) best.words[i] = packed_max(Layer::X(), best.words[i], value.words[i]);
+}
+
+KERNEL(Layer::kThreads, 1) {
+  constexpr int kD = Layer::kTileD, kH = Layer::kTileH, kW = Layer::kTileW;
+  await_earlier_kernels();
+  Index sample = global_thread();
+  const int channel = take(sample, layer.vectors()) * 8;
+  int first[3], corner[3];
+  UNROLL
+  for (int axis = 2; axis >= 0; --axis) {
+    first[axis] = take(sample, layer.tiles(axis)) * Layer::tile(axis);
+    corner[axis] = first[axis] * Layer::stride(axis) - layer.pad(axis);
+  }
+  if (sample >= layer.samples()) return;
+
+  const f32 border = Layer::kPadsAreZeros ? 0 : -infinity();
+  const u32 border_word = pack(Layer::X(), border, border);
+  const Layer::X* x =
+      layer.x() + channel +
+      (((sample * layer.in(0) + corner[0]) * layer.in(1) + corner[1]) * layer.in(2) + corner[2]) *
+          layer.x_pitch();
+  Lanes box[kD][kH][kW];
+  UNROLL
+  for (int d = 0; d < footprint(0); ++d) {
+    Lanes plane[kH][kW];
+    UNROLL
+    for (int h = 0; h < footprint(1); ++h) {
+      Lanes row[kW];
+      UNROLL
+      for (int w = 0; w < footprint(2); ++w) {
+        Lanes value = {{border_word, border_word, border_word, border_word}};
+        if (is_within(corner[0] + d, layer.in(0)) && is_within(corner[1] + h, layer.in(1)) &&
+            is_within(corner[2] + w, layer.in(2))) {
+          value = load_vector<8>(x + ((Index(d) * layer.in(1) + h) * layer.in(2) + w) *
+                                         layer.x_pitch());
+        }
+        UNROLL
+        for (int o = 0; o < kW; ++o) offer(row[o], value, 2, o, w);
+      }
+      UNROLL
+      for (int i = 0; i < kH * kW; ++i) offer(plane[i / kW][i % kW], row[i % kW], 1, i / kW, h);
+    }
+    UNROLL
+    for (int i = 0; i < kD * kH * kW; ++i) {
+      offer(box[i / (kH * kW)][i / kW % kH][i % kW], plane[i / kW % kH][i % kW], 0, i / (kH * kW),
+            d);
+    }
+  }
+
+  UNROLL
+  for (int i = 0; i < kD * kH * kW; ++i) {
+    const int d = first[0] + i / (kH * kW), h = first[1] + i / kW % kH, w = first[2] + i % kW;
+    if (d >= layer.out(0) || h >= layer.out(1) || w >= layer.out(2)) continue;
+    f32 values[8];
+    UNROLL
+    for (int c = 0; c < 8; ++c) values[c] = box[i / (kH * kW)][i / kW % kH][i % kW][c];
+    finish<8>(layer, ((sample * layer.out(0) + d) * layer.out(1) + h) * layer.out(2) + w, channel,
+              values);
+  }
+}

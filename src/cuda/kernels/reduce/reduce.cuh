@@ -1,0 +1,22 @@
+#include "reduce/lines.cuh"
+
+enum ReduceKind { kSum, kMean, kMax, kMin, kProduct };
+
+KERNEL(Layer::kThreads, 1) {
+  typedef Layer::Total Total;  // a mean of integers needs more room than they have
+  constexpr int kKind = Layer::kKind;
+  await_earlier_kernels();
+  const Line line = this_line(layer);
+  const Total identity = kKind == kMax   ? Limits<Total>::lowest()
+                         : kKind == kMin ? Limits<Total>::highest()
+                                         : Total(kKind == kProduct);
+  Total total = fold_line(
+      line, identity, [&](Index position) { return Total(element(layer, line, position)); },
+      [](Total a, Total b) {
+        if (kKind == kMax) return op_max(a, b);
+        if (kKind == kMin) return op_min(a, b);
+        return kKind == kProduct ? op_mul(a, b) : op_add(a, b);
+      });
+  if (kKind == kMean) total = op_div(total, Total(line.length));
+  if (line.exists && line.lane == 0) put(layer.y()[layer.y_offset(line.index)], Value(total));
+}
