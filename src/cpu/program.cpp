@@ -9,6 +9,7 @@
 #include "cpu/backend.hpp"
 #include "cpu/layer.hpp"
 #include "cpu/machine.hpp"
+#include "runtime/guessed_size.hpp"
 
 namespace cuboid::cpu {
 namespace {
@@ -40,7 +41,7 @@ class CpuProgram final : public Program {
   std::vector<LayerReport> layers() const override {
     std::vector<LayerReport> reports;
     try {
-      const Schedule schedule = make_schedule(model_, typical_symbols(model_.graph.signature()));
+      const Schedule schedule = make_schedule(model_, guess_symbols(model_.graph));
       for (const Layer& layer : schedule.layers) {
         reports.push_back(describe(model_.graph, layer));
       }
@@ -57,6 +58,9 @@ class CpuProgram final : public Program {
   }
 
   int64_t weight_bytes() const override { return constant_bytes(graph_) + weights_.bytes(); }
+  Demand demand(std::span<const int64_t> symbols) const override {
+    return demand_of(model_.graph, symbols);
+  }
 
  private:
   // With one shape, every executor wants the weights as they are packed now, so the originals can

@@ -47,6 +47,14 @@ struct LayerReport {
   double milliseconds = 0;
 };
 
+// Roughly what a run takes at some size, known without allocating anything.
+struct Demand {
+  double layer_bytes = 0;  // of the layer that reads and writes most
+  double operations = 0;   // arithmetic, with each byte that is moved counted as a few
+
+  void add_layer(double bytes, double flops);
+};
+
 // Dense row-major tensors in device memory, in the signature's order and types.
 struct Bindings {
   std::span<const void* const> inputs;
@@ -77,6 +85,7 @@ class Program {
   virtual std::unique_ptr<Executor> create_executor() const = 0;
   virtual std::vector<LayerReport> layers() const = 0;  // without times or counts
   virtual int64_t weight_bytes() const = 0;
+  virtual Demand demand(std::span<const int64_t> symbols) const = 0;
 };
 
 // A back end's plan as an engine file holds it. Only that back end reads the two byte ranges.

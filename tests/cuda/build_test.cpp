@@ -6,12 +6,16 @@
 
 #include "base/error.hpp"
 #include "cuda/compile/assembly.hpp"
+#include "cuda/compile/build_plan.hpp"
 #include "cuda/compile/tuner.hpp"
+#include "cuda/emulator/emulator.hpp"
+#include "cuda/exec/backend.hpp"
 #include "cuda/exec/program.hpp"
 #include "cuda/networks.hpp"
 #include "cuda/rig.hpp"
 #include "passes/pipeline.hpp"
 #include "reference/evaluate.hpp"
+#include "runtime/guessed_size.hpp"
 #include "support/tensors.hpp"
 
 namespace cuboid::test {
@@ -124,6 +128,51 @@ TEST_F(Tuner, DropsATacticWithAnotherResult) {
   offered[1].kernels.back().launch.blocks = 0;
   EXPECT_EQ(tuned_name(), offered[0].name);
   EXPECT_THAT(said_, HasSubstr("\"idle\" gave another result"));
+}
+
+// The emulator's memory, of which little is free, under NVRTC's kernels, which are never run.
+constexpr size_t kSmallGpuBytes = 64 << 20;
+std::shared_ptr<cuda::Gpu> small_idle_gpu() {
+  auto driver = std::make_shared<cuda::Driver>(*emulated_driver());
+  const auto succeed = [](auto...) { return cuda::kSuccess; };
+  driver->load_module = succeed;
+  driver->unload_module = succeed;
+  driver->module_function = succeed;
+  driver->launch = succeed;
+  driver->memory_info = [](size_t* free, size_t* total) {
+    *free = *total = kSmallGpuBytes;
+    return cuda::kSuccess;
+  };
+  driver->allocate = [](cuda::DevicePointer* pointer, size_t bytes) {
+    return bytes > kSmallGpuBytes ? cuda::kStatusOutOfMemory
+                                  : emulated_driver()->allocate(pointer, bytes);
+  };
+  return std::make_shared<cuda::Gpu>(driver, 0);
+}
+
+class BuildPlan : public testing::Test {
+ protected:
+  void SetUp() override {
+    try {
+      cuda::open_nvrtc(*gpu_);
+    } catch (const Error& error) {
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+  std::shared_ptr<cuda::Gpu> gpu_ = small_idle_gpu();
+};
+
+TEST_F(BuildPlan, TunesAndTimesOpenSizesWithinTheMemory) {
+  GraphBuilder g;
+  const Shape shape = {1, g.symbol("d"), g.symbol("h"), g.symbol("w"), 8};
+  const ValueId tokens = g.reshape(g.input(shape), {1, shape[1] * shape[2] * shape[3], 8});
+  g.output(g.add(MatMul{}, {tokens, g.transpose(tokens, {0, 2, 1})}));
+  const StoredPlan plan = cuda::build_plan(passes::optimise(g), {.device = gpu_});
+  const Engine engine{.signature = g.signature(),
+                      .device = gpu_,
+                      .program = cuda::load_program(plan, g.signature(), gpu_)};
+  EXPECT_EQ(guess_symbols(engine), (std::vector<int64_t>{8, 8, 8}));
 }
 
 TEST(GpuProgram, ReportsAnIndexOutOfRangeAndRunsOn) {

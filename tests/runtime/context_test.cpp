@@ -55,6 +55,7 @@ struct Subtraction : Program {
   }
   std::vector<LayerReport> layers() const override { return {}; }
   int64_t weight_bytes() const override { return 0; }
+  Demand demand(std::span<const int64_t> /*symbols*/) const override { return {}; }
 };
 
 class ContextTest : public testing::Test {

@@ -6,6 +6,7 @@
 #include "cuda/compile/tuner.hpp"
 #include "cuda/exec/gpu.hpp"
 #include "cuda/exec/repeats.hpp"
+#include "runtime/guessed_size.hpp"
 
 namespace cuboid::cuda {
 
@@ -22,7 +23,7 @@ StoredPlan build_plan(const Graph& graph, const PlanOptions& options) {
   KernelLibrary library(*compiler, cache_folder, options.threads);
 
   const std::vector<int64_t> symbols = with_first_steps(
-      options.tuning_symbols.empty() ? typical_symbols(graph.signature()) : options.tuning_symbols);
+      guess_symbols(graph, options.tuning_symbols, gpu != nullptr ? gpu->free_bytes() : INT64_MAX));
   Workspace workspace;
   const Setting setting{device, workspace, symbols};
   const std::vector<LoweredLayer> layers = lower(graph, options.precision, setting);

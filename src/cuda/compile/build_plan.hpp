@@ -17,7 +17,7 @@ struct PlanOptions {
   std::string architecture;  // "sm_75"; empty means the device's
   Precision precision = Precision::kFp32;
   bool tune = true;
-  std::vector<int64_t> tuning_symbols;  // the size to choose tactics for; empty: a typical one
+  std::vector<int64_t> tuning_symbols;  // the size to choose tactics for; see guess_symbols()
   int threads = 0;                      // for compiling; 0 means all
   Reporter reporter;
 };

@@ -200,6 +200,14 @@ class GpuProgram final : public Program {
   }
   std::vector<LayerReport> layers() const override { return layer_reports(loaded_.plan); }
   int64_t weight_bytes() const override { return loaded_.weight_bytes; }
+  Demand demand(std::span<const int64_t> symbols) const override {
+    Demand demand;
+    for (const PlanLayer& layer : loaded_.plan.layers) {
+      demand.add_layer(static_cast<double>(layer.bytes.evaluate(symbols)),
+                       static_cast<double>(layer.flops.evaluate(symbols)));
+    }
+    return demand;
+  }
 
  private:
   LoadedPlan loaded_;

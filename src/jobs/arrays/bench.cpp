@@ -7,6 +7,7 @@
 
 #include "builder/builder.hpp"
 #include "runtime/context.hpp"
+#include "runtime/guessed_size.hpp"
 #include "runtime/reports.hpp"
 
 namespace cuboid {
@@ -21,9 +22,8 @@ constexpr int kCopyRepeats = 3;
 FedEngine open_with_random_inputs(const std::string& source, const BuildOptions& options) {
   FedEngine fed{.engine = open_engine(source, options)};
   const Signature& signature = fed.engine->signature;
-  std::vector<int64_t> symbols = fed.engine->tuning_symbols;
-  if (symbols.empty() && !signature.symbols.empty()) {
-    symbols = typical_symbols(signature);
+  const std::vector<int64_t> symbols = guess_symbols(*fed.engine);
+  if (symbols != fed.engine->tuning_symbols) {
     options.reporter.note(
         "the inputs' sizes are open, so typical ones are timed; give a shape for others");
   }
