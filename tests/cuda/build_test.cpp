@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "cuda/compile/assembly.hpp"
 #include "cuda/compile/build_plan.hpp"
+#include "cuda/compile/trial.hpp"
 #include "cuda/compile/tuner.hpp"
 #include "cuda/emulator/emulator.hpp"
 #include "cuda/exec/backend.hpp"
@@ -130,6 +131,29 @@ TEST_F(Tuner, DropsATacticWithAnotherResult) {
   EXPECT_THAT(said_, HasSubstr("\"idle\" gave another result"));
 }
 
+TEST(Contenders, HoldTheBestOfEachFamilyHoweverSlowItSeems) {
+  cuda::Tactics tactics;
+  tactics.offered = {
+      {"a1", {}, 1, "a"}, {"a2", {}, 9, "a"}, {"b1", {}, 90, "b"}, {"b2", {}, 80, "b"}};
+  EXPECT_THAT(cuda::contenders(tactics),
+              testing::ElementsAre(tactics.offered.data(), &tactics.offered[3]));
+}
+
+TEST(Contenders, HoldPortableKernelsWhereTensorCoresMayBeMissing) {
+  for (const int capability : {75, 86}) {
+    const Lowered lowered(one_of_each_family(), capability, Precision::kFp16);
+    const auto found = cuda::contenders(lowered.layers[0].tactics);
+    EXPECT_EQ(std::ranges::count(found, "portable", &cuda::Tactic::family) > 0, capability == 75);
+  }
+}
+
+TEST(TrialData, VariesInEveryType) {
+  for (const DType type : {DType::kF16, DType::kI8, DType::kU8, DType::kI64, DType::kBool}) {
+    const std::vector<double> values = values_of(cuda::trial_data(type, 200));
+    EXPECT_GE(std::set(values.begin(), values.end()).size(), type == DType::kBool ? 2 : 16);
+  }
+}
+
 // The emulator's memory, of which little is free, under NVRTC's kernels, which are never run.
 constexpr size_t kSmallGpuBytes = 64 << 20;
 std::shared_ptr<cuda::Gpu> small_idle_gpu() {
@@ -173,6 +197,28 @@ TEST_F(BuildPlan, TunesAndTimesOpenSizesWithinTheMemory) {
                       .device = gpu_,
                       .program = cuda::load_program(plan, g.signature(), gpu_)};
   EXPECT_EQ(guess_symbols(engine), (std::vector<int64_t>{8, 8, 8}));
+}
+
+TEST_F(BuildPlan, NamesATargetThatTheGpuCannotTime) {
+  GraphBuilder g;
+  g.output(g.relu(g.input({4})));
+  std::string said;
+  const Reporter reporter{[&](Reporter::Level, std::string_view line) { said += line; }};
+  cuda::build_plan(g, {.device = gpu_, .architecture = "sm_90", .reporter = reporter});
+  EXPECT_EQ(said, "");
+  cuda::build_plan(g, {.device = gpu_, .architecture = "sm_86", .reporter = reporter});
+  EXPECT_THAT(said, HasSubstr("sm_86 are chosen by rule and not timed"));
+}
+
+TEST(Assembly, GivesTheReasonOfEachFamilyThatDeclines) {
+  GraphBuilder g;
+  g.output(g.conv(g.input({1, 3, 4, 2, 5, 8}), 8, window_of({2, 3, 1, 3}, 1, 1)));
+  const Lowered lowered(g, 90, Precision::kFp16);
+  cuda::KernelLibrary library(*rig().compiler, rig().cache_folder, 0);
+  const cuda::Plan plan = cuda::assemble(lowered.layers, {lowered.layers[0].tactics.offered.data()},
+                                         lowered.setting, library, {});
+  EXPECT_THAT(plan.layers[0].tactic,
+              testing::ContainsRegex("^mma .*not wgmma: .*; not marching: "));
 }
 
 TEST(GpuProgram, ReportsAnIndexOutOfRangeAndRunsOn) {

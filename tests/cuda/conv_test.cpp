@@ -1,5 +1,7 @@
+#include <gtest/gtest-spi.h>
 #include <gtest/gtest.h>
 
+#include "base/text.hpp"
 #include "cuda/networks.hpp"
 #include "cuda/rig.hpp"
 
@@ -133,13 +135,52 @@ std::vector<ConvCase> conv_cases() {
       {"fp32_narrow", {1, 4, 9, 17, 5}, 5, cube, {"portable"}, 1, kFp32},
       {"tf32", {1, 3, 5, 7, 21}, 24, uneven, {"mma"}, 1, kTf32},
       {"bf16", {1, 3, 5, 7, 24}, 16, cube, all, 1, kBf16},
-      {"turing", {1, 2, 5, 7, 72}, 64, cube, {}, 1, kFp16, false, 75},
-      {"before_tensor_cores", {1, 2, 5, 7, 12}, 20, cube, {}, 1, kFp16, false, 61},
+      {"before_tensor_cores", {1, 2, 5, 7, 12}, 20, cube, {"portable"}, 1, kFp16, false, 61},
   };
 }
 
 INSTANTIATE_TEST_SUITE_P(Shapes, Convolution, testing::ValuesIn(conv_cases()),
                          [](const auto& given) { return given.param.name; });
+
+std::vector<ConvCase> cases_of_each_generation() {
+  const Window uneven = {axis(2, 1, 1, 0), axis(3, 1, 0, 2), axis(2, 1, 1, 1)};
+  const std::vector<std::string> all = {"mma", "wgmma", "marching"};
+  std::vector<ConvCase> cases;
+  for (const auto& [capability, precision] : {std::pair(75, kFp16),
+                                              {75, kTf32},
+                                              {80, kBf16},
+                                              {86, kFp16},
+                                              {86, kTf32},
+                                              {89, kFp16},
+                                              {90, kFp16}}) {
+    cases.push_back({text("sm_{}_{}", capability, name_of(precision)),
+                     {1, 2, 5, 7, 43},
+                     40,
+                     uneven,
+                     all,
+                     1,
+                     precision,
+                     false,
+                     capability});
+  }
+  return cases;
+}
+
+INSTANTIATE_TEST_SUITE_P(EachGpu, Convolution, testing::ValuesIn(cases_of_each_generation()),
+                         [](const auto& given) { return given.param.name; });
+
+TEST(Emulator, FailsAKernelThatDoesNotAwaitItsCopies) {
+  if (!rig().is_emulated) GTEST_SKIP() << "on a GPU this is a race";
+  GraphBuilder g;
+  g.output(g.conv(g.input({1, 2, 3, 5, 16}), 16, window_of({3, 3, 3}, 1, 1)));
+  const auto without_waits = [](cuda::Tactics& tactics) {
+    tactics.offered.resize(1);
+    for (cuda::Kernel& kernel : tactics.offered[0].kernels)
+      kernel.source.insert(0, "template <int> void skip() {}\n#define await_copy_groups skip\n");
+  };
+  EXPECT_NONFATAL_FAILURE(
+      expect_right(g, {.precision = kFp16, .capability = 86, .tamper = without_waits}), "nan");
+}
 
 TEST(FusedConvolution, NormsOnBothSides) {
   GraphBuilder g;

@@ -65,6 +65,18 @@ std::vector<const Tactic*> random_round(const std::vector<cuda::LoweredLayer>& l
   return round;
 }
 
+// Whether a generation has the family that a part of a tactic's name belongs to.
+bool is_expected(const std::string& part, int capability, Precision precision) {
+  const auto is_of = [&](std::initializer_list<const char*> words) {
+    return std::ranges::any_of(
+        words, [&](const char* word) { return part.find(word) != std::string::npos; });
+  };
+  if (is_of({"wgmma", "sliding", "TMA", "marching"}))
+    return capability == 90 && precision != Precision::kTf32;
+  if (!is_of({"mma", "split", "space to depth", "unfolded"})) return true;
+  return capability >= (precision == Precision::kFp16 ? 75 : 80);
+}
+
 std::string names_of(const std::vector<const Tactic*>& tactics) {
   std::vector<std::string> names;
   for (const Tactic* tactic : tactics) names.push_back(tactic->name);
@@ -76,8 +88,11 @@ std::string names_of(const std::vector<const Tactic*>& tactics) {
 const Rig& rig() {
   static const Rig kRig = [] {
     if (cuda::why_no_gpu()) {
-      return Rig{std::make_shared<cuda::Gpu>(emulated_driver(), 0), host_compiler(),
-                 CUBOID_TEST_SCRATCH, true};
+      const std::string acted = Environment::read().acted_gpu;
+      const auto driver =
+          acted.empty() ? emulated_driver() : emulated_driver(cuda::capability_of(acted));
+      return Rig{std::make_shared<cuda::Gpu>(driver, 0), host_compiler(), CUBOID_TEST_SCRATCH,
+                 true};
     }
     auto gpu = std::make_shared<cuda::Gpu>(cuda::open_driver(), 0);
     return Rig{gpu, cuda::open_nvrtc(*gpu), Environment::read().cache_folder};
@@ -122,9 +137,14 @@ void expect_right(const Graph& graph, const Check& check) {
   cuda::DeviceSpec device =
       cuda::typical_device(check.capability != 0 ? check.capability : rig().gpu->capability());
   device.multiprocessors = check.multiprocessors;
+  if (!rig().is_emulated && (device.capability > rig().gpu->capability() ||
+                             (device.features.wgmma && !rig().gpu->spec().features.wgmma)))
+    GTEST_SKIP() << "this GPU cannot run the kernels of sm_" << device.capability;
   cuda::Workspace workspace;
   const cuda::Setting setting{device, workspace, check.symbols[0]};
-  const auto layers = cuda::lower(passes::optimise(graph), check.precision, setting);
+  auto layers = cuda::lower(passes::optimise(graph), check.precision, setting);
+  if (check.tamper)
+    std::ranges::for_each(layers, [&](auto& layer) { check.tamper(layer.tactics); });
   const auto rounds = check.tactic_seed ? std::vector(1, random_round(layers, *check.tactic_seed))
                                         : rounds_of(layers);
 
@@ -140,8 +160,9 @@ void expect_right(const Graph& graph, const Check& check) {
     }
   }
   for (const std::string& family : check.families) {
-    const bool is_offered = all_names.find(family) != std::string::npos;
-    EXPECT_TRUE(is_offered || !device.is_hopper()) << family << " is not among " << all_names;
+    EXPECT_EQ(all_names.find(family) != std::string::npos,
+              is_expected(family, device.capability, check.precision))
+        << family << " among " << all_names;
   }
   cuda::KernelLibrary library(*rig().compiler, rig().cache_folder, 0);
   library.compile(sources, {});

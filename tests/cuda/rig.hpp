@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "cuda/compile/jit/compiler.hpp"
+#include "cuda/compile/tactics/tactic.hpp"
 #include "cuda/exec/gpu.hpp"
 #include "ir/graph.hpp"
 
@@ -28,13 +30,14 @@ struct Check {
   Precision precision = Precision::kFp32;
   // Each is run; tactics are chosen for the first.
   std::vector<std::vector<int64_t>> symbols = {{}};
-  std::vector<std::string> families;  // each must be part of some tactic's name
+  std::vector<std::string> families;  // parts of tactics' names, where a generation has them
   int capability = 0;                 // whose tactics; 0: the rig's
   std::vector<Tensor> inputs;         // random if empty
   double tolerance = 0;               // 0: by the precision
   int64_t multiprocessors = 6;        // few, so that persistent kernels loop even on small tensors
   const Graph* oracle = nullptr;      // a cheaper graph with the same result, for the reference
-  std::optional<uint64_t> tactic_seed;  // if set, one plan of random tactics stands for all
+  std::optional<uint64_t> tactic_seed;         // if set, one plan of random tactics stands for all
+  std::function<void(cuda::Tactics&)> tamper;  // with each layer, before it is compiled
 };
 
 // Optimises and lowers `graph`, and holds it to the reference with each tactic forced in turn. The

@@ -60,7 +60,7 @@ void Assembly::add(const LoweredLayer& layer, const Tactic& tactic) {
     const Bytes& code = library_.code(kernel.source);
     launch.module = index_in(plan_.modules, modules_, code.data(), [&] { return code; });
     launch.layer = static_cast<int>(plan_.layers.size());
-    launch.waits_itself = device_.starts_kernels_early();
+    launch.waits_itself = device_.features.early_starts;
     for_each_address(launch, [&](Address& address) { renumber(address); });
     std::set<int> after;
     for (const auto* views : {&kernel.reads, &kernel.writes}) {
@@ -83,10 +83,8 @@ void Assembly::add(const LoweredLayer& layer, const Tactic& tactic) {
   }
   plan_.layers.push_back(layer.description);
   plan_.layers.back().tactic = tactic.name;
-  // A layer that ends on the slowest family explains itself.
-  if (tactic.name.find("portable") != std::string::npos && !layer.tactics.declined.empty()) {
-    plan_.layers.back().tactic += text(" ({})", layer.tactics.declined.front());
-  }
+  if (!layer.tactics.declined.empty())
+    plan_.layers.back().tactic += text(" ({})", join(layer.tactics.declined, "; "));
 }
 
 }  // namespace

@@ -13,12 +13,23 @@ namespace cuboid::cuda {
 StoredPlan build_plan(const Graph& graph, const PlanOptions& options) {
   auto* gpu = dynamic_cast<Gpu*>(options.device.get());
   expect(gpu != nullptr || !options.architecture.empty(), "a plan is for a GPU or an architecture");
-  DeviceSpec device = typical_device(
-      options.architecture.empty() ? gpu->capability() : capability_of(options.architecture));
-  if (gpu != nullptr && gpu->capability() != device.capability) gpu = nullptr;
-  if (gpu != nullptr) device.multiprocessors = gpu->multiprocessors();
+  const int capability =
+      options.architecture.empty() ? gpu->capability() : capability_of(options.architecture);
+  if (gpu != nullptr && gpu->capability() != capability) {
+    if (options.tune) {
+      options.reporter.note(
+          text("the tactics for sm_{} are chosen by rule and not timed, since {} is sm_{}",
+               capability, gpu->name(), gpu->capability()));
+    }
+    gpu = nullptr;
+  }
+  DeviceSpec device = gpu != nullptr ? gpu->spec() : typical_device(capability);
   const std::unique_ptr<Compiler> compiler =
-      gpu != nullptr ? open_nvrtc(*gpu) : open_nvrtc(device.capability, 0);
+      gpu != nullptr ? open_nvrtc(*gpu) : open_nvrtc(capability, 0);
+  if (compiler->cuda_version() < kFirstWithCpp17 && !device.mma_operands.empty()) {
+    options.reporter.note("tensor cores need the NVRTC of CUDA 11 or later, and are not used");
+    device.mma_operands.clear();
+  }
   const std::string cache_folder = Environment::read().cache_folder;
   KernelLibrary library(*compiler, cache_folder, options.threads);
 

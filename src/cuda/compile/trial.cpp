@@ -1,6 +1,7 @@
 #include "cuda/compile/trial.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "cuda/exec/launch_graph.hpp"
 #include "cuda/exec/program.hpp"
@@ -8,15 +9,9 @@
 namespace cuboid::cuda {
 namespace {
 
-// Zeros would hide wrong indexing, and run faster than real data.
 void fill_randomly(Gpu& gpu, void* memory, int64_t bytes, DType type) {
   constexpr int64_t kPatternCount = int64_t{16} * 1021;  // so that no stride of a tensor repeats it
-  Tensor pattern(type, {std::min(kPatternCount, bytes / size_bytes(type))});
-  uint32_t state = 1;
-  for (int64_t i = 0; i < pattern.count(); ++i) {
-    state = (state * 1664525) + 1013904223;
-    pattern.set_real(i, ((state >> 8) / double{1 << 23}) - 1);
-  }
+  const Tensor pattern = trial_data(type, std::min(kPatternCount, bytes / size_bytes(type)));
   auto filled = static_cast<int64_t>(pattern.bytes().size());
   gpu.upload(memory, pattern.bytes().data(), filled);
   for (; filled > 0 && filled < bytes; filled *= 2) {
@@ -37,6 +32,20 @@ bool is_element(int64_t offset, const std::vector<std::pair<int64_t, int64_t>>& 
 }
 
 }  // namespace
+
+Tensor trial_data(DType type, int64_t count) {
+  constexpr double kIntegers = 16;  // few, so that sums of their products do not saturate
+  Tensor data(type, {count});
+  uint32_t state = 1;
+  for (int64_t i = 0; i < count; ++i) {
+    state = (state * 1664525) + 1013904223;
+    const double fraction = (state >> 8) / double{1 << 24};
+    const double whole = std::floor(fraction * (type == DType::kBool ? 2 : kIntegers));
+    data.set_real(i, is_float(type) ? (2 * fraction) - 1
+                                    : whole - (is_signed_integer(type) ? kIntegers / 2 : 0));
+  }
+  return data;
+}
 
 DevicePointer& Trial::base_of(const View& view) {
   std::vector<DevicePointer>& bases = view.space == Address::Space::kBuffer    ? memory_.buffers
@@ -117,7 +126,7 @@ Trial::Outcome Trial::run(const Tactic& tactic) {
     }
     kernels.push_back(load_kernel(gpu_, library_.code(kernel.source), kernel.launch.shared_bytes));
     launches.push_back(kernel.launch);
-    launches.back().waits_itself = setting_.device.starts_kernels_early();
+    launches.back().waits_itself = setting_.device.features.early_starts;
   }
   std::vector<BoundLaunch> bound;
   for (size_t i = 0; i < launches.size(); ++i) {

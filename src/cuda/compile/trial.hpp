@@ -10,6 +10,9 @@
 
 namespace cuboid::cuda {
 
+// Random operands. Zeros would hide wrong indexing, and run faster than real data.
+Tensor trial_data(DType type, int64_t count);
+
 // Runs the tactics of one layer on the GPU, all on the same random operands.
 class Trial {
  public:

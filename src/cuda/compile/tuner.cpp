@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
@@ -79,14 +80,18 @@ std::vector<const Tactic*> contenders(const Tactics& tactics) {
   constexpr size_t kMostContenders = 13;
   constexpr double kHopeless = 1.6;
   const double limit = best_by_rule(tactics).estimate_us * kHopeless;
-  std::vector<const Tactic*> found;
-  for (const Tactic& tactic : tactics.offered) {
-    if (found.empty() || tactic.estimate_us <= limit) found.push_back(&tactic);
-  }
-  std::stable_sort(found.begin() + 1, found.end(), [](const Tactic* a, const Tactic* b) {
+  std::vector<const Tactic*> ranked;
+  for (const Tactic& tactic : tactics.offered) ranked.push_back(&tactic);
+  std::stable_sort(ranked.begin(), ranked.end(), [](const Tactic* a, const Tactic* b) {
     return a->estimate_us < b->estimate_us;
   });
-  found.resize(std::min(found.size(), kMostContenders));
+  std::vector<const Tactic*> found = {tactics.offered.data()};
+  std::set<std::string_view> families;
+  for (const Tactic* tactic : ranked) {
+    const bool leads_family = families.insert(tactic->family).second;
+    const bool is_near = tactic->estimate_us <= limit && found.size() < kMostContenders;
+    if (tactic != found[0] && (leads_family || is_near)) found.push_back(tactic);
+  }
   return found;
 }
 

@@ -9,7 +9,7 @@
 namespace cuboid::cuda {
 
 // Those worth timing, the plainest first. Compiling is what tuning costs, so tactics that the
-// estimates rule out are not tried.
+// estimates rule out are not tried, but for the best of each family: an estimate may be wrong.
 std::vector<const Tactic*> contenders(const Tactics& tactics);
 
 // For each layer, its fastest tactic among those whose result agrees with the plainest one's.

@@ -6,6 +6,7 @@
 
 #include "base/environment.hpp"
 #include "base/error.hpp"
+#include "cuda/exec/device_spec.hpp"
 
 namespace cuboid::cuda {
 namespace {
@@ -83,8 +84,9 @@ void find_optional_calls(const Symbols& find, Driver& driver) {
 
 void act_as(int capability, Driver& driver) {
   driver.acted_capability = capability;
-  if (capability == 90) return;
-  if (capability < 90) driver.add_edges = nullptr;
+  const Features features = typical_device(capability).features;
+  if (!features.early_starts) driver.add_edges = nullptr;
+  if (features.wgmma) return;
   driver.encode_tiled_map = nullptr;
   driver.encode_im2col_map = nullptr;
   if (capability != kJetsonNano) return;

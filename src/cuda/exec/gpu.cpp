@@ -6,22 +6,6 @@
 #include "base/error.hpp"
 
 namespace cuboid::cuda {
-namespace {
-
-// Of one multiprocessor, on dense operands.
-double flops_per_clock(int capability, Precision precision) {
-  const bool on_tensor_cores = precision == Precision::kFp16
-                                   ? capability >= 75
-                                   : precision != Precision::kFp32 && capability >= 80;
-  if (!on_tensor_cores) return capability >= 70 && capability <= 80 ? 128 : 256;
-  double half = 1024;
-  if (capability == 80 || capability == 87) half = 2048;
-  if (capability == 90) half = 4096;
-  if (capability / 10 == 10) half = 8192;
-  return precision == Precision::kTf32 ? half / 2 : half;
-}
-
-}  // namespace
 
 // A failed push shows in the next call, which then finds no context.
 Gpu::Scope::Scope(const Gpu& gpu) noexcept
@@ -64,11 +48,27 @@ int Gpu::attribute(DeviceAttribute which) const {
   return value;
 }
 
+DeviceSpec Gpu::spec() const {
+  DeviceSpec spec = typical_device(capability_);
+  const DeviceSpec real = typical_device(real_capability_);
+  spec.multiprocessors = multiprocessors_;
+  spec.rates = real.rates;
+  // Within a generation, memory is about as much faster as the GPU is larger.
+  spec.rates.bytes_per_us *= multiprocessors_ / static_cast<double>(real.multiprocessors);
+  return spec;
+}
+
 Peaks Gpu::peaks(Precision precision) const {
+  const DeviceSpec device = spec();
+  const DType operands = operand_type_of(precision);
+  const double flops_per_cycle =
+      precision != Precision::kFp32 && device.has_mma(operands)
+          ? device.rates.tensor_flops_per_cycle * 2 / static_cast<double>(size_bytes(operands))
+          : device.rates.fp32_flops_per_cycle;
   const double hertz = 1e3 * attribute(DeviceAttribute::kClockKilohertz);
   // Memory moves data on both edges of its clock.
   const double transfers = 2e3 * attribute(DeviceAttribute::kMemoryClockKilohertz);
-  return {.flops_per_second = hertz * multiprocessors_ * flops_per_clock(capability_, precision),
+  return {.flops_per_second = hertz * multiprocessors_ * flops_per_cycle,
           .bytes_per_second = transfers * attribute(DeviceAttribute::kMemoryBusBits) / 8};
 }
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "cuda/exec/device_spec.hpp"
 #include "cuda/exec/driver.hpp"
 #include "runtime/backend.hpp"
 
@@ -42,6 +43,7 @@ class Gpu final : public Device, public std::enable_shared_from_this<Gpu> {
   std::shared_ptr<void> own(Handle handle, Status (*release)(Handle));
 
   const Driver& driver() const { return *driver_; }
+  DeviceSpec spec() const;  // if it acts as another, that one's limits at its own rates
   int capability() const { return capability_; }            // 90 for sm_90
   int real_capability() const { return real_capability_; }  // differs if it acts as another
   int multiprocessors() const { return multiprocessors_; }

@@ -177,7 +177,7 @@ void add_kernel_calls(cuda::Driver& driver) {
 
 std::unique_ptr<cuda::Compiler> host_compiler() { return std::make_unique<HostCompiler>(); }
 
-std::shared_ptr<const cuda::Driver> emulated_driver() {
+std::shared_ptr<const cuda::Driver> emulated_driver(int capability) {
   auto driver = std::make_shared<cuda::Driver>();
   const auto succeed = [](auto...) { return kSuccess; };
   driver->version = [](int* version) {
@@ -188,6 +188,7 @@ std::shared_ptr<const cuda::Driver> emulated_driver() {
     *count = 1;
     return kSuccess;
   };
+  driver->acted_capability = capability;
   driver->device_attribute = [](int* value, cuda::DeviceAttribute attribute, int) {
     *value = attribute == cuda::DeviceAttribute::kMinor ? 0 : 9;
     return kSuccess;

@@ -5,10 +5,10 @@
 #include "cuda/compile/jit/compiler.hpp"
 #include "cuda/exec/driver.hpp"
 
-// A Hopper GPU on the host: the C++ compiler in NVRTC's place, and a driver that runs its output.
+// A GPU on the host: the C++ compiler in NVRTC's place, and a driver that runs its output.
 namespace cuboid::test {
 
-std::shared_ptr<const cuda::Driver> emulated_driver();
+std::shared_ptr<const cuda::Driver> emulated_driver(int capability = 90);
 std::unique_ptr<cuda::Compiler> host_compiler();
 
 // Runs `kernel` for every thread of every block, each thread as a fiber.

@@ -1,8 +1,9 @@
 #ifndef CUBOID_PTX_CUH
 #define CUBOID_PTX_CUH
 
-// Stands in for src/cuda/kernels/ptx.cuh, so that the kernels run on the host. Asynchronous work
-// happens at once: this checks indexing, layouts and the counts of barriers, but not races.
+// Stands in for src/cuda/kernels/ptx.cuh, so that the kernels run on the host. A start_copy()
+// leaves NaNs until it is awaited. The copy engine and wgmma work at once, so for them this checks
+// indexing, layouts and the counts of barriers, but not races.
 #include "common/types.cuh"
 #include "machine.hpp"
 
@@ -15,6 +16,7 @@
   extern "C" __attribute__((visibility("default"))) void run(const void* arguments,          \
                                                              const EmulatedThread* thread) { \
     self = thread;                                                                           \
+    own_copies() = {};                                                                       \
     body(*static_cast<const Layer*>(arguments));                                             \
   }                                                                                          \
   static void body(const Layer& layer)
@@ -95,14 +97,41 @@ u32 packed_max(Half type, u32 a, u32 b) {
 inline u32 shared_address(const void* pointer) {
   return static_cast<const u8*>(pointer) - self->shared;
 }
+
+struct PendingCopy {
+  void* target;
+  int group;
+  Unit value;
+};
+struct CopyQueue {
+  int started, landed, groups;
+};
+constexpr int kMostPendingCopies = 512;
+static PendingCopy pending_copies[1024][kMostPendingCopies];
+static CopyQueue copy_queues[1024];
+inline CopyQueue& own_copies() { return copy_queues[thread_index()]; }
+inline PendingCopy& own_copy(int i) {
+  return pending_copies[thread_index()][i % kMostPendingCopies];
+}
+
 inline void start_copy(void* target, const void* source, int bytes) {
   require((u64(target) | u64(source)) % 16 == 0 && bytes >= 0 && bytes <= 16);
-  __builtin_memset(target, 0, 16);
-  memcpy(target, source, bytes);
+  CopyQueue& queue = own_copies();
+  require(queue.started - queue.landed < kMostPendingCopies);
+  PendingCopy& copy = own_copy(queue.started++) = {target, queue.groups};
+  memcpy(&copy.value, source, bytes);
+  __builtin_memset(target, 0xff, 16);
 }
-inline void close_copy_group() {}
-template <int>
-void await_copy_groups() {}
+inline void close_copy_group() { ++own_copies().groups; }
+template <int kStillRunning>
+void await_copy_groups() {
+  CopyQueue& queue = own_copies();
+  for (; queue.landed < queue.started; ++queue.landed) {
+    const PendingCopy& copy = own_copy(queue.landed);
+    if (copy.group >= queue.groups - kStillRunning) return;
+    memcpy(copy.target, &copy.value, 16);
+  }
+}
 
 template <typename Half>
 f32 dot(Half type, u32 a, u32 b) {
@@ -152,7 +181,11 @@ inline void init_barrier(u64* word, int arrivals) {
 }
 inline void arrive(u64* barrier) { settle(barrier, 1, 0); }
 inline void arrive_expecting(u64* barrier, int bytes) { settle(barrier, 1, bytes); }
-inline void arrive_after_copies(u64* barrier) { arrive(barrier); }
+inline void arrive_after_copies(u64* barrier) {
+  close_copy_group();
+  await_copy_groups<0>();
+  arrive(barrier);
+}
 inline void await_phase(u64* word, int parity) {
   while (reinterpret_cast<volatile Barrier*>(word)->phase == parity) self->pause();
 }

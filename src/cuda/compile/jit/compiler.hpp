@@ -14,6 +14,9 @@ class Gpu;
 // How the source of a plugin's kernel starts. Its faults are not ours.
 constexpr std::string_view kPluginPreamble = "namespace plugin {";
 
+// Before this version of CUDA, only the portable kernels compile.
+constexpr int kFirstWithCpp17 = 11000;
+
 struct KernelHeader {
   const char* name;
   const char* text;

@@ -162,7 +162,7 @@ class Nvrtc final : public Compiler {
     std::vector<int> known(count);
     library_.architectures(known.data());
     return std::count(known.begin(), known.end(), capability_) > 0 &&
-           (capability_ != 90 || version_ >= kFirstWithWgmma);
+           (!typical_device(capability_).features.wgmma || version_ >= kFirstWithWgmma);
   }
 
   std::string identity() const override {
@@ -220,11 +220,11 @@ class Nvrtc final : public Compiler {
 
  private:
   std::vector<std::string> options() const {
-    // Only Hopper's own kernels need more than C++14, the newest that CUDA 10.2 takes.
-    const bool is_hopper = capability_ == 90 && !gives_ptx_;
+    const DeviceSpec device = typical_device(capability_);
+    const bool is_portable = device.mma_operands.empty() || version_ < kFirstWithCpp17;
     return {text("--gpu-architecture={}_{}{}", gives_ptx_ ? "compute" : "sm", capability_,
-                 is_hopper ? "a" : ""),
-            is_hopper ? "--std=c++17" : "--std=c++14", "--device-as-default-execution-space",
+                 device.features.wgmma && !gives_ptx_ ? "a" : ""),
+            is_portable ? "--std=c++14" : "--std=c++17", "--device-as-default-execution-space",
             "--disable-warnings"};
   }
 

@@ -3,18 +3,14 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cuda/compile/codegen/fused.hpp"
 #include "cuda/compile/codegen/workspace.hpp"
-#include "cuda/compile/device_spec.hpp"
+#include "cuda/exec/device_spec.hpp"
 
 namespace cuboid::cuda {
-
-// Estimates take a Hopper under load; they only have to rank tactics.
-constexpr double kCyclesPerMicrosecond = 1700;
-constexpr double kBytesPerMicrosecond = 3.2e6;
-constexpr double kLaunchMicroseconds = 1.2;
 
 using Kernels = std::vector<Kernel>;
 
@@ -23,12 +19,13 @@ struct Tactic {
   std::string name;
   Kernels kernels;
   double estimate_us = 0;  // ranks tactics where they cannot be timed
+  std::string_view family;
 };
 
 // A layer's tactics. The first is the plainest, which the tuner holds the others' results to.
 struct Tactics {
   std::vector<Tactic> offered;
-  std::vector<std::string> declined;  // why a faster family does not apply
+  std::vector<std::string> declined;  // why each other family does not apply
 
   Tactics() = default;
   Tactics(std::string name, Kernels kernels) {
@@ -53,7 +50,7 @@ struct Setting {
   // The time to read or write a tensor once.
   double memory_us(const View& view) const {
     return static_cast<double>(typical(element_count(view.shape)) * size_bytes(view.type)) /
-           kBytesPerMicrosecond;
+           device.rates.bytes_per_us;
   }
 };
 

@@ -125,7 +125,7 @@ DEVICE u32 packed_max(Half type, u32 a, u32 b) {
 #endif
 }
 
-#if __CUDA_ARCH__ >= 750
+#if __CUDA_ARCH__ >= 750 && __cplusplus >= 201703L
 // ---- Copies into shared memory, and mma.sync ----
 
 DEVICE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }

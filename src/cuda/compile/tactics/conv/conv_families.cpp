@@ -1,34 +1,45 @@
 #include "cuda/compile/tactics/conv/conv_families.hpp"
 
+#include <array>
+
+#include "base/text.hpp"
 #include "cuda/compile/tactics/conv/conv_forms.hpp"
 #include "cuda/compile/tactics/reduce/pool.hpp"
 
 namespace cuboid::cuda {
 namespace {
 
-void offer_tensor_cores(const Setting& setting, const ConvProblem& problem, Tactics& tactics) {
-  if (!problem.pools_planes) offer_mma(setting, problem, tactics);
-  if (!setting.device.is_hopper() || !problem.is_16_bit()) return;
-  if (!problem.constant_weights || problem.is_transposed || problem.groups > 1 ||
-      problem.geometry.rank() > 3) {
-    tactics.declined.emplace_back("wgmma takes constant weights, one group and up to three axes");
-    return;
-  }
-  if (!problem.pools_planes) offer_wgmma(setting, problem, tactics);
-  offer_marching(setting, problem, tactics);
-}
+// The forms of a problem that a family may be asked about; see conv_forms.hpp.
+enum Form : uint8_t { kAsGiven = 1, kPlainest = 2, kDeepened = 4, kGroupsInSteps = 8 };
 
-ConvProblem plainest_form(const ConvProblem& problem) {
-  const ConvProblem joined = with_groups_joined(problem).value_or(problem);
-  return with_phases_interleaved(joined).value_or(joined);
-}
+struct Family {
+  std::string_view name;
+  Offer (*offer)(const Setting&, const ConvProblem&);
+  int forms = 0;
+  bool pools_planes = false;
+  bool is_last_resort = false;  // behind the tensor cores of the rows above it
+};
 
-void offer_tensor_cores_on_each_form(const Setting& setting, const ConvProblem& plain,
-                                     Tactics& tactics) {
-  if (plain.precision == Precision::kFp32) return;
-  offer_tensor_cores(setting, with_space_to_depth(setting, plain, false).value_or(plain), tactics);
+constexpr std::array kFamilies = {
+    Family{"mma", offer_mma, kDeepened},
+    Family{"wgmma", offer_wgmma, kDeepened},
+    Family{"marching", offer_marching, kDeepened | kGroupsInSteps, /*pools_planes=*/true},
+    Family{.name = "portable", .offer = offer_portable, .forms = kPlainest, .is_last_resort = true},
+    Family{"depthwise", offer_depthwise, kAsGiven},
+};
+
+std::vector<std::pair<Form, ConvProblem>> forms_of(const Setting& setting,
+                                                   const ConvProblem& given) {
+  const ConvProblem joined = with_groups_joined(given).value_or(given);
+  const ConvProblem plain = with_phases_interleaved(joined).value_or(joined);
+  std::vector<std::pair<Form, ConvProblem>> forms = {{kAsGiven, given}, {kPlainest, plain}};
+  if (given.precision == Precision::kFp32) return forms;
+  forms.emplace_back(kDeepened, with_space_to_depth(setting, plain, false).value_or(plain));
   if (const auto unfolded = with_space_to_depth(setting, plain, true))
-    offer_tensor_cores(setting, *unfolded, tactics);
+    forms.emplace_back(kDeepened, *unfolded);
+  if (const auto grouped = with_groups_in_steps(given))
+    forms.emplace_back(kGroupsInSteps, *grouped);
+  return forms;
 }
 
 void append(const Tactic& last, Tactics& tactics) {
@@ -50,13 +61,24 @@ bool can_pool_planes(const ConvProblem& problem) {
 
 Tactics conv_tactics(const Setting& setting, const ConvProblem& problem) {
   Tactics tactics;
-  const ConvProblem plain = plainest_form(problem);
-  offer_tensor_cores_on_each_form(setting, plain, tactics);
-  if (tactics.offered.empty()) offer_portable(setting, plain, tactics);
-  offer_depthwise(setting, problem, tactics);
-  if (setting.device.is_hopper() && problem.is_16_bit() && problem.geometry.rank() == 3) {
-    if (const auto grouped = with_groups_in_steps(problem))
-      offer_marching(setting, *grouped, tactics);
+  const auto forms = forms_of(setting, problem);
+  for (const Family& family : kFamilies) {
+    const size_t before = tactics.offered.size();
+    if (problem.pools_planes && !family.pools_planes) continue;
+    if (family.is_last_resort && before > 0 && !setting.device.features.may_lack_tensor_cores)
+      continue;
+    std::string reason;
+    for (const auto& [form, rewritten] : forms) {
+      if ((family.forms & form) == 0) continue;
+      Offer offer = family.offer(setting, rewritten);
+      if (reason.empty()) reason = offer.declined;
+      for (Tactic& tactic : offer.tactics) {
+        tactic.family = family.name;
+        tactics.offered.push_back(std::move(tactic));
+      }
+    }
+    if (tactics.offered.size() == before && !reason.empty())
+      tactics.declined.push_back(text("not {}: {}", family.name, reason));
   }
   return tactics;
 }
@@ -77,8 +99,7 @@ Tactics conv_pool_tactics(const Setting& setting, const ConvProblem& problem, co
   pooling.form += "pooling ";
   pooling.output.target =
       is_pointwise(rest.window) ? pooled : setting.workspace.padded(whole.type, planes);
-  Tactics fused;
-  offer_tensor_cores_on_each_form(setting, plainest_form(pooling), fused);
+  Tactics fused = conv_tactics(setting, pooling);
   if (!is_pointwise(rest.window))
     append(best_by_rule(pool_tactics(setting, rest, pooling.output.target, {.target = pooled})),
            fused);

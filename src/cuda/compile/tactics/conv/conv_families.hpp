@@ -2,14 +2,32 @@
 
 #include "cuda/compile/tactics/conv/conv_problem.hpp"
 
-// Each family adds its most promising tactics for a problem, or says why it has none.
 namespace cuboid::cuda {
 
-void offer_portable(const Setting& setting, const ConvProblem& problem, Tactics& tactics);
-void offer_mma(const Setting& setting, const ConvProblem& problem, Tactics& tactics);
-void offer_wgmma(const Setting& setting, const ConvProblem& problem, Tactics& tactics);
-void offer_marching(const Setting& setting, const ConvProblem& problem, Tactics& tactics);
-void offer_depthwise(const Setting& setting, const ConvProblem& problem, Tactics& tactics);
+// A family's most promising tactics for a problem, or why it has none. It gives no reason where it
+// is not meant for the GPU, the precision or the kind of layer.
+struct Offer {
+  std::vector<Tactic> tactics;
+  std::string declined;
+};
+
+Offer offer_mma(const Setting& setting, const ConvProblem& problem);
+Offer offer_wgmma(const Setting& setting, const ConvProblem& problem);
+Offer offer_marching(const Setting& setting, const ConvProblem& problem);
+Offer offer_portable(const Setting& setting, const ConvProblem& problem);
+Offer offer_depthwise(const Setting& setting, const ConvProblem& problem);
+
+// The tactics of the `count` schedules with the lowest estimates.
+template <typename Schedule>
+Offer offer_best(const Setting& setting, const ConvProblem& problem,
+                 std::vector<Schedule> schedules, size_t count,
+                 Tactic (*tactic_of)(const Setting&, const ConvProblem&, const Schedule&)) {
+  keep_best(schedules, count);
+  Offer offer;
+  for (const Schedule& schedule : schedules)
+    offer.tactics.push_back(tactic_of(setting, problem, schedule));
+  return offer;
+}
 
 // All families, on the problem and on the other forms that it can take.
 Tactics conv_tactics(const Setting& setting, const ConvProblem& problem);

@@ -93,7 +93,8 @@ std::optional<ConvProblem> with_groups_joined(const ConvProblem& problem) {
 }
 
 std::optional<ConvProblem> with_groups_in_steps(const ConvProblem& problem) {
-  if (!problem.constant_weights || problem.groups == 1 || problem.is_transposed)
+  if (!problem.constant_weights || problem.groups == 1 || problem.is_transposed ||
+      problem.pools_planes)
     return std::nullopt;
   constexpr int64_t kStepChannels = 16;
   const int64_t joined =
@@ -101,7 +102,9 @@ std::optional<ConvProblem> with_groups_in_steps(const ConvProblem& problem) {
                kChannelPadding / std::gcd(kChannelPadding, problem.filters.value()));
   if (4 * kStepChannels % (joined * problem.channels.value()) != 0 || joined >= problem.groups)
     return std::nullopt;
-  return joined == 1 ? problem : with_sets_of_groups(problem, joined);
+  ConvProblem result = joined == 1 ? problem : with_sets_of_groups(problem, joined);
+  result.has_groups_in_steps = true;
+  return result;
 }
 
 // Output s * q + p, before cropping, takes input q - j through the tap at s * j + p.

@@ -46,8 +46,7 @@ Kernel split_sum_kernel(const ConvProblem& problem, const View& parts) {
 }  // namespace
 
 DType ConvProblem::operand_type() const {
-  if (precision == Precision::kFp16) return DType::kF16;
-  return precision == Precision::kBf16 ? DType::kBF16 : arithmetic_type(x.type);
+  return is_16_bit() ? operand_type_of(precision) : arithmetic_type(x.type);
 }
 
 ConvTacticBuilder::ConvTacticBuilder(const Setting& setting, const ConvProblem& problem, DType type,
@@ -69,7 +68,7 @@ ConvTacticBuilder::ConvTacticBuilder(const Setting& setting, const ConvProblem& 
 }
 
 double ConvTacticBuilder::pass_us(const View& view) const {
-  return kLaunchMicroseconds + (2 * setting_.memory_us(view));
+  return setting_.device.rates.launch_us + (2 * setting_.memory_us(view));
 }
 
 View ConvTacticBuilder::as_rows(const View& view, int64_t width, DType type) {
@@ -129,6 +128,13 @@ Tactic ConvTacticBuilder::finish(const std::string& name, Kernel kernel, double 
   return {problem_.form + name, std::move(kernels_), estimate_us + extra_us_};
 }
 
+double overlapped_us(const Setting& setting, double cycles, double memory_us,
+                     double unhidden_share) {
+  const double us = cycles / setting.device.rates.cycles_per_us;
+  return setting.device.rates.launch_us + std::max(us, memory_us) +
+         (unhidden_share * std::min(us, memory_us));
+}
+
 double memory_floor_us(const Setting& setting, const ConvProblem& problem) {
   double read_share = 1;  // a window smaller than its stride skips inputs
   for (const WindowAxis& axis : problem.geometry.window)
@@ -139,7 +145,7 @@ double memory_floor_us(const Setting& setting, const ConvProblem& problem) {
   for (const View& operand : problem.output.fused.operands) us += setting.memory_us(operand);
   const Dim weights = problem.filters * problem.channels * problem.groups * problem.taps();
   return us + (static_cast<double>(setting.typical(weights) * size_bytes(problem.operand_type())) /
-               kBytesPerMicrosecond);
+               setting.device.rates.bytes_per_us);
 }
 
 int64_t fragment_width(int64_t columns) {

@@ -37,7 +37,8 @@ struct ConvProblem {
   Output output;
   std::optional<Interleave> interleave;
   std::optional<Statistics> statistics;  // of the output
-  bool pools_planes = false;  // the output is the maxima of 2 x 2 results; only marching does that
+  bool pools_planes = false;             // the output is the maxima of 2 x 2 results
+  bool has_groups_in_steps = false;      // see with_groups_in_steps()
 
   // Where the problem is another one in disguise: the launches that make `x`, and its name.
   Kernels preparation;
@@ -49,8 +50,19 @@ struct ConvProblem {
   Dim rows() const { return geometry.samples * element_count(geometry.out); }
   int64_t taps() const { return tap_count(geometry.window); }
   bool is_16_bit() const { return precision == Precision::kFp16 || precision == Precision::kBf16; }
+  // What the fastest families take.
+  bool is_ordinary() const {
+    return constant_weights && !is_transposed && groups == 1 && geometry.rank() == 3;
+  }
+  bool has_groups_of_whole_vectors() const {
+    return groups == 1 ||
+           (channels.is_multiple_of(kChannelPadding) && filters.is_multiple_of(kChannelPadding));
+  }
   DType operand_type() const;  // of the multiplications
 };
+
+constexpr const char* kNotOrdinary = "it takes constant weights, one group and up to three axes";
+constexpr const char* kNotWholeVectors = "it takes groups of a multiple of 8 channels";
 
 // Gathers one tactic's launches.
 class ConvTacticBuilder {
@@ -86,6 +98,16 @@ class ConvTacticBuilder {
   double extra_us_ = 0;
 };
 
+constexpr int64_t kSchedulers = 4;          // of a multiprocessor, each with a tensor core
+constexpr int64_t kRegistersPerLane = 512;  // of a scheduler, for all its warps
+constexpr double kBytesPerSplitSum = 8;     // a float32, written and read
+constexpr double kUnhiddenShare = 0.1;      // of the shorter of two things that overlap
+
+inline double real(int64_t value) { return static_cast<double>(value); }
+
+// The time of a kernel whose `cycles` overlap with its traffic to memory.
+double overlapped_us(const Setting& setting, double cycles, double memory_us,
+                     double unhidden_share = kUnhiddenShare);
 // The time to read a problem's operands and write its result once.
 double memory_floor_us(const Setting& setting, const ConvProblem& problem);
 

@@ -4,13 +4,13 @@
 
 #include "base/checked.hpp"
 #include "base/text.hpp"
+#include "cuda/compile/tactics/conv/conv_problem.hpp"
 
 namespace cuboid::cuda {
 
 std::optional<RegisterSplit> split_registers(int64_t producers, int64_t producer_needs,
                                              int64_t consumers, int64_t consumer_needs,
                                              int64_t columns, int64_t blocks_per_multiprocessor) {
-  constexpr int64_t kRegistersPerLane = 512;  // of a scheduler, which runs a warp of each warpgroup
   constexpr int64_t kMostRegisters = 248;
   const int64_t warpgroups = producers + consumers;
   const int64_t even = std::min(

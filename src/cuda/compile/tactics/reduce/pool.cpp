@@ -70,7 +70,7 @@ Tactics pool_tactics(const Setting& setting, const Pool& op, const View& x, cons
   tactics.offered[0].kernels.push_back(
       walking_kernel(geometry, static_cast<int>(op.kind), op.pads_are_zeros, rows, output));
   const double floor_us =
-      kLaunchMicroseconds + setting.memory_us(rows) + setting.memory_us(output.target);
+      setting.device.rates.launch_us + setting.memory_us(rows) + setting.memory_us(output.target);
   tactics.offered[0].estimate_us = floor_us * static_cast<double>(1 + tap_count(op.window));
   if (!suits_tiles(geometry, op, rows)) return tactics;
 
@@ -87,12 +87,14 @@ Tactics pool_tactics(const Setting& setting, const Pool& op, const View& x, cons
     }
     constexpr double kMostLoads = 128;
     if (!shares_loads || loads > kMostLoads) continue;
-    // A multiprocessor serves 8 loads a cycle, and a thread's own loads follow each other.
+    constexpr double kLoadsPerCycle = 8;      // of a multiprocessor
+    constexpr double kCyclesPerOwnLoad = 40;  // a thread's loads follow each other
     const double cycles =
-        (threads * loads / 8 / static_cast<double>(setting.device.multiprocessors)) + (loads * 40);
-    Tactic& tactic =
-        tactics.offered.emplace_back(Tactic{text("max pool {}x{}x{}", box[0], box[1], box[2]),
-                                            before, floor_us + (cycles / kCyclesPerMicrosecond)});
+        (threads * loads / kLoadsPerCycle / static_cast<double>(setting.device.multiprocessors)) +
+        (loads * kCyclesPerOwnLoad);
+    Tactic& tactic = tactics.offered.emplace_back(
+        Tactic{text("max pool {}x{}x{}", box[0], box[1], box[2]), before,
+               floor_us + (cycles / setting.device.rates.cycles_per_us)});
     tactic.kernels.push_back(tiled_kernel(geometry, op, box, rows, output));
   }
   return tactics;

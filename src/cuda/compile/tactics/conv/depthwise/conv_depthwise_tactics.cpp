@@ -54,27 +54,31 @@ int64_t vector_count(const ConvProblem& problem, const Schedule& s) {
 }
 
 double estimate_us(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
-  const auto real = [](int64_t value) { return static_cast<double>(value); };
   const int64_t threads =
       setting.typical(problem.geometry.samples * element_count(tile_counts(problem, s))) *
       vector_count(problem, s);
   const int64_t warps =
-      ceil_div(ceil_div(threads, 32), 4 * setting.device.multiprocessors);  // per scheduler
-  const int64_t resident = std::min<int64_t>(512 / s.registers, 16);
+      ceil_div(ceil_div(threads, 32), kSchedulers * setting.device.multiprocessors);
+  const int64_t resident = std::min<int64_t>(kRegistersPerLane / s.registers, 16);
   const int64_t outputs = s.tile_h * s.tile_w;
   const double steps =
       real(setting.typical(run_length(problem, s)) + (s.runs > 1 ? slot_count(problem) - 1 : 0));
   const double loads =
       real(s.halo * std::min(problem.geometry.window[0].stride, problem.geometry.window[0].size));
-  const double instructions = real(outputs * s.width * (problem.taps() + 4)) +
-                              (loads * real(2 + s.width)) +
-                              real(s.holds_weights ? 0 : problem.taps()) + 30;
+  // Fitted to timings on Hopper.
+  constexpr int64_t kInstructionsPerResult = 4, kInstructionsPerLoad = 2, kInstructionsPerStep = 30;
+  constexpr double kCyclesPerInstruction = 1.9, kLoneCyclesPerInstruction = 1.6, kCyclesPerLane = 4;
+  constexpr double kLoadWaitCycles = 900, kStartCycles = 1500, kUnhiddenMemoryShare = 0.2;
+  const double instructions = real(outputs * s.width * (problem.taps() + kInstructionsPerResult)) +
+                              (loads * real(kInstructionsPerLoad + s.width)) +
+                              real(s.holds_weights ? 0 : problem.taps()) + kInstructionsPerStep;
   const double step =
-      std::max({real(warps) * instructions * 1.9, real(warps) * loads * 4 * real(s.width),
-                real(ceil_div(warps, resident)) * std::max(instructions * 1.6, 900.0)});
-  const double us = ((steps * step) + 1500) / kCyclesPerMicrosecond;
-  const double floor = memory_floor_us(setting, problem);
-  return kLaunchMicroseconds + std::max(us, floor) + (0.2 * std::min(us, floor));
+      std::max({real(warps) * instructions * kCyclesPerInstruction,
+                real(warps) * loads * kCyclesPerLane * real(s.width),
+                real(ceil_div(warps, resident)) *
+                    std::max(instructions * kLoneCyclesPerInstruction, kLoadWaitCycles)});
+  return overlapped_us(setting, (steps * step) + kStartCycles, memory_floor_us(setting, problem),
+                       kUnhiddenMemoryShare);
 }
 
 std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& problem) {
@@ -125,7 +129,7 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
   source.constant("kTileW", s.tile_w);
   source.constant("kVectors", vectors);
   source.constant("kBlocksPerMultiprocessor",
-                  std::min<int64_t>(512 / s.registers, 8) * 128 / kThreads);
+                  std::min<int64_t>(kRegistersPerLane / s.registers, 8) * 128 / kThreads);
   source.flag("kHoldsWeights", s.holds_weights);
   source.flag("kWholeTiles", out[1].is_multiple_of(s.tile_h) && out[2].is_multiple_of(s.tile_w));
   source.extents("tiles", tiles);
@@ -139,18 +143,13 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
 
 }  // namespace
 
-void offer_depthwise(const Setting& setting, const ConvProblem& problem, Tactics& tactics) {
-  if (problem.groups == 1 || problem.channels != 1) return;
+Offer offer_depthwise(const Setting& setting, const ConvProblem& problem) {
+  if (problem.groups == 1 || problem.channels != 1) return {};
   if (problem.filters != 1 || !problem.constant_weights || problem.is_transposed ||
       problem.geometry.rank() != 3 || problem.geometry.window[0].dilation != 1) {
-    tactics.declined.emplace_back(
-        "the depthwise kernel takes one constant filter a channel, with no dilation in depth");
-    return;
+    return {.declined = "it takes one constant filter a channel, with no dilation in depth"};
   }
-  std::vector<Schedule> best = schedules(setting, problem);
-  keep_best(best, 5);
-  for (const Schedule& schedule : best)
-    tactics.offered.push_back(tactic_of(setting, problem, schedule));
+  return offer_best(setting, problem, schedules(setting, problem), 5, tactic_of);
 }
 
 }  // namespace cuboid::cuda

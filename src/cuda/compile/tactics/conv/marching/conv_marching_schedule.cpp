@@ -79,7 +79,6 @@ bool fit(const Setting& setting, const ConvProblem& problem, MarchingSchedule& s
 }
 
 double estimate_us(const Setting& setting, const ConvProblem& problem, const MarchingSchedule& s) {
-  const auto real = [](int64_t value) { return static_cast<double>(value); };
   const int64_t workers = setting.typical(worker_count(setting, problem, s));
   const int64_t filter_tiles = filter_tile_count(problem, s);
   const int64_t blocks = workers * filter_tiles * setting.typical(problem.geometry.samples);
@@ -91,35 +90,45 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Mar
   const double planes =
       share + real(s.slots - 1) + (share / depth * std::max(real(s.slots - 1) - padding, 0.0));
 
+  // Fitted to timings on Hopper; cycles, unless a name says otherwise.
+  constexpr double kStorePlane = 60, kStoreProduct = 20, kStoreFilter = 2.5, kStoreWithSums = 3.5;
+  constexpr double kLoadPlane = 30, kLoadUnit = 6, kLoadWithPrologue = 42, kLoadWait = 900;
+  constexpr double kCopyVoxel = 1.5, kCopyUnitsPerCycle = 2.5, kDenseUnit = 0.6, kScatteredUnit = 2;
+  constexpr double kTensorSlack = 1.08, kIssueSlack = 1.3, kHandOver = 200, kPlaneWait = 1300;
+  constexpr double kWeightBytesPerCycle = 40, kStart = 1500;
+  constexpr double kGroupRereadShare = 0.4, kRereadShare = 0.07;
+
   // Cycles for one output plane of a block.
   const double own_tensor = real(s.products() * s.steps * s.phases) * wgmma_cycles(s.columns());
   const double own_store =
-      60 + (real(s.products()) *
-            ((real(s.filters) * (problem.statistics ? 3.5 : 2.5)) + (real(s.columns()) / 2) + 20));
+      kStorePlane + (real(s.products()) *
+                     ((real(s.filters) * (problem.statistics ? kStoreWithSums : kStoreFilter)) +
+                      (real(s.columns()) / 2) + kStoreProduct));
   const double own_load =
-      real(s.phases) / real(s.teams) * (30 + (real(s.loads()) * (has_prologue(problem) ? 42 : 6)));
+      real(s.phases) / real(s.teams) *
+      (kLoadPlane + (real(s.loads()) * (has_prologue(problem) ? kLoadWithPrologue : kLoadUnit)));
   const double load_wait =
       has_prologue(problem)
-          ? 900 * real(s.phases * ceil_div(s.loads(), s.loads_together())) / real(s.teams)
+          ? kLoadWait * real(s.phases * ceil_div(s.loads(), s.loads_together())) / real(s.teams)
           : 0;
   const double voxels = real(s.phases * s.halo_h * s.halo_w);
-  const double copy = s.chunk_vectors > 1 ? voxels * real(ceil_div(s.vectors, s.chunk_vectors)) *
-                                                std::max(1.5, real(s.chunk_vectors) / 2.5)
-                                          : voxels * real(s.vectors) *
-                                                (has_prologue(problem) || s.sheets == 1 ? 0.6 : 2);
+  const double copy =
+      s.chunk_vectors > 1
+          ? voxels * real(ceil_div(s.vectors, s.chunk_vectors)) *
+                std::max(kCopyVoxel, real(s.chunk_vectors) / kCopyUnitsPerCycle)
+          : voxels * real(s.vectors) *
+                (has_prologue(problem) || s.sheets == 1 ? kDenseUnit : kScatteredUnit);
   const double together = std::min(per_multiprocessor, real(s.blocks_per_multiprocessor));
-  const double plane =
-      std::max({together * own_tensor * real(s.consumers) * 1.08,
-                together * ((own_store * real(s.consumers)) + (own_load * real(s.producers))) * 1.3,
-                own_tensor + (2 * own_store) + 200, (own_load * 2) + load_wait, together * copy,
-                real(s.phases) * 1300 / real(s.stages - 1)});
-  const double cycles =
-      (per_multiprocessor / together * planes * plane) + (real(s.fixed_bytes()) / 40) + 1500;
-  const double floor =
-      memory_floor_us(setting, problem) *
-      (1 + (problem.groups > 1 ? 0.4 / real(s.chunk_vectors) : 0.07 * real(filter_tiles - 1)));
-  return kLaunchMicroseconds + std::max(cycles / kCyclesPerMicrosecond, floor) +
-         (0.1 * std::min(cycles / kCyclesPerMicrosecond, floor));
+  const double plane = std::max(
+      {together * own_tensor * real(s.consumers) * kTensorSlack,
+       together * ((own_store * real(s.consumers)) + (own_load * real(s.producers))) * kIssueSlack,
+       own_tensor + (2 * own_store) + kHandOver, (own_load * 2) + load_wait, together * copy,
+       real(s.phases) * kPlaneWait / real(s.stages - 1)});
+  const double cycles = (per_multiprocessor / together * planes * plane) +
+                        (real(s.fixed_bytes()) / kWeightBytesPerCycle) + kStart;
+  const double rereads = problem.groups > 1 ? kGroupRereadShare / real(s.chunk_vectors)
+                                            : kRereadShare * real(filter_tiles - 1);
+  return overlapped_us(setting, cycles, memory_floor_us(setting, problem) * (1 + rereads));
 }
 
 }  // namespace

@@ -152,22 +152,22 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const March
 
 }  // namespace
 
-void offer_marching(const Setting& setting, const ConvProblem& given, Tactics& tactics) {
+Offer offer_marching(const Setting& setting, const ConvProblem& given) {
+  if (!setting.device.features.wgmma || !given.is_16_bit()) return {};
+  if (!given.is_ordinary() && !(given.has_groups_in_steps && given.geometry.rank() == 3))
+    return {.declined =
+                "it takes constant weights, one group or narrow ones, and up to three axes"};
   const ConvProblem problem = with_plane_as_rows_of_8(given);
   const Window& window = problem.geometry.window;
   if (std::any_of(window.begin(), window.end(),
                   [](const WindowAxis& axis) { return axis.stride > 1 && axis.dilation > 1; })) {
-    tactics.declined.emplace_back("marching takes a stride or a dilation on an axis, not both");
-    return;
+    return {.declined = "it takes a stride or a dilation on an axis, not both"};
   }
   constexpr int64_t kMostChannels = 256;
-  std::vector<MarchingSchedule> best;
-  if (problem.channels.value() <= kMostChannels) best = marching_schedules(setting, problem);
-  if (best.empty())
-    tactics.declined.emplace_back("marching needs weights and two planes in shared memory");
-  keep_best(best, 6);
-  for (const MarchingSchedule& schedule : best)
-    tactics.offered.push_back(tactic_of(setting, problem, schedule));
+  std::vector<MarchingSchedule> fitting;
+  if (problem.channels.value() <= kMostChannels) fitting = marching_schedules(setting, problem);
+  if (fitting.empty()) return {.declined = "the weights and two planes exceed shared memory"};
+  return offer_best(setting, problem, fitting, 6, tactic_of);
 }
 
 }  // namespace cuboid::cuda

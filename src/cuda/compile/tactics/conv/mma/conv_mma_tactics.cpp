@@ -54,14 +54,13 @@ void fit(const Setting& setting, const ConvProblem& problem, Schedule& schedule)
                             (8 * schedule.slices * schedule.batch) +
                             (problem.geometry.is_pointwise() ? 2 : 8) * schedule.slices +
                             (takes_prologue(problem) ? 56 : 40);
-  schedule.blocks_per_multiprocessor =
-      std::clamp<int64_t>(std::min(2048 / (round_up(registers, 8) * schedule.warps),
-                                   setting.device.shared_bytes / (schedule.shared_bytes() + 1024)),
-                          1, 32 / schedule.warps);
+  schedule.blocks_per_multiprocessor = std::clamp<int64_t>(
+      std::min(kSchedulers * kRegistersPerLane / (round_up(registers, 8) * schedule.warps),
+               setting.device.shared_bytes / (schedule.shared_bytes() + 1024)),
+      1, 32 / schedule.warps);
 }
 
 double estimate_us(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
-  const auto real = [](int64_t value) { return static_cast<double>(value); };
   const int64_t segments =
       problem.batch || takes_prologue(problem) ? setting.typical(problem.geometry.samples) : 1;
   const int64_t rows = setting.typical(problem.rows()) / std::max<int64_t>(segments, 1);
@@ -73,29 +72,44 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
   const double rounds =
       real(ceil_div(tiles, setting.device.multiprocessors * s.blocks_per_multiprocessor));
 
+  // Fitted to timings on Hopper.
+  constexpr double kCacheCyclesPerLoad = 8, kCacheCyclesPerBlock = 4;
+  constexpr double kInstructionsPerPlainLoad = 4, kInstructionsPerWindowLoad = 12;
+  constexpr double kInstructionsPerPrologue = 48, kInstructionsPerStep = 12,
+                   kInstructionsPerCycle = 3;
+  constexpr double kCyclesPerStore = 3, kCyclesPerStoredRow = 6, kCyclesPerTile = 20;
+  constexpr double kWeightBytesPerCycle = 30, kBatchWaitCycles = 600, kStartCycles = 800;
+  constexpr double kRereadShare = 0.1, kSplitBytesPerMicrosecond = 3e6;
+
   // Cycles of a multiprocessor for one step of one warp, by what bounds it.
+  const Rates& rates = setting.device.rates;
   const double loads = real(2 * s.slices);
   const double blocks = real(s.columns) / 8;
-  const double tensor = 1.7 * loads * blocks;
-  const double cache = (loads * 8) + (blocks * 4);
+  const double tensor = rates.mma_cycles * loads * blocks;
+  const double cache = (loads * kCacheCyclesPerLoad) + (blocks * kCacheCyclesPerBlock);
+  const double per_load =
+      (problem.geometry.is_pointwise() ? kInstructionsPerPlainLoad : kInstructionsPerWindowLoad) +
+      (takes_prologue(problem) ? kInstructionsPerPrologue : 0);
   const double issue =
-      ((loads * ((problem.geometry.is_pointwise() ? 4 : 12) + (takes_prologue(problem) ? 48 : 0))) +
-       (blocks * (1 + loads)) + 12) /
-      3;
-  const double store = (loads * ((blocks * 3) + 6)) + 20;
+      ((loads * per_load) + (blocks * (1 + loads)) + kInstructionsPerStep) / kInstructionsPerCycle;
+  const double store =
+      (loads * ((blocks * kCyclesPerStore) + kCyclesPerStoredRow)) + kCyclesPerTile;
   const double weights =
-      real(steps * s.columns * 64) / 30 *
+      real(steps * s.columns * 64) / kWeightBytesPerCycle *
       (s.is_resident ? std::min(per_multiprocessor, real(s.blocks_per_multiprocessor))
                      : per_multiprocessor);
   const double busy = per_multiprocessor * real(s.warps) *
                       ((real(steps) * std::max({tensor, cache, issue})) + store);
-  const double waiting =
-      rounds * ((real(steps / s.batch) * 600) + (real(steps) * tensor * 4) + 800);
-  double us = std::max((std::max(busy, waiting) + weights) / kCyclesPerMicrosecond,
-                       memory_floor_us(setting, problem) * (1 + (0.1 * real(filter_tiles - 1))));
-  us += 0.1 * (busy + waiting) / kCyclesPerMicrosecond;
-  if (s.splits > 1) us += kLaunchMicroseconds + (real(tiles * s.rows() * s.columns) * 8 / 3e6);
-  return kLaunchMicroseconds + us;
+  const double waiting = rounds * ((real(steps / s.batch) * kBatchWaitCycles) +
+                                   (real(steps) * tensor * kSchedulers) + kStartCycles);
+  double us =
+      std::max((std::max(busy, waiting) + weights) / rates.cycles_per_us,
+               memory_floor_us(setting, problem) * (1 + (kRereadShare * real(filter_tiles - 1))));
+  us += kUnhiddenShare * (busy + waiting) / rates.cycles_per_us;
+  if (s.splits > 1)
+    us += rates.launch_us +
+          (real(tiles * s.rows() * s.columns) * kBytesPerSplitSum / kSplitBytesPerMicrosecond);
+  return rates.launch_us + us;
 }
 
 std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& problem) {
@@ -159,22 +173,11 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
 
 }  // namespace
 
-void offer_mma(const Setting& setting, const ConvProblem& problem, Tactics& tactics) {
-  const int needed = problem.precision == Precision::kFp16 ? 75 : 80;
-  if (setting.device.capability < needed) {
-    tactics.declined.push_back(
-        text("tensor cores take {} from sm_{} on", name_of(problem.precision), needed));
-    return;
-  }
-  if (problem.groups > 1 && !(problem.channels.is_multiple_of(kChannelPadding) &&
-                              problem.filters.is_multiple_of(kChannelPadding))) {
-    tactics.declined.emplace_back("tensor cores need groups of a multiple of 8 channels");
-    return;
-  }
-  std::vector<Schedule> best = schedules(setting, problem);
-  keep_best(best, 4);
-  for (const Schedule& schedule : best)
-    tactics.offered.push_back(tactic_of(setting, problem, schedule));
+Offer offer_mma(const Setting& setting, const ConvProblem& problem) {
+  if (!setting.device.has_mma(problem.operand_type()))
+    return {.declined = text("no tensor cores for {}", name_of(problem.precision))};
+  if (!problem.has_groups_of_whole_vectors()) return {.declined = kNotWholeVectors};
+  return offer_best(setting, problem, schedules(setting, problem), 4, tactic_of);
 }
 
 }  // namespace cuboid::cuda

@@ -23,11 +23,13 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Til
                          ceil_div(setting.typical(problem.filters), tile.filters);
   const int64_t depth = round_up(problem.taps() * setting.typical(problem.channels), tile.depth);
   // Per step of the depth a warp multiplies, and moves its share of both tiles.
+  constexpr int64_t kOperandLoads = 4, kWaitCycles = 20;
   const int64_t instructions =
-      (tile.own_rows * tile.own_filters) + 4 + ((tile.rows() + tile.filters) / 32);
-  const int64_t cycles =
-      ceil_div(blocks, setting.device.multiprocessors) * depth * ((2 * instructions) + 20);
-  return kLaunchMicroseconds + (static_cast<double>(cycles) / kCyclesPerMicrosecond);
+      (tile.own_rows * tile.own_filters) + kOperandLoads + ((tile.rows() + tile.filters) / 32);
+  const double step =
+      (real(instructions * kThreads) * 2 / setting.device.rates.fp32_flops_per_cycle) + kWaitCycles;
+  return overlapped_us(setting,
+                       real(ceil_div(blocks, setting.device.multiprocessors) * depth) * step, 0);
 }
 
 Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Tile& tile) {
@@ -64,7 +66,7 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Tile&
 
 }  // namespace
 
-void offer_portable(const Setting& setting, const ConvProblem& problem, Tactics& tactics) {
+Offer offer_portable(const Setting& setting, const ConvProblem& problem) {
   std::vector<Tile> tiles = {{64, 4, 4, 16}};
   // Rare types get the one tile that suits any size of element.
   if (arithmetic_type(problem.operand_type()) == DType::kF32) {
@@ -76,8 +78,7 @@ void offer_portable(const Setting& setting, const ConvProblem& problem, Tactics&
                                {8, 8, 2, 8}});
   }
   for (Tile& tile : tiles) tile.estimate_us = estimate_us(setting, problem, tile);
-  keep_best(tiles, 2);
-  for (const Tile& tile : tiles) tactics.offered.push_back(tactic_of(setting, problem, tile));
+  return offer_best(setting, problem, tiles, 2, tactic_of);
 }
 
 }  // namespace cuboid::cuda

@@ -57,7 +57,8 @@ Dim counted_rows(const Geometry& geometry, const Schedule& s) {
 
 const char* why_not(const ConvProblem& problem) {
   const Geometry& geometry = problem.geometry;
-  if (problem.channels.value() < 16) return "wgmma with TMA starves below 16 channels";
+  if (!problem.is_ordinary()) return kNotOrdinary;
+  if (problem.channels.value() < 16) return "TMA starves below 16 channels";
   for (int axis = 0; axis < 3; ++axis) {
     if (!is_corner(lower_corner(geometry, axis)) || !is_corner(upper_corner(geometry, axis)))
       return "TMA's im2col corners must lie within -16 and 15";
@@ -77,7 +78,6 @@ int64_t tile_count(const Setting& setting, const ConvProblem& problem, const Sch
 }
 
 double estimate_us(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
-  const auto real = [](int64_t value) { return static_cast<double>(value); };
   const int64_t tiles = tile_count(setting, problem, s);
   const int64_t per_multiprocessor = ceil_div(tiles, setting.device.multiprocessors);
   const int64_t together = std::min(per_multiprocessor, s.blocks_per_multiprocessor);
@@ -88,23 +88,34 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
   const double bytes = real(s.rows() + (s.shared_taps * s.columns)) * steps * 32;
   const double busy = std::min(real(tiles) / real(setting.device.multiprocessors), 1.0);
 
+  // Fitted to timings on Hopper.
+  constexpr double kTensorSlack = 1.05, kSharedBytesPerCycle = 128, kSharedWriteShare = 0.7;
+  constexpr double kCopyBytesPerCycle = 62, kCrowdedCopyBytesPerCycle = 42, kCopyCyclesPerRow = 1.5;
+  constexpr double kCopyWaitCycles = 900, kLoneConsumerCycles = 20, kStoreStartCycles = 500;
+  constexpr double kCyclesPerSum = 8, kCyclesPerSumWithResidual = 12, kUnhiddenStoreShare = 0.3;
+  constexpr double kSplitBytesPerMicrosecond = 4e6;
+
   // Cycles of a multiprocessor for one stage, by what bounds it.
-  const double tensor = products * wgmma_cycles(s.columns) * 1.05;
-  const double shared = ((products * real(64 + s.columns) * 32) + (0.7 * bytes)) / 128;
-  const double copy = std::max({bytes / 62, bytes * busy / 42, real(s.rows()) * 1.5});
-  const double latency = 900 / real((s.stages - 1) * together);
-  const double main =
-      stages * (std::max({tensor, shared, copy, latency}) + (s.consumers * together == 1 ? 20 : 0));
+  const double tensor = products * wgmma_cycles(s.columns) * kTensorSlack;
+  const double shared =
+      ((products * real(64 + s.columns) * 32) + (kSharedWriteShare * bytes)) / kSharedBytesPerCycle;
+  const double copy =
+      std::max({bytes / kCopyBytesPerCycle, bytes * busy / kCrowdedCopyBytesPerCycle,
+                real(s.rows()) * kCopyCyclesPerRow});
+  const double latency = kCopyWaitCycles / real((s.stages - 1) * together);
+  const double main = stages * (std::max({tensor, shared, copy, latency}) +
+                                (s.consumers * together == 1 ? kLoneConsumerCycles : 0));
   const double store =
-      500 + (real(s.sums() * s.consumers) * (problem.output.fused.operands.size() > 1 ? 12 : 8));
+      kStoreStartCycles +
+      (real(s.sums() * s.consumers) *
+       (problem.output.fused.operands.size() > 1 ? kCyclesPerSumWithResidual : kCyclesPerSum));
   const double cycles =
-      std::max(real(per_multiprocessor) * (main + (store * 0.3)),
+      std::max(real(per_multiprocessor) * (main + (store * kUnhiddenStoreShare)),
                real(ceil_div(per_multiprocessor, std::max<int64_t>(together, 1))) * (main + store));
-  const double floor = memory_floor_us(setting, problem);
-  double us = std::max(cycles / kCyclesPerMicrosecond, floor) +
-              (0.1 * std::min(cycles / kCyclesPerMicrosecond, floor));
-  if (s.splits > 1) us += kLaunchMicroseconds + (real(tiles * s.rows() * s.columns) * 8 / 4e6);
-  return kLaunchMicroseconds + us;
+  const double us = overlapped_us(setting, cycles, memory_floor_us(setting, problem));
+  if (s.splits == 1) return us;
+  return us + setting.device.rates.launch_us +
+         (real(tiles * s.rows() * s.columns) * kBytesPerSplitSum / kSplitBytesPerMicrosecond);
 }
 
 bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
@@ -207,9 +218,10 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
                s.blocks_per_multiprocessor);
   const int64_t filter_tiles = ceil_div(problem.filters.value(), s.columns);
   const Dim tiles = ceil_div(counted_rows(problem.geometry, s), s.rows()) * filter_tiles * s.splits;
-  const int64_t registers = s.registers.consumer > 0
-                                ? s.registers.consumer
-                                : 512 / ((s.consumers + 1) * s.blocks_per_multiprocessor);
+  const int64_t registers =
+      s.registers.consumer > 0
+          ? s.registers.consumer
+          : kRegistersPerLane / ((s.consumers + 1) * s.blocks_per_multiprocessor);
   source.constant("kConsumers", s.consumers);
   source.constant("kSlices", s.slices);
   source.constant("kColumns", s.columns);
@@ -239,18 +251,17 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
 
 }  // namespace
 
-void offer_wgmma(const Setting& setting, const ConvProblem& problem, Tactics& tactics) {
-  if (const char* reason = why_not(problem)) {
-    tactics.declined.emplace_back(reason);
-    return;
-  }
+Offer offer_wgmma(const Setting& setting, const ConvProblem& problem) {
+  if (!setting.device.features.wgmma || !problem.is_16_bit()) return {};
+  if (const char* reason = why_not(problem)) return {.declined = reason};
   const WindowAxis& along_w = problem.geometry.window[2];
+  std::vector<Schedule> both;
   for (const int64_t shared_taps : std::set<int64_t>{1, along_w.stride == 1 ? along_w.size : 1}) {
     std::vector<Schedule> best = schedules(setting, problem, shared_taps);
     keep_best(best, 6);
-    for (const Schedule& schedule : best)
-      tactics.offered.push_back(tactic_of(setting, problem, schedule));
+    both.insert(both.end(), best.begin(), best.end());
   }
+  return offer_best(setting, problem, both, both.size(), tactic_of);
 }
 
 }  // namespace cuboid::cuda
