@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <filesystem>
+#include <regex>
 #include <set>
 
 #include "base/error.hpp"
@@ -56,15 +57,20 @@ GraphBuilder one_of_each_family() {
   return g;
 }
 
-class Nvrtc : public testing::TestWithParam<int> {};
+class Nvrtc : public testing::TestWithParam<int> {
+ protected:
+  void SetUp() override {
+    try {
+      compiler_ = cuda::open_nvrtc(GetParam(), 0);
+    } catch (const Error& error) {
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+  std::unique_ptr<cuda::Compiler> compiler_;
+};
 
 TEST_P(Nvrtc, CompilesAKernelOfEachFamily) {
-  std::unique_ptr<cuda::Compiler> compiler;
-  try {
-    compiler = cuda::open_nvrtc(GetParam(), 0);
-  } catch (const Error& error) {
-    GTEST_SKIP() << error.what();
-  }
   std::set<std::string> families;
   for (const Precision precision : {Precision::kFp16, Precision::kFp32}) {
     const Lowered lowered(one_of_each_family(), GetParam(), precision);
@@ -73,7 +79,7 @@ TEST_P(Nvrtc, CompilesAKernelOfEachFamily) {
         for (const cuda::Kernel& kernel : tactic.kernels) {
           if (!families.insert(kernel.source.substr(kernel.source.rfind("#include"))).second)
             continue;
-          EXPECT_TRUE(compiler->compile(kernel.source).chars().starts_with("\177ELF"));
+          EXPECT_TRUE(compiler_->compile(kernel.source).chars().starts_with("\177ELF"));
         }
       }
     }
@@ -81,7 +87,44 @@ TEST_P(Nvrtc, CompilesAKernelOfEachFamily) {
   EXPECT_GE(families.size(), 8);
 }
 
+TEST_P(Nvrtc, RefusesAWrongTileWithASentence) {
+  const Lowered lowered(one_of_each_family(), GetParam(), Precision::kFp16);
+  std::set<std::string_view> families;
+  for (const cuda::LoweredLayer& layer : lowered.layers) {
+    for (const cuda::Tactic& tactic : layer.tactics.offered) {
+      for (const cuda::Kernel& kernel : tactic.kernels) {
+        if (kernel.launch.shared_bytes == 0 ||
+            kernel.source.find("#include \"conv/") == std::string::npos ||
+            !families.insert(tactic.family).second)
+          continue;
+        const std::string cramped = std::regex_replace(
+            kernel.source, std::regex("kSharedBytes = \\d+"), "kSharedBytes = 16");
+        EXPECT_THAT(error_of([&] { compiler_->compile(cramped); }),
+                    HasSubstr("must fit the launch's shared memory."));
+      }
+    }
+  }
+  EXPECT_FALSE(families.empty());
+}
+
 INSTANTIATE_TEST_SUITE_P(Generations, Nvrtc, testing::Values(75, 86, 90, 120));
+
+TEST(Kernels, OpenWithTheMembersOfLayerThatTheyUse) {
+  const auto matches = [](const std::string& code, const char* pattern) {
+    const std::regex regex(pattern);
+    return std::set<std::string>(std::sregex_token_iterator(code.begin(), code.end(), regex, 1),
+                                 {});
+  };
+  for (const cuda::KernelHeader& header : cuda::kernel_headers()) {
+    if (std::string_view(header.name).starts_with("voxel"))
+      continue;  // their Layer is not generated
+    std::set<std::string> used = matches(std::regex_replace(header.text, std::regex("//.*"), ""),
+                                         R"((?:Layer::|layer\.)(\w+))");
+    used.erase("kThreads");
+    const std::set<std::string> lists = matches(header.text, R"(// Layer:([^.]*))");
+    EXPECT_EQ(matches(lists.empty() ? "" : *lists.begin(), R"((\w+))"), used) << header.name;
+  }
+}
 
 class Tuner : public testing::Test {
  protected:

@@ -179,6 +179,7 @@ void KernelSource::tensor_map(std::string_view name, TensorMap map, const View& 
 
 Kernel KernelSource::finish(const Dim& blocks, int threads, int64_t shared_bytes) {
   constant("kThreads", threads);
+  if (shared_bytes > 0) constant("kSharedBytes", shared_bytes);
   Launch& launch = kernel_.launch;
   launch.blocks = blocks;
   launch.threads = threads;

@@ -55,7 +55,7 @@ class KernelSource {
   void needs_int32(const Dim& value);
   void needs_index(const Dim& value);
 
-  // Also defines kThreads.
+  // Also defines kThreads, and kSharedBytes if there are any.
   Kernel finish(const Dim& blocks, int threads, int64_t shared_bytes = 0);
   // One thread an item.
   Kernel finish_items(const Dim& items, int threads = 256);

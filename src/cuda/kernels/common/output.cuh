@@ -1,5 +1,6 @@
 #pragma once
 
+// Layer: OutputValue, output_fixed, output_store, output_value, output_varying.
 #include "common/threads.cuh"
 
 // A kernel sees its result as rows of channels. The layer gives it these, for N channels at once:

@@ -1,5 +1,6 @@
 #pragma once
 
+// Layer: kWidth, rows, vectors.
 #include "common/output.cuh"
 
 // For kernels in which a thread makes kWidth channels of one row.

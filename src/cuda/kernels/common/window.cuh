@@ -1,5 +1,7 @@
 #pragma once
 
+// Layer: kPointwise, kRank, kTransposed, dilation, in, out, overhangs, pad, size, stride.
+
 // Where a window of any rank reads. Voxels count through the samples of a channels-last tensor.
 struct Corner {
   int at[Layer::kRank];  // of the window's first tap; may lie in the padding

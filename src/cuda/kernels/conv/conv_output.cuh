@@ -1,5 +1,7 @@
 #pragma once
 
+// Layer: kInterleaves, kPhaseFilters, kRank, kRealFilters, crop, interleaved, is_cropped, out,
+// phases.
 #include "common/output.cuh"
 
 struct Place {

@@ -3,6 +3,8 @@
 // Turns tensor-core sums into output. Of each 8 columns, a thread holds two, in two rows. Filters
 // are dealt to columns so that a thread's are kWidth neighbours, and a quad writes 4 * kWidth
 // neighbours with no exchange between threads.
+// Layer: OutputFixed, OutputValue, OutputVarying, kWholeTiles, kWidth, output_fixed, output_store,
+// output_value, output_varying.
 #include "conv/conv_output.cuh"
 
 constexpr int kWidth = Layer::kWidth;
@@ -77,7 +79,8 @@ struct FragmentOutput {
 template <int kColumns, int kBatch>
 DEVICE void store_fragments(const Layer& layer, const f32* sums, const RowPair& pair,
                             int first_filter, int end_filter) {
-  static_assert(kColumns % (kBatch * kGroupColumns) == 0, "whole batches");
+  static_assert(kColumns % (kBatch * kGroupColumns) == 0,
+                "A tile must be whole batches of groups of columns.");
   UNROLL
   for (int column = 0; column < kColumns; column += kBatch * kGroupColumns) {
     FragmentOutput<kBatch> output;

@@ -1,6 +1,7 @@
 #pragma once
 
 // What the wgmma kernels share.
+// Layer: kConsumerRegisters, kProducerRegisters, kStages.
 
 // A K-major matrix in shared memory, made of cores of 8 rows by 16 bytes. Without a swizzle,
 // `depth_step` bytes lead to the next core along the depth; `row_step` always leads 8 rows down.

@@ -1,5 +1,7 @@
 #pragma once
 
+// Layer: Half, kRagged, input_value.
+
 // Applies the Map that precedes a convolution to 8 channels on their way in. Its operands are fixed
 // within a sample. Channels from `count` on are padding, and become zero.
 template <typename Fixed>

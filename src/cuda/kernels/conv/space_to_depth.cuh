@@ -1,6 +1,7 @@
 // Prepares a thin input for tensor cores: converts it from any layout, moves blocks of neighbours
 // into the channels so that a strided convolution loses its stride, and pads the channels to 8.
 // A thread makes one whole voxel, so neighbouring threads read neighbouring inputs.
+// Layer: kChannels, block, in, out, pad, samples, stride, x, x_stride, y.
 #include "common/threads.cuh"
 
 KERNEL(Layer::kThreads, 1) {

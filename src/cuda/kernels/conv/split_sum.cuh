@@ -1,4 +1,5 @@
 // Adds, in order, the partial results of a convolution that was split along its depth.
+// Layer: kSplits, kWidth, partial, partial_pitch, rows.
 #include "common/row_items.cuh"
 #include "conv/conv_output.cuh"
 

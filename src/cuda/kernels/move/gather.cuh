@@ -1,3 +1,4 @@
+// Layer: X, indices, indices_offset, vectors, x, x_offset, x_step.
 #include "common/row_items.cuh"
 #include "move/indexing.cuh"
 

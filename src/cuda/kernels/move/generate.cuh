@@ -1,4 +1,5 @@
 // A tensor whose elements follow from their index and the input's shape.
+// Layer: element, vectors.
 #include "common/row_items.cuh"
 
 KERNEL(Layer::kThreads, 1) {

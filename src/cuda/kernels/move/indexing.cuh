@@ -1,5 +1,6 @@
 #pragma once
 
+// Layer: extent, status.
 #include "common/threads.cuh"
 
 // Resolves a negative index. One that is out of range is reported, and must not be used.

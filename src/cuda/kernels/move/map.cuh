@@ -1,5 +1,7 @@
 // A Map, or a copy between any two layouts. Neighbouring threads take run() vectors of a row and
 // then move on to the next row, so that a transposing copy still reads and writes whole sectors.
+// Layer: OutputFixed, OutputValue, OutputVarying, kItems, kRunsPerRow, kWidth, channels,
+// output_fixed, output_store, output_value, output_varying, rows, run.
 #include "common/output.cuh"
 
 KERNEL(Layer::kThreads, 1) {

@@ -1,4 +1,5 @@
 // Pad in every mode. A thread takes several channels only when the last axis is not padded.
+// Layer: X, kMode, kRank, kWidth, before, fill, in, out, x, x_stride.
 #include "common/row_items.cuh"
 
 enum PadMode { kConstant, kReflect, kEdge, kWrap, kSymmetric };

@@ -3,6 +3,8 @@
 //   kCombine  a thread applies all updates of a line;
 //   kClaim    each update raises its target's claim to its own position, from -1;
 //   kWrite    the update that holds the claim writes.
+// Layer: kCombination, kPass, claims, indices, indices_offset, indices_step, length, lines,
+// updates, updates_offset, updates_step, y, y_offset, y_step.
 #include "move/indexing.cuh"
 
 enum ScatterPass { kCombine, kClaim, kWrite };

@@ -1,3 +1,4 @@
+// Layer: kLargest, kLastOfTies, y, y_offset.
 #include "common/ranking.cuh"
 #include "reduce/lines.cuh"
 

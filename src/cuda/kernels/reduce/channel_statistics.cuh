@@ -3,6 +3,9 @@
 // some convolutions also do, and a second launch over those finishes. The order of all additions
 // is fixed. Sums are taken about a pivot, the channel's first value, so that a large mean does not
 // swamp the variance; partial sums are added in double.
+// Layer: Total, X, kAffine, kChannels, kEpsilon, kFromPartialSums, kGroupSize, kOwn, kPitch,
+// kPivoted, kResult, kSlab, kSlabs, kVectors, beta, beta_step, gamma, gamma_step, partial,
+// partial_rows, parts, rows, shift, shift_pitch, x, x_pitch, y, y_pitch.
 #include "common/threads.cuh"
 
 enum StatisticsResult { kPartialSums, kMean, kCoefficients };
@@ -11,6 +14,8 @@ constexpr int kOwn = Layer::kOwn;          // channels of a thread
 constexpr int kVectors = Layer::kVectors;  // of those, across a slab; a power of two
 constexpr int kRowLanes = Layer::kThreads / kVectors;
 typedef Layer::Total Total;
+static_assert(32 % kVectors == 0 && Layer::kSlab <= kOwn * kVectors,
+              "The lanes across a slab must cover it, and divide a warp.");
 
 DEVICE void add_rows(const Layer& layer, Index sample, int part, int channel, Sums<Total>* sums) {
   constexpr int kInFlight = 4;

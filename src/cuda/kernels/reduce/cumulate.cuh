@@ -1,3 +1,4 @@
+// Layer: Total, kExclusive, kProduct, kReverse, y, y_offset, y_step.
 #include "reduce/lines.cuh"
 
 KERNEL(Layer::kThreads, 1) {

@@ -1,6 +1,7 @@
 #pragma once
 
 // For kernels in which kLanes threads (1, a warp or the block) work on one line of a tensor.
+// Layer: X, kLanes, length, lines, x, x_along, x_offset.
 #include "common/threads.cuh"
 
 typedef Wide<Layer::X> Value;

@@ -1,5 +1,7 @@
 // Max pooling of 16-bit floats, two to an instruction. A thread makes a small box of outputs for 8
 // channels and reduces one axis at a time, so overlapping windows share loads and comparisons.
+// Layer: X, kPadsAreZeros, kTileD, kTileH, kTileW, in, out, pad, samples, size, stride, tile,
+// tiles, vectors, x, x_pitch.
 #include "common/output.cuh"
 
 typedef Vector<Layer::X, 8> Lanes;

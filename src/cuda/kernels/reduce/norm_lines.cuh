@@ -1,5 +1,7 @@
 // A norm's scale and shift, over any axes. The variance has a pass of its own, so a large mean
 // costs it nothing.
+// Layer: kAffine, kEpsilon, kGroupSize, kLanes, beta, beta_step, first_channel, gamma, gamma_step,
+// scale, scale_offset, scale_step, shift, shift_offset, shift_step.
 #include "reduce/lines.cuh"
 
 KERNEL(Layer::kThreads, 1) {

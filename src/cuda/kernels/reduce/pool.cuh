@@ -1,4 +1,5 @@
 // Pooling of any rank, type and size: a thread walks one window.
+// Layer: X, kKind, kPointwise, kRank, kTaps, kWidth, voxels, x, x_pitch.
 #include "common/ranking.cuh"
 #include "common/row_items.cuh"
 #include "common/window.cuh"

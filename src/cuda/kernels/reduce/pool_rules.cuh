@@ -1,5 +1,7 @@
 #pragma once
 
+// Layer: kPadsAreZeros, dilation, in, overhangs, pad, pad_after, size.
+
 enum PoolKind { kMax, kMean, kSum, kIndexOfMax };
 
 // How many taps of a window that starts at `first` count on this axis.

@@ -1,3 +1,4 @@
+// Layer: Total, kKind, y, y_offset.
 #include "reduce/lines.cuh"
 
 enum ReduceKind { kSum, kMean, kMax, kMin, kProduct };

@@ -1,4 +1,6 @@
 // A thread finds its element's rank by counting those ahead of it, and gives up at k.
+// Layer: X, kLargest, indices, indices_offset, indices_step, k, length, lines, x, x_offset, x_step,
+// y, y_offset, y_step.
 #include "common/ranking.cuh"
 #include "common/threads.cuh"
 

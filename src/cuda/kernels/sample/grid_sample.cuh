@@ -1,3 +1,5 @@
+// Layer: Grid, X, kAlignCorners, kBorder, kInterpolation, kRank, kWidth, grid, grid_offset,
+// grid_step, in, sample_offset, x, x_stride.
 #include "common/row_items.cuh"
 #include "sample/cubic.cuh"
 

@@ -1,4 +1,7 @@
 // Resize. Nearest and linear take several axes at once; a wider filter takes one axis a launch.
+// Layer: Real, X, kAntialias, kCubicCoefficient, kExact, kExcludeOutside, kExtrapolates, kFilters,
+// kInterpolation, kRank, kResized, kRounding, kWidth, coordinate, divisor, in, intercept, out,
+// outside, resized_axis, scale, slope, slot, x, x_stride.
 #include "common/row_items.cuh"
 #include "sample/cubic.cuh"
 

@@ -1,6 +1,10 @@
 // Depthwise convolution. A thread owns kWidth channels of a kTileH x kTileW patch and marches it
 // along the depth, so each value that it loads and converts feeds every tap that wants it. Its
 // neighbours own the next channels, which makes the loads of a warp contiguous.
+// Layer: OutputValue, X, kBlocksPerMultiprocessor, kHoldsWeights, kKeepsSquares, kKeepsStatistics,
+// kPartialPitch, kTaps, kTileH, kTileW, kVectors, kWholeTiles, kWidth, dilation, in, out,
+// output_fixed, output_store, output_value, output_varying, pad, partial, run, samples, size,
+// stride, tiles, weights, x, x_pitch.
 #include "common/output.cuh"
 
 constexpr int kWidth = Layer::kWidth, kH = Layer::kTileH, kW = Layer::kTileW;

@@ -11,6 +11,10 @@
 //
 // In a grouped convolution, a block loads only the channels of its own groups. A depthwise one runs
 // as groups of 16 with diagonal weights, which is still faster than without tensor cores.
+// Layer: OutputValue, kBlocksPerMultiprocessor, kChunkVectors, kConsumers, kFilters, kKeepsSquares,
+// kKeepsStatistics, kPartialPitch, kPhaseW, kPhases, kPools, kSteps, kTileH, kTileW, kVectors,
+// dilation, first_unit, in, out, output_store, partial, second_unit, stride, weights, workers,
+// x_map.
 #include "conv/fragments.cuh"
 #include "conv/marching/marching_producer.cuh"
 

@@ -2,6 +2,9 @@
 
 // Brings the marching convolution's planes into shared memory: by the copy engine, by asynchronous
 // copies where a voxel is too narrow for that, or through registers where there is a prologue.
+// Layer: InputFixed, kChannels, kChunkVectors, kGrouped, kHaloH, kHaloW, kHasPrologue,
+// kLoadsTogether, kPhaseW, kPhases, kPrefetches, kRagged, kSheetUnits, kVectors, in, input_fixed,
+// stride, voxels, x, x_map, x_pitch.
 #include "conv/marching/marching_tiles.cuh"
 #include "conv/prologue.cuh"
 
@@ -33,7 +36,7 @@ struct PlaneLoader {
   static constexpr int kRound = larger(kTeamThreads / Layer::kVectors, 1);
   static constexpr int kVoxels = Layer::kHaloH * Layer::kHaloW;
   static constexpr int kLoads = kUsesCopyEngine ? 1 : (kVoxels + kRound - 1) / kRound;
-  static_assert(kLoads <= 32, "a bit for each load");
+  static_assert(kLoads <= 32, "A thread has a bit for each load, so at most 32.");
 
   u32 thread = u32(thread_index()) % kTeamThreads;
   int vector = thread % Layer::kVectors;

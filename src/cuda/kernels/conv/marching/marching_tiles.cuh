@@ -1,6 +1,9 @@
 #pragma once
 
 // How the marching convolution deals out its work, and what it keeps in shared memory.
+// Layer: Half, kBlockGroups, kChunkVectors, kConsumers, kFilterTiles, kGroupFilters, kPhases,
+// kSharedBytes, kSheetUnits, kSlots, kStages, kSteps, kTileH, kTileW, kVectors, dilation, line,
+// pad, stride, tiles, workers.
 #include "conv/hopper.cuh"
 
 typedef Layer::Half Half;
@@ -24,6 +27,13 @@ struct Shared {
   u64 turn[Layer::kConsumers];
   u64 has_weights;
 };
+static_assert(sizeof(Shared) <= Layer::kSharedBytes,
+              "The planes and weights must fit the launch's shared memory.");
+static_assert(kColumns % 8 == 0 && kColumns <= 256,
+              "wgmma takes a multiple of 8 columns, up to 256.");
+static_assert(Layer::kTileH % 8 == 0 && Layer::kTileW % 8 == 0 &&
+                  Layer::kTileH * Layer::kTileW / 64 % Layer::kConsumers == 0,
+              "A tile must be patches of 8 x 8, equally many for each consumer.");
 
 struct Share {
   int filter_tile;

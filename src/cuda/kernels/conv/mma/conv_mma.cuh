@@ -5,6 +5,10 @@
 // the depth does not matter as long as the weights follow it. So warps never wait for each other
 // over activations, and a prologue costs no pass. Weights wait in shared memory in fragment order,
 // for good when they fit, and else a chunk at a time.
+// Layer: X, kBatch, kBlocksPerMultiprocessor, kChunkSteps, kColumns, kConstantWeights, kGroups,
+// kHasPrologue, kRagged, kResident, kSharedBytes, kSlices, kSplits, kStoreBatch, kTaps, channels,
+// filter_tiles, filters, input_fixed, rows, segments, split_units, vectors, voxels, weights,
+// weights_offset, weights_pitch, workers, x, x_offset, x_pitch.
 #include "common/window.cuh"
 #include "conv/fragments.cuh"
 #include "conv/prologue.cuh"
@@ -15,6 +19,12 @@ constexpr int kSlices = Layer::kSlices;  // of 16 rows, per warp
 constexpr int kColumns = Layer::kColumns, kBlocks = kColumns / 8;
 constexpr int kChunkSteps = Layer::kChunkSteps, kChunkUnits = kChunkSteps * kBlocks * 32;
 constexpr int kTileRows = Layer::kThreads / 32 * kSlices * 16;
+static_assert(Layer::kThreads % 32 == 0 && kColumns % kGroupColumns == 0,
+              "A tile must be whole warps by whole groups of columns.");
+static_assert(kChunkSteps % Layer::kBatch == 0,
+              "A chunk of weights must be whole batches of steps.");
+static_assert((Layer::kResident ? 1 : 2) * kChunkUnits * sizeof(Unit) <= Layer::kSharedBytes,
+              "The chunks of weights must fit the launch's shared memory.");
 
 struct Depth {
   int tap;

@@ -1,6 +1,9 @@
 // Convolution or matmul without tensor cores, for any GPU, type, rank and grouping: a tiled matrix
 // product whose left side is gathered through the window. A segment is a run of rows with operands
 // of its own, such as one matrix of a batch.
+// Layer: X, kGroups, kLoadWidth, kOwnFilters, kOwnRows, kRagged, kSharedBytes, kTaps, kTileDepth,
+// kTileFilters, kTileRows, kWidth, channels, filter_tiles, filters, row_tiles, rows, vectors,
+// weights, weights_offset, weights_pitch, x, x_offset, x_pitch.
 #include "common/window.cuh"
 #include "conv/conv_output.cuh"
 
@@ -12,6 +15,12 @@ constexpr int kLinesPerRound = Layer::kThreads / kLoadsAcross;
 constexpr int kRowLoads = kRows / kLinesPerRound;
 constexpr int kFilterLoads = (kFilters + kLinesPerRound - 1) / kLinesPerRound;
 constexpr int kSkew = 4;  // against bank conflicts in the transposing stores
+static_assert(kRows / kOwnRows * (kFilters / kOwnFilters) == Layer::kThreads,
+              "The threads' own parts must make up the tile.");
+static_assert(kDepth % kLoad == 0 && kRows % kLinesPerRound == 0,
+              "A tile must be whole rounds of whole loads.");
+static_assert(kDepth * (kRows + kFilters + 2 * kSkew) * sizeof(Value) <= Layer::kSharedBytes,
+              "Both tiles must fit the launch's shared memory.");
 
 template <typename T>
 DEVICE Vector<Value, kLoad> load_channels(const T* source, bool exists, int count) {

@@ -5,6 +5,9 @@
 // With kSharedTaps > 1 a stage serves all taps along W, each from a few rows further down. Rows
 // then count through line() positions along W, of which those past the output's width are thrown
 // away.
+// Layer: Half, kBlocksPerMultiprocessor, kChannels, kChunk, kColumns, kConsumers, kFilterTiles,
+// kFilters, kPointwise, kSharedBytes, kSharedTaps, kSlices, kSplits, kStages, kStoreBatch, kTaps,
+// dilation, line, out, pad, rows, size, stride, tiles, weights, x_map.
 #include "conv/fragments.cuh"
 #include "conv/hopper.cuh"
 
@@ -27,6 +30,14 @@ struct Shared {
   u64 full[kStages];
   u64 empty[kStages];
 };
+static_assert(sizeof(Shared) <= Layer::kSharedBytes,
+              "The stages must fit the launch's shared memory.");
+static_assert(kColumns % 8 == 0 && kColumns <= 256,
+              "wgmma takes a multiple of 8 columns, up to 256.");
+static_assert(kChunk == 16 || kChunk == 32 || kChunk == 64,
+              "A chunk must span a swizzle of 32, 64 or 128 bytes.");
+static_assert(Layer::kThreads == 128 * (kConsumers + 1),
+              "A block must be its consumers and one producer.");
 
 struct Tile {
   int filter_tile;
