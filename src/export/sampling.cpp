@@ -119,7 +119,9 @@ Name resize_by_taps(Emitter& out, const Held& x, const Resize& op) {
     Name sum;
     for (size_t t = 0; t < most; ++t) {
       Shape positions;
-      for (const auto& own : taps) positions.emplace_back(t < own.size() ? own[t].position : 0);
+      // A spare tap repeats the last, since no weight of 0 keeps out a NaN from elsewhere.
+      for (const auto& own : taps)
+        positions.emplace_back(own.empty() ? 0 : own[std::min(t, own.size() - 1)].position);
       Name part = out.add("Gather", {result, out.dims(positions)}, {{"axis", int64_t{axis.axis}}});
       if (op.interpolation != Interpolation::kNearest) {
         part = out.add("Mul", {part, along_axis([&](const auto& own) {

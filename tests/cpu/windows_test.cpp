@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "harness.hpp"
+#include "reference/evaluate.hpp"
 
 namespace cuboid::test {
 namespace {
@@ -200,6 +201,61 @@ TEST(CpuMatMul, BestTactic) { expect_agreement(random_matmul, 0, 100); }
 TEST(CpuMatMul, OwnKernel) { expect_own_agreement(random_matmul, 25); }
 TEST(CpuPool, RandomWindows) { expect_own_agreement(random_pool, 40); }
 TEST(CpuResize, RandomRules) { expect_own_agreement(random_resize, 40); }
+
+// Plants a fill value in one element or in a run of them. Each output that the reference leaves as
+// it was must stay so, and the others must be finite where the reference's are.
+void expect_fill_stays_local(const Graph& graph, uint64_t seed, const std::string& tactic) {
+  Dice dice(seed);
+  std::vector<Tensor> inputs = random_inputs(graph);
+  const Tensor clean = reference::evaluate(graph, inputs)[0];
+  const double fill = std::array<double, 6>{NAN, HUGE_VAL, -3.4e38, -1e30, -1e9, -99999}[seed % 6];
+  const int64_t first = dice.between(0, inputs[0].count() - 1);
+  const int64_t end = dice.coin() ? first + 1 : dice.between(first + 1, inputs[0].count());
+  for (int64_t i = first; i < end; ++i) inputs[0].set_real(i, fill);
+  const Tensor expected = reference::evaluate(graph, inputs)[0];
+  const auto program = cpu::create_program(graph, {.threads = 2, .forced_tactic = tactic});
+  const Tensor actual = run_guarded(graph, *program->create_executor(), inputs)[0];
+  double scale = 1;
+  for (const double value : values_of(clean)) {
+    if (std::isfinite(value)) scale = std::max(scale, std::abs(value));
+  }
+  for (int64_t i = 0; i < clean.count(); ++i) {
+    const double wanted = expected.real(i);
+    if (actual.real(i) == wanted) continue;
+    // A ReLU's 0 may hide that the window covers the fill, and a sum near 3e38 may overflow.
+    if (wanted == clean.real(i) && (wanted != 0 || std::abs(fill) < 1e6)) {
+      ASSERT_NEAR(actual.real(i), wanted, 1e-4 * scale) << "seed " << seed << ", fill " << fill;
+    } else if (std::abs(fill) < 1e35) {
+      ASSERT_NEAR(actual.real(i), wanted, 1e-3 * scale * std::abs(fill)) << "seed " << seed;
+    } else if (std::isnan(fill) && std::isnan(wanted)) {
+      ASSERT_TRUE(std::isnan(actual.real(i))) << "seed " << seed;
+    }
+  }
+}
+
+TEST(CpuWindows, AFillChangesOnlyTheOutputsThatCoverIt) {
+  uint64_t seed = 5000;
+  const auto check = [&](Graph (*make)(uint64_t), int count, const std::string& tactic) {
+    SCOPED_TRACE(tactic);
+    for (; count > 0; --count, ++seed) expect_fill_stays_local(make(seed), seed, tactic);
+  };
+  check(random_convolution, 120, "oneDNN");
+  check(random_matmul, 24, "");
+  for_each_instruction_set([&] {
+    check(random_convolution, 60, "Winograd");
+    check(random_stem, 12, "Winograd");
+    for (const char* tactic : {"blocked", "narrow", "direct"})
+      check(random_convolution, 12, tactic);
+    for (const auto make : {random_sliding, random_pool, random_resize}) check(make, 12, "");
+  });
+}
+
+TEST(CpuConvolution, AFillStaysLocalInWholeTiles) {
+  GraphBuilder graph;
+  const Window window(3, {.size = 3, .pad_before = 1, .pad_after = 1});
+  graph.output(graph.conv(graph.input({1, 8, 8, 8, 16}), 20, window));
+  for (uint64_t seed = 0; seed < 12; ++seed) expect_fill_stays_local(graph, seed, "Winograd");
+}
 
 TEST(CpuConvolution, NarrowAndWidelyDilated) {
   GraphBuilder graph;

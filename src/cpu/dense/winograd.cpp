@@ -1,5 +1,6 @@
 // Winograd's convolution: tiles of the input are transformed, each point of a tile is a matrix
-// product over the channels, and the results are transformed back.
+// product over the channels, and the results are transformed back. That mixes all of a tile's
+// inputs, so a tile in which one of them swamps the others is computed again, directly.
 #include "base/checked.hpp"
 #include "cpu/dense/dense_kernel.hpp"
 #include "cpu/dense/winograd_plan.hpp"
@@ -13,6 +14,8 @@ using simd::kMostPoints;
 using simd::kTileRows;
 
 constexpr double kLeastGain = 1.15;
+constexpr int kMostTileOutputs = 4 * 4 * 4;
+constexpr int kMostTaps = 8 * 8 * 8;
 constexpr int64_t kLineFloats = kCacheLineBytes / 4;
 
 using Matrix = std::array<std::array<float, kMostPoints>, kMostPoints>;
@@ -66,10 +69,14 @@ class WinogradKernel final : public DenseKernel {
       thread_bytes_ = 4 * (plan_.points() + 1) * input_stride_;
       work_offset_bytes_ = reserve(thread_bytes_ * threads_);
     }
+    for (int axis = 0; axis < 3; ++axis)
+      plain_axes_[axis] = {1, plan_.axes[axis].points, plan_.axes[axis].phases};
+    list_tap_offsets();
+    plain_offset_bytes_ = reserve(4 * plan_.points() * row_floats_ * threads_);
     const Tensor& weights = *problem.inputs[1].constant;
     packed_ = problem.weights->packed(
         weights, text("Winograd {} in {}", traits_.detail, widths_.lanes),
-        4 * plan_.points() * point_weights(),
+        4 * ((plan_.points() * point_weights()) + (filter_terms() * padded_filters())),
         [&](std::byte* target) { pack(weights.data<float>(), reinterpret_cast<float*>(target)); });
   }
 
@@ -90,6 +97,7 @@ class WinogradKernel final : public DenseKernel {
 
  private:
   int64_t point_weights() const { return depth_ * padded_filters(); }
+  int64_t filter_terms() const { return shape_.taps() * shape_.channels; }
   int64_t tiles_from(int64_t first) const {
     return std::min(plan_.block_tiles, plan_.item_tiles() - first);
   }
@@ -114,8 +122,39 @@ class WinogradKernel final : public DenseKernel {
     return offsets;
   }
 
-  // [points, panels, depth, a panel's filters]
+  // Where each tap of the first output lies among a tile's plain inputs.
+  void list_tap_offsets() {
+    for (int64_t tap = 0; tap < shape_.taps(); ++tap) {
+      int64_t point = 0;
+      int64_t phase = 0;
+      for (int64_t axis = 0, later_taps = shape_.taps(); axis < 3; ++axis) {
+        const simd::TileAxis form = plan_.axes[axis];
+        later_taps /= shape_.axes[axis].size;
+        const int64_t own = tap / later_taps % shape_.axes[axis].size;
+        point = (point * form.points) + (own / form.phases);
+        phase = (phase * form.phases) + (own % form.phases);
+      }
+      tap_offsets_.push_back((point * row_floats_) + (phase * shape_.channels));
+    }
+  }
+
+  // [vectors, taps, channels, lanes]
+  void pack_plain(const float* weights, float* target) const {
+    parallel_for(threads_, vectors_, 1, [&](int64_t vector, int64_t, int) {
+      std::array<int64_t, simd::kMostLanes> filters = {};
+      for (int lane = 0; lane < widths_.lanes; ++lane) filters[lane] = filter_of({vector, 1}, lane);
+      const int64_t terms = filter_terms();
+      float* own = target + (vector * terms * widths_.lanes);
+      for (int64_t term = 0; term < terms; ++term) {
+        for (const int64_t filter : std::span(filters).first(widths_.lanes))
+          *own++ = filter < 0 ? 0 : weights[(filter * terms) + term];
+      }
+    });
+  }
+
+  // [points, panels, depth, a panel's filters], and then the plain weights.
   void pack(const float* weights, float* target) const {
+    pack_plain(weights, target + (plan_.points() * point_weights()));
     const std::array<Matrix, 3> transforms = {weight_transform(plan_.axes[0]),
                                               weight_transform(plan_.axes[1]),
                                               weight_transform(plan_.axes[2])};
@@ -176,7 +215,14 @@ class WinogradKernel final : public DenseKernel {
     return shape_.axes[axis].source(start, (point * plan_.axes[axis].phases) + phase);
   }
 
-  void transform_input(const Arguments& arguments, int64_t item, int64_t tile,
+  // A tile's inputs are transformed as `axes` say, into points that lie `stride` floats apart.
+  struct Form {
+    const simd::TileAxis* axes;
+    int64_t stride;
+  };
+  Form transformed() const { return {plan_.axes.data(), input_stride_}; }
+
+  void transform_input(const Arguments& arguments, int64_t item, int64_t tile, Form form,
                        float* target) const {
     const auto& [depth, height, width] = shape_.axes;
     const std::array<int64_t, 3> start = start_of(tile);
@@ -192,13 +238,13 @@ class WinogradKernel final : public DenseKernel {
               z < 0 || y < 0 ? -1 : ((((item * depth.input) + z) * height.input) + y) * width.input;
         }
       }
-      transform_rows(arguments, item, rows.data(), start[2], target);
+      transform_rows(arguments, item, rows.data(), start[2], form, target);
       target += plan_.axes[2].phases * shape_.channels;
     }
   }
 
   void transform_rows(const Arguments& arguments, int64_t item, const int64_t* rows, int64_t start,
-                      float* target) const {
+                      Form form, float* target) const {
     const simd::TileAxis across = plan_.axes[2];
     // Away from the pads, the two phases of a plain input lie side by side, and fill a vector
     // better.
@@ -214,10 +260,9 @@ class WinogradKernel final : public DenseKernel {
             source.prologue
                 ? source.prologue->at_item(arguments.reads.subspan(source.read + 1), item)
                 : simd::Affine{};
-        simd::transform_input({plan_.axes.data(), rows, columns.data(),
-                               arguments.floats(source.read), source.channels,
-                               joined * source.channels, source.prologue ? &prologue : nullptr,
-                               target, input_stride_});
+        simd::transform_input({form.axes, rows, columns.data(), arguments.floats(source.read),
+                               source.channels, joined * source.channels,
+                               source.prologue ? &prologue : nullptr, target, form.stride});
         target += source.channels;
       }
     }
@@ -243,12 +288,12 @@ class WinogradKernel final : public DenseKernel {
     }
   }
 
-  void transform_output(const Arguments& arguments, int64_t part, int64_t tile,
-                        const float* source) const {
+  void transform_output(const Arguments& arguments, int64_t part, int64_t tile, const float* source,
+                        int thread) const {
     const auto& [depth, height, width] = shape_.axes;
     const int64_t item = part / parts_per_item_;
     const std::array<int64_t, 3> start = start_of(tile);
-    std::array<int64_t, 64> voxels;
+    std::array<int64_t, kMostTileOutputs> voxels;
     int64_t* voxel = voxels.data();
     for (int64_t i = 0, z = start[0]; i < plan_.axes[0].outputs; ++i, z += depth.dilation) {
       for (int64_t j = 0, y = start[1]; j < plan_.axes[1].outputs; ++j, y += height.dilation) {
@@ -261,7 +306,49 @@ class WinogradKernel final : public DenseKernel {
     const simd::Affine epilogue = epilogue_at(arguments, item);
     simd::Finish job = finishing(arguments, epilogue, part);
     job.voxels = voxels.data();
-    simd::transform_output(plan_.axes.data(), source, output_stride_, job);
+    job.rows = voxel - voxels.data();
+    float* plain = nullptr;
+    for (; job.first_vector < vectors_; ++job.first_vector) {
+      job.first_vector = simd::transform_output(plan_.axes.data(), source, output_stride_, job);
+      if (job.first_vector == vectors_) break;
+      if (plain == nullptr) {
+        plain = reinterpret_cast<float*>(arguments.scratch + plain_offset_bytes_) +
+                (thread * plan_.points() * row_floats_);
+        transform_input(arguments, item, tile, {plain_axes_.data(), row_floats_}, plain);
+      }
+      compute_directly(plain, job);
+    }
+  }
+
+  // One vector of filters of a tile, in which each output reads only its own window.
+  void compute_directly(const float* plain, simd::Finish job) const {
+    const auto& [depth, height, width] = plan_.axes;
+    std::array<float, size_t{kMostTileOutputs} * simd::kMostLanes> sums;
+    std::array<simd::Stretch, kMostTaps> stretches;
+    for (int64_t first = 0; first < job.rows; first += kTileRows) {
+      const int64_t rows = std::min<int64_t>(kTileRows, job.rows - first);
+      for (int64_t output = first; output < first + rows; ++output) {
+        const int64_t line = output / width.outputs;
+        const int64_t point =
+            (((line / height.outputs * height.points) + (line % height.outputs)) * width.points) +
+            (output % width.outputs);
+        for (int64_t tap = 0; tap < std::ssize(tap_offsets_); ++tap) {
+          stretches[tap].rows[output - first] = plain + (point * row_floats_) + tap_offsets_[tap];
+          stretches[tap].first_term = tap * shape_.channels;
+        }
+      }
+      tiles_[rows][1]({.stretches = stretches.data(),
+                       .stretch_count = shape_.taps(),
+                       .depth = shape_.channels,
+                       .panel = packed_.floats() + (plan_.points() * point_weights()) +
+                                (job.first_vector * filter_terms() * widths_.lanes),
+                       .sums = sums.data() + (first * widths_.lanes),
+                       .sums_stride = widths_.lanes});
+    }
+    job.sums = sums.data();
+    job.sums_stride = widths_.lanes;
+    job.vectors = 1;
+    simd::finish(job);
   }
 
   void run_own_blocks(const Arguments& arguments, int64_t part, int thread) const {
@@ -275,11 +362,12 @@ class WinogradKernel final : public DenseKernel {
       const int64_t first = block * plan_.block_tiles;
       const int64_t tiles = tiles_from(first);
       for (int64_t i = 0; i < tiles; ++i)
-        transform_input(arguments, part / parts_per_item_, first + i, inputs + (i * row_floats_));
+        transform_input(arguments, part / parts_per_item_, first + i, transformed(),
+                        inputs + (i * row_floats_));
       for (int64_t point = 0; point < plan_.points(); ++point)
         multiply(point, tiles, inputs, outputs);
       for (int64_t i = 0; i < tiles; ++i)
-        transform_output(arguments, part, first + i, outputs + (i * padded_filters()));
+        transform_output(arguments, part, first + i, outputs + (i * padded_filters()), thread);
     }
   }
 
@@ -288,14 +376,14 @@ class WinogradKernel final : public DenseKernel {
     float* outputs = inputs + (plan_.points() * input_stride_);
     const int64_t tiles = tiles_from(first);
     parallel_for(threads_, tiles, 1, [&](int64_t i, int64_t, int) {
-      transform_input(arguments, item, first + i, inputs + (i * row_floats_));
+      transform_input(arguments, item, first + i, transformed(), inputs + (i * row_floats_));
     });
     parallel_for(threads_, plan_.points(), 1,
                  [&](int64_t point, int64_t, int) { multiply(point, tiles, inputs, outputs); });
-    parallel_for(threads_, parts_per_item_, 1, [&](int64_t own, int64_t, int) {
+    parallel_for(threads_, parts_per_item_, 1, [&](int64_t own, int64_t, int thread) {
       for (int64_t i = own; i < tiles; i += parts_per_item_) {
         transform_output(arguments, (item * parts_per_item_) + own, first + i,
-                         outputs + (i * padded_filters()));
+                         outputs + (i * padded_filters()), thread);
       }
     });
   }
@@ -308,6 +396,9 @@ class WinogradKernel final : public DenseKernel {
   int64_t output_stride_ = 0;
   int64_t thread_bytes_ = 0;
   int64_t work_offset_bytes_ = 0;
+  std::array<simd::TileAxis, 3> plain_axes_;  // which leave the inputs as they are
+  std::vector<int64_t> tap_offsets_;
+  int64_t plain_offset_bytes_ = 0;
   PackedWeights packed_;
 };
 

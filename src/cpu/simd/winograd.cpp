@@ -14,6 +14,43 @@ constexpr int kMostTilePoints = kMostPoints * kMostPoints * kMostPoints;
 constexpr auto kA = static_cast<float>(kNearPoint);
 constexpr auto kB = static_cast<float>(kFarPoint);
 
+// A result's rounding error is a share of the tile's largest product, whether or not its window
+// covers the input that made that large. Ordinary results are about a tenth of that product.
+constexpr float kSmallShare = 0x1p-10F;
+constexpr float kTinyShare = 0x1p-16F;
+constexpr size_t kMostTinyResults = 2;    // that chance explains
+constexpr float kLargestProduct = 1e34F;  // the output's transform cannot overflow below it
+
+// Compared as integers, among which NaN is the largest.
+HWY_INLINE Vector larger_size(Vector size, Vector value) {
+  const hn::RebindToSigned<Floats> bits;
+  return hn::BitCast(Floats(), hn::Max(hn::BitCast(bits, size), hn::BitCast(bits, hn::Abs(value))));
+}
+
+// One small result is chance. A voxel that is small in most filters, or a few tiny ones, are not.
+HWY_INLINE bool is_swamped(const Finish& tile, Vector largest) {
+  const Floats floats;
+  if (!hn::AllTrue(floats, hn::Lt(largest, splat(kLargestProduct)))) return true;
+  const Vector small = hn::Mul(largest, splat(kSmallShare));
+  const Vector tiny = hn::Mul(largest, splat(kTinyShare));
+  const size_t half = hn::CountTrue(floats, hn::Gt(largest, splat(0))) / 2;
+  Vector least = largest;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    if (tile.voxels[row] >= 0) least = hn::Min(least, hn::Abs(load(tile.sums + (row * kLanes))));
+  }
+  if (hn::CountTrue(floats, hn::Lt(least, small)) <= half &&
+      hn::AllFalse(floats, hn::Lt(least, tiny)))
+    return false;
+  size_t tiny_results = 0;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    if (tile.voxels[row] < 0) continue;
+    const Vector size = hn::Abs(load(tile.sums + (row * kLanes)));
+    if (hn::CountTrue(floats, hn::Lt(size, small)) > half) return true;
+    tiny_results += hn::CountTrue(floats, hn::Lt(size, tiny));
+  }
+  return tiny_results > kMostTinyResults;
+}
+
 // `read(i)` gives a line's element, and results go to target + i * step.
 template <int kOutputs, typename Read>
 HWY_INLINE void input_line(int points, const Read& read, float* target, int64_t step) {
@@ -41,10 +78,16 @@ HWY_INLINE void input_line(int points, const Read& read, float* target, int64_t 
   }
 }
 
+// Returns the size of the largest value that it read.
 template <int kOutputs>
-HWY_INLINE void output_line(int points, const float* source, int64_t from, float* target,
-                            int64_t to) {
-  const auto read = [&](int i) HWY_ATTR { return load(source + (i * from)); };
+HWY_INLINE Vector output_line(int points, const float* source, int64_t from, float* target,
+                              int64_t to) {
+  Vector largest = splat(0);
+  const auto read = [&](int i) HWY_ATTR {
+    const Vector value = load(source + (i * from));
+    largest = larger_size(largest, value);
+    return value;
+  };
   if constexpr (kOutputs > 2) {
     const Vector m0 = read(0), m1 = read(1), m2 = read(2), m3 = read(3), m4 = read(4), m5 = read(5);
     const Vector near_sum = hn::Add(m1, m2), near_gap = hn::Sub(m1, m2);
@@ -54,7 +97,7 @@ HWY_INLINE void output_line(int points, const float* source, int64_t from, float
     const Vector far_square =
         kOutputs == 3 ? hn::MulAdd(splat(kB * kB), far_sum, m5) : hn::Mul(splat(kB * kB), far_sum);
     store(hn::MulAdd(splat(kA * kA), near_sum, far_square), target + (2 * to));
-    if constexpr (kOutputs == 3) return;
+    if constexpr (kOutputs == 3) return largest;
     store(hn::MulAdd(splat(kA * kA * kA), near_gap, hn::MulAdd(splat(kB * kB * kB), far_gap, m5)),
           target + (3 * to));
   } else if constexpr (kOutputs == 2) {
@@ -66,6 +109,7 @@ HWY_INLINE void output_line(int points, const float* source, int64_t from, float
     for (int i = 1; i < points; ++i) sum = hn::Add(sum, read(i));
     store(sum, target);
   }
+  return largest;
 }
 
 template <int kValue>
@@ -156,8 +200,8 @@ void transform_input_any(const InputTile& tile) {
   }
 }
 
-void transform_output_any(const TileAxis* axes, const float* source, int64_t point_stride,
-                          Finish finishing) {
+int64_t transform_output_any(const TileAxis* axes, const float* source, int64_t point_stride,
+                             Finish finishing) {
   const TileAxis depth = axes[0], height = axes[1], width = axes[2];
   const int64_t row = width.points * kLanes, plane = height.points * row;
   HWY_ALIGN float work[kMostTilePoints * kLanes];
@@ -167,12 +211,13 @@ void transform_output_any(const TileAxis* axes, const float* source, int64_t poi
   finishing.sums_stride = kLanes;
   finishing.rows = int64_t{depth.outputs} * height.outputs * width.outputs;
   finishing.vectors = 1;
-  for (int64_t vector = 0; vector < vectors; ++vector) {
+  for (int64_t vector = finishing.first_vector; vector < vectors; ++vector) {
+    Vector largest = splat(0);
     with_outputs(depth, [&](auto outputs) HWY_ATTR {
       const float* from = source + (vector * kLanes);
       const int64_t step = plane / kLanes * point_stride;
       for (float* line = work; line != work + plane; line += kLanes, from += point_stride) {
-        output_line<outputs>(depth.points, from, step, line, plane);
+        largest = larger_size(largest, output_line<outputs>(depth.points, from, step, line, plane));
       }
     });
     with_outputs(height, [&](auto outputs) HWY_ATTR {
@@ -191,9 +236,11 @@ void transform_output_any(const TileAxis* axes, const float* source, int64_t poi
         }
       }
     });
+    if (is_swamped(finishing, largest)) return vector;
     finishing.first_vector = vector;
     simd::finish(finishing);
   }
+  return vectors;
 }
 
 }  // namespace cuboid::cpu::simd::HWY_NAMESPACE
@@ -207,9 +254,9 @@ HWY_EXPORT(transform_output_any);
 
 void transform_input(const InputTile& tile) { HWY_DYNAMIC_DISPATCH(transform_input_any)(tile); }
 
-void transform_output(const TileAxis* axes, const float* source, int64_t point_stride,
-                      Finish finishing) {
-  HWY_DYNAMIC_DISPATCH(transform_output_any)(axes, source, point_stride, finishing);
+int64_t transform_output(const TileAxis* axes, const float* source, int64_t point_stride,
+                         Finish finishing) {
+  return HWY_DYNAMIC_DISPATCH(transform_output_any)(axes, source, point_stride, finishing);
 }
 
 }  // namespace cuboid::cpu::simd

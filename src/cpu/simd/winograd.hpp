@@ -36,8 +36,10 @@ struct InputTile {
 };
 void transform_input(const InputTile& tile);
 
-// Fills in the sums, rows and vectors of `finishing`, whose voxels are the tile's.
-void transform_output(const TileAxis* axes, const float* source, int64_t point_stride,
-                      Finish finishing);
+// Fills in the sums, rows and vectors of `finishing`, whose voxels are the tile's, and
+// finishes the vectors from its first. It stops at one in which a huge value or a NaN has swamped
+// some results, and returns that one; else the number of vectors.
+int64_t transform_output(const TileAxis* axes, const float* source, int64_t point_stride,
+                         Finish finishing);
 
 }  // namespace cuboid::cpu::simd
