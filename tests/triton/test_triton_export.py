@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import onnx
+import onnx.parser
 import pytest
 import served_models as models
 from served_models import port
@@ -26,6 +28,65 @@ def test_items_that_mix_are_never_batched(cuboid, tmp_path, device, write):
     assert "max_batch_size: 0" in config and "dynamic_batching" not in config
 
 
+def batches(cuboid, body, kind="float"):
+    """Whether a model from x, which is [n, 4, 4], to y is batched."""
+    model = onnx.parser.parse_model(
+        f'<opset_import: ["" : 17]> g ({kind}[n,4,4] x) => (y) {{ {body} }}'
+    )
+    onnx.save(model, cuboid.folder / "net.onnx")
+    return cuboid.json("export", "net.onnx", *EXPORT, "--device=cpu")["max_batch_size"] > 0
+
+
+def ints(name, *values):
+    return f"{name} = Constant<value_ints = {list(values)}>() "
+
+
+SIZE = "n = Shape<end = 1>(x) "
+MIXING = {
+    "softmax": "y = Softmax<axis = 0>(x)",
+    "count": SIZE + "f = Cast<to = 1>(n) y = Div(x, f)",
+    "reversed": ints("a", -1) + ints("b", -(2**40)) + ints("c", 0) + "y = Slice(x, a, b, c, a)",
+    "attention": "t = Transpose<perm = [1, 0, 2]>(x) u = Transpose<perm = [1, 2, 0]>(x) "
+    "s = MatMul(t, u) v = MatMul(s, t) y = Transpose<perm = [1, 0, 2]>(v)",
+    "shuffled": "s = Shape(x) t = Transpose<perm = [1, 0, 2]>(x) y = Reshape(t, s)",
+    "pooled": "t = Transpose<perm = [1, 2, 0]>(x) "
+    "p = MaxPool<kernel_shape = [3], pads = [1, 1]>(t) y = Transpose<perm = [2, 0, 1]>(p)",
+    "gathered": "i = Cast<to = 7>(x) y = GatherElements<axis = 0>(x, i)",
+    "recurrent": "w = Constant<value = float[1,1,4] {1,2,3,4}>() "
+    "r = Constant<value = float[1,1,1] {1}>() y = RNN<hidden_size = 1>(x, w, r)",
+}
+INDEPENDENT = {
+    "attention": "t = Transpose<perm = [0, 2, 1]>(x) s = MatMul(x, t) y = Softmax(s)",
+    "folded_frames": ints("rows", -1, 4)
+    + ints("back", 4, -1, 4)
+    + "t = Transpose<perm = [1, 0, 2]>(x) f = Reshape(t, rows) s = Softmax(f) "
+    "u = Reshape(s, back) y = Transpose<perm = [1, 0, 2]>(u)",
+    "table": "w = Constant<value_floats = [1.0, 2.0]>() i = Cast<to = 7>(x) y = Gather(w, i)",
+    "recurrent": "w = Constant<value = float[1,1,4] {1,2,3,4}>() "
+    "r = Constant<value = float[1,1,1] {1}>() y = RNN<hidden_size = 1, layout = 1>(x, w, r)",
+}
+
+
+@pytest.mark.parametrize("name", MIXING)
+def test_the_graph_shows_that_items_mix(cuboid, name):
+    assert not batches(cuboid, MIXING[name])
+
+
+@pytest.mark.parametrize("name", INDEPENDENT)
+def test_the_graph_shows_that_items_are_independent(cuboid, name):
+    assert batches(cuboid, INDEPENDENT[name])
+
+
+def test_integer_items_that_mix_are_not_batched(cuboid):
+    body = "f = Cast<to = 1>(x) m = ReduceMax<keepdims = 0>(f) y = Div(f, m)"
+    assert not batches(cuboid, body, "int16")
+
+
+def test_a_stripped_engine_shows_nothing(cuboid, tmp_path):
+    cuboid("build", models.volumes(tmp_path / "v.onnx"), "-o", "e", "--target=sm_80", "--strip")
+    assert "will not be batched: --strip" in cuboid("export", "e", *EXPORT).stderr
+
+
 @pytest.mark.parametrize(
     "model",
     [
@@ -36,12 +97,8 @@ def test_items_that_mix_are_never_batched(cuboid, tmp_path, device, write):
         "keras_resnet50_narrow_h5/model.h5",
     ],
 )
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_ordinary_networks_are_batched(cuboid, cases, device, model, precision):
-    if (device, precision) == ("--device=cpu", "fp16"):
-        device = "--threads=1"  # the CPU has one precision, but two ways to share out its work
-    report = cuboid.json("export", cases / model, *EXPORT, device, "--precision", precision)
-    assert report["max_batch_size"] == 8
+def test_ordinary_networks_are_batched(cuboid, cases, model):
+    assert cuboid.json("export", cases / model, *EXPORT, "--device=cpu")["max_batch_size"] == 8
 
 
 def test_an_engine_with_gpu_plans_asks_for_a_gpu(cuboid, tmp_path):

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <cstdint>
-#include <memory>
 #include <optional>
+#include <string>
 
-#include "runtime/engine.hpp"
+#include "ir/graph.hpp"
 
 namespace cuboid {
 
@@ -12,8 +11,8 @@ namespace cuboid {
 std::optional<int> batch_symbol(const Signature& signature);
 
 // An open first axis need not be a batch. Were it time, a server that joined requests would let one
-// client's data reach another's answer. This tries that on random data. It fails if the engine does
-// not take every size of batch up to `largest`.
-bool items_are_independent(const std::shared_ptr<const Engine>& engine, int batch, int64_t largest);
+// client's data reach another's answer. This follows the batch through a graph as it was
+// imported, and is empty only if that proves that each item gets the result that it would alone.
+std::optional<std::string> why_items_may_mix(const Graph& graph, int batch);
 
 }  // namespace cuboid

@@ -72,23 +72,15 @@ std::string port_text(const char* role, const Port& port, bool batches) {
               extents.empty() ? "1" : join(extents, ", "));
 }
 
-bool has_free_batch(const std::string& engine_path, const Signature& signature,
-                    const BuildOptions& options) {
-  const std::optional<int> batch = batch_symbol(signature);
+bool has_free_batch(const EngineFile& engine, const std::string& source, const Reporter& reporter) {
+  const std::optional<int> batch = batch_symbol(engine.signature);
   if (!batch) return false;
-  std::string reason = "an item's result depends on the others";
-  try {
-    const auto engine = open_engine(engine_path, {.device = options.device,
-                                                  .device_ordinal = options.device_ordinal,
-                                                  .plugins = options.plugins,
-                                                  .threads = options.threads});
-    if (items_are_independent(engine, *batch, kLargestBatch)) return true;
-  } catch (const Error& error) {
-    reason = error.what();
-  }
-  options.reporter.warn(
-      text("the first axis is open, but requests will not be batched: {}", reason));
-  return false;
+  const std::optional<std::string> doubt =
+      engine.graph ? why_items_may_mix(restore_graph(engine, source), *batch)
+                   : "--strip left out the graph, which shows whether items are independent; "
+                     "export an engine that was built without it";
+  if (doubt) reporter.warn("the first axis is open, but requests will not be batched: " + *doubt);
+  return !doubt;
 }
 
 std::string configuration(const std::string& name, const EngineFile& engine, bool batches,
@@ -142,7 +134,7 @@ Json write_repository(const std::string& source, const fs::path& repository,
          "\"{}\" needs a plugin's library on the CPU; build it for a GPU, which needs none",
          source);
   }
-  const bool batches = has_free_batch(engine_path, engine.signature, options);
+  const bool batches = has_free_batch(engine, source, options.reporter);
   write_file(draft.path / "1" / "model.py", kModelScript);
   write_file(draft.path / "config.pbtxt", configuration(name, engine, batches, options.threads));
   fs::rename(draft.path, repository / name);
