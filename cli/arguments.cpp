@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "command.hpp"
+#include "console.hpp"
 #include "cuboid/cuboid.h"
 
 // CLI11 is slow to compile, so all that needs it is in this file.
@@ -33,10 +34,10 @@ std::string usage_error(const CLI::App* app, const CLI::Error& error) {
   const auto chosen = app->get_subcommands();
   const auto unknown = app->remaining();
   if (chosen.empty() && !unknown.empty()) {
-    return "error: \"" + unknown.front() + "\" is not a command; see `cuboid --help`\n";
+    return "error: \"" + printable(unknown.front()) + "\" is not a command; see `cuboid --help`\n";
   }
   const std::string command = chosen.empty() ? "" : chosen.front()->get_name() + " ";
-  return "error: " + std::string(error.what()) + "; see `cuboid " + command + "--help`\n";
+  return "error: " + printable(error.what()) + "; see `cuboid " + command + "--help`\n";
 }
 
 }  // namespace

@@ -3,14 +3,24 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <cstdio>
+#include <nlohmann/json.hpp>
 
 namespace cuboid::cli {
 namespace {
 
 constexpr int64_t kBarWidth = 24;
 constexpr auto kLeastPause = std::chrono::seconds(1);
+// The first and last code point of each run.
+constexpr auto kControls = std::to_array<std::array<unsigned, 2>>({{0, 0x1f},
+                                                                   {0x7f, 0x9f},
+                                                                   {0x61c, 0x61c},
+                                                                   {0x200e, 0x200f},
+                                                                   {0x2028, 0x202e},
+                                                                   {0x2066, 0x2069}});
 
 std::string time_left(std::chrono::duration<double> spent, int64_t done, int64_t total) {
   if (done == 0 || done == total || spent < kLeastPause) return "";
@@ -41,7 +51,7 @@ void Console::listen_to(Options& options, bool quiet) {
 
 void Console::message(const char* kind, const std::string& text) {
   clear();
-  std::fprintf(stderr, "%s: %s\n", kind, printable(text).c_str());
+  std::fprintf(stderr, "%s: %s\n", kind, printable_lines(text).c_str());
 }
 
 void Console::progress(const std::string& stage, int64_t done, int64_t total) {
@@ -57,13 +67,14 @@ void Console::progress(const std::string& stage, int64_t done, int64_t total) {
   if (is_terminal_) {
     std::string bar(kBarWidth * done / total, '=');
     bar.resize(kBarWidth, ' ');
-    std::fprintf(stderr, "\r%s [%s] %s\033[K", stage.c_str(), bar.c_str(), count.c_str());
+    std::fprintf(stderr, "\r%s [%s] %s\033[K", printable(stage).c_str(), bar.c_str(),
+                 count.c_str());
     is_bar_shown_ = true;
     return;
   }
   const int64_t quarter = 4 * done / total;
   if (!is_new && (quarter == quarter_ || now - last_line_ < kLeastPause)) return;
-  std::fprintf(stderr, "%s: %s\n", stage.c_str(), count.c_str());
+  std::fprintf(stderr, "%s: %s\n", printable(stage).c_str(), count.c_str());
   quarter_ = quarter;
   last_line_ = now;
 }
@@ -73,10 +84,37 @@ void Console::clear() {
   is_bar_shown_ = false;
 }
 
-std::string printable(std::string text) {
-  const auto is_control = [](unsigned char c) { return (c < ' ' && c != '\n') || c == 0x7f; };
-  std::ranges::replace_if(text, is_control, '?');
-  return text;
+std::string printable(const std::string& text) {
+  // The way through JSON replaces what is not UTF-8.
+  using nlohmann::json;
+  const auto valid = json::parse(json(text).dump(-1, ' ', false, json::error_handler_t::replace))
+                         .get<std::string>();
+  std::string shown;
+  for (size_t at = 0; at < valid.size();) {
+    const int ones = std::countl_one(static_cast<unsigned char>(valid[at]));
+    const std::string letter = valid.substr(at, std::max(ones, 1));
+    at += letter.size();
+    unsigned code = letter[0] & (0x7fU >> ones);
+    for (size_t i = 1; i < letter.size(); ++i) code = (code * 64) + (letter[i] & 63);
+    const auto holds = [&](const auto& range) { return code >= range[0] && code <= range[1]; };
+    std::array<char, 16> escape{};
+    if (std::ranges::any_of(kControls, holds))
+      std::snprintf(escape.data(), escape.size(), code < 0x80 ? "\\x%02x" : "\\u%04x", code);
+    shown += code == '\n' ? "\\n" : (escape[0] != 0 ? escape.data() : letter);
+  }
+  return shown;
+}
+
+std::string printable_lines(const std::string& text) {
+  std::string shown;
+  size_t start = 0;
+  for (size_t end = 0; (end = text.find('\n', start)) != std::string::npos; start = end + 1)
+    shown += printable(text.substr(start, end - start)) + '\n';
+  return shown + printable(text.substr(start));
+}
+
+std::string message_of(const std::exception& error) {
+  return dynamic_cast<const Error*>(&error) != nullptr ? error.what() : printable(error.what());
 }
 
 }  // namespace cuboid::cli

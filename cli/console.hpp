@@ -32,7 +32,12 @@ class Console {
   std::chrono::steady_clock::time_point last_line_;
 };
 
-// Names come from model files, and must not carry escape sequences to a terminal.
-std::string printable(std::string text);
+// Names come from users' files, and must not add lines or steer a terminal. Control characters and
+// marks of direction become \n, \x1b or \u202e, as in the library's messages.
+std::string printable(const std::string& text);
+// The same for each line of a text whose line breaks are our own.
+std::string printable_lines(const std::string& text);
+// The library's errors may have lines of their own. The command's have one.
+std::string message_of(const std::exception& error);
 
 }  // namespace cuboid::cli

@@ -28,17 +28,17 @@ int execute(const Arguments& arguments, Console& console) {
   options.on_result([&](const char* result) {
     const std::string opening = std::exchange(has_results, true) ? ",\n" : "{\"timeline\": [\n";
     console.clear();
-    std::fputs(
-        (arguments.json ? opening + result : printable(command.result_text(Json::parse(result))))
-            .c_str(),
-        stdout);
+    std::fputs((arguments.json ? opening + result
+                               : printable_lines(command.result_text(Json::parse(result))))
+                   .c_str(),
+               stdout);
     std::fflush(stdout);
   });
   std::string report = command.call(arguments, options);
   const Json parsed = Json::parse(report);
   if (has_results) report.replace(0, 1, "\n], ");
   const std::string text =
-      arguments.json ? report + "\n" : printable(command.text(arguments, parsed));
+      arguments.json ? report + "\n" : printable_lines(command.text(arguments, parsed));
   console.clear();
   if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
     console.message("error", "cannot write to standard output");
@@ -68,7 +68,7 @@ int main(int count, char** words) {
     if (const int* status = std::get_if<int>(&parsed)) return *status;
     return execute(std::get<Arguments>(parsed), console);
   } catch (const std::exception& error) {
-    console.message("error", error.what());
+    console.message("error", message_of(error));
     return kFailure;
   }
 }

@@ -58,9 +58,15 @@ std::string compare_text(const Arguments& /*arguments*/, const Json& report) {
   std::vector<Row> rows = {
       {"device",
        placement(report) + (report.at("simulated") == true ? ", rounding as a GPU would" : "")},
+      {"data", word(report.at("data"))},
       {"against", "the CPU in fp32, over " + counted(report.at("layers").size(), "layer")}};
   add_outputs(rows, "output", report.at("outputs"));
   add_outputs(rows, "expected", report.value("expected", Json::array()));
+  const std::string ask_for_data =
+      "Real data may be larger, and overflow: give some with --inputs FILE.npz or --input "
+      "FILE.npy.\n";
+  if (report.at("agrees").is_null())
+    return table(rows) + "\nNo verdict, since only random data was tried.\n" + ask_for_data;
   if (report.at("agrees") == true)
     return table(rows) + "\nThey agree, within " + brief(report.at("tolerance")) + ".\n";
   if (const Json& first = report.at("first"); !first.is_null()) {
@@ -72,10 +78,12 @@ std::string compare_text(const Arguments& /*arguments*/, const Json& report) {
     return table(rows) +
            "\nThey differ, and keeping some layers in FP32 was not found to mend it.\n";
   add_outputs(rows, "with the flag", remedy.at("outputs"));
-  return table(rows) +
-         "\nThis flag mends it, for cuboid's commands and for `cuboid trtexec`:\n\n  "
-         "--layerPrecisions=" +
-         shell_word(remedy.at("layer_precisions")) + "\n";
+  const std::string opening =
+      report.at("data") == "random"
+          ? ask_for_data + "On random data, this flag mends it"
+          : "This flag mends it, for cuboid's commands and for `cuboid trtexec`";
+  return table(rows) + "\n" + opening +
+         ":\n\n  --layerPrecisions=" + shell_word(word(remedy.at("layer_precisions"))) + "\n";
 }
 
 }  // namespace
@@ -105,7 +113,7 @@ std::vector<Command> model_commands() {
       .call = [](const Arguments& arguments,
                  Options& options) { return compare(arguments.model, options); },
       .text = compare_text,
-      .failed = [](const Json& report) { return !report.value("agrees", true); }};
+      .failed = [](const Json& report) { return report.at("agrees") != true; }};
   const Command export_command{
       .name = "export",
       .about = "Write standard ONNX, or a model repository for Triton",

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <filesystem>
-#include <fstream>
+
+#include "console.hpp"
 
 namespace cuboid::cli {
 
 std::string word(const Json& value) {
-  return value.is_string() ? value.get<std::string>() : value.dump();
+  return printable(value.is_string() ? value.get<std::string>() : value.dump());
 }
 
 std::string joined(const Json& items, const char* separator) {
@@ -42,7 +42,8 @@ std::string counted(size_t count, const std::string& noun) {
   return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
 }
 
-std::string table(const std::vector<Row>& rows, size_t numeric_columns) {
+std::string table(std::vector<Row> rows, size_t numeric_columns) {
+  for (Row& row : rows) std::ranges::transform(row, row.begin(), printable);
   std::vector<size_t> widths;
   for (const Row& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -97,7 +98,7 @@ std::vector<Row> file_rows(const Json& report) {
                                   memory(plan.at("bytes"))});
     }
     if (report.at("recipe").is_string()) {
-      const Json recipe = Json::parse(word(report.at("recipe")), nullptr, false);
+      const Json recipe = Json::parse(report.at("recipe").get<std::string>(), nullptr, false);
       for (const auto& [key, value] : recipe.items()) {
         if (value.is_string()) rows.push_back({"recipe", "--" + key + "=" + word(value)});
       }
@@ -115,23 +116,9 @@ Json layers_of(const Json& report) {
   return (report.contains("loaded") ? report.at("loaded") : report.at("plans").at(0)).at("layers");
 }
 
-void write_text(const std::string& path, const std::string& content) {
-  std::error_code ignored;
-  const bool is_special =
-      std::filesystem::is_other(path, ignored) || std::filesystem::is_symlink(path, ignored);
-  const std::string draft = is_special ? path : path + ".partial";
-  std::ofstream file(draft, std::ios::binary);
-  file << content;
-  file.close();
-  if (file && (is_special || std::rename(draft.c_str(), path.c_str()) == 0)) return;
-  const std::string cause = std::generic_category().message(errno);
-  if (!is_special) std::remove(draft.c_str());
-  throw std::runtime_error("cannot write \"" + path + "\": " + cause);
-}
-
 std::string written(std::vector<Row> rows, const std::string& path) {
   rows.push_back({"wrote", path});
-  return table(rows);
+  return table(std::move(rows));
 }
 
 }  // namespace cuboid::cli

@@ -5,6 +5,7 @@
 #include "../command.hpp"
 #include "../console.hpp"
 #include "../text.hpp"
+#include "output_files.hpp"
 #include "tools.hpp"
 
 namespace cuboid::cli {
@@ -94,28 +95,36 @@ int onnx2trt(const std::vector<std::string>& words) {
   options.set("precision", request.precision);
   console.listen_to(options, is_quiet);
   const auto say = [&](const std::string& text) {
-    if (!is_quiet) std::fputs(printable(text).c_str(), stdout);
+    if (!is_quiet) std::fputs(printable_lines(text).c_str(), stdout);
   };
+
+  ScratchFolder scratch;
+  OutputFiles files(scratch);
+  files.protect(request.model);
+  if (!request.engine.empty()) files.plan(request.engine, engine_kind());
+  if (!request.onnx.empty()) files.plan(request.onnx, onnx_kind());
+  for (const std::string& path : request.listings) files.plan(path, listing_kind());
 
   const Json checked = Json::parse(check(request.model));
   const std::string rule(64, '-');
-  say(rule + "\nInput filename:   " + request.model + "\n" + table(file_rows(checked)) + rule +
-      "\n");
+  say(rule + "\nInput filename:   " + printable(request.model) + "\n" + table(file_rows(checked)) +
+      rule + "\n");
   for (const std::string& note : is_quiet ? std::vector<std::string>{} : request.notes)
     console.message("note", note);
-  if (!request.engine.empty()) {
-    build(request.model, request.engine, options);
-    say("Wrote " + request.engine +
-        ". It is a cuboid engine, for `cuboid run` and libcuboid; TensorRT cannot load it.\n");
-  }
+  const std::string built = request.engine.empty() ? request.model : files.draft_of(request.engine);
+  if (!request.engine.empty()) build(request.model, built, options);
   // With nothing to write, this is what checks the model.
   if (request.engine.empty() || request.lists_layers || !request.listings.empty()) {
-    const std::string layers =
-        layers_text(request.engine.empty() ? request.model : request.engine, options);
-    if (request.lists_layers) std::fputs(printable(layers).c_str(), stdout);
-    for (const std::string& path : request.listings) write_text(path, layers);
+    const std::string layers = layers_text(built, options);
+    if (request.lists_layers) std::fputs(layers.c_str(), stdout);
+    for (const std::string& path : request.listings) files.write(path, layers);
   }
-  if (!request.onnx.empty()) export_model(request.model, request.onnx, options);
+  if (!request.onnx.empty()) export_model(request.model, files.draft_of(request.onnx), options);
+  files.commit();
+  if (!request.engine.empty()) {
+    say("Wrote " + printable(request.engine) +
+        ". It is a cuboid engine, for `cuboid run` and libcuboid; TensorRT cannot load it.\n");
+  }
   say("All done\n");
   return kSuccess;
 }

@@ -2,8 +2,8 @@
 
 #include <chrono>
 #include <cstdio>
-#include <filesystem>
-#include <fstream>
+#include <functional>
+#include <set>
 
 #include "../arguments.hpp"
 #include "../console.hpp"
@@ -16,24 +16,24 @@ namespace {
 
 using Shapes = std::map<std::string, std::string>;  // "1x3x8", by the input's own name
 
-class ScratchFolder {
- public:
-  ScratchFolder() : path_(std::filesystem::temp_directory_path() / "cuboid-XXXXXX") {
-    if (mkdtemp(path_.data()) == nullptr)
-      throw std::runtime_error("cannot make \"" + path_ + "\"; check TMPDIR");
-  }
-  ~ScratchFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
+constexpr int kTimedLoads = 20;
 
-  std::string file(const std::string& name) const { return path_ + "/" + name; }
+double seconds_of(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
 
- private:
-  std::string path_;
-};
+// The type that an entry of --inputIOFormats, such as fp16:chw, gives is not the port's.
+bool changes_a_type(const std::vector<std::pair<std::string, std::string>>& formats,
+                    const Json& ports) {
+  for (size_t i = 0; i < ports.size(); ++i) {
+    std::string type = formats[std::min(i, formats.size() - 1)].first;
+    if (type.starts_with("fp")) type.replace(0, 2, "float");
+    if (ports[i].at("type") != (type == "bf16" ? "bfloat16" : type)) return true;
+  }
+  return false;
+}
 
 class Trtexec {
  public:
@@ -46,23 +46,64 @@ class Trtexec {
                  ", not TensorRT. Its engines are its own, and neither can load the other's.");
     for (const std::string& note : flags_.idle_notes()) log('W', note);
     const std::string source = flags_.text(flags_.has("loadEngine") ? "loadEngine" : "onnx");
+    plan_files(source);
     ports_ = Json::parse(check(source));
     explain_formats();
-    engine_ = flags_.has("loadEngine") ? source
-                                       : (flags_.has("saveEngine") ? flags_.text("saveEngine")
-                                                                   : scratch_.file("engine"));
-    if (!flags_.has("loadEngine")) build_engine(source);
-    if (flags_.has("loadEngine") && flags_.has("saveEngine"))
-      throw std::invalid_argument("give --loadEngine or --saveEngine, not both");
-    if (flags_.has("dumpLayerInfo") || flags_.has("exportLayerInfo") || flags_.has("verbose")) {
-      report_layers(layers_of(Json::parse(inspect(engine_))), flags_);
+    if (flags_.has("loadEngine")) {
+      engine_ = source;
+    } else {
+      engine_ = flags_.has("saveEngine") ? files_.draft_of(flags_.text("saveEngine"))
+                                         : scratch_.file("engine");
+      build_engine(source);
     }
-    if (flags_.has("buildOnly") || flags_.has("skipInference"))
-      return log('I', "Skipped inference phase");
-    infer();
+    if (flags_.has("dumpLayerInfo") || flags_.has("exportLayerInfo") || flags_.has("verbose")) {
+      report_layers(layers_of(Json::parse(inspect(engine_))), flags_, files_);
+    }
+    const bool skips = flags_.has("buildOnly") || flags_.has("skipInference");
+    if (skips) {
+      log('I', "Skipped inference phase");
+    } else if (flags_.has("timeDeserialize")) {
+      time_loading();
+    } else {
+      infer();
+    }
+    files_.commit();
+    if (skips || flags_.has("timeDeserialize") || !is_endless()) return;
+    log('W', "--duration=-1: inference now runs until it is stopped with Ctrl-C");
+    std::vector<RawTensor> inputs;
+    run_on_raw_tensors(inputs, true);
   }
 
  private:
+  bool is_endless() const { return flags_.text("duration") == "-1"; }
+
+  void plan_files(const std::string& source) {
+    if (flags_.has("loadEngine") && flags_.has("saveEngine"))
+      throw std::invalid_argument("give --loadEngine or --saveEngine, not both");
+    files_.protect(source);
+    for (const auto& [name, path] : flags_.pairs("loadInputs")) files_.protect(path);
+    for (const auto& [flag, kind] : {std::pair("saveEngine", engine_kind()),
+                                     {"exportTimes", json_kind("times", "computeMs")},
+                                     {"exportOutput", json_kind("outputs", "dimensions")},
+                                     {"exportProfile", json_kind("a profile", "count")},
+                                     {"exportLayerInfo", json_kind("layers", "Layers")}}) {
+      if (flags_.has(flag)) files_.plan(flags_.text(flag), kind);
+    }
+  }
+
+  void time_loading() const {
+    Options options = placed();
+    const auto load = [&] { return 1000 * seconds_of([&] { Engine(engine_, options); }); };
+    const double first = load();
+    options.on_message([](cuboid_level, const char*) {});
+    double total = 0;
+    for (int i = 0; i < kTimedLoads; ++i) total += load();
+    log('I', "Total deserialization time = " + brief(total, 6) + " milliseconds in " +
+                 std::to_string(kTimedLoads) +
+                 " iterations, average time = " + brief(total / kTimedLoads, 6) +
+                 " milliseconds, first time = " + brief(first, 6) + " milliseconds.");
+  }
+
   void refuse_other_formats() const {
     if (flags_.has("uff"))
       throw std::invalid_argument(
@@ -72,6 +113,8 @@ class Trtexec {
     if (flags_.has("loadRefOutputs"))
       throw std::invalid_argument(
           "to hold outputs to a reference, use `cuboid compare --expected`");
+    if (flags_.has("saveDebugTensors") || flags_.has("saveAllDebugTensors"))
+      throw std::invalid_argument("to save inner tensors, use `cuboid run --outputs NAME`");
     if (!flags_.has("onnx") && !flags_.has("loadEngine"))
       throw std::invalid_argument(
           "Model missing or format not recognized; give --onnx or --loadEngine");
@@ -91,7 +134,9 @@ class Trtexec {
         types.push_back(word(port.at("name")) + " " + word(port.at("type")));
       const std::string fact =
           role + " keep the model's own layouts and types (" + joined(types, ", ") + ")";
-      if (!is_plain && flags_.has(role == "inputs" ? "loadInputs" : "dumpRawBindingsToFile")) {
+      if (flags_.has(role == "inputs" ? "loadInputs" : "dumpRawBindingsToFile") &&
+          (!is_plain || (formats.find(':') != std::string::npos &&
+                         changes_a_type(flags_.pairs(flag), ports_.at(role))))) {
         throw std::invalid_argument("--" + flag + "=" + formats + " cannot be honoured: " + fact);
       }
       log('W', "--" + flag + " has no effect: " + fact);
@@ -150,15 +195,9 @@ class Trtexec {
     return flags_.has("bf16") ? "bf16" : (flags_.has("noTF32") ? "fp32" : "tf32");
   }
 
-  void build_engine(const std::string& model) {
+  Options build_options() const {
     Options options = placed();
-    options.set("precision", precision());
     if (flags_.number("builderOptimizationLevel", 3) == 0) options.set("tune", "false");
-    for (const auto& [name, type] : flags_.pairs("layerPrecisions")) {
-      if (type == "int8") log('W', "the layer \"" + name + "\" runs in FP16, not INT8");
-      if (type != "int32")
-        options.set("layer-precisions", name + ":" + (type == "int8" ? "fp16" : type));
-    }
     // One size is built in, as in TensorRT. With a range, the engine is left open to any.
     const Shapes lowest = shapes("minShapes");
     const Shapes highest = shapes("maxShapes");
@@ -169,18 +208,48 @@ class Trtexec {
         (lowest.empty() || lowest == usual) && (highest.empty() || highest == usual);
     set_shapes(options, is_one_size ? "shape" : "tune-shape", usual);
 
-    const auto start = std::chrono::steady_clock::now();
-    const Json built = Json::parse(build(model, engine_, options));
-    log('I',
-        "Engine built in " +
-            brief(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
-                  6) +
-            " sec.");
+    return options;
+  }
+
+  void build_engine(const std::string& model) const {
+    auto layers = flags_.pairs("layerPrecisions");
+    std::erase_if(layers, [](const auto& layer) { return layer.second == "int32"; });
+    for (auto& [name, type] : layers) {
+      if (type != "int8") continue;
+      log('W', "the layer \"" + printable(name) + "\" runs in FP16, not INT8");
+      type = "fp16";
+    }
+    const Json built = build_with_known_layers(model, layers);
     log('I', table(file_rows(built)));
   }
 
+  // TensorRT passes over an entry that matches no layer. The library names it, and stops.
+  Json build_with_known_layers(const std::string& model,
+                               std::vector<std::pair<std::string, std::string>> layers) const {
+    const std::string usual = precision();
+    while (true) {
+      Options options = build_options();
+      options.set("precision", usual);
+      for (const auto& [name, type] : layers) options.set("layer-precisions", name + ":" + type);
+      try {
+        std::string report;
+        const double seconds = seconds_of([&] { report = build(model, engine_, options); });
+        log('I', "Engine built in " + brief(seconds, 6) + " sec.");
+        return Json::parse(report);
+      } catch (const Error& error) {
+        const std::string said = error.what();
+        const auto is_meant = [&](const auto& layer) {
+          return said.find('"' + printable(layer.first) + "\", which no node matches") !=
+                 std::string::npos;
+        };
+        if (std::erase_if(layers, is_meant) == 0) throw;
+        log('W', said);
+      }
+    }
+  }
+
   // The shapes that bench would time, with the inputs' data where a file gives it.
-  std::vector<RawTensor> run_once(std::vector<RawTensor>& inputs) const {
+  std::vector<RawTensor> run_on_raw_tensors(std::vector<RawTensor>& inputs, bool forever) const {
     Options options = placed();
     set_shapes(options, "shape", shapes("shapes"));
     const Json trial =
@@ -203,12 +272,13 @@ class Trtexec {
     std::vector<void*> targets;
     for (const RawTensor& input : inputs) sources.push_back(input.bytes.data());
     for (RawTensor& output : outputs) targets.push_back(output.bytes.data());
-    context.run(sources, targets);
+    do {
+      context.run(sources, targets);
+    } while (forever);
     return outputs;
   }
 
-  void report_outputs(const std::vector<RawTensor>& inputs,
-                      const std::vector<RawTensor>& outputs) const {
+  void report_outputs(const std::vector<RawTensor>& inputs, const std::vector<RawTensor>& outputs) {
     Json exported = Json::array();
     if (flags_.has("dumpOutput")) log('I', "Output Tensors:");
     for (const RawTensor& output : outputs) {
@@ -219,18 +289,19 @@ class Trtexec {
       std::string line;
       for (const double value : output.values())
         line += (line.empty() ? "" : " ") + brief(value, 6);
-      log('I', output.info.name + ": (" + output.dimensions("x") + ")\n" + line);
+      log('I', printable(output.info.name) + ": (" + output.dimensions("x") + ")\n" + line);
     }
     if (flags_.has("exportOutput"))
-      write_text(flags_.text("exportOutput"),
-                 exported.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+      files_.write(flags_.text("exportOutput"), json_text(exported, -1));
     if (!flags_.has("dumpRawBindingsToFile")) return;
     for (const auto& [role, tensors] : {std::pair(".input.", &inputs), {".output.", &outputs}}) {
+      std::set<std::string> dumped;  // a model may list an output twice
       for (const RawTensor& tensor : *tensors) {
-        std::string name = tensor.info.name;
+        if (!dumped.insert(tensor.info.name).second) continue;
+        std::string name = printable(tensor.info.name);
         std::ranges::replace(name, '/', '_');  // a name from the model must not choose the folder
-        write_text(name + role + tensor.dimensions(".") + "." + tensor.type_name() + ".raw",
-                   tensor.bytes);
+        files_.write_raw(name + role + tensor.dimensions(".") + "." + tensor.type_name() + ".raw",
+                         tensor.bytes);
       }
     }
   }
@@ -241,15 +312,16 @@ class Trtexec {
     std::vector<RawTensor> outputs;
     if (flags_.has("loadInputs") || flags_.has("dumpOutput") || flags_.has("exportOutput") ||
         flags_.has("dumpRawBindingsToFile")) {
-      outputs = run_once(inputs);
+      outputs = run_on_raw_tensors(inputs, false);
     }
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      write_text(scratch_.file(std::to_string(i)), inputs[i].as_npy());
-      options.set("input", inputs[i].info.name + "=" + scratch_.file(std::to_string(i)));
+    for (const RawTensor& input : inputs) {
+      const std::string path = scratch_.file("input");
+      write_in_place(path, input.as_npy());
+      options.set("input", input.info.name + "=" + path);
     }
     set_shapes(options, "shape", shapes("shapes"));
     options.set("repeats", fixed(std::max(flags_.number("iterations", 10), 1.0), 0))
-        .set("duration-ms", fixed(flags_.number("duration", 3), 3, 1000))
+        .set("duration-ms", fixed(is_endless() ? 3 : flags_.number("duration", 3), 3, 1000))
         .set("warm-up-ms", fixed(flags_.number("warmUp", 200), 3))
         .set("profile", flags_.has("dumpProfile") || flags_.has("exportProfile") ? "true" : "false")
         .set("trace", "true");
@@ -267,14 +339,15 @@ class Trtexec {
                    " MiB has no effect: the engine takes what it needs, which is " +
                    memory(report.at("activation_bytes")));
     }
-    report_times(report, flags_);
-    report_profile(report, flags_);
+    report_times(report, flags_, files_);
+    report_profile(report, flags_, files_);
     report_outputs(inputs, outputs);
   }
 
   const TrtexecFlags& flags_;
   std::optional<double> workspace_mib_;
   ScratchFolder scratch_;
+  OutputFiles files_{scratch_};
   Json ports_;
   std::string engine_;
 };
@@ -296,7 +369,7 @@ int trtexec(const std::string& program, const std::vector<std::string>& words) {
     }
     Trtexec(flags).run();
   } catch (const std::exception& error) {
-    log('E', error.what());
+    log('E', message_of(error));
     verdict("FAILED");
     return kFailure;
   }

@@ -60,19 +60,23 @@ Json trace_json(const Times& compute, const Times& enqueue, double upload, doubl
 
 }  // namespace
 
+std::string json_text(const Json& value, int indent) {
+  return value.dump(indent, ' ', true, Json::error_handler_t::replace) + "\n";
+}
+
 void log(char level, const std::string& text) {
   std::array<char, 32> stamp = {};
   const std::time_t now = std::time(nullptr);
   std::tm local = {};
   std::strftime(stamp.data(), stamp.size(), "%m/%d/%Y-%H:%M:%S", localtime_r(&now, &local));
-  std::istringstream lines(printable(text));
+  std::istringstream lines(printable_lines(text));
   std::FILE* stream = level == 'W' || level == 'E' ? stderr : stdout;
   for (std::string line; std::getline(lines, line);)
     std::fprintf(stream, "[%s] [%c] %s\n", stamp.data(), level, line.c_str());
   std::fflush(stream);
 }
 
-void report_times(const Json& report, const TrtexecFlags& flags) {
+void report_times(const Json& report, const TrtexecFlags& flags, OutputFiles& files) {
   const auto compute = report.at("times_ms").get<Times>();
   const auto enqueue = report.at("enqueue_times_ms").get<Times>();
   const bool copies = !flags.has("noDataTransfers");
@@ -108,11 +112,11 @@ void report_times(const Json& report, const TrtexecFlags& flags) {
   log('I', "Total GPU Compute Time: " + figure(sum(compute) / 1000) + " s");
   if (report.at("device") == "cpu") log('W', "These are the CPU's times, under trtexec's labels");
   if (flags.has("exportTimes"))
-    write_text(flags.text("exportTimes"),
-               trace_json(compute, enqueue, upload, download).dump(1) + "\n");
+    files.write(flags.text("exportTimes"),
+                json_text(trace_json(compute, enqueue, upload, download)));
 }
 
-void report_profile(const Json& report, const TrtexecFlags& flags) {
+void report_profile(const Json& report, const TrtexecFlags& flags, OutputFiles& files) {
   if (!report.contains("layers")) return;
   const auto runs = report.at("repeats").get<double>();
   double total = 0;
@@ -133,10 +137,10 @@ void report_profile(const Json& report, const TrtexecFlags& flags) {
   rows.push_back({fixed(total * runs, 2), fixed(total, 4), fixed(total, 4), "100.0", "Total"});
   if (flags.has("dumpProfile"))
     log('I', "=== Profile (" + word(report.at("repeats")) + " iterations ) ===\n" + table(rows, 4));
-  if (flags.has("exportProfile")) write_text(flags.text("exportProfile"), exported.dump(1) + "\n");
+  if (flags.has("exportProfile")) files.write(flags.text("exportProfile"), json_text(exported));
 }
 
-void report_layers(const Json& layers, const TrtexecFlags& flags) {
+void report_layers(const Json& layers, const TrtexecFlags& flags, OutputFiles& files) {
   Json exported = Json::array();
   if (flags.has("dumpLayerInfo") || flags.has("verbose")) log('I', "Layer Information:");
   for (const Json& layer : layers) {
@@ -149,7 +153,7 @@ void report_layers(const Json& layers, const TrtexecFlags& flags) {
                                                     ", TacticName: " + word(layer.at("tactic")));
   }
   if (flags.has("exportLayerInfo"))
-    write_text(flags.text("exportLayerInfo"), Json({{"Layers", exported}}).dump(1) + "\n");
+    files.write(flags.text("exportLayerInfo"), json_text({{"Layers", exported}}));
 }
 
 }  // namespace cuboid::cli

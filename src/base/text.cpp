@@ -3,6 +3,8 @@
 
 #include <array>
 
+#include "base/printable.hpp"
+
 namespace cuboid {
 namespace {
 
@@ -22,6 +24,20 @@ size_t utf8_length(std::string_view rest) {
     highest = 0xbf;
   }
   return length;
+}
+
+// Of one well-formed sequence.
+uint32_t code_point(std::string_view letter) {
+  const auto lead = static_cast<unsigned char>(letter[0]);
+  uint32_t code = letter.size() == 1 ? lead : lead & (0x7fU >> letter.size());
+  for (const char next : letter.substr(1)) code = (code << 6) | (next & 0x3f);
+  return code;
+}
+
+// C0, DEL and C1, the separators of lines and paragraphs, and Unicode's Bidi_Control.
+bool is_control(uint32_t code) {
+  return code < 0x20 || (code >= 0x7f && code < 0xa0) || code == 0x61c || code == 0x200e ||
+         code == 0x200f || (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
 }
 
 }  // namespace
@@ -55,14 +71,32 @@ std::string json_string(std::string_view value) {
       quoted += "\xef\xbf\xbd";
     } else if (first == '"' || first == '\\') {
       quoted += {'\\', value[0]};
-    } else if (first < 0x20) {
-      quoted += text("\\u{:04x}", int{first});
+    } else if (const uint32_t code = code_point(value.substr(0, length)); is_control(code)) {
+      quoted += text("\\u{:04x}", code);
     } else {
       quoted += value.substr(0, length);
     }
     value.remove_prefix(length == 0 ? 1 : length);
   }
   return quoted + '"';
+}
+
+std::string printable(std::string_view value) {
+  std::string shown;
+  while (!value.empty()) {
+    const size_t length = utf8_length(value);
+    const std::string_view letter = value.substr(0, length == 0 ? 1 : length);
+    const uint32_t code = code_point(letter);
+    if (length > 0 && !is_control(code)) {
+      shown += letter;
+    } else if (code == '\n') {
+      shown += "\\n";
+    } else {
+      shown += length > 1 ? text("\\u{:04x}", code) : text("\\x{:02x}", code);
+    }
+    value.remove_prefix(letter.size());
+  }
+  return shown;
 }
 
 }  // namespace cuboid

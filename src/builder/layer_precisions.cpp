@@ -24,12 +24,15 @@ bool matches(std::string_view pattern, std::string_view name) {
 Graph marked(const Graph& graph, const std::vector<LayerPrecision>& entries,
              std::vector<bool>& is_used) {
   const passes::Rule mark = [&](passes::Rewriter& edit, Node node) {
+    bool is_named = false;
     for (size_t i = 0; i < entries.size(); ++i) {
       if (std::ranges::none_of(node.origin.names, [&](const std::string& name) {
             return matches(entries[i].pattern, name);
           }))
         continue;
-      node.origin.precision = entries[i].precision;
+      const bool is_exact = std::ranges::count(node.origin.names, entries[i].pattern) > 0;
+      if (is_exact || !is_named) node.origin.precision = entries[i].precision;
+      is_named |= is_exact;
       is_used[i] = true;
     }
     if (auto* scan = std::get_if<Scan>(&node.op))

@@ -7,7 +7,8 @@
 
 namespace cuboid {
 
-// A later entry wins. Fails on one that matches no node.
+// An exact name beats a wildcard, and otherwise a later entry wins. Fails on one that matches no
+// node.
 Graph with_layer_precisions(const Graph& graph, const std::vector<LayerPrecision>& entries);
 
 }  // namespace cuboid

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/printable.hpp"
 #include "import/file_kind.hpp"
 #include "import/keras/import_keras.hpp"
 #include "import/onnx/import_onnx.hpp"
@@ -89,7 +90,9 @@ Graph import_model(const std::string& path, const ImportOptions& options) {
   }
   const ErrorKind kind = is_valid ? ErrorKind::kUnsupported : ErrorKind::kInvalid;
   if (lines.size() == 1) fail(kind, "{}: {}", path, lines.front());
-  fail(kind, "{}: {} nodes cannot be imported:\n  {}", path, lines.size(), join(lines, "\n  "));
+  for (std::string& line : lines) line.insert(0, "  ");
+  lines.insert(lines.begin(), text("{}: {} nodes cannot be imported:", path, lines.size()));
+  fail_with_lines(kind, lines);
 }
 
 }  // namespace cuboid

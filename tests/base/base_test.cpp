@@ -7,6 +7,7 @@
 #include "base/files.hpp"
 #include "base/hash.hpp"
 #include "base/json.hpp"
+#include "base/printable.hpp"
 #include "base/reporter.hpp"
 #include "base/tensor.hpp"
 
@@ -117,6 +118,31 @@ TEST(AtomicFile, ReplacesTheFileOnlyOnCommit) {
   unlink(path.c_str());
   unlink(link.c_str());
   EXPECT_EQ(rmdir(folder.c_str()), 0) << "a temporary file was left";
+}
+
+TEST(Printable, ControlsBecomeTextAndLettersStay) {
+  // NOLINTBEGIN(misc-misleading-bidirectional)
+  const std::string name = "a\n\x1b\x7f\u009b\u202e\u2066\xff côte\\";
+  // NOLINTEND(misc-misleading-bidirectional)
+  EXPECT_EQ(printable(name), R"(a\n\x1b\x7f\u009b\u202e\u2066\xff côte\)");
+  EXPECT_EQ(printable(printable(name)), printable(name));
+  EXPECT_EQ(json_string("\x7f\u009b"), R"("\u007f\u009b")");
+}
+
+TEST(Printable, AMessageKeepsOnlyItsOwnLines) {
+  std::string warned;
+  const Reporter reporter{.on_message = [&](Reporter::Level, auto said) { warned = said; }};
+  try {
+    try {
+      fail_with_lines(ErrorKind::kInvalid, {"two:", "a\nb"});
+    } catch (const Error& inner) {
+      reporter.warn(text("{}: {}", "c\nd", inner.what()));
+      fail("{}: {}\nTry again", "c\nd", inner.what());
+    }
+  } catch (const Error& outer) {
+    EXPECT_STREQ(outer.what(), "c\\nd: two:\na\\nb\nTry again");
+  }
+  EXPECT_EQ(warned, "c\\nd: two:\na\\nb");
 }
 
 }  // namespace

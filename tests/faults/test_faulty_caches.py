@@ -95,6 +95,7 @@ def test_builds_share_a_cache_and_even_an_output(build_with, cache, engine):
 def test_damaged_timings_are_taken_again(gpu, cuboid, cases, cache, monkeypatch):
     monkeypatch.setenv("CUBOID_CACHE_DIR", str(cache))
     words = ["compare", cases / "onnx_c3d" / "model.onnx", "--device=cuda", "--precision=fp16"]
+    words += ["--inputs", cases / "onnx_c3d" / "inputs.npz"]
     cuboid(*words)
     entries = list(cache.glob("timings/*"))
     assert entries

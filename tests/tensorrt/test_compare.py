@@ -30,7 +30,7 @@ def planted(tmp_path):
 
 
 def test_an_overflow_is_found_and_mended(cuboid, planted, device):
-    words = ["compare", planted, "--precision=fp16", device]
+    words = ["compare", planted, "--precision=fp16", "--input=x.npy", device]
     report = cuboid.json(*words, status=1)
     assert report["first"]["nodes"] == "block 2,conv + relu2" and report["first"]["overflows"]
     assert report["simulated"] == device.endswith("cpu")
@@ -65,8 +65,40 @@ def test_the_flag_mends_an_engine(gpu, cuboid, tmp_path, planted):
     "precision, low, high", [("tf32", 1e-5, 3e-3), ("bf16", 1e-3, 3e-2), ("fp32", 0, 1e-5)]
 )
 def test_wider_ranges_agree(cuboid, planted, device, precision, low, high):
-    report = cuboid.json("compare", planted, f"--precision={precision}", device)
+    report = cuboid.json("compare", planted, f"--precision={precision}", "--input=x.npy", device)
     assert report["first"] is None and low <= report["outputs"][0]["error"] <= high
+
+
+@pytest.mark.parametrize(
+    "flag", ["--precision=fp16", "--precision=bf16", "--layer-precisions=*:fp16"]
+)
+def test_random_data_gives_no_verdict(cuboid, cases, flag):
+    case = cases / "onnx_conv1d"
+    words = ["compare", case / "model.onnx", "--device=cpu", flag]
+    report = cuboid.json(*words, status=1)
+    assert (report["agrees"], report["data"], report["simulated"]) == (None, "random", True)
+    said = cuboid(*words, status=1).stdout
+    assert "--inputs" in said and "agree" not in said
+    assert cuboid.json(*words, "--inputs", case / "inputs.npz")["agrees"] is True
+
+
+def test_random_data_can_show_a_fault(cuboid, planted):
+    words = ["compare", planted, "--precision=fp16", "--device=cpu"]
+    assert cuboid.json(*words, status=1)["agrees"] is False
+    assert "On random data, this flag" in cuboid(*words, status=1).stdout
+
+
+@pytest.mark.parametrize("entries", ["conv:fp32,*:fp16", "*:fp16,conv:fp32"])
+def test_an_exact_name_beats_a_wildcard(cuboid, tmp_path, planted, entries):
+    model = onnx.load(tmp_path / planted)
+    model.graph.node[0].name = "conv"
+    onnx.save(model, tmp_path / planted)
+
+    def error(listed):
+        flags = ["--device=cpu", "--outputs=c0", "--input=x.npy", "--layerPrecisions", listed]
+        return cuboid.json("compare", planted, *flags)["outputs"][0]["error"]
+
+    assert error(entries) == 0 < error("c*:fp32,*:fp16")
 
 
 def test_expected_outputs(cuboid, cases, tmp_path):

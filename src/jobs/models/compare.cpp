@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "base/printable.hpp"
 #include "builder/builder.hpp"
 #include "builder/layer_precisions.hpp"
 #include "jobs/arrays/array_files.hpp"
@@ -38,10 +39,24 @@ struct Trial {
   Json::Members placement;
 };
 
+// The narrowest that the engine or any of its layers is given.
+Precision narrowest_precision(const Graph& graph, Precision usual) {
+  for (const Node& node : graph.nodes()) {
+    usual = std::max(usual, node.origin.precision.value_or(usual));
+    if (const auto* scan = node.as<Scan>()) usual = narrowest_precision(*scan->body, usual);
+  }
+  return usual;
+}
+
 class Comparison {
  public:
-  Comparison(const FedGraph& model, double tolerance, const BuildOptions& options)
-      : model_(model), tolerance_(tolerance), options_(options), gpu_(choose_gpu(options)) {
+  Comparison(const FedGraph& model, Precision narrowest, double tolerance,
+             const BuildOptions& options)
+      : model_(model),
+        narrowest_(narrowest),
+        tolerance_(tolerance),
+        options_(options),
+        gpu_(choose_gpu(options)) {
     std::vector<Extents> extents;
     for (const Tensor& input : model.inputs) extents.push_back(input.extents());
     symbols_ = bind_symbols(model.graph.signature(), extents);
@@ -49,7 +64,7 @@ class Comparison {
       options_.tune_shapes[model.graph.signature().inputs[i].name] = extents[i];
   }
 
-  bool is_simulated() const { return !gpu_ && options_.precision != Precision::kFp32; }
+  bool is_simulated() const { return !gpu_ && narrowest_ != Precision::kFp32; }
 
   Trial attempt(const std::vector<LayerPrecision>& kept) const {
     Trial trial{passes::optimise(with_layer_precisions(model_.graph, kept))};
@@ -144,6 +159,7 @@ class Comparison {
   }
 
   const FedGraph& model_;
+  Precision narrowest_;
   double tolerance_;
   BuildOptions options_;
   std::shared_ptr<Device> gpu_;
@@ -184,7 +200,11 @@ Json remedy_json(const Comparison& comparison, Trial trial, std::vector<LayerPre
     const size_t before = kept.size();
     for (const NodeId id : comparison.suspects(trial)) {
       for (std::string name : trial.graph.nodes()[id].origin.names) {
-        std::ranges::replace(name, ',', '*');  // a comma would end the entry
+        // A comma would end the entry, and a control character cannot be typed.
+        const bool is_plain = printable(name) == name;
+        std::ranges::replace_if(
+            name, [&](unsigned char c) { return c == ',' || (!is_plain && (c < ' ' || c > '~')); },
+            '*');
         const LayerPrecision entry = {name, Precision::kFp32};
         if (std::ranges::count(kept, entry) == 0) kept.push_back(entry);
       }
@@ -227,9 +247,11 @@ Json compare(const std::string& source, const std::vector<InputFile>& files,
         is_engine_file(source) ? read_engine_file(source).precision : Precision::kFp32;
   const std::vector<LayerPrecision> kept = std::exchange(options.layer_precisions, {});
   const FedGraph model = read_graph_for(source, files, options);
+  const Precision narrowest =
+      narrowest_precision(with_layer_precisions(model.graph, kept), *options.precision);
   const double tolerance =
-      model_options.tolerance.value_or(kTolerances.at(static_cast<size_t>(*options.precision)));
-  const Comparison comparison(model, tolerance, options);
+      model_options.tolerance.value_or(kTolerances.at(static_cast<size_t>(narrowest)));
+  const Comparison comparison(model, narrowest, tolerance, options);
   const Trial trial = comparison.attempt(kept);
 
   Json::Members members = trial.placement;
@@ -253,7 +275,11 @@ Json compare(const std::string& source, const std::vector<InputFile>& files,
                                    [&](const auto& own) { return own.second.exceeds(tolerance); });
     members.emplace_back("expected", outputs_json(expected));
   }
-  members.emplace_back("agrees", agrees);
+  // Random data can show a fault of a narrow type, but not that real data has none.
+  const bool is_random = files.empty() && !model.inputs.empty();
+  members.emplace_back("data", is_random ? "random" : "given");
+  members.emplace_back(
+      "agrees", agrees && is_random && narrowest != Precision::kFp32 ? Json() : Json(agrees));
   return Json::object(members);
 }
 
