@@ -6,6 +6,7 @@ find_library(ZIP_LIBRARY zip REQUIRED)
 
 cuboid_component(import
   SOURCES
+    common/baked_sizes.cpp
     common/builder.cpp
     common/contraction.cpp
     common/elementwise.cpp

@@ -7,6 +7,8 @@ target_compile_definitions(test_import PRIVATE
   OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md"
   TENSORFLOW_PAGE="${PROJECT_SOURCE_DIR}/docs/tensorflow.md")
 
+cuboid_pytest(import_baked_sizes test_baked_sizes.py)
+cuboid_pytest(import_names test_names.py)
 cuboid_pytest(import_files test_onnx_files.py)
 cuboid_pytest(import_graphs test_onnx_graphs.py)
 cuboid_pytest(import_recurrent test_onnx_recurrent.py)

@@ -96,6 +96,7 @@ void InputShapes::check_names(const std::vector<std::string>& inputs) const {
 
 Value InputShapes::add_input(GraphBuilder& builder, const DeclaredInput& input) {
   const Extents* given = find_shape(options_.shapes, input.name);
+  if (given != nullptr) note_overrides(input, *given);
   if (const Extents* data = find_shape(options_.data_shapes, input.name)) {
     if (given == nullptr) {
       check_data_fits(input, *data);
@@ -120,6 +121,23 @@ Value InputShapes::add_input(GraphBuilder& builder, const DeclaredInput& input) 
     }
   }
   return {builder, builder.graph().add_input(input.name, {input.type, shape})};
+}
+
+void InputShapes::note_overrides(const DeclaredInput& input, const Extents& given) {
+  if (!input.shape || input.shape->size() != given.size()) return;
+  Extents own = given;
+  for (size_t axis = 0; axis < own.size(); ++axis) {
+    if (const auto size = (*input.shape)[axis].size; size > 0) own[axis] = *size;
+  }
+  if (own == given) return;
+  if (!as_exported_) {
+    as_exported_ = options_;
+    as_exported_->reporter = {};
+    as_exported_->on_onnx_node = nullptr;
+  }
+  as_exported_->shapes[input.name] = own;
+  for (const std::string& name : {input.name, input.name + ":0"})
+    as_exported_->data_shapes.erase(name);
 }
 
 Dim InputShapes::open_extent(GraphBuilder& builder, Place place, const std::string& declared_name) {

@@ -44,12 +44,18 @@ class InputShapes {
   // returns true, import again into a new graph: those symbols will be gone.
   bool learn_from(const Graph& graph);
 
+  // Empty unless the options override an extent that the file fixes. Then they are the same
+  // options, with the file's own extents.
+  const std::optional<ImportOptions>& as_exported() const { return as_exported_; }
+
  private:
   using Place = std::pair<std::string, int>;  // an input and an axis
 
+  void note_overrides(const DeclaredInput& input, const Extents& given);
   Dim open_extent(GraphBuilder& builder, Place place, const std::string& declared_name);
 
   const ImportOptions& options_;
+  std::optional<ImportOptions> as_exported_;
   std::map<Place, int> symbols_;  // of the graph being built, as are the names
   std::set<std::string> symbol_names_;
   std::map<Place, int64_t> fixed_;

@@ -76,11 +76,13 @@ std::optional<Value> mask_after_steps(Call& call, const std::optional<Value>& ma
   return mask && call.is_since_keras3(16) ? std::nullopt : mask;
 }
 
-void warn_if_training(Call& call) {
+void refuse_if_training(Call& call) {
   if (!call.is_training()) return;
-  call.services().warn(
-      "the model calls it with training=True, which makes it random; cuboid runs it as at "
-      "inference, with no dropout or noise");
+  refuse(
+      "the model calls it with training=True, which makes it random, and an engine draws no "
+      "random numbers",
+      "build the model again without training=True on this call, and copy its weights with "
+      "set_weights()");
 }
 
 }  // namespace cuboid::importer::keras

@@ -32,6 +32,6 @@ Value root_mean_square_norm(Value x, const std::vector<int>& axes, double epsilo
 std::optional<Value> mask_after_steps(Call& call, const std::optional<Value>& mask);
 
 // Says that something random is left out, if the model asks for it at inference.
-void warn_if_training(Call& call);
+void refuse_if_training(Call& call);
 
 }  // namespace cuboid::importer::keras

@@ -144,7 +144,7 @@ Cell convolutional_cell(Call& call, const std::string& part) {
 
 Cell read_cell(Call& call, const std::string& part) {
   call.ignore("implementation unit_forget_bias");
-  if (call.real("dropout", 0) + call.real("recurrent_dropout", 0) > 0) warn_if_training(call);
+  if (call.real("dropout", 0) + call.real("recurrent_dropout", 0) > 0) refuse_if_training(call);
   const auto is = [&](std::string_view kind) {
     return call.layer().op.find(kind) != std::string::npos;
   };

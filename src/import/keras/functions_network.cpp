@@ -57,7 +57,10 @@ void import_softmax(Call& call) {
 
 void import_dropout(Call& call) {
   call.ignore_all();
-  call.services().warn("tf.nn.dropout is random in every run; cuboid leaves it out");
+  if (call.real("rate", 1) != 0) {
+    refuse("tf.nn.dropout is random in every run, and an engine draws no random numbers",
+           "use a Dropout layer in its place, which does nothing at inference");
+  }
   call.add_output(call.input());
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "import/common/baked_sizes.hpp"
 #include "import/common/ports.hpp"
 #include "import/keras/evaluator.hpp"
 #include "import/keras/files.hpp"
@@ -229,6 +230,26 @@ std::string format_of(const Model& model, FileKind kind) {
               container);
 }
 
+ImportResult import_from(const Model& model, FileKind kind, const std::vector<ModelInput>& inputs,
+                         const Plugins& plugins, const ImportOptions& options) {
+  std::vector<std::string> input_names;
+  for (const ModelInput& input : inputs) input_names.push_back(input.declared.name);
+  InputShapes shapes(options);
+  shapes.check_names(input_names);
+  while (true) {  // each round but the last removes a symbol
+    Evaluator evaluator(model.version, plugins);
+    Graph& graph = evaluator.builder().graph();
+    add_outputs(graph, model.root, evaluate(evaluator, model.root, inputs, shapes));
+    if (shapes.learn_from(graph)) continue;
+    for (const std::string& warning : evaluator.warnings()) options.reporter.warn(warning);
+    return checked_for_baked_sizes(
+        {format_of(model, kind), without_dead_nodes(graph), std::move(evaluator.problems())},
+        shapes, [&](const ImportOptions& others) {
+          return import_from(model, kind, inputs, plugins, others);
+        });
+  }
+}
+
 }  // namespace
 
 ImportResult import_keras(const Bytes& content, FileKind kind, const std::string& path,
@@ -240,18 +261,7 @@ ImportResult import_keras(Model model, FileKind kind, const ImportOptions& optio
   choose_outputs(model.root, options.outputs);
   const Plugins plugins(options.plugins);
   const std::vector<ModelInput> inputs = choose_inputs(model, options, plugins);
-  std::vector<std::string> input_names;
-  for (const ModelInput& input : inputs) input_names.push_back(input.declared.name);
-  InputShapes shapes(options);
-  shapes.check_names(input_names);
-  while (true) {  // each round but the last removes a symbol
-    Evaluator evaluator(model.version, plugins);
-    Graph& graph = evaluator.builder().graph();
-    add_outputs(graph, model.root, evaluate(evaluator, model.root, inputs, shapes));
-    if (shapes.learn_from(graph)) continue;
-    for (const std::string& warning : evaluator.warnings()) options.reporter.warn(warning);
-    return {format_of(model, kind), without_dead_nodes(graph), std::move(evaluator.problems())};
-  }
+  return import_from(model, kind, inputs, plugins, options);
 }
 
 }  // namespace cuboid::importer::keras

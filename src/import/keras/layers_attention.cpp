@@ -54,7 +54,7 @@ Value plain_scores(Call& call, Value query, Value key) {
 
 void import_attention(Call& call) {
   call.ignore("use_scale");
-  if (call.real("dropout", 0) > 0) warn_if_training(call);
+  if (call.real("dropout", 0) > 0) refuse_if_training(call);
   const Operands inputs = call.inputs();
   if (inputs.size() < 2 || inputs.size() > 3)
     fail("it has {} inputs, but must have 2 or 3", inputs.size());
@@ -158,7 +158,7 @@ void import_multi_head(Call& call) {
       "num_heads key_dim value_dim output_shape query_shape key_shape value_shape head_dim "
       "num_query_heads num_key_value_heads flash_attention");
   const bool has_dropout = call.real("dropout", 0) > 0;
-  if (has_dropout) warn_if_training(call);
+  if (has_dropout) refuse_if_training(call);
   const Operand query = one_operand(call, "query");
   const Operand value = one_operand(call, "value");
   const auto key = call.has("key") ? std::optional(one_operand(call, "key")) : std::nullopt;

@@ -61,7 +61,7 @@ void import_identity(Call& call) {
 }
 
 void import_noise(Call& call) {
-  warn_if_training(call);
+  if (call.real("rate", call.real("stddev", 1)) != 0) refuse_if_training(call);
   import_identity(call);
 }
 

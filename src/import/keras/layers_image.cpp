@@ -43,7 +43,7 @@ void import_center_crop(Call& call) {
 }
 
 void import_random_crop(Call& call) {
-  warn_if_training(call);
+  refuse_if_training(call);
   call.ignore("rng_type");
   const Resizing resizing{
       .height = call.integer("height"), .width = call.integer("width"), .crops = true};
@@ -59,7 +59,7 @@ void import_random_crop(Call& call) {
 }
 
 void import_augmentation(Call& call) {
-  warn_if_training(call);
+  refuse_if_training(call);
   call.ignore_all();
   if (call["inputs"].is_dict()) refuse_setting("inputs", call["inputs"]);
   call.add_output(call.float_input());

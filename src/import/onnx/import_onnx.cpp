@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "import/common/baked_sizes.hpp"
 #include "import/common/node_limit.hpp"
 #include "import/common/ports.hpp"
 #include "import/onnx/call.hpp"
@@ -412,8 +413,10 @@ ImportResult import_onnx(const Bytes& content, const std::string& path,
     importer.run(opset, outputs);
     if (shapes.learn_from(importer.graph())) continue;
     for (const std::string& warning : importer.warnings()) options.reporter.warn(warning);
-    return {text("ONNX, opset {}", opset), without_dead_nodes(importer.graph()),
-            std::move(importer.problems())};
+    return checked_for_baked_sizes(
+        {text("ONNX, opset {}", opset), without_dead_nodes(importer.graph()),
+         std::move(importer.problems())},
+        shapes, [&](const ImportOptions& others) { return import_onnx(content, path, others); });
   }
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <set>
 
+#include "import/common/baked_sizes.hpp"
 #include "import/tensorflow/attempt.hpp"
 #include "import/tensorflow/op_table.hpp"
 
@@ -132,8 +133,12 @@ ImportResult import_tensorflow(const Bytes& content, const std::string& path, bo
           text("the outputs are the ends of the graph: {}; --outputs picks others",
                names_of(request.outputs)));
     }
-    return {model.format(), without_dead_nodes(attempt.graph()),
-            std::move(attempt.evaluator().problems())};
+    return checked_for_baked_sizes({model.format(), without_dead_nodes(attempt.graph()),
+                                    std::move(attempt.evaluator().problems())},
+                                   *shapes, [&](const ImportOptions& others) {
+                                     return import_tensorflow(content, path, is_saved_model,
+                                                              others);
+                                   });
   }
 }
 

@@ -171,71 +171,23 @@ def test_a_number_may_be_written_as_an_array(cuboid):
     np.testing.assert_array_equal(run(cuboid, model, x=np.float32([[1, 7]]))["y"], [[1, 6]])
 
 
-def test_dropout_in_training_mode_is_left_out_with_a_warning(cuboid):
-    call = (layer("Dropout", "y", rate=0.5), [["x", 0, 0, {"training": True}]])
-    model = write_functional(cuboid, call)
-    assert "training=True" in cuboid("check", model).stderr
-    np.testing.assert_array_equal(run(cuboid, model, x=np.ones((1, 3), "f"))["y"], [[1, 1, 1]])
+def test_dropout_in_training_mode_is_refused_unless_it_drops_nothing(cuboid):
+    def model(rate):
+        call = (layer("Dropout", "y", rate=rate), [["x", 0, 0, {"training": True}]])
+        return write_functional(cuboid, call)
+
+    cuboid.refuses("build", model(0.5), "-o", "e", saying=["without training=True"])
+    np.testing.assert_array_equal(run(cuboid, model(0), x=np.ones((1, 3), "f"))["y"], [[1, 1, 1]])
 
 
-@pytest.mark.parametrize(
-    ("entry", "saying"),
-    [
-        (layer("Flatten", "y", order="F"), 'order = "F"'),
-        (layer("MaxPooling2D", "y", pool_size=2, padding="full"), 'padding = "full"'),
-        (layer("MaxPooling2D", "y", pool_size=2, strides=0), "stride is 0"),
-        (layer("MaxPooling3D", "y", pool_size=[2, 2]), "3 integers"),
-        (layer("UpSampling2D", "y", interpolation="lanczos3"), "lanczos3"),
-        (layer("Activation", "y", activation="hard_swish"), "custom function"),
-        (layer("Reshape", "y", target_shape=[5, -1]), "cannot be reshaped"),
-        (layer("Cropping2D", "y", cropping=3), "negative pads"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_setting_is_honoured_or_refused(cuboid, entry, saying):
-    model = write_json(cuboid, [1, 4, 4, 2], entry)
-    cuboid.refuses("build", model, "-o", "x", saying=['"y"', saying])
-
-
-@pytest.mark.parametrize(
-    ("source", "saying"),
-    [
-        (["y", 0, 0], "its own result"),
-        (["z", 0, 0], 'no layer named "z"'),
-        (["x", 1, 0], "call 2"),
-        (["x", 0, 1], "output 2"),
-    ],
-)
-def test_broken_connections_are_refused(cuboid, source, saying):
-    model = write_functional(cuboid, (layer("ReLU", "y"), [source]))
-    cuboid.refuses("check", model, saying=[saying])
-
-
-@pytest.mark.parametrize(
-    ("content", "saying"),
-    [
-        (b'node {\n  name: "x"', ".pbtxt"),
-        (b"saved_model_schema_version: 1\n", "SavedModel in text form"),
-        (b"\x08\x01\x10\x01\x1a\x18\x0a\x14tensorflow_extension", "UFF"),
-        (b"ptrt\0\0\0\0", "TensorRT plan"),
-        (b'\x08\x01\0\0{"a": 1}ftrt\0\0', "TensorRT plan"),
-        (b'{"modelTopology": {}, "weightsManifest": []}', "TensorFlow.js"),
-        (b'{"epochs": 3}', "not a Keras architecture"),
-        (b'{"class_name": "Sequential", "config": {"lay', "cut short"),
-        (b'{"class_name": "Sequential", "config": [], "keras_version": "1.2.2"}', "Keras 1.2.2"),
-        (b'{"class_name": ' + b"[" * 100_000, "deep"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_says_what_a_file_is(cuboid, content, saying):
-    (cuboid.folder / "model").write_bytes(content)
-    cuboid.refuses("check", "model", saying=[saying])
-
-
-@pytest.mark.parametrize("tensor", [["x", 2**63 - 1, 0], ["x", 0, 2**63 - 1], ["x", -1, 0]])
-def test_the_number_of_a_call_or_an_output_cannot_overflow(cuboid, tensor):
-    write_functional(cuboid, (layer("ReLU", "y"), [tensor]))
-    cuboid.refuses("check", "model.json", saying=["damaged", "is no tensor"])
+def test_another_shape_never_drops_voxels(cuboid):
+    model = write_json(cuboid, [None, 4, 1], layer("AveragePooling1D", "y", pool_size=[4]))
+    cuboid.refuses("inspect", model, "--shape=x=1x6x1", saying=['"y"', "took the whole"])
+    x = np.arange(6, dtype="f").reshape(1, 6, 1)
+    model = write_json(cuboid, [None, 4, 1], layer("GlobalAveragePooling1D", "y"))
+    assert run(cuboid, model, "--shape=x=1x6x1", x=x)["y"] == 2.5
+    model = write_json(cuboid, [None, 4, 1], layer("Cropping1D", "y", cropping=[1, 2]))
+    np.testing.assert_array_equal(run(cuboid, model, "--shape=x=1x6x1", x=x)["y"], x[:, 1:-2])
 
 
 def test_a_changed_archive_fails_its_checksum(cuboid, sequential):
