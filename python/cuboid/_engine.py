@@ -11,23 +11,23 @@ from typing import Any
 from . import _native
 from ._commands import parse
 from ._context import Arrays, Context, Loaded, TensorInfo
-from ._errors import FileError, InvalidError
-from ._files import write_file
+from ._errors import InvalidError
+from ._files import ENGINE_MAGIC, check_engine_output, write_file
 from ._models import Model, as_file
 from ._options import Call, Path, Precision, Progress, QuietCall, Shapes, encode
 
-_MAGIC = b"\x89CUBOID\n"
 # The options that say how an engine runs here, and which its file therefore does not hold.
 _LOADING = ("device", "threads", "tune", "plugin")
 
 
-def _map_engine_file(path: bytes) -> mmap.mmap | None:
-    """The mapping outlives the file's name. None for what is not an engine file."""
+def _read_engine_file(path: bytes) -> bytes | None:
+    """Not mapped, since its owner may write over it. None for what is not an engine file."""
     if not os.path.isfile(path):
         return None
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        if file.read(len(_MAGIC)) == _MAGIC:
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        if file.read(len(ENGINE_MAGIC)) == ENGINE_MAGIC:
+            file.seek(0)
+            return file.read()
     return None
 
 
@@ -38,7 +38,7 @@ class Engine:
     """
 
     def __init__(
-        self, content: mmap.mmap, options: Mapping[str, object], loaded: Loaded | None
+        self, content: bytes | mmap.mmap, options: Mapping[str, object], loaded: Loaded | None
     ) -> None:
         self._content = content
         self._options = dict(options)
@@ -84,7 +84,8 @@ class Engine:
         return self._content[:]
 
     def save(self, path: Path) -> None:
-        """Writes the engine file. A failure leaves an older file untouched."""
+        """Writes the engine file. It replaces only an engine, and a failure replaces nothing."""
+        check_engine_output(path)
         write_file(path, self._content)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -120,8 +121,8 @@ def _build(source: bytes, options: dict[str, object], progress: Progress | None)
     with tempfile.TemporaryDirectory(prefix="cuboid-") as folder:
         path = encode(os.path.join(folder, "net.engine"))
         report = _native.build(source, path, Call(options, progress))
-        content = _map_engine_file(path)
-        assert content is not None
+        with open(path, "rb") as file:  # the mapping outlives the name, which nobody else knows
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         if options.get("target"):  # it may be for another machine, so loading waits for a use
             return Engine(content, loading, None)
         # Where "auto" has had to settle for the CPU, it need not find that out again.
@@ -133,8 +134,7 @@ def _check_output(output: Path, source: bytes) -> None:
     """Before the build, which may take minutes."""
     if os.path.exists(output) and os.path.exists(source) and os.path.samefile(output, source):
         raise InvalidError(f'the output "{output}" is also the model; choose another name')
-    if not os.path.isdir(os.path.dirname(os.path.realpath(output))):
-        raise FileError(f'cannot write "{output}": its folder does not exist')
+    check_engine_output(output)
 
 
 def build(
@@ -176,7 +176,7 @@ def load(
     """
     options.update(device=device, precision=precision)
     with as_file(engine, options) as path:
-        content = _map_engine_file(path)
+        content = _read_engine_file(path)
         if content is None:
             return _build(path, options, progress)
         return Engine(content, options, Loaded(_native.open_engine(path, Call(options, progress))))
