@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from . import _native
-from ._gpu_memory import GpuMemory
+from ._gpu_memory import GpuMemory, wait_for_gpu
 
 Shape: TypeAlias = tuple[int, ...]
 # What keeps the memory alive, its address, the shape, and the names of the type and the device.
@@ -38,7 +38,10 @@ class Library(Protocol):
     follows_streams: bool
 
     def view(self, array: Any, stream: int | None, is_written: bool) -> View:
-        """A dense view. Only an array that is not written may be copied for it."""
+        """A dense view. Only an array that is not written may be copied for it.
+
+        What is queued on `stream` from now on comes after the work that makes the array.
+        """
 
     def empty(self, shape: Shape, type_name: str, device: str) -> tuple[Any, int]:
         """A new array, and its address."""
@@ -46,6 +49,16 @@ class Library(Protocol):
     def current_stream(self, ordinal: int) -> int: ...
 
     def on_stream(self, stream: int, device: str) -> contextlib.AbstractContextManager[object]: ...
+
+
+def _ordered_capsule(array: Any, stream: int | None, ordinal: int) -> object:
+    try:
+        return array.__dlpack__(stream=stream or 1)  # DLPack calls the default stream 1
+    except (RuntimeError, TypeError, ValueError):
+        # TensorFlow takes no stream, and does not tell which one it works on.
+        capsule = array.__dlpack__()
+    wait_for_gpu(ordinal)
+    return capsule
 
 
 class _Generic:
@@ -75,8 +88,7 @@ class _Generic:
         device = _DLPACK_DEVICES.get(int(code), f"DLPack device {int(code)}")
         try:
             if device == "cuda":
-                # This orders the producer's work before ours. DLPack calls the default stream 1.
-                capsule, device = array.__dlpack__(stream=stream or 1), f"cuda:{ordinal}"
+                capsule, device = _ordered_capsule(array, stream, ordinal), f"cuda:{ordinal}"
             else:
                 capsule = array.__dlpack__()
         except BufferError as error:  # as for a read-only array
@@ -127,6 +139,10 @@ class _Torch:
                 raise Unfit(_NOT_DENSE)
             array = array.detach().clone(memory_format=self._torch.contiguous_format)
             address = array.data_ptr()
+        if array.is_cuda and (stream or 0) != self.current_stream(array.get_device()):
+            reader = self._stream(stream or 0, array.device)
+            reader.wait_stream(self._torch.cuda.current_stream(array.device))
+            array.record_stream(reader)  # or its memory could be given out again during the run
         return array, address, array.shape, _name_of(array.dtype), _name_of(array.device)
 
     def empty(self, shape: Shape, type_name: str, device: str) -> tuple[Any, int]:
@@ -140,10 +156,13 @@ class _Torch:
         return int(self._raw_stream(ordinal))  # makes no Stream object, which takes microseconds
 
     def on_stream(self, stream: int, device: str) -> contextlib.AbstractContextManager[object]:
-        cuda = self._torch.cuda
-        chosen = cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device)
-        manager: contextlib.AbstractContextManager[object] = cuda.stream(chosen)
+        chosen = self._stream(stream, device)
+        manager: contextlib.AbstractContextManager[object] = self._torch.cuda.stream(chosen)
         return manager
+
+    def _stream(self, handle: int, device: object) -> Any:
+        cuda = self._torch.cuda
+        return cuda.ExternalStream(handle, device) if handle else cuda.default_stream(device)
 
 
 @functools.cache

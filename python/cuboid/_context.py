@@ -1,6 +1,5 @@
 """One caller's working memory, and the checks of each call."""
 
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -9,6 +8,7 @@ from . import _native
 from ._arrays import Library, Shape, Unfit, View, library_for, size_bytes
 from ._commands import parse
 from ._errors import InvalidError
+from ._turns import Turns
 
 Arrays: TypeAlias = Any  # one array, a list or tuple in the engine's order, or a mapping by name
 
@@ -77,7 +77,7 @@ class Context:
         self._engine = engine
         self._native = _native.create_context(engine.handle)
         self._ordinal = int(engine.device.partition(":")[2] or -1)
-        self._lock = threading.Lock()
+        self._turns = Turns()
         self._input_shapes: list[Shape] | None = None
         self._output_shapes: list[Shape] = []
         self._busy_stream: int | None = None  # where a run may still be going
@@ -91,12 +91,8 @@ class Context:
         ports = self._engine.outputs
         arrays = _in_order(inputs, self._engine.inputs, "input")
         targets = None if out is None else _in_order(out, ports, "output")
-        if stream is None or self._ordinal < 0 or not arrays:
-            outputs = self._run(arrays, targets)
-        else:
-            handle = _stream_handle(stream)
-            with library_for(type(arrays[0])).on_stream(handle, self._engine.device):
-                outputs = self._run(arrays, targets, handle)
+        is_used = stream is not None and self._ordinal >= 0
+        outputs = self._run(arrays, targets, _stream_handle(stream) if is_used else None)
         return {port.name: output for port, output in zip(ports, outputs, strict=True)}
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
@@ -117,7 +113,7 @@ class Context:
 
     def synchronize(self) -> None:
         """Waits for this context's runs on the GPU, and raises the fault of one that failed."""
-        with self._lock:
+        with self._turns.lock:
             self._wait()
 
     def _wait(self) -> None:
@@ -129,22 +125,28 @@ class Context:
         self, arrays: Sequence[Any], out: Sequence[Any] | None = None, stream: int | None = None
     ) -> Sequence[Any]:
         library = library_for(type(arrays[0]) if arrays else object)
-        may_outlast = library.follows_streams or (stream is not None and out is not None)
-        if (
-            stream is None
-            and self._ordinal >= 0
-            and arrays
-            and getattr(arrays[0], "is_cuda", False)
-        ):
+        is_chosen = stream is not None
+        may_outlast = (is_chosen and out is not None) or (
+            library.follows_streams
+            and (len(arrays) == 1 or all(library_for(type(x)).follows_streams for x in arrays))
+        )
+        if not is_chosen and self._ordinal >= 0 and arrays and getattr(arrays[0], "is_cuda", False):
             stream = library.current_stream(self._ordinal)
         views = self._views(arrays, self._engine.inputs, "input", stream, None)
         device = views[0][4] if views else "cpu"
         stream = stream or 0
-        with self._lock:
+        with self._turns.lock:
+            if self._turns.was_cut_short:
+                self._native = _native.create_context(self._engine.handle)
+                self._input_shapes, self._busy_stream = None, None
+                self._turns.was_cut_short = False
             if self._busy_stream != stream:
                 self._wait()  # two streams must not share the working memory
             self._bind([view[2] for view in views])
-            if out is None:
+            if out is None and is_chosen and device != "cpu":
+                with library.on_stream(stream, device):
+                    out, targets = self._allocate(library, device)
+            elif out is None:
                 out, targets = self._allocate(library, device)
             else:
                 given = self._views(out, self._engine.outputs, "output", stream, device)

@@ -33,11 +33,26 @@ def _free(device: ctypes.c_int, context: ctypes.c_void_p, pointer: ctypes.c_uint
     _call("cuDevicePrimaryCtxRelease", device)
 
 
+def _retain(ordinal: int) -> tuple[ctypes.c_int, ctypes.c_void_p]:
+    device, context = ctypes.c_int(), ctypes.c_void_p()
+    _call("cuDeviceGet", ctypes.byref(device), ordinal)
+    _call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
+    return device, context
+
+
+def wait_for_gpu(ordinal: int) -> None:
+    """For the work on all of its streams."""
+    device, context = _retain(ordinal)
+    try:
+        with _current(context):
+            _call("cuCtxSynchronize")
+    finally:
+        _call("cuDevicePrimaryCtxRelease", device)
+
+
 class GpuMemory:
     def __init__(self, ordinal: int, size_bytes: int) -> None:
-        device, context, pointer = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_uint64()
-        _call("cuDeviceGet", ctypes.byref(device), ordinal)
-        _call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
+        (device, context), pointer = _retain(ordinal), ctypes.c_uint64()
         weakref.finalize(self, _free, device, context, pointer).atexit = False
         with _current(context):
             _call("cuMemAlloc_v2", ctypes.byref(pointer), ctypes.c_size_t(max(size_bytes, 1)))

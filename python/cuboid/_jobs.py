@@ -1,10 +1,10 @@
 """Whole jobs: a scan to a label map, and a video to actions."""
 
 import contextlib
+import functools
 import os
-import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from . import _native
@@ -12,6 +12,7 @@ from ._commands import Report, parse
 from ._errors import InvalidError
 from ._models import Model, as_file
 from ._options import Call, Path, Precision, Progress, encode
+from ._turns import Turns
 
 Scans: TypeAlias = "Path | Sequence[Path]"
 
@@ -39,21 +40,31 @@ class Job:
             call.on_result = lambda entry: on_result(parse(entry))
         files = contextlib.ExitStack()
         weakref.finalize(self, files.close)
-        self._job = _native.Job(files.enter_context(as_file(model, options)), call)
-        self._lock = threading.Lock()
+        self._open = functools.partial(
+            _native.Job, files.enter_context(as_file(model, options)), call
+        )
+        self._job = self._open()
+        self._turns = Turns()
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[_native.Job]:
+        with self._turns.lock:
+            if self._turns.was_cut_short:
+                self._job, self._turns.was_cut_short = self._open(), False
+            yield self._job
 
     def segment(self, scans: Scans, output: Path) -> Report:
         """Writes a scan's label map. Several scans are its channels; a folder is a batch."""
         if hasattr(scans, "ndim") and scans.ndim > 1:
             raise InvalidError("a scan is a file's path; save an array as .npy or NIfTI")
         paths = [scans] if isinstance(scans, str | os.PathLike) else scans
-        with self._lock:
-            return parse(self._job.segment(list(map(encode, paths)), encode(output)))
+        with self._turn() as job:
+            return parse(job.segment(list(map(encode, paths)), encode(output)))
 
     def classify(self, video: Path) -> Report:
         """Gives the `top` classes of a video, or with `every` its `timeline`."""
-        with self._lock:
-            return parse(self._job.classify(encode(video)))
+        with self._turn() as job:
+            return parse(job.classify(encode(video)))
 
 
 def segment(model: Model, scans: Scans, output: Path, **options: Any) -> Report:

@@ -236,6 +236,47 @@ def test_a_forked_process_runs_its_parents_engine():
     check()
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_process_forked_during_a_run_can_use_its_context(engine):
+    context, started, forked = engine.create_context(), threading.Event(), threading.Event()
+
+    class Slow:
+        def __dlpack_device__(self):
+            started.set()
+            forked.wait()
+            return 1, 0
+
+        __dlpack__ = np.empty_like(A).__dlpack__
+
+    def check():
+        assert (context(A, B)[0] == A + B).all()
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(context.run, [A, B], out=[Slow(), np.empty((4, 3), bool)])
+        started.wait()
+        child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+        child.start()
+        forked.set()
+        running.result()
+    child.join(20)
+    assert child.exitcode == 0
+
+
+def test_a_producer_that_takes_no_stream_is_waited_for(monkeypatch):
+    class LikeTensorFlow:
+        def __dlpack_device__(self):
+            return 2, 1
+
+        def __dlpack__(self, *, stream=None):
+            if stream is not None:
+                raise RuntimeError("it takes no stream")
+            return cuboid._native.gpu_array(self, 4096, [4, 3], 2, 32, 1).__dlpack__()
+
+    monkeypatch.setattr(cuboid._arrays, "wait_for_gpu", (waits := []).append)
+    view = cuboid._arrays.library_for(LikeTensorFlow).view(LikeTensorFlow(), 7, False)
+    assert (view[1:], waits) == ((4096, (4, 3), "float32", "cuda:1"), [1])
+
+
 def test_python_goes_on_during_a_run():
     square = model("(float[512,512] x) => (float[512,512] y)", "y = MatMul(x, x)")
     context = cuboid.build(square, device="cpu").create_context()
@@ -278,6 +319,16 @@ def test_ctrl_c_stops_a_build(cases, tmp_path, monkeypatch):
         signal.signal(signal.SIGINT, handler)
     assert steps.count("compiling kernels") == 1
     assert not output.exists()
+
+
+@pytest.mark.parametrize("stage", ["warming up", "timing"])
+def test_ctrl_c_stops_a_bench(engine, stage):
+    def interrupt(now, done, total):
+        if now == stage:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cuboid.bench(engine, progress=interrupt)
 
 
 @pytest.mark.parametrize("other", ["torch", "onnx", "tensorflow"])

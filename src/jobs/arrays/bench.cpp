@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <iterator>
 #include <numeric>
 
 #include "builder/builder.hpp"
@@ -18,6 +19,7 @@ constexpr int kFewestRepeats = 5;
 constexpr int kMostRepeats = 1000;
 constexpr int kMostRepeatsForDuration = 100'000;
 constexpr int kCopyRepeats = 3;
+constexpr double kBatchMilliseconds = 250;  // between two chances to cancel
 
 FedEngine open_with_random_inputs(const std::string& source, const BuildOptions& options) {
   FedEngine fed{.engine = open_engine(source, options)};
@@ -54,11 +56,13 @@ double copy_milliseconds(const Engine& engine, const std::function<void()>& copy
 }
 
 // Runs until caches are filled and clocks have risen. Returns the runs, and the time of the last.
-std::pair<int, double> warm_up(Context& context, const Bindings& bindings, double milliseconds) {
+std::pair<int, double> warm_up(Context& context, const Bindings& bindings, double milliseconds,
+                               const Reporter& reporter) {
   double last = 0;
   double total = 0;
   int runs = 0;
   do {
+    reporter.progress("warming up", 0, 0);
     ++runs;
     last = host_milliseconds([&] {
       context.enqueue(bindings, nullptr);
@@ -77,6 +81,19 @@ int repeats_for(const BenchOptions& options, double estimate_ms) {
   return static_cast<int>(std::max(wanted, std::min<double>(to_fill, kMostRepeatsForDuration)));
 }
 
+// In batches, so that the caller's callback lies in no timed run.
+std::vector<double> time_runs(Device& device, const std::function<void()>& run, int repeats,
+                              double estimate_ms, const Reporter& reporter) {
+  std::vector<double> times;
+  while (std::ssize(times) < repeats) {
+    reporter.progress("timing", 0, 0);
+    const double left = repeats - static_cast<int>(times.size());
+    const auto batch = static_cast<int>(std::clamp(kBatchMilliseconds / estimate_ms, 1.0, left));
+    std::ranges::copy(device.time(run, batch), std::back_inserter(times));
+  }
+  return times;
+}
+
 }  // namespace
 
 Json bench(const std::string& source, const std::vector<InputFile>& files,
@@ -88,15 +105,16 @@ Json bench(const std::string& source, const std::vector<InputFile>& files,
   const HostTensors host = context.prepare(fed.inputs);
   const Bindings on_device = context.upload(host.bindings());
 
-  const auto [warm_up_runs, estimate_ms] = warm_up(context, on_device, bench_options.warm_up_ms);
+  const auto [warm_up_runs, estimate_ms] =
+      warm_up(context, on_device, bench_options.warm_up_ms, options.reporter);
   const int repeats = repeats_for(bench_options, estimate_ms);
   const std::function<void()> enqueue = [&] { context.enqueue(on_device, nullptr); };
   std::vector<double> times;
   std::vector<double> enqueue_times;
   enqueue_times.reserve(repeats);
   const double wall_ms = host_milliseconds([&] {
-    times =
-        engine.device->time([&] { enqueue_times.push_back(host_milliseconds(enqueue)); }, repeats);
+    const auto run = [&] { enqueue_times.push_back(host_milliseconds(enqueue)); };
+    times = time_runs(*engine.device, run, repeats, estimate_ms, options.reporter);
   });
   context.finish(nullptr);
 
