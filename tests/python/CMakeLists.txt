@@ -1,6 +1,7 @@
 cuboid_pytest(python_package test_package.py)
+cuboid_pytest(python_files test_files.py)
 cuboid_pytest(python_keras test_keras_objects.py)
 cuboid_pytest(python_ray test_ray.py)
-foreach(topic backend choices compile networks pools weights on_gpu)
+foreach(topic backend choices compile networks pools ranges state weights on_gpu)
   cuboid_pytest(python_torch_${topic} pytorch/test_${topic}.py)
 endforeach()

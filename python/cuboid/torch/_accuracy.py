@@ -10,7 +10,7 @@ import torch
 
 # Of an output's largest magnitude. Rounding stays well below; a wrong operator goes well above.
 _TOLERANCES = {"fp32": 1e-3, "tf32": 2e-2, "fp16": 3e-2, "bf16": 1.5e-1}
-_GROSS = 10  # tolerances
+_GROSS = 10  # times what rounding, or a nudge, can do
 _FEW = 0.01  # of an output's values: so many may flip at a threshold or a tie
 _NUDGE = 1e-4  # of an input's largest magnitude: more than FP32's rounding adds up to
 
@@ -45,12 +45,15 @@ def as_reference(device: torch.device) -> Iterator[None]:
         yield
 
 
-def are_identical(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return bool(((first == second) | (first.isnan() & second.isnan())).all())
+def _real(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def _gaps(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-    got, wanted = got.to(wanted.device).float(), wanted.float()
+    got = got.to(wanted.device)
+    if not wanted.is_floating_point():
+        return (got != wanted).float()
+    got, wanted = got.float(), wanted.float()
     agree = (got == wanted) | (got.isnan() & wanted.isnan())
     return (got - wanted).abs_().nan_to_num_(math.inf, math.inf).masked_fill_(agree, 0)
 
@@ -74,7 +77,7 @@ def _difference(name: str, got: torch.Tensor, wanted: torch.Tensor, limit: float
         return Difference(math.inf, f'"{name}" is {forms[0]}, not {forms[1]}')
     if wanted.numel() == 0:
         return Difference()
-    got = got.to(wanted.device)
+    got, wanted = _real(got.to(wanted.device)), _real(wanted)
     if not wanted.is_floating_point():  # labels flip where scores nearly tie
         share = float((got != wanted).sum()) / wanted.numel()
         return Difference(share / limit, f'{share:.2%} of the values of "{name}" differ')
@@ -121,13 +124,18 @@ def is_gross(
     """Whether an FP32 engine's outputs are further off than rounding and ties can explain.
 
     `neighbours` are the module's outputs for `nudged` inputs. A value that moves in them is
-    unstable or random, and proves nothing. Nor does a label, since equal scores allow several.
+    unstable or random, and proves nothing.
     """
-    if any(first.shape != second.shape for first, second in zip(got, wanted, strict=True)):
+    if [(x.shape, x.dtype) for x in got] != [(x.shape, x.dtype) for x in wanted]:
         return True
-    limit = _GROSS * _tolerance("fp32", (*wanted, *computed_in))
-    gaps = {i: _gaps(got[i], each) for i, each in enumerate(wanted) if each.is_floating_point()}
-    far = {i: gap > limit * (_magnitude(wanted[i]) or 1) for i, gap in gaps.items()}
+    limit = _tolerance("fp32", (*wanted, *computed_in))
+    if limit > _TOLERANCES["fp32"]:  # the module rounds to 16 bits, and the engine does not
+        limit *= _GROSS
+    gaps = {i: _gaps(got[i], each) for i, each in enumerate(wanted)}
+    far = {
+        i: gap > (limit * (_magnitude(wanted[i]) or 1) if wanted[i].is_floating_point() else 0)
+        for i, gap in gaps.items()
+    }
     for outputs in neighbours:
         if [each.shape for each in outputs] != [each.shape for each in wanted]:
             return False

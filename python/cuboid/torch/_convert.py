@@ -1,15 +1,12 @@
 """A function of tensors as an ONNX file, by PyTorch's exporter or else by its tracer."""
 
 import contextlib
-import io
-import logging
+import functools
 import os
 import tempfile
-import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 import torch
 
@@ -17,12 +14,16 @@ from .. import _native
 from .._commands import parse
 from .._errors import Error, InvalidError, UnsupportedError
 from .._options import LOG, Call, QuietCall, encode
-from ._choices import DataAsDetach, choice_by_values, choices_while_tracing
-from ._conditions import Condition, conditions_of
+from ._choices import DataAsDetach, choice_by_values, sizes_read
+from ._conditions import Condition, Guards, all_broken, first_broken, guards_of, places_in
+from ._memory import SHORTAGES
 from ._pools import Pools, any_remainder, refuse_divisors
+from ._quiet import quietly
+from ._shapes import Shapes, resized, shapes_of, size_of, with_extents
 
 _OPSET = 20  # the first with GridSample in three dimensions
 _LONGEST_REASON = 400
+_MOST_WIDENED_VALUES = 1 << 28
 
 
 @dataclass
@@ -33,38 +34,34 @@ class Job:
     output_names: Sequence[str]
     open_axes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     may_close_axes: bool = False  # those that the function needs to be fixed
+    restore: Callable[[], None] = lambda: None  # undoes what a call leaves in the function
+    is_warm: bool = False  # whether the function is called first, to fill its caches
 
-    def copies(self) -> tuple[torch.Tensor, ...]:
-        """The function may write to them, and the exporter confuses inputs that are one tensor."""
-        return tuple(example.clone() for example in self.examples)
+    @contextlib.contextmanager
+    def copies(self, shapes: Shapes | None = None) -> Iterator[tuple[torch.Tensor, ...]]:
+        """For one call. The exporter confuses inputs that are one tensor."""
+        inputs = self.examples if shapes is None else resized(self.examples, shapes)
+        try:
+            if self.is_warm:
+                self.function(*(each.clone() for each in inputs))
+            yield tuple(each.clone() for each in inputs)
+        finally:
+            self.restore()
+
+    def doubled(self, shapes: Shapes, axes: set[int]) -> Shapes:
+        """On those of the axes that are open."""
+        opened = enumerate(self.open_axes.get(name, ()) for name in self.input_names)
+        places = ((index, axis) for index, each in opened for axis in each if axis in axes)
+        return with_extents(shapes, {(i, axis): 2 * shapes[i][axis] for i, axis in places})
 
 
 @dataclass
 class Exported:
     path: str
     conditions: list[Condition] = field(default_factory=list)
+    assumptions: list[Condition] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)  # the tracer drops unused ones
-    frozen_choice: str | None = None  # where the tracer took a tensor's value for a constant
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """PyTorch's exporters print and warn freely, even when the other one will succeed."""
-    level = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with (
-            warnings.catch_warnings(record=True),
-            contextlib.redirect_stdout(io.StringIO()),
-            contextlib.redirect_stderr(io.StringIO()),
-            # The tracer's log is written from C++, and cannot be turned off.
-            mock.patch.object(torch._C, "_jit_onnx_log", create=True),
-            torch.no_grad(),
-        ):
-            warnings.simplefilter("always")
-            yield
-    finally:
-        logging.disable(level)
+    is_widened: bool = False  # it was made from a larger example
 
 
 class _Exportable(torch.nn.Module):
@@ -82,19 +79,38 @@ def _axis_name(input_name: str, axis: int) -> str:
     return f"{input_name}_{axis}"
 
 
-def _by_exporter(job: Job, path: str) -> Exported:
+def _program(job: Job, shapes: Shapes | None = None) -> tuple[Any, Guards]:
+    dim = torch.export.Dim.AUTO if job.may_close_axes else torch.export.Dim.DYNAMIC
+    dims = tuple(dict.fromkeys(job.open_axes.get(name, ()), dim) for name in job.input_names)
+    with job.copies(shapes) as inputs:
+        program = torch.export.export(
+            _Exportable(job), inputs, dynamic_shapes=(dims,) if any(dims) else None, strict=False
+        )
+    return program, guards_of(program, job.input_names)
+
+
+def _widened(job: Job, units: Sequence[Condition]) -> tuple[Any, Guards] | None:
+    """An inner extent that the example brings down to 1 would stay 1, so a larger one is used."""
+    shapes = example = shapes_of(job.examples)
+    while held := [each for each in units if not first_broken([each], shapes)]:
+        larger = job.doubled(shapes, {axis for each in held for _, axis in places_in(each["test"])})
+        if size_of(larger) not in range(size_of(shapes) + 1, _MOST_WIDENED_VALUES):
+            return None
+        shapes = larger
+    try:
+        program, guards = _program(job, shapes)
+    except Exception:  # the user's code refuses a shape in its own way
+        return None
+    return None if all_broken(guards.conditions, example) else (program, guards)
+
+
+def _by_exporter(job: Job, path: str, may_widen: bool = True) -> Exported:
     from onnxscript import ir  # first, so that its absence shows before the slow part
 
-    dim = torch.export.Dim.AUTO if job.may_close_axes else torch.export.Dim.DYNAMIC
-    shapes = tuple(dict.fromkeys(job.open_axes.get(name, ()), dim) for name in job.input_names)
     with quietly(), any_remainder():
-        program = torch.export.export(
-            _Exportable(job),
-            job.copies(),
-            dynamic_shapes=(shapes,) if any(shapes) else None,
-            strict=False,
-        )
-        conditions = conditions_of(program, job.input_names)
+        program, guards = _program(job)
+        widened = _widened(job, guards.units) if may_widen and guards.units else None
+        program, guards = widened or (program, guards)
         # cuboid folds constants itself, and in a fraction of the optimiser's time.
         converted = torch.onnx.export(
             program,
@@ -111,7 +127,28 @@ def _by_exporter(job: Job, path: str) -> Exported:
                 for axis, extent in enumerate(value.shape)
             )
         converted.save(path, external_data=True)
-    return Exported(path, conditions)
+    return Exported(path, guards.conditions, guards.assumptions, is_widened=widened is not None)
+
+
+def _choice_by_open_size(job: Job) -> str | None:
+    """The first line that reads a size which changes when the open axes do."""
+    axes = {axis for each in job.open_axes.values() for axis in each}
+    if not axes:
+        return None
+    with job.copies() as inputs:
+        read = sizes_read(job.function, inputs)
+    if not any(read.values()):
+        return None
+    try:
+        with job.copies(job.doubled(shapes_of(job.examples), axes)) as inputs:
+            again = sizes_read(job.function, inputs)
+    except Exception:  # the user's code refuses a shape in its own way
+        again = {}
+    for place, sizes in read.items():
+        # Behind strides, an extent may be 1 at both sizes.
+        if sizes and (again.get(place) != sizes or (1 in sizes and axes != {0})):
+            return place
+    return None
 
 
 def _by_tracer(job: Job, path: str) -> Exported:
@@ -119,26 +156,37 @@ def _by_tracer(job: Job, path: str) -> Exported:
         name: {axis: _axis_name(name, axis) for axis in open_axes}
         for name, open_axes in job.open_axes.items()
     }
-    with quietly(), choices_while_tracing() as choices:
-        frozen_choice = choice_by_values(job.function, job.copies())
+    with quietly():
+        with job.copies() as inputs:
+            place = choice_by_values(job.function, inputs)
+        if place is not None:
+            raise UnsupportedError(
+                f"at {place} the module turns a tensor into a Python value, and an engine would "
+                "keep the example's; write that with tensors, as with torch.where"
+            )
+        if (place := _choice_by_open_size(job)) is not None:
+            raise UnsupportedError(
+                f"at {place} the module turns an open size into a Python value, and an engine "
+                "would keep the example's; leave that axis fixed"
+            )
         function = _Exportable(job)
         # The exporter's own tracing cannot call a scripted module from Python.
         if any(isinstance(each, torch.jit.ScriptModule) for each in function.modules()):
-            function = torch.jit.trace(function, job.copies(), check_trace=False)
+            with job.copies() as inputs:
+                function = torch.jit.trace(function, inputs, check_trace=False)
             refuse_divisors(function.inlined_graph)
-        torch.onnx.export(
-            function,
-            job.copies(),
-            path,
-            dynamo=False,
-            opset_version=_OPSET,
-            input_names=list(job.input_names),
-            output_names=list(job.output_names),
-            dynamic_axes=axes,
-        )
-    if frozen_choice is None and any(axes.values()):  # fixed sizes may be taken for constants
-        frozen_choice = next(iter(choices), None)
-    return Exported(path, frozen_choice=frozen_choice)
+        with job.copies() as inputs:
+            torch.onnx.export(
+                function,
+                inputs,
+                path,
+                dynamo=False,
+                opset_version=_OPSET,
+                input_names=list(job.input_names),
+                output_names=list(job.output_names),
+                dynamic_axes=axes,
+            )
+    return Exported(path)
 
 
 def reason_of(error: BaseException) -> str:
@@ -173,19 +221,23 @@ def exports(job: Job, options: Mapping[str, object]) -> Generator[Exported, None
     Raises NotExported if there is none.
     """
     failures: dict[str, Exception] = {}
-    for way, export in _WAYS.items():
+    ways = list(_WAYS.items())
+    while ways:
+        way, export = ways.pop(0)
         with tempfile.TemporaryDirectory(prefix="cuboid-") as folder:
             try:
                 exported = export(job, os.path.join(folder, "module.onnx"))
                 exported.inputs = _inputs_if_supported(exported.path, options)
-            except (MemoryError, torch.OutOfMemoryError):
+            except SHORTAGES:
                 raise
             except Exception as error:  # the user's code runs here, so it may be of any class
                 LOG.info("PyTorch's %s does not serve: %s", way, reason_of(error))
                 failures[way] = error
                 continue
+            if exported.is_widened:  # the larger example may take another path through the code
+                ways.insert(0, ("first example", functools.partial(_by_exporter, may_widen=False)))
             yield exported
-    if len(failures) < len(_WAYS):
+    if not failures.keys() >= _WAYS.keys():
         return
     try:
         import onnx  # noqa: F401

@@ -1,7 +1,8 @@
 """The module that runs an engine."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from .._errors import InvalidError, warn
 from .._options import Path
 from ._calling import Calling
 from ._conditions import first_broken
+from ._memory import with_room
 from ._trees import rebuild
 
 
@@ -43,6 +45,17 @@ class Runner:
         return outputs if used else [torch.from_numpy(each).to(self.device) for each in outputs]
 
 
+class _Path(NamedTuple):
+    """The engine for one path through a module's code."""
+
+    runner: Runner
+    calling: Calling
+
+
+def _keys(prefix: str, index: int) -> list[str]:
+    return [f"{prefix}{name}{f'_{index}' if index else ''}" for name in ("engine", "calling")]
+
+
 def _as_tensor(content: bytes) -> torch.Tensor:
     return torch.from_numpy(np.frombuffer(bytearray(content), np.uint8))
 
@@ -62,58 +75,67 @@ class CompiledModule(torch.nn.Module):
         super().__init__()
         self.training = False
         self._loading: dict[str, Any] = {"plugin": plugin}
-        self._parts: tuple[Runner, Calling] | None = None
-        self._accepted_shapes: list[torch.Size] = []
+        self._paths: list[_Path] = []
+        self._chosen: tuple[list[torch.Size], _Path] | None = None  # for the latest shapes
 
     @classmethod
     def _of(cls, engine: Engine, calling: Calling) -> "CompiledModule":
         module = cls()
-        module._adopt(engine, calling)
+        module._adopt([(engine, calling)])
         return module
 
-    def _adopt(self, engine: Engine, calling: Calling) -> None:
-        calling.device = engine.device
-        self._loading = dict(engine._options, device=engine.device)
-        self._parts = Runner(engine, calling.input_names), calling
-        self._accepted_shapes = []
+    @classmethod
+    def _joining(cls, modules: Sequence["CompiledModule"]) -> "CompiledModule":
+        joined = cls()
+        joined._adopt([(each.engine, each._filled()[0].calling) for each in modules])
+        return joined
 
-    def _filled(self) -> tuple[Runner, Calling]:
-        if self._parts is None:
+    def _adopt(self, paths: Sequence[tuple[Engine, Calling]]) -> None:
+        for engine, calling in paths:
+            calling.device = engine.device
+            self._loading = dict(engine._options, device=engine.device)
+        self._paths = [_Path(Runner(engine, each.input_names), each) for engine, each in paths]
+        self._chosen = None
+
+    def _filled(self) -> list[_Path]:
+        if not self._paths:
             raise InvalidError("the module has no engine yet; call load_state_dict() first")
-        return self._parts
+        return self._paths
 
     @property
     def engine(self) -> Engine:
-        """Its inputs and outputs are named by their paths, such as "output.logits"."""
-        return self._filled()[0].engine
+        """The example's. Its inputs and outputs are named by their paths, as "output.logits"."""
+        return self._filled()[0].runner.engine
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        calling = self._filled()[1]
-        outputs = self._run(calling.tensors_of(args, kwargs))
+        calling, outputs = self._run(self._filled()[0].calling.tensors_of(args, kwargs))
         return rebuild(calling.result, outputs, calling.classes)
 
-    def _run(self, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        runner, calling = self._filled()
+    def _run(self, tensors: Sequence[torch.Tensor]) -> tuple[Calling, Sequence[torch.Tensor]]:
+        runner, calling = self._paths[0]
         if calling.unbatched_ranks and [each.ndim for each in tensors] == calling.unbatched_ranks:
-            return [output[0] for output in self._run([each[None] for each in tensors])]
+            calling, outputs = self._run([each[None] for each in tensors])
+            return calling, [output[0] for output in outputs]
         if calling.conditions:
-            shapes = [tensor.shape for tensor in tensors]
-            if shapes != self._accepted_shapes:
-                self._require_conditions(calling, shapes)
-        return runner(tensors)
+            shapes, chosen = [tensor.shape for tensor in tensors], self._chosen
+            if chosen is None or shapes != chosen[0]:
+                chosen = self._chosen = shapes, self._path_for(shapes)
+            runner, calling = chosen[1]
+        return calling, with_room(lambda: runner(tensors))
 
-    def _require_conditions(self, calling: Calling, shapes: list[torch.Size]) -> None:
-        if broken := first_broken(calling.conditions, shapes):
-            pairs = zip(calling.input_names, shapes, strict=True)
-            came = ", ".join(f'"{name}" {list(shape)}' for name, shape in pairs)
-            raise InvalidError(
-                f"the module cannot take {came}: the path through its code that was compiled "
-                f"needs {broken}; compile it again with an example of this shape"
-            )
-        self._accepted_shapes = shapes
+    def _path_for(self, shapes: list[torch.Size]) -> _Path:
+        broken = [first_broken(path.calling.conditions, shapes) for path in self._paths]
+        if None in broken:
+            return self._paths[broken.index(None)]
+        pairs = zip(self._paths[0].calling.input_names, shapes, strict=True)
+        came = ", ".join(f'"{name}" {list(shape)}' for name, shape in pairs)
+        raise InvalidError(
+            f"the module cannot take {came}: the path through its code that was compiled "
+            f"needs {broken[0]}; compile it again with an example of this shape"
+        )
 
     def extra_repr(self) -> str:
-        return "" if self._parts is None else repr(self.engine)
+        return "\n".join(repr(path.runner.engine) for path in self._paths)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
         """What to(), cuda() and cpu() call."""
@@ -121,20 +143,20 @@ class CompiledModule(torch.nn.Module):
         after = fn(before)
         if after.dtype != before.dtype:
             warn(f"an engine's types are fixed, so it does not become {after.dtype}")
-        if self._parts is None:
+        if not self._paths:
             self._loading["device"] = str(after.device)
         elif after.device != before.device:
             options: dict[str, Any] = dict(self._loading, device=str(after.device))
-            self._adopt(load(self.engine, **options), self._parts[1])
+            self._adopt([(load(run.engine, **options), calling) for run, calling in self._paths])
         return self
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         # Tensors, which torch.load(weights_only=True) and safetensors both take.
-        if self._parts is not None:
-            destination[prefix + "engine"] = _as_tensor(self.engine.serialize())
-            destination[prefix + "calling"] = _as_tensor(self._parts[1].to_json().encode())
+        for index, (runner, calling) in enumerate(self._paths):
+            contents = runner.engine.serialize(), calling.to_json().encode()
+            destination.update(zip(_keys(prefix, index), map(_as_tensor, contents), strict=True))
 
     def _load_from_state_dict(
         self,
@@ -146,17 +168,19 @@ class CompiledModule(torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        keys = [prefix + "engine", prefix + "calling"]
+        count = next(i for i in itertools.count(1) if _keys(prefix, i)[0] not in state_dict)
+        keys = [key for index in range(count) for key in _keys(prefix, index)]
         if prefix + "input_names" in state_dict and keys[1] not in state_dict:
             raise InvalidError("this state holds a TensorRT plan; convert the module again")
         unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in keys]
         if missing := [key for key in keys if key not in state_dict]:
             missing_keys += missing
             return
-        calling = Calling.from_json(_as_bytes(state_dict[keys[1]]))
+        callings = [Calling.from_json(_as_bytes(state_dict[key])) for key in keys[1::2]]
         # Unless it has a device, it goes where it was saved from, or as near as there is.
-        saved = torch.device(calling.device)
+        saved = torch.device(callings[0].device)
         if saved.type == "cuda" and saved.index >= torch.cuda.device_count():
             saved = device_named("cuda" if torch.cuda.is_available() else "cpu")
         options = {"device": str(saved), **self._loading}
-        self._adopt(load(_as_bytes(state_dict[keys[0]]), **options), calling)
+        engines = [load(_as_bytes(state_dict[key]), **options) for key in keys[::2]]
+        self._adopt(list(zip(engines, callings, strict=True)))

@@ -1,5 +1,6 @@
 """Puts engines in the place of the runs of a graph's operators that cuboid can take."""
 
+import collections
 import contextlib
 import itertools
 import operator
@@ -11,8 +12,10 @@ from torch import fx, nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from .._engine import build
-from ._convert import Job, NotExported, exports, quietly
+from ._convert import Job, NotExported, exports
+from ._flow import storages_in
 from ._module import Runner
+from ._quiet import quietly
 from ._trees import tensors_in
 
 Unit: TypeAlias = list[fx.Node]  # an operator, and the nodes that pick its results apart
@@ -48,10 +51,7 @@ def job_for(function: Callable[..., Any], inputs: Sequence[torch.Tensor], output
 
 def runner_for(job: Job, options: Mapping[str, Any]) -> Runner:
     with contextlib.closing(exports(job, options)) as candidates:
-        exported = next(candidates)
-        if exported.frozen_choice is not None:
-            raise NotExported("", "it turns a tensor into a Python value")
-        return Runner(build(exported.path, **options), job.input_names)
+        return Runner(build(next(candidates).path, **options), job.input_names)
 
 
 def _units(graph: fx.Graph) -> list[Unit]:
@@ -99,16 +99,20 @@ def _kind(node: fx.Node) -> str:
     return repr((node.target, fx.map_arg((node.args, node.kwargs), form)))
 
 
-def _views_of_inputs(graph: fx.Graph) -> set[fx.Node]:
-    """Those that lead to an output, through which the caller may write to the input."""
+def _shared_views(graph: fx.Graph) -> set[fx.Node]:
+    """Those that lead to an output, through which the caller may write to an input or another."""
 
-    def storages(nodes: Sequence[fx.Node]) -> set[StorageWeakRef]:
-        tensors = tensors_in([node.meta.get("val") for node in nodes])
-        return {StorageWeakRef(tensor.untyped_storage()) for tensor in tensors}
+    def storages(nodes: Sequence[fx.Node]) -> list[StorageWeakRef]:
+        return storages_in([node.meta.get("val") for node in nodes])
 
-    inputs = [node for node in graph.nodes if node.op == "placeholder"]
-    shared = storages(inputs) & storages(list(graph.nodes)[-1].all_input_nodes)
-    return {node for node in graph.nodes if storages([node]) & shared}
+    inputs = storages([node for node in graph.nodes if node.op == "placeholder"])
+    outputs = collections.Counter(storages(list(graph.nodes)[-1].all_input_nodes))
+    shared = {each for each, count in outputs.items() if count > 1 or each in inputs}
+    return {
+        node
+        for node in graph.nodes
+        if shared.intersection(storages([node]), storages(node.all_input_nodes))
+    }
 
 
 class _Piece:
@@ -153,7 +157,7 @@ class Partition:
         graph, device = self.module.graph, torch.device(options["device"])
         self._drop_checks(graph)
 
-        views, candidates = _views_of_inputs(graph), []
+        views, candidates = _shared_views(graph), []
         for unit in (units := _units(graph)):
             if reason := _why_unfit(unit[0], device):
                 self.left.setdefault(str(unit[0].target), reason)

@@ -1,17 +1,17 @@
 """The pools that PyTorch's exporters refuse or get wrong, spelled with operators that they know."""
 
+import contextlib
 import functools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.nn.functional as F
 
 from .._errors import UnsupportedError
+from ._quiet import replaced
 
 Size = Any  # an int, or an open one: a SymInt in an export, a tensor in a trace
 
@@ -181,9 +181,11 @@ class Pools(torch.overrides.TorchFunctionMode):
         return self._adaptive_mean(rank, input, size)
 
 
-def any_remainder() -> AbstractContextManager[object]:
+def any_remainder() -> contextlib.AbstractContextManager[object]:
     """PyTorch 2.11 branches on what a pool's stride leaves over, which binds an export to that."""
-    return mock.patch("torch._meta_registrations.div_rtn", operator.floordiv, create=True)
+    if torch.__version__ >= "2.14":
+        return contextlib.nullcontext()
+    return replaced(torch._meta_registrations, "div_rtn", operator.floordiv)
 
 
 def refuse_divisors(graph: torch.Graph) -> None:

@@ -1,5 +1,6 @@
 """torch2trt's function and class, so that a script changes only its import."""
 
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,8 +21,8 @@ _DEFAULT_WORKSPACE_BYTES = 1 << 25
 def _shapes_in(shapes: Any) -> list[tuple[int, ...]]:
     """They are nested as the inputs are."""
     items = list(shapes.values() if isinstance(shapes, Mapping) else shapes)
-    if all(isinstance(item, int) for item in items):
-        return [tuple(items)]
+    if all(isinstance(item, numbers.Integral) for item in items):
+        return [tuple(map(int, items))]
     return [shape for item in items for shape in _shapes_in(item)]
 
 
@@ -101,15 +102,15 @@ def torch2trt(
     for index in range(1, len(inputs) if is_dataset else 0):
         shapes = [tensor.shape for tensor in tensors_in(inputs[index])]
         told.append(_checked_shapes(f"item {index} of the dataset", shapes, tensors))
-    dynamic = {
-        name: [
-            axis
-            for axis, extent in enumerate(tensor.shape)
-            if any(shapes[index][axis] != extent for shapes in told)
-            or (axis == 0 and max_batch_size is not None and max(max_batch_size, extent) > 1)
-        ]
-        for index, (name, tensor) in enumerate(zip(names, tensors, strict=False))
-    }
+    dynamic: dict[str, dict[int, tuple[int, int]]] = {}
+    for index, (name, tensor) in enumerate(zip(names, tensors, strict=False)):
+        dynamic[name] = {}
+        for axis, extent in enumerate(tensor.shape):
+            extents = [extent, *(shapes[index][axis] for shapes in told)]
+            if axis == 0 and max_batch_size is not None:
+                extents += [1, max_batch_size]
+            if min(extents) < max(extents):
+                dynamic[name][axis] = max(min(extents), 1), max(extents)
     return compile(
         module,
         example,

@@ -13,6 +13,7 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 
 from .._errors import InvalidError, UnsupportedError
@@ -20,6 +21,10 @@ from .._errors import InvalidError, UnsupportedError
 Outline: TypeAlias = dict[str, Any]
 
 CONSTANTS = (type(None), bool, int, float, str)
+
+
+def as_python(value: Any) -> Any:
+    return value.item() if isinstance(value, np.number | np.bool_) else value
 
 
 def _kind_of(cls: type) -> str | None:
@@ -50,8 +55,8 @@ class Flattener:
     def add(self, value: Any, path: str) -> Outline:
         if isinstance(value, torch.Tensor):
             return {"tensor": self._add_tensor(value, path)}
-        if isinstance(value, CONSTANTS):
-            return {"value": value}
+        if isinstance(number := as_python(value), CONSTANTS):
+            return {"value": number}
         members = _members(value)
         if members is not None and all(isinstance(key, CONSTANTS) for key in members):
             pairs = [[key, self.add(item, f"{path}.{key}")] for key, item in members.items()]
@@ -82,15 +87,17 @@ def plain(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().as_subclass(torch.Tensor)
 
 
-def tensors_in(value: Any) -> list[torch.Tensor]:
-    """In a Flattener's order. It passes over all else, since an export makes numbers symbolic."""
-    if isinstance(value, torch.Tensor):
-        return [value]
-    members = _members(value)
+def leaves_in(value: Any) -> list[Any]:
+    """In a Flattener's order."""
+    members = None if isinstance(value, torch.Tensor) else _members(value)
     items = value if members is None else list(members.values())
     if not isinstance(items, list | tuple):
-        return []
-    return [tensor for item in items for tensor in tensors_in(item)]
+        return [value]
+    return [leaf for item in items for leaf in leaves_in(item)]
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in leaves_in(value) if isinstance(leaf, torch.Tensor)]
 
 
 @functools.cache
@@ -139,8 +146,8 @@ def rebuild(outline: Outline, tensors: Sequence[Any], classes: Mapping[str, type
 
 
 def _described(value: Any) -> str:
-    if isinstance(value, CONSTANTS):
-        return repr(value)
+    if isinstance(as_python(value), CONSTANTS):
+        return repr(as_python(value))
     if (members := _members(value)) is not None:
         return f"a {type(value).__name__} with the keys {list(members)}"
     length = f" of {len(value)}" if isinstance(value, list | tuple) else ""
@@ -155,7 +162,7 @@ def gather(outline: Outline, value: Any, path: str, tensors: list[Any]) -> None:
             return
         needed = "a tensor"
     elif "value" in outline:
-        if isinstance(value, CONSTANTS) and value == outline["value"]:
+        if isinstance(as_python(value), CONSTANTS) and value == outline["value"]:
             return
         needed = repr(outline["value"])
     elif "dict" in outline:

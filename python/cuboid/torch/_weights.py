@@ -1,62 +1,98 @@
-"""Notices that weights have changed, at a cost that suits every call."""
+"""Notices any change to weights, by comparing every byte with a copy.
+
+PyTorch counts no write through `.data` or NumPy, to a norm's statistics, or in inference mode. A
+checksum would save the copy, but those that its operators can make miss values that swap places.
+"""
 
 import collections
-import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from ._trees import plain
-
-_MOST_SAMPLES = 64  # of one weight
-
-
-def _marks(weights: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
-    return [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in weights]
+_WORDS = (torch.int64, torch.int32, torch.int16, torch.uint8)
+# A launch takes as long as reading some megabytes, so smaller weights are joined first.
+_MOST_JOINED_BYTES = 8 << 20
+_MOST_GROUP_BYTES = 32 << 20
 
 
-def _sample(weight: torch.Tensor) -> torch.Tensor:
-    """A view, so that it shows later writes."""
-    line = plain(weight).permute(sorted(range(weight.ndim), key=weight.stride, reverse=True))
-    while line.ndim > 1 and not line.is_contiguous():
-        line = line[0]
-    line = line.view(-1)
-    step = math.ceil(len(line) / _MOST_SAMPLES)
-    if step == 1:
-        return line
-    while math.gcd(step, len(line)) > 1:  # or it might meet the same corner of every filter
-        step += 1
-    # Through a value that is not zero, since scaling a pruned weight changes no other.
-    return line[int((line != 0).byte().argmax()) % step :: step]
+def _words(weight: torch.Tensor) -> torch.Tensor:
+    """A view of its memory from first value to last, in the widest type that fits."""
+    pairs = zip(weight.shape, weight.stride(), strict=True)
+    size = (1 + sum((extent - 1) * stride for extent, stride in pairs)) * weight.itemsize
+    start = weight.storage_offset() * weight.itemsize
+    word = next(each for each in _WORDS if not (size | start | weight.data_ptr()) % each.itemsize)
+    empty = torch.empty(0, dtype=word, device=weight.device)
+    return empty.set_(weight.untyped_storage(), start // word.itemsize, (size // word.itemsize,))
+
+
+def _groups(views: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+    joined: dict[torch.dtype, list[torch.Tensor]] = collections.defaultdict(list)
+    sizes: collections.Counter[torch.dtype] = collections.Counter()
+    for view in views:
+        if view.nbytes > _MOST_JOINED_BYTES:
+            yield [view]
+            continue
+        joined[view.dtype].append(view)
+        sizes[view.dtype] += view.nbytes
+        if sizes[view.dtype] > _MOST_GROUP_BYTES:
+            del sizes[view.dtype]
+            yield joined.pop(view.dtype)
+    yield from joined.values()
+
+
+def _joined(group: list[torch.Tensor]) -> torch.Tensor:
+    return group[0] if len(group) == 1 else torch.cat(group)
+
+
+class _Copy:
+    """Of the weights on one device."""
+
+    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
+        self._groups = list(_groups([_words(each) for each in weights]))
+        self._seen = [torch.cat(group) for group in self._groups]
+        self._lengths = [len(each) for each in self._seen]
+        self._device = weights[0].device
+
+    def compare(self) -> Callable[[], bool]:
+        pairs = zip(map(_joined, self._groups), self._seen, strict=True)
+        if self._device.type != "cuda":
+            differs = not all(torch.equal(*pair) for pair in pairs)
+            return lambda: differs
+        if len(self._seen) == 1:
+            flags = torch.ne(*next(pairs))
+        else:
+            flags = torch.empty(sum(self._lengths), dtype=torch.bool, device=self._device)
+            for pair, part in zip(pairs, flags.split(self._lengths), strict=True):
+                torch.ne(*pair, out=part)
+        flag = flags.any().to("cpu", non_blocking=True)
+        done = torch.cuda.current_stream(self._device).record_event()
+
+        def answer() -> bool:
+            done.synchronize()
+            return bool(flag)
+
+        return answer
 
 
 class Watch:
-    """PyTorch counts the writes to a tensor, but not those through `.data`, to a norm's statistics,
-    or to a tensor made in inference mode. Those show only in the values.
-    """
-
-    def __init__(self, weights: Sequence[torch.Tensor], reads_values: bool) -> None:
+    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
         self._weights = [weakref.ref(weight) for weight in weights]
-        self._marks = _marks(weights)
-        self._samples: dict[torch.device, dict[torch.dtype, list[torch.Tensor]]]
-        self._samples = collections.defaultdict(lambda: collections.defaultdict(list))
-        for weight in weights:
-            if reads_values and weight.numel():
-                self._samples[weight.device][weight.dtype].append(_sample(weight))
-        self._seen = {device: self._read(device) for device in self._samples}
+        self._addresses = [weight.data_ptr() for weight in weights]
+        by_device = collections.defaultdict(list)
+        for weight in filter(torch.numel, weights):
+            by_device[weight.device].append(weight)
+        self._copies = [_Copy(each) for each in by_device.values()]
 
-    def _read(self, device: torch.device) -> torch.Tensor:
-        """As bytes, in which a NaN equals itself and all types share one wait for the GPU."""
-        groups = [torch.cat(group).view(torch.uint8) for group in self._samples[device].values()]
-        return groups[0] if len(groups) == 1 else torch.cat(groups)
+    def is_orphan(self) -> bool:
+        return any(weight() is None for weight in self._weights)
 
-    def sees_change(self, weights: Sequence[torch.Tensor]) -> bool:
-        if _marks(weights) != self._marks or any(weight() is None for weight in self._weights):
-            return True
-        return any(
-            not torch.equal(self._read(device), seen)
-            for device, seen in self._seen.items()
-            # A wait would break the capture of a CUDA graph.
-            if not (seen.is_cuda and torch.cuda.is_current_stream_capturing())
-        )
+    def compare(self, weights: Sequence[torch.Tensor]) -> Callable[[], bool]:
+        """Starts to compare. The result says whether they have changed, and waits only for that.
+
+        So an engine can be queued in between, and a GPU never waits for the host.
+        """
+        if [weight.data_ptr() for weight in weights] != self._addresses or self.is_orphan():
+            return lambda: True
+        answers = [copy.compare() for copy in self._copies]
+        return lambda: any(answer() for answer in answers)

@@ -1,16 +1,19 @@
 """Modules that take values out of tensors, which a trace keeps as constants."""
 
+import copy
+import re
 import sys
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
 import cuboid
 
-WARNING = r"test_choices.py:\d+ the module turns a tensor"
+REFUSAL = r"test_choices.py:\d+ the module turns {} into a Python value"
 
 
 class Function(nn.Module):
@@ -26,6 +29,7 @@ class Function(nn.Module):
 def way(request, monkeypatch):
     if request.param == "tracer":
         monkeypatch.setitem(sys.modules, "onnxscript", None)
+    return request.param
 
 
 def through_a_view(x):
@@ -48,14 +52,27 @@ READS = {
     "list": lambda x: x + torch.tensor([x[0], x[1]]),
     "count": lambda x: x * 2 if len(x[x > 0]) > 1 else x,
     "view": through_a_view,
+    "argument": lambda x: F.pad(x, (1, 0), value=x.min())[:2],
+    "copy": lambda x: x + copy.deepcopy(x),
 }
 
 
 @pytest.mark.parametrize("name", READS)
-def test_a_read_of_values_is_traced_with_a_warning(way, name):
-    with pytest.warns(cuboid.CuboidWarning, match=WARNING):
-        fast = cuboid.torch.compile(Function(READS[name]), torch.ones(2))
-    assert fast(torch.ones(2)).tolist() == [2, 2]
+def test_a_read_of_values_is_refused_or_right(way, name):
+    module, x = Function(READS[name]), torch.tensor([-3.0, 0.5])
+    try:
+        fast = cuboid.torch.compile(module, torch.ones(2))
+    except cuboid.UnsupportedError as error:
+        assert re.search(REFUSAL.format("a tensor"), str(error))
+    else:
+        assert way == "either"  # the exporter follows some of them
+        assert_close(fast(x), module(x))
+
+
+@pytest.mark.parametrize("read", [lambda x: x.sum().item(), lambda x: x.shape[0]])
+def test_a_returned_number_that_can_change_is_refused(way, read):
+    with pytest.raises(cuboid.UnsupportedError):
+        cuboid.torch.compile(Function(lambda x: (x, read(x))), torch.zeros(4), dynamic=[0])
 
 
 SCALE = torch.tensor(3.0)
@@ -75,8 +92,30 @@ def test_a_read_of_anything_else_is_right_without_a_warning(way, name):
     assert_close(cuboid.torch.compile(module, torch.tensor([2.0, 1]))(x), module(x))
 
 
-def test_a_traced_choice_by_an_open_size_is_a_warning(monkeypatch):
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * 2 if x.size(0) < 100 else x,
+        lambda x: x * 2 if (x + 1).T.shape[1] + 1 < 100 else x,
+        lambda x: x * 2 if len(x) < 100 else x,
+        lambda x: x * 2 if x.numel() < 100 else x,
+        lambda x: x * max(int(x.shape[0]), 100),
+    ],
+)
+def test_a_traced_choice_by_an_open_size_is_refused(monkeypatch, function):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    module = Function(lambda x: x * 2 if x.size(0) < 100 else x)
-    with pytest.warns(cuboid.CuboidWarning, match=WARNING):
-        cuboid.torch.compile(module, torch.ones(4), dynamic=[0])
+    with pytest.raises(cuboid.UnsupportedError, match=REFUSAL.format("an open size")):
+        cuboid.torch.compile(Function(function), torch.ones(4, 3), dynamic=[0])
+
+
+def test_a_traced_choice_by_a_fixed_size_is_right(monkeypatch):
+    def function(x):
+        assert x.shape[0] > 0
+        return x * int(x.shape[1]) if (x + 1).shape[1] % 2 else x
+
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    fast, x = (
+        cuboid.torch.compile(Function(function), torch.ones(4, 3), dynamic=[0]),
+        torch.randn(7, 3),
+    )
+    assert_close(fast(x), x * 3)

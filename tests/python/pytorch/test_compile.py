@@ -4,9 +4,13 @@ import collections
 import copy
 import dataclasses
 import io
-import random
+import logging
 import sys
+import threading
+import warnings
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -15,10 +19,10 @@ from torch.testing import assert_close
 
 import cuboid
 from cuboid.torch import CompiledModule, TRTModule, torch2trt
+from cuboid.torch._quiet import quietly
 
 Pair = collections.namedtuple("Pair", "first second")
 CLOSE = {"atol": 1e-5, "rtol": 1e-4}
-DRAWS = iter(random.Random(0).random, None)
 
 
 @dataclasses.dataclass
@@ -39,7 +43,7 @@ class Nested(nn.Module):
         self.conv = nn.Conv3d(2, 3, 3, padding=1)
 
     def forward(self, batch, gain=2.0, *, mask=None, unused=None):
-        y = self.conv(batch["clips"][0].relu_()) * gain + batch["clips"][1]
+        y = self.conv(batch["clips"][0].relu()) * gain + batch["clips"][1]
         y = y if mask is None else y * mask
         extras = [Pair(y, mask), (None, 3), Scores(y.mean((2, 3, 4)), "scores")]
         return collections.OrderedDict(y=y, extras=extras, labels={7: y.argmax(1)})
@@ -195,6 +199,24 @@ def test_a_gross_difference_is_an_error(only_tracer, precision):
     ("module", "example"),
     [
         pytest.param(exported_with(torch.relu, 0.005), torch.ones(2), id="small"),
+        pytest.param(
+            exported_with(torch.argmax, torch.tensor([0, 5])), torch.tensor([2.0, 1]), id="label"
+        ),
+        pytest.param(
+            Function(lambda x: x * 2 if torch.onnx.is_in_onnx_export() else x),
+            torch.zeros(2),
+            id="hidden",
+        ),
+    ],
+)
+def test_a_difference_that_has_no_excuse_is_an_error(only_tracer, module, example):
+    with pytest.raises(cuboid.UnsupportedError, match="more than rounding"):
+        cuboid.torch.compile(module, example)
+
+
+@pytest.mark.parametrize(
+    ("module", "example"),
+    [
         pytest.param(exported_with(lambda x: (x > 0).float(), 1e-6), torch.zeros(99), id="mask"),
         pytest.param(
             exported_with(lambda x: x.argmax(0), torch.tensor([0, 1e-6])), torch.ones(2), id="label"
@@ -204,7 +226,6 @@ def test_a_gross_difference_is_an_error(only_tracer, precision):
             torch.ones(2),
             id="tie",
         ),
-        pytest.param(Function(lambda x: x + next(DRAWS)), torch.ones(2), id="random"),
     ],
 )
 def test_a_difference_that_has_an_excuse_is_a_warning(only_tracer, module, example):
@@ -217,6 +238,39 @@ def test_a_refusal_is_a_public_error_and_prints_nothing(capfd):
         cuboid.torch.compile(Function(torch.lgamma), torch.ones(2))
     assert raised.type is cuboid.UnsupportedError
     assert capfd.readouterr() == ("", "")
+
+
+def test_only_the_exporting_thread_is_silenced(capsys, caplog):
+    def talk(word):
+        print(word)
+        warnings.warn(word, stacklevel=1)
+        logging.getLogger("onnxscript").warning(word)
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with quietly():
+            talk("exporter")
+            logging.getLogger("application").warning("own")
+            (other := threading.Thread(target=talk, args=["other"])).start()
+            other.join()
+        talk("after")
+    assert capsys.readouterr().out.split() == ["other", "after"]
+    assert [str(each.message) for each in caught] == ["other", "after"]
+    assert caplog.messages == ["own", "other", "after"]
+
+
+def test_the_package_does_not_import_unittest():
+    sources = list(Path(cuboid.__file__).resolve().parent.rglob("*.py"))
+    assert "_pools.py" in [each.name for each in sources]
+    assert [each.name for each in sources if "unittest" in each.read_text()] == []
+
+
+def test_numpy_integers_are_numbers(only_tracer):
+    module, x = Function(lambda x, times: x * times), torch.randn(2, 3)
+    fast = torch2trt(module, [x, np.int64(3)], max_shapes=[np.array([4, 3])])
+    assert_close(fast(x[[0, 1, 0]], np.int32(3)), x[[0, 1, 0]] * 3)
+    with pytest.raises(cuboid.InvalidError, match='"times" is 4'):
+        fast(x, np.int64(4))
 
 
 def test_open_axes_are_named_after_their_input(nested):
@@ -234,11 +288,8 @@ def test_training_mode_is_left_as_it_was(only_tracer):
 
 
 def test_what_cannot_be_an_engine_is_refused():
-    counter = Function(lambda x: x + counter.calls.add_(1))
-    counter.register_buffer("calls", torch.zeros(1))
-    with pytest.raises(cuboid.UnsupportedError, match=r"buffers \['calls'\]"):
-        cuboid.torch.compile(counter, torch.ones(2))
-    assert counter.calls == 0
+    with pytest.raises(cuboid.InvalidError, match="lazy layers"):
+        cuboid.torch.compile(nn.LazyLinear(2), torch.ones(2))
     with pytest.raises(cuboid.UnsupportedError, match=r'(?s)NonZero.*backend="cuboid"'):
         cuboid.torch.compile(Function(lambda x: x.nonzero()), torch.ones(2))
     with pytest.raises(cuboid.InvalidError, match='names "y"'):

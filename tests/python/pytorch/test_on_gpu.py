@@ -44,6 +44,42 @@ def test_a_run_follows_the_work_on_the_callers_stream(pair):
     assert_close(y, reference(late) + 1, **CLOSE)
 
 
+class LikeTensorFlow(OnlyDLPack):
+    def __init__(self, tensor):
+        def export(*, stream=None):
+            if stream is not None:
+                raise RuntimeError("it takes no stream")
+            return tensor.__dlpack__(stream=-1)
+
+        super().__init__(tensor)
+        self.__dlpack__ = export
+
+
+@pytest.mark.parametrize("form", [torch.as_tensor, OnlyDLPack, LikeTensorFlow])
+def test_a_run_on_another_stream_follows_its_inputs_producer(pair, form):
+    reference, fast = pair
+    x, late, other = clips(3), clips(3), torch.cuda.Stream()
+    fast.engine.run(x, stream=other)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(50_000_000)
+        [y] = fast.engine.run(form(x.copy_(late)), stream=other).values()
+    torch.cuda.synchronize()
+    assert_close(torch.from_dlpack(y), reference(late), **CLOSE)
+
+
+def test_a_captured_backend_follows_the_weights(pair):
+    torch.compiler.reset()
+    module, x = nn.Sequential(nn.Conv3d(2, 8, 3)).cuda().requires_grad_(False), clips(2)
+    fast, graph = torch.compile(module, backend="cuboid"), torch.cuda.CUDAGraph()
+    fast(x), module(x)
+    with pytest.warns(cuboid.CuboidWarning, match="captured"), torch.cuda.graph(graph):
+        y = fast(x)
+    module[0].bias.data[3] = 9
+    graph.replay()
+    assert_close(y, module(x), atol=1e-2, rtol=1e-2)
+
+
 def test_dlpack_goes_in_and_out(pair):
     reference, fast = pair
     x = clips(2)
@@ -87,7 +123,7 @@ def test_the_backend_follows_uncounted_writes_and_builds_for_no_other_call(pair,
     fast = torch.compile(module, backend="cuboid")
     for change in (
         lambda: None,
-        lambda: module[0].weight.data.mul_(2),
+        lambda: module[0].weight.data[5, 1, 2, 0, 1].add_(3),
         lambda: (module.train()(x * 3 + 1), module.eval()),
     ):
         change()

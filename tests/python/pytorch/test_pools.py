@@ -62,6 +62,7 @@ def test_an_older_pytorch_does_not_bind_a_pool_to_odd_extents(monkeypatch):
         return extent // stride if extent % stride else extent // stride + 0
 
     monkeypatch.setattr("torch._meta_registrations.div_rtn", branches)
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.11.0"))
     module, x = nn.MaxPool3d(2), torch.randn(2, 3, 8, 6, 5)
     assert_close(cuboid.torch.compile(module, torch.randn(SHAPE), dynamic=True)(x), module(x))
 

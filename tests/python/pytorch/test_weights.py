@@ -24,21 +24,41 @@ def weights(request):
             torch.tensor(3),
             torch.full((99,), torch.nan),
             torch.ones(2, 0),
+            torch.ones(9, dtype=torch.complex64).conj(),
+            torch.ones(9)[1:],
         ]
 
 
+@pytest.fixture(autouse=True, params=["one group", "many"])
+def groups(request, monkeypatch):
+    if request.param == "many":
+        monkeypatch.setattr("cuboid.torch._weights._MOST_JOINED_BYTES", 4000)
+        monkeypatch.setattr("cuboid.torch._weights._MOST_GROUP_BYTES", 1000)
+
+
 def test_weights_at_rest_show_no_change(weights):
-    assert not Watch(weights, reads_values=True).sees_change(weights)
+    assert not Watch(weights).compare(weights)()
 
 
-def test_a_write_to_all_of_any_weight_shows(weights):
+def test_an_uncounted_write_to_any_one_value_shows(weights):
+    watch = Watch(weights)
     for weight in filter(torch.numel, weights):
-        watch = Watch(weights, reads_values=True)
-        weight.data.zero_()
-        assert watch.sees_change(weights), (weight.shape, weight.dtype)
+        for share in (0, 0.37, 1):
+            index = tuple(round(share * (extent - 1)) for extent in weight.shape)
+            before = weight[index].clone()
+            weight.data[index] = 0 if before else 1
+            assert watch.compare(weights)(), (weight.shape, weight.dtype, index)
+            weight.data[index] = before
+    assert not watch.compare(weights)()
 
 
-def test_a_counted_write_to_one_value_shows(weights):
-    watch = Watch(weights, reads_values=True)
-    weights[0][0, 0, 0, 0, 1] = 1
-    assert watch.sees_change(weights)
+def test_values_that_swap_places_show(weights):
+    watch = Watch(weights)
+    weights[0].data.copy_(weights[0].flip(0))
+    assert watch.compare(weights)()
+
+
+def test_other_memory_shows(weights):
+    watch = Watch(weights)
+    weights[0].data = weights[0] + 1
+    assert watch.compare(weights)()

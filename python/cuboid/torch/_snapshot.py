@@ -1,0 +1,237 @@
+"""What some Python objects hold, however deeply, so that a change can be seen and undone."""
+
+import collections
+import contextlib
+import dis
+import functools
+import logging
+import re
+import site
+import sys
+import sysconfig
+import threading
+import types
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from ._flow import storages_in
+
+Members: TypeAlias = dict[Any, Any]
+
+SCALARS = (type(None), int, float, complex, str, bytes, np.generic, torch.dtype, torch.device)
+_LIBRARIES = {*sys.stdlib_module_names, "cuboid", "numpy", "torch"} - {"__main__"}
+_HOLDERS = (torch.nn.Module, types.SimpleNamespace, types.FunctionType, Mapping)
+# They are large, or change by themselves.
+_OUTSIDERS = (threading.Thread, logging.Filterer, np.memmap, torch.utils.data.Dataset)
+_INSTALLED = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+_ABSENT = object()
+
+
+@dataclass
+class _Part:
+    """One way in which an object holds others."""
+
+    read: Callable[[], Members]
+    write: Callable[[Members], object] | None  # None if it cannot change
+    label: str = "{}.{}"
+
+
+def _is_libraries(cls: type) -> bool:
+    return str(cls.__module__).partition(".")[0] in _LIBRARIES and cls.__name__ != "Namespace"
+
+
+def _attributes(owner: Any, names: Callable[[], Any], space: Any = None) -> _Part:
+    def read() -> Members:
+        if space is not None:  # where a look-up runs no code
+            return {name: space[name] for name in names() if name in space}
+        found = ((name, getattr(owner, name, _ABSENT)) for name in names())
+        return {name: value for name, value in found if value is not _ABSENT}
+
+    def write(members: Members) -> None:
+        now = read()
+        for name in now.keys() - members.keys():
+            space.pop(name) if isinstance(space, dict) else delattr(owner, name)
+        for name, value in members.items():
+            if now.get(name, _ABSENT) is value:
+                continue
+            if isinstance(space, dict):
+                space[name] = value
+            else:
+                setattr(owner, name, value)
+
+    return _Part(read, write)
+
+
+def _items(container: Any) -> _Part:
+    def write(members: Members) -> None:
+        container.clear()
+        if isinstance(container, dict):
+            for key, value in members.items():
+                container[key] = value
+        else:
+            (container.update if isinstance(container, set) else container.extend)(members.values())
+
+    if isinstance(container, dict):
+        return _Part(lambda: dict(container.items()), write, "{}[{!r}]")
+    is_fixed = isinstance(container, tuple | frozenset)
+    return _Part(lambda: dict(enumerate(container)), None if is_fixed else write, "{}[{}]")
+
+
+def _names_in(code: types.CodeType, use: str) -> list[str]:
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    own = (each.argval for each in dis.get_instructions(code) if re.search(use, each.opname))
+    return [*own, *(name for each in inner for name in _names_in(each, use))]
+
+
+def _function_parts(function: types.FunctionType) -> Iterator[_Part]:
+    code = function.__code__
+    closure = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    held = {**closure, "defaults": function.__defaults__, "keywords": function.__kwdefaults__}
+    yield _Part(lambda: held, None)
+    # An installed package's globals are its registries, which must not be turned back.
+    if not code.co_filename.startswith(_INSTALLED):
+        names = _names_in(code, "_GLOBAL$")
+        yield _attributes(None, lambda: names, function.__globals__)
+        for module in map(function.__globals__.get, names):
+            file = vars(module).get("__file__") if type(module) is types.ModuleType else None
+            if file and not file.startswith(_INSTALLED):
+                used = _names_in(code, "_(ATTR|METHOD)$")
+                yield _attributes(None, used.copy, vars(module))
+
+
+def _script_names(script: Any) -> list[str]:
+    return [name for name, _ in torch._C._jit_debug_module_iterators(script)["named_attributes"]]
+
+
+def _array_part(array: Any) -> _Part:
+    def write(members: Members) -> None:
+        array[...] = np.frombuffer(members["values"], array.dtype).reshape(array.shape)
+
+    return _Part(lambda: {"values": array.tobytes()}, write)
+
+
+def _tensor_part(tensor: torch.Tensor) -> _Part:
+    """Where its values lie, which `.data = ` changes. Writes to the values are operators."""
+    alias = tensor.detach()
+
+    def read() -> Members:
+        place = tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype
+        return {"data": repr((tensor.untyped_storage()._cdata, place))}
+
+    return _Part(read, lambda _: setattr(tensor, "data", alias))
+
+
+def _parts(value: Any, sees_data: bool) -> Iterator[_Part]:
+    cls = type(value)
+    if issubclass(cls, _OUTSIDERS):
+        return
+    if issubclass(cls, torch.Tensor):
+        if sees_data and storages_in(value):
+            yield _tensor_part(value)
+        return
+    if issubclass(cls, type):
+        if not _is_libraries(value):
+            yield _attributes(value, lambda: _without_dunders(vars(value)), vars(value))
+            yield _Part(lambda: dict(enumerate(value.__bases__)), None, "{}")
+        return
+    if issubclass(cls, dict | list | tuple | set | frozenset | collections.deque):
+        yield _items(value)
+    elif issubclass(cls, np.ndarray) and value.flags.writeable and not value.dtype.hasobject:
+        yield _array_part(value)
+    elif cls is types.FunctionType:
+        yield from _function_parts(value)
+    elif cls is types.CellType:
+        yield _cell_part(value)
+    elif cls is torch._C.ScriptModule:
+        yield _attributes(value, lambda: _script_names(value))
+    elif issubclass(
+        cls, types.MethodType | functools.partial | staticmethod | classmethod | property
+    ):
+        names = ("__self__", "__func__", "func", "args", "keywords", "fget")
+        yield _Part(_attributes(value, lambda: names).read, None)
+    if issubclass(cls, _HOLDERS) or not _is_libraries(cls):
+        if isinstance(space := getattr(value, "__dict__", None), dict):
+            yield _attributes(value, space.keys, space)
+        members = (
+            each for base in cls.__mro__ if not _is_libraries(base) for each in vars(base).values()
+        )
+        if slots := [each.__name__ for each in members if type(each) is types.MemberDescriptorType]:
+            yield _attributes(value, lambda: slots)
+        yield _attributes(value, lambda: ["__class__"])  # a lazy layer changes it
+
+
+def _without_dunders(space: Mapping[str, Any]) -> list[str]:
+    return [name for name in space if not name.startswith("__") or name == "__call__"]
+
+
+def _cell_part(cell: types.CellType) -> _Part:
+    def read() -> Members:
+        with contextlib.suppress(ValueError):  # it is empty
+            return {"cell_contents": cell.cell_contents}
+        return {}
+
+    def write(members: Members) -> None:
+        cell.cell_contents = members.get("cell_contents")
+
+    return _Part(read, write, "{}")
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    if first is second:
+        return True
+    return type(first) is type(second) and isinstance(first, SCALARS) and bool(first == second)
+
+
+def _readable(path: str) -> str:
+    """Without the dicts that an nn.Module hides."""
+    for hidden in ("_modules", "_parameters", "_buffers"):
+        head, *tails = path.split(f".{hidden}['")
+        path = ".".join([head, *(tail.replace("']", "", 1) for tail in tails)])
+    return path
+
+
+class Snapshot:
+    """It follows containers, attributes, classes, closures, defaults and the user's globals."""
+
+    def __init__(self, roots: Mapping[str, Any], sees_data: bool = True) -> None:
+        """`sees_data` is whether it also notes which memory each tensor has."""
+        self._parts: list[tuple[str, _Part, Members]] = []
+        self._seen: dict[int, Any] = {}
+        waiting = collections.deque(roots.items())
+        while waiting:
+            path, value = waiting.popleft()
+            if issubclass(type(value), SCALARS) or id(value) in self._seen:
+                continue
+            self._seen[id(value)] = value
+            for part in _parts(value, sees_data):
+                members = part.read()
+                self._parts.append((path, part, members))
+                waiting.extend(
+                    (part.label.format(path, key), each) for key, each in members.items()
+                )
+
+    def members(self) -> Iterator[tuple[str, Any]]:
+        """Everything that was held, by its path."""
+        for path, part, members in self._parts:
+            for key, value in members.items():
+                yield _readable(part.label.format(path, key)), value
+
+    def _changes(self) -> Iterator[tuple[str, _Part, Members]]:
+        for path, part, members in self._parts:
+            now = members if part.write is None else part.read()
+            for key in (*members, *now):
+                if not _is_same(members.get(key, _ABSENT), now.get(key, _ABSENT)):
+                    yield _readable(part.label.format(path, key)), part, members
+                    break
+
+    def first_change(self) -> str | None:
+        return next((path for path, _, _ in self._changes()), None)
+
+    def restore(self) -> None:
+        for _, part, members in self._changes():
+            assert part.write is not None
+            part.write(members)
