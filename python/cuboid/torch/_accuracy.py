@@ -99,6 +99,15 @@ def compare(
     return max((_difference(*triple, limit) for triple in triples), default=Difference())
 
 
+def made_up(tensor: torch.Tensor, seed: int) -> torch.Tensor:
+    """Other floats in its range, since an example of zeros or ones hides most faults."""
+    if not (tensor.is_floating_point() and tensor.numel() and tensor.isfinite().all()):
+        return tensor
+    least, most = float(tensor.min()), float(tensor.max())
+    noise = torch.rand(tensor.shape, generator=torch.Generator().manual_seed(seed), device="cpu")
+    return (least + noise * (most - least or 1)).to(tensor)
+
+
 def nudged(inputs: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
     """The inputs with a little noise, in opposite pairs, so that a tie falls both ways."""
 

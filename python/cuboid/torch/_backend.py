@@ -17,7 +17,7 @@ from torch import fx
 from .._errors import Error, InvalidError, UnsupportedError, warn
 from .._options import LOG
 from .._turns import Turns
-from ._accuracy import as_reference, compare
+from ._accuracy import as_reference, compare, made_up
 from ._convert import NotExported, check_options, reason_of
 from ._flow import Flow, storages_in
 from ._memory import with_room
@@ -55,6 +55,10 @@ def _identity(argument: object) -> object:
     if isinstance(argument, torch.Tensor):
         return argument.shape
     return argument if isinstance(argument, (*CONSTANTS, _Number)) else id(argument)
+
+
+def _is_blank(tensor: torch.Tensor) -> bool:
+    return bool(tensor.is_floating_point() and tensor.numel() > 1 and tensor.min() == tensor.max())
 
 
 def _are_apart(tensors: Sequence[Any]) -> bool:
@@ -239,6 +243,9 @@ class _Graph:
         slots = [index for index in self._others if isinstance(arguments[index], torch.Tensor)]
         # Trials run on copies, in which a write does no harm.
         fixed = [plain(each).clone() if torch.is_tensor(each) else each for each in arguments]
+        for index in slots:
+            if _is_blank(fixed[index]):
+                fixed[index] = made_up(fixed[index], index)
         inputs = [fixed[index].clone() for index in slots]
         devices = [each.device for each in tensors_in(fixed) if not each.is_cpu]
         device = devices[0] if devices else torch.device("cpu")

@@ -8,13 +8,13 @@ from typing import Any
 
 from .._engine import build
 from .._errors import InvalidError, UnsupportedError, warn
-from ._accuracy import Difference
+from ._accuracy import Difference, made_up
 from ._conditions import Condition, first_broken
 from ._convert import Exported, Job, NotExported, exports, reason_of
 from ._memory import with_room
 from ._module import CompiledModule
 from ._shapes import Openings, Shapes, Tensors, resized, shapes_of
-from ._trials import Flat, Trial, made_up
+from ._trials import Flat, Trial
 
 
 @dataclasses.dataclass
@@ -41,8 +41,11 @@ class Conversion:
         pinned: Sequence[Condition] = (),
     ) -> None:
         self._flat, self._first, self._openings, self._pinned = flat, first, openings, pinned
-        self._example, self._values = shapes_of(first.inputs), made_up(first.inputs)
+        self._example = shapes_of(first.inputs)
+        self._values: Tensors = [made_up(each, seed) for seed, each in enumerate(first.inputs)]
         self._trials: dict[Shapes, Trial | None] = {}  # on made-up values
+        if self._trial_at(self._example) is None:
+            self._values, self._trials[self._example] = first.inputs, first
         calling = flat.calling
         self._job = Job(
             flat,
@@ -53,7 +56,6 @@ class Conversion:
             may_close_axes,
             flat.state.restore,
         )
-        self._trial_at(self._example)
         # Rule out the channels, which cannot shrink, by trying the later axes and then the batch.
         for rule in (
             lambda axis, extent: 1 if axis == 0 else extent if axis == 1 else (extent + 1) // 2,
@@ -62,8 +64,8 @@ class Conversion:
             shrunk = openings.scaled(self._example, rule)
             if shrunk != self._example and self._trial_at(shrunk):
                 break
-        if openings.ranges:
-            self._trial_at(openings.across_ranges(self._example)[0])
+        for shapes in openings.neighbours(self._example):
+            self._trial_at(shapes)
         if flat.takes_unbatched([each for each in self._trials.values() if each]):
             calling.unbatched_ranks = [len(shape) - 1 for shape in self._example]
 
@@ -103,22 +105,20 @@ class Conversion:
         )
 
         @functools.cache
-        def is_wrong_at(shapes: Shapes) -> Difference | None:
-            trial = self._trial_at(shapes)
-            found = trial and flat.difference(compiled, trial)
-            if trial and found is None and self._openings.is_declared(shapes):
+        def fault_at(shapes: Shapes) -> Difference | None:
+            if (trial := self._trial_at(shapes)) is None:
+                return None
+            if (found := flat.difference(compiled, trial)) is not None:
+                return found if found.matters and flat.is_wrong(exact(), trial) else None
+            if self._openings.is_declared(shapes):
                 return Difference(float("inf"), f"it refuses inputs of {list(map(list, shapes))}")
-            return (
-                found
-                if trial and found and found.matters and flat.is_wrong(exact(), trial)
-                else None
-            )
+            return None  # to refuse another shape is no wrong answer
 
         # An export assumes that open extents are not 1, mostly to settle strides. Only a trial
         # tells whether the module's own code asks that too.
         for assumption in exported.assumptions:
             shapes = self._openings.breaking(assumption, conditions, self._example)
-            if shapes is None or self._trial_at(shapes) is None or is_wrong_at(shapes):
+            if shapes is None or self._trial_at(shapes) is None or fault_at(shapes):
                 conditions.append(assumption)
 
         difference = flat.difference(compiled, self._first)
@@ -126,13 +126,9 @@ class Conversion:
             words = "it does not take the example, whose path through the code is its own"
             return _Candidate(compiled, Difference(float("inf"), words), True)
         is_wrong = difference.matters and flat.is_wrong(exact(), self._first)
-        for shapes in list(self._trials):
-            if (
-                not is_wrong
-                and not first_broken(conditions, shapes)
-                and (found := is_wrong_at(shapes))
-            ):
-                difference, is_wrong = found, True
+        taken = [shapes for shapes in self._trials if not first_broken(conditions, shapes)]
+        if not is_wrong and (fault := next(filter(None, map(fault_at, taken)), None)):
+            difference, is_wrong = fault, True
         calling = dataclasses.replace(flat.calling, conditions=conditions)
         return _Candidate(CompiledModule._of(compiled.engine, calling), difference, is_wrong)
 
@@ -165,7 +161,7 @@ class Conversion:
         assert best is not None
         if best.is_wrong:
             raise UnsupportedError(
-                f"the engine differs from the module by more than rounding: "
+                "the engine differs from the module by more than rounding: "
                 f'{best.difference.words}; torch.compile(module, backend="cuboid") leaves such a '
                 "graph in PyTorch"
             )

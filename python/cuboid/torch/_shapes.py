@@ -137,6 +137,14 @@ class Openings:
                     return shapes
         return None
 
+    def neighbours(self, example: Shapes) -> Iterator[Shapes]:
+        """Small shapes in the ranges, among which each axis differs from the example's."""
+        least = with_extents(example, {at: extents[0] for at, extents in self.ranges.items()})
+        yield least
+        for axis in sorted({a for i, a in self.ranges if least[i][a] == example[i][a]}):
+            bounds = ((at, extents) for at, extents in self.ranges.items() if at[1] == axis)
+            yield with_extents(least, {at: min(2 * each[0], each[-1]) for at, each in bounds})
+
     def across_ranges(self, example: Shapes) -> list[Shapes]:
         """Along each axis, along the diagonal and at random; the smallest first."""
         return sorted(set(self._across_ranges(example)), key=lambda each: (size_of(each), each))

@@ -25,6 +25,7 @@ Members: TypeAlias = dict[Any, Any]
 SCALARS = (type(None), int, float, complex, str, bytes, np.generic, torch.dtype, torch.device)
 _LIBRARIES = {*sys.stdlib_module_names, "cuboid", "numpy", "torch"} - {"__main__"}
 _HOLDERS = (torch.nn.Module, types.SimpleNamespace, types.FunctionType, Mapping)
+_CALLABLES = (types.MethodType, functools.partial, staticmethod, classmethod, property)
 # They are large, or change by themselves.
 _OUTSIDERS = (threading.Thread, logging.Filterer, np.memmap, torch.utils.data.Dataset)
 _INSTALLED = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
@@ -38,6 +39,10 @@ class _Part:
     read: Callable[[], Members]
     write: Callable[[Members], object] | None  # None if it cannot change
     label: str = "{}.{}"
+
+    def path_of(self, key: object, owner: str) -> str:
+        is_short = isinstance(key, (*SCALARS, tuple))  # a tensor or a module may be a key too
+        return self.label.format(owner, key if is_short else id(key))
 
 
 def _is_libraries(cls: type) -> bool:
@@ -148,9 +153,7 @@ def _parts(value: Any, sees_data: bool) -> Iterator[_Part]:
         yield _cell_part(value)
     elif cls is torch._C.ScriptModule:
         yield _attributes(value, lambda: _script_names(value))
-    elif issubclass(
-        cls, types.MethodType | functools.partial | staticmethod | classmethod | property
-    ):
+    elif issubclass(cls, _CALLABLES):
         names = ("__self__", "__func__", "func", "args", "keywords", "fget")
         yield _Part(_attributes(value, lambda: names).read, None)
     if issubclass(cls, _HOLDERS) or not _is_libraries(cls):
@@ -210,22 +213,20 @@ class Snapshot:
             for part in _parts(value, sees_data):
                 members = part.read()
                 self._parts.append((path, part, members))
-                waiting.extend(
-                    (part.label.format(path, key), each) for key, each in members.items()
-                )
+                waiting.extend((part.path_of(key, path), each) for key, each in members.items())
 
     def members(self) -> Iterator[tuple[str, Any]]:
         """Everything that was held, by its path."""
         for path, part, members in self._parts:
             for key, value in members.items():
-                yield _readable(part.label.format(path, key)), value
+                yield _readable(part.path_of(key, path)), value
 
     def _changes(self) -> Iterator[tuple[str, _Part, Members]]:
         for path, part, members in self._parts:
             now = members if part.write is None else part.read()
             for key in (*members, *now):
                 if not _is_same(members.get(key, _ABSENT), now.get(key, _ABSENT)):
-                    yield _readable(part.label.format(path, key)), part, members
+                    yield _readable(part.path_of(key, path)), part, members
                     break
 
     def first_change(self) -> str | None:

@@ -101,15 +101,3 @@ def _outputs(compiled: CompiledModule, trial: Trial) -> Tensors | None:
     except InvalidError:
         return None
     return got
-
-
-def made_up(inputs: Tensors) -> list[torch.Tensor]:
-    """Other floats in each input's range, since an example of zeros or ones hides most faults."""
-    generator, results = torch.Generator().manual_seed(0), []
-    for tensor in inputs:
-        if tensor.is_floating_point() and tensor.numel() and tensor.isfinite().all():
-            least, most = float(tensor.min()), float(tensor.max())
-            noise = torch.rand(tensor.shape, generator=generator, device="cpu")
-            tensor = (least + noise * (most - least or 1)).to(tensor)
-        results.append(tensor)
-    return results

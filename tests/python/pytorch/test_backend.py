@@ -134,6 +134,13 @@ def test_tensors_that_share_memory_still_do():
     assert fast(x := torch.zeros(3), x[:])[0].tolist() == [2, 2, 2]
 
 
+def test_a_warm_up_on_zeros_hides_no_difference():
+    fast = torch.compile(lambda x: x * 2 + nn.functional.dropout(x), backend="cuboid")
+    with pytest.warns(cuboid.CuboidWarning, match="leaves these"):
+        fast(torch.zeros(99))
+    assert fast(torch.ones(99)).unique().tolist() == [2, 4]
+
+
 def test_numpy_integers_are_constants(operators_of):
     one, two = np.int64(1), np.int64(2)
     layers = nn.Conv3d(2, 2, two, padding=one), nn.AvgPool3d((4 // two, 2, 2), one)

@@ -1,5 +1,7 @@
 """Open axes, and ranges of shapes that are declared."""
 
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -72,6 +74,13 @@ def test_shapes_that_the_module_refuses_need_no_engine():
         Function(forward), torch.ones(1, 1, 16), dynamic={"x": {2: (8, 32)}}
     )
     assert_right(fast, forward, [(1, 1, 8), (1, 1, 20), (1, 1, 32)])
+
+
+def test_a_traced_loop_over_a_declared_axis_is_refused_at_once(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    module = Function(lambda x: torch.stack([row * 2 for row in x.unbind()]))
+    with pytest.raises(cuboid.UnsupportedError):
+        torch2trt(module, [torch.ones(2, 3)], min_shapes=[(2, 3)], max_shapes=[(8, 3)])
 
 
 def test_a_range_that_cannot_be_met_is_refused_at_once(monkeypatch):
