@@ -35,7 +35,7 @@ def prepare(folder: Path, cuboid: Path) -> None:
     )
     voxels = (400 * shapes[0, 0] + 10 * torch.randn(SCAN_KJI)).to(torch.int16).numpy()
     nibabel.Nifti1Image(voxels.T, np.eye(4)).to_filename(folder / "scan.nii.gz")
-    recipe = ["--intensity=zscore", "--overlap=0.5", "--blend=gaussian"]
+    recipe = ["--axes=kji", "--intensity=zscore", "--overlap=0.5", "--blend=gaussian"]
     words = ["build", "model.onnx", "-o", "net.engine", "--device=cuda", "--precision=fp16", "-q"]
     subprocess.run([cuboid, *words, *recipe], cwd=folder, check=True, stdout=subprocess.DEVNULL)
 

@@ -67,22 +67,27 @@ void declare_recipe(Flags& flags) {
       .value("recipe", "FILE", "A saved recipe; the flags below override it")
       .value("plans", "FILE", "nnU-Net's plans.json")
       .value("dataset", "FILE", "Its dataset.json (default: beside the plans)")
-      .value("configuration", "NAME", "Of the plans (default: 3d_fullres)")
+      .value("configuration", "NAME", "Of the plans (default: as their folder's name says)")
       .value("labels", "FILE", "The labels' names")
       .value("orient", "LIA", "Turn the scan so that i, j and k point these ways; or none")
       .value("axes", "ORDER",
-             "The model's axes: kji (default, the file's order), ijk or another order")
+             "The model's axes: ijk as in MONAI and nibabel, or kji as in nnU-Net and SimpleITK")
+      .value("reader", "TOOL",
+             "Read the header as monai, simpleitk or nibabel does, or by its sform")
       .toggle("--crop-nonzero", "Crop to the voxels that are not 0")
       .value("spacing", "MM", "Resample to 1.5 or 3x1x1 millimetres; or none")
       .value("intensity", "RULE",
-             "none (default), minmax, zscore[:nonzero|:mask], ct:LOW,HIGH[,MEAN,DEVIATION] or "
+             "none, minmax, zscore[:nonzero|:mask], ct:LOW,HIGH[,MEAN,DEVIATION] or "
              "divide:D; with / between them, one for each channel")
-      .value("size", "AxBxC", "Pad or crop about the centre")
+      .value("size", "AxBxC", "Pad about the centre, or crop margins of zeros")
+      .toggle("--crop-to-size", "Let --size drop any voxels, which become background")
       .value("window", "AxBxC", "Slide a window (default: the model's size, or the volume)")
       .value("rule", "NAME", "Resample and place windows as monai (default) or nnunet does")
       .value("overlap", "SHARE", "Of neighbouring windows (default: 0.25; 0.5 for nnunet)")
       .value("blend", "NAME", "constant or gaussian (default: constant; gaussian for nnunet)")
       .toggle("--mirror", "Average over flips; --mirror=0,2 names the axes, --mirror=false none")
+      .value("allowed-mirrors", "AXES", "Those of the model's training (default: true, for all)")
+      .value("scores", "KIND", "logits, probabilities or labels, where the graph does not show it")
       .value("threshold", "X", "Label the voxels above X, for one output channel or regions")
       .value("regions", "A,B,C", "The label of each output channel, in place of the arg-max");
 }

@@ -13,10 +13,15 @@ class Command:
 
     def __init__(self, program, folder):
         self.program, self.folder = program, folder
+        self.segment_flags = []
 
     def __call__(self, *words, status=0, **settings):
+        words = list(map(str, words))
+        if words[:1] == ["segment"]:
+            given = {word.partition("=")[0] for word in words}
+            words[1:1] = [flag for flag in self.segment_flags if flag.split("=")[0] not in given]
         done = subprocess.run(
-            [self.program, *map(str, words)],
+            [self.program, *words],
             cwd=self.folder,
             capture_output=True,
             text=True,
@@ -56,6 +61,12 @@ def cases():
 @pytest.fixture
 def cuboid(build, tmp_path):
     return Command(build / "bin" / "cuboid", tmp_path)
+
+
+@pytest.fixture
+def as_stored(cuboid):
+    """For tests of other things: `segment` gives the model a scan as its file holds it."""
+    cuboid.segment_flags = ["--axes=kji", "--intensity=none"]
 
 
 @pytest.fixture(scope="session")

@@ -51,7 +51,7 @@ class SmallUNet(nn.Module):
 
 
 def read(path: Path) -> Tensor:
-    """As [1, 1, k, j, i], the order in which `cuboid segment` gives a scan by default."""
+    """As [1, 1, k, j, i], the order that the recipe names."""
     voxels = np.asarray(nibabel.Nifti1Image.from_filename(path).dataobj, np.float32)
     return torch.from_numpy(voxels.T.copy())[None, None]
 

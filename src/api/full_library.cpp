@@ -27,7 +27,9 @@ cuboid_status cuboid_build(const char* path, const char* engine_path, const cubo
     cuboid_options all = or_defaults(options);
     if (all.classify != ClassifyOptions{.labels = all.classify.labels, .dump = all.classify.dump})
       all.build.reporter.warn("an engine stores no options for videos; give them to classify");
-    all.build.recipe = gather_recipe(required(path, "path"), all.segment.recipe).to_text();
+    RecipeDocument recipe = gather_recipe(required(path, "path"), all.segment.recipe);
+    note_score_kind(recipe, path, all.build);
+    all.build.recipe = recipe.to_text();
     return build_engine(path, required(engine_path, "engine_path"), all.build);
   });
 }

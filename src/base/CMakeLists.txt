@@ -4,5 +4,5 @@ find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
 
 cuboid_component(base
   SOURCES bytes.cpp disk_cache.cpp dtype.cpp environment.cpp error.cpp files.cpp hash.cpp
-          json.cpp limits.cpp parse.cpp reporter.cpp tensor.cpp text.cpp)
+          json.cpp limits.cpp outputs.cpp parse.cpp reporter.cpp tensor.cpp text.cpp)
 target_include_directories(cuboid_base SYSTEM PUBLIC ${FMT_INCLUDE} PRIVATE ${XXHASH_INCLUDE})

@@ -1,13 +1,16 @@
 #include "base/files.hpp"
 
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <set>
 #include <system_error>
 #include <utility>
 
@@ -48,9 +51,9 @@ std::string folder_of(const std::string& path) { return path.substr(0, path.rfin
 
 // A file without a name, of which even a killed process leaves nothing. Gives -1 where the file
 // system has no such files, as on NFS, or where there is no /proc to name it through.
-int open_unnamed(const std::string& folder) {
+int open_unnamed(const std::string& folder, mode_t mode) {
   Descriptor file{
-      open(folder.empty() ? "." : folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0666)};
+      open(folder.empty() ? "." : folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode)};
   if (file.number < 0 || access(link_to(file.number).c_str(), F_OK) != 0) return -1;
   return std::exchange(file.number, -1);
 }
@@ -70,23 +73,47 @@ std::string take_temporary_name(const std::string& path, Create create) {
   }
 }
 
-}  // namespace
-
-Bytes map_file(const std::string& path) {
+int open_regular(const std::string& path, size_t& size) {
   // Without O_NONBLOCK, opening a pipe would wait for its writer.
-  const Descriptor file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+  Descriptor file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
   struct stat facts{};
   if (file.number < 0 || fstat(file.number, &facts) != 0) fail_io("read", path);
   if (!S_ISREG(facts.st_mode)) {
     fail(ErrorKind::kIo, "cannot read \"{}\": it is {}, not a regular file", path,
          S_ISDIR(facts.st_mode) ? "a folder" : "a pipe or a device");
   }
-  const auto size = static_cast<size_t>(facts.st_size);
-  if (size == 0) return {};
+  size = static_cast<size_t>(facts.st_size);
   if (size > kLargestFileBytes) {
     fail(ErrorKind::kUnsupported, "cannot read \"{}\": it has {}, and the limit is {}", path,
          byte_size_text(static_cast<double>(size)), byte_size_text(kLargestFileBytes));
   }
+  return std::exchange(file.number, -1);
+}
+
+// Failures are passed over: the file starts out private, and some file systems have no permissions.
+void copy_permissions(const std::string& from, const struct stat& facts, int to) {
+  constexpr const char* kAccessList = "system.posix_acl_access";
+  fremovexattr(to, kAccessList);  // the folder's default one
+  if (fchown(to, facts.st_uid, facts.st_gid) != 0 && fchown(to, -1, facts.st_gid) != 0) {
+    // The old group's rights are not another group's.
+    fchmod(to, facts.st_mode & (S_IRWXU | S_IRWXO));
+    return;
+  }
+  std::vector<char> list(XATTR_SIZE_MAX);
+  const ssize_t size = getxattr(from.c_str(), kAccessList, list.data(), list.size());
+  if (size > 0) fsetxattr(to, kAccessList, list.data(), size, 0);
+  fchmod(to, facts.st_mode & ACCESSPERMS);
+}
+
+thread_local std::set<std::string>* mapped_paths = nullptr;  // within files_mapped_by()
+
+}  // namespace
+
+Bytes map_file(const std::string& path) {
+  size_t size = 0;
+  const Descriptor file{open_regular(path, size)};
+  if (mapped_paths != nullptr) mapped_paths->insert(path);
+  if (size == 0) return {};
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
   if (start == MAP_FAILED && errno == ENOMEM) {
     fail(ErrorKind::kOutOfMemory, "out of host memory: {} more was needed to map \"{}\"",
@@ -97,8 +124,10 @@ Bytes map_file(const std::string& path) {
   return {std::move(mapping), {static_cast<const std::byte*>(start), size}};
 }
 
+bool is_mapped(const Bytes& bytes) { return std::get_deleter<Unmapper>(bytes.owner()) != nullptr; }
+
 void release_pages(const Bytes& bytes) {
-  if (std::get_deleter<Unmapper>(bytes.owner()) == nullptr) return;
+  if (!is_mapped(bytes)) return;
   const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % getpagesize();
   madvise(const_cast<std::byte*>(bytes.data()) - lead, lead + bytes.size(), MADV_DONTNEED);
 }
@@ -108,38 +137,68 @@ bool is_folder(const std::string& path) {
   return stat(path.c_str(), &facts) == 0 && S_ISDIR(facts.st_mode);
 }
 
-void check_output_path(const std::string& path, std::span<const std::string> sources) {
-  struct stat target{};
-  if (stat(path.c_str(), &target) == 0) {
-    // Opening and closing a pipe would tell its reader that the output has ended.
-    if (S_ISFIFO(target.st_mode)) return;
-    for (const std::string& source : sources) {
-      struct stat facts{};
-      if (stat(source.c_str(), &facts) == 0 && facts.st_dev == target.st_dev &&
-          facts.st_ino == target.st_ino) {
-        fail("the output \"{}\" is also an input; choose another name", path);
-      }
+std::string file_stamp(const std::string& path) {
+  struct stat facts{};
+  if (stat(path.c_str(), &facts) != 0) return "";
+  return text("{} {}.{} {}.{}", facts.st_size, facts.st_mtim.tv_sec, facts.st_mtim.tv_nsec,
+              facts.st_ctim.tv_sec, facts.st_ctim.tv_nsec);
+}
+
+std::vector<std::string> files_mapped_by(const std::function<void()>& work) {
+  struct Record {
+    std::set<std::string> paths;
+    std::set<std::string>* outer = std::exchange(mapped_paths, &paths);
+
+    ~Record() {
+      mapped_paths = outer;
+      if (outer != nullptr) outer->merge(paths);
     }
+  };
+  Record record;  // NOLINT(misc-const-correctness): map_file() fills it
+  work();
+  return {record.paths.begin(), record.paths.end()};
+}
+
+FileReader::FileReader(std::string path)
+    : path_(std::move(path)), descriptor_(open_regular(path_, size_)) {}
+
+FileReader::~FileReader() { close(descriptor_); }
+
+Bytes FileReader::read(size_t offset, size_t size) const {
+  if (offset > size_ || size > size_ - offset)
+    fail("{} bytes are needed at offset {}, but the data ends at {}", size, offset, size_);
+  const std::shared_ptr<std::byte> memory = allocate_bytes(static_cast<int64_t>(size));
+  for (size_t done = 0; done < size;) {
+    const ssize_t got =
+        pread(descriptor_, memory.get() + done, size - done, static_cast<off_t>(offset + done));
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0) fail_io("read", path_);
+    if (got == 0) fail(ErrorKind::kIo, "\"{}\" shrank while it was read; try again", path_);
+    done += got;
   }
-  const AtomicFile trial(path);
+  return {memory, {memory.get(), size}};
 }
 
 AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   if (path_.empty()) fail(ErrorKind::kIo, "cannot write a file with an empty name");
   struct stat facts{};
-  if (stat(path_.c_str(), &facts) == 0 && !S_ISREG(facts.st_mode)) {
+  const bool replaces = stat(path_.c_str(), &facts) == 0;
+  if (replaces && !S_ISREG(facts.st_mode)) {
     // A rename would replace a device such as /dev/null, so that is written in place.
     descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
     if (descriptor_ < 0) fail_io("write", path_);
     return;
   }
   path_ = through_links(path_);
-  descriptor_ = open_unnamed(folder_of(path_));
-  if (descriptor_ >= 0) return;
-  temporary_path_ = take_temporary_name(path_, [&](const char* name) {
-    descriptor_ = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    return descriptor_ >= 0;
-  });
+  const mode_t mode = replaces ? 0600 : 0666;
+  descriptor_ = open_unnamed(folder_of(path_), mode);
+  if (descriptor_ < 0) {
+    temporary_path_ = take_temporary_name(path_, [&](const char* name) {
+      descriptor_ = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+      return descriptor_ >= 0;
+    });
+  }
+  if (replaces) copy_permissions(path_, facts, descriptor_);
 }
 
 AtomicFile::~AtomicFile() {
@@ -170,8 +229,8 @@ void AtomicFile::read_at(int64_t offset, std::span<std::byte> bytes) const {
     fail_io("read back", path_);
 }
 
-void AtomicFile::commit() {
-  if (is_pipe_or_device(descriptor_)) return;
+void AtomicFile::stage() {
+  if (descriptor_ < 0 || is_pipe_or_device(descriptor_)) return;
   // Without the sync, a power cut could leave the new name on an empty file.
   if (fdatasync(descriptor_) != 0 && errno != EINVAL) fail_io("write", path_);
   if (temporary_path_.empty()) {
@@ -181,6 +240,11 @@ void AtomicFile::commit() {
     });
   }
   if (close(std::exchange(descriptor_, -1)) != 0) fail_io("write", path_);
+}
+
+void AtomicFile::commit() {
+  stage();
+  if (temporary_path_.empty()) return;
   if (rename(temporary_path_.c_str(), path_.c_str()) != 0) fail_io("write", path_);
   temporary_path_.clear();
 }

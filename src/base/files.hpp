@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/bytes.hpp"
 
@@ -15,14 +17,34 @@ Bytes map_file(const std::string& path);
 // readable.
 void release_pages(const Bytes& bytes);
 
+bool is_mapped(const Bytes& bytes);
 bool is_folder(const std::string& path);
 
-// Fails at once if `path` could not be written, or is one of `sources`, so that no long job ends
-// in that failure or in the loss of its own input.
-void check_output_path(const std::string& path, std::span<const std::string> sources);
+// Its size and times. They change when it is written or replaced. Empty if it is not there.
+std::string file_stamp(const std::string& path);
+
+// The files that `work` maps on this thread, such as those that a model names for its weights.
+std::vector<std::string> files_mapped_by(const std::function<void()>& work);
+
+// A regular file, read into memory of our own, which a later write to the file cannot change.
+class FileReader {
+ public:
+  explicit FileReader(std::string path);
+  ~FileReader();
+  FileReader(const FileReader&) = delete;
+  FileReader& operator=(const FileReader&) = delete;
+
+  size_t size() const { return size_; }
+  Bytes read(size_t offset, size_t size) const;  // aligned to 64 bytes; fails outside the file
+
+ private:
+  std::string path_;
+  size_t size_ = 0;
+  int descriptor_;
+};
 
 // Writes beside `path` and renames on commit(), so a failure leaves an older file untouched and
-// no partial one.
+// no partial one. The new file has the permissions of the old.
 class AtomicFile {
  public:
   explicit AtomicFile(std::string path);
@@ -30,11 +52,14 @@ class AtomicFile {
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
 
+  const std::string& path() const { return path_; }  // past any symbolic link
   void write(std::span<const std::byte> bytes);
   // These three are not for a pipe or a device.
   void resize(int64_t size);
   void write_at(int64_t offset, std::span<const std::byte> bytes);
   void read_at(int64_t offset, std::span<std::byte> bytes) const;
+  // Does all that a full disk could fail. Several files are each staged before any is committed.
+  void stage();
   void commit();
 
  private:

@@ -44,8 +44,4 @@ T choice(std::string_view value, const std::vector<std::string>& names) {
   return static_cast<T>(found - names.begin());
 }
 
-// A text file as UTF-8 with plain newlines, whether it has a byte order mark, is UTF-16, or ends
-// its lines as Windows or an old Mac does.
-std::string read_typed_text(const std::string& path);
-
 }  // namespace cuboid

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/files.hpp"
 #include "builder/inspection.hpp"
 #include "builder/layer_precisions.hpp"
 #include "builder/loader.hpp"
@@ -95,6 +94,8 @@ std::shared_ptr<const Engine> lower_for_cpu(Source source, const BuildOptions& o
   }
   Graph optimised = passes::optimise(*source.graph);
   source.graph.reset();  // so that each weight is freed once it is packed
+  source.file.graph.reset();
+  source.file.plans.clear();
   return std::make_shared<Engine>(
       Engine{.signature = source.file.signature,
              .tuning_symbols = source.file.tuning_symbols,
@@ -167,7 +168,8 @@ Json build_engine(const std::string& path, const std::string& engine_path,
     fail("--target {} names a GPU, but the device is the CPU; drop one of them",
          options.targets.front());
   }
-  check_output_path(engine_path, std::vector{path, options.weights});
+  Outputs({path, options.weights}).claim(engine_path, kEngineOutput);
+  check_engine_name(engine_path);
   Source source = read_source(path, options);
   if (source.is_engine && !options.shapes.empty()) {
     fail("--shape cannot pin the engine \"{}\"; build from the model, or use --tune-shape", path);
@@ -176,7 +178,8 @@ Json build_engine(const std::string& path, const std::string& engine_path,
 
   EngineFile& file = source.file;
   file.producer = "cuboid " CUBOID_VERSION;
-  if (!options.recipe.empty()) file.recipe = options.recipe;
+  file.format = kEngineFormatVersion;
+  file.recipe = options.recipe;
   file.plugins = plugins_of(*source.graph);
   file.plans = plans_for(source, options);
   file.device_kind = file.plans.empty() ? "cpu" : "cuda";
@@ -217,7 +220,7 @@ std::shared_ptr<const Engine> open_optimised(const Graph& graph, const std::shar
 }
 
 Signature peek_inputs(const std::string& path, const BuildOptions& options) {
-  if (is_engine_file(path)) return read_engine_file(path).signature;
+  if (is_engine_file(path)) return read_engine_description(path).signature;
   return try_import(path, quiet_import_options(options)).graph.signature();
 }
 

@@ -1,5 +1,6 @@
 #include "builder/inspection.hpp"
 
+#include "base/files.hpp"
 #include "builder/builder.hpp"
 #include "builder/loader.hpp"
 #include "cuda/exec/backend.hpp"
@@ -8,7 +9,9 @@
 namespace cuboid {
 namespace {
 
-std::string engine_format() { return text("cuboid engine, format {}", kEngineFormatVersion); }
+std::string format_of(const EngineFile& file) {
+  return text("cuboid engine, format {}", file.format);
+}
 
 Json plan_json(const StoredPlan& plan, const Signature& signature) {
   const auto layers =
@@ -44,20 +47,23 @@ Json::Members signature_json(const std::string& format, const Signature& signatu
 Json check_model(const std::string& path, const BuildOptions& options) {
   Json::Members members;
   std::vector<Json> problems;
+  std::vector<std::string> files = {path};
   if (is_engine_file(path)) {
     const EngineFile file = read_engine_for(path, options);
     if (file.graph) restore_graph(file, path);
-    members = signature_json(engine_format(), file.signature);
+    members = signature_json(format_of(file), file.signature);
   } else {
-    const ImportResult result = try_import(path, import_options(options));
+    ImportResult result;
+    files = files_mapped_by([&] { result = try_import(path, import_options(options)); });
     Signature signature = result.graph.signature();
     if (!result.problems.empty()) signature.outputs.clear();
     members = signature_json(result.format, signature);
     for (const ImportProblem& problem : result.problems)
       problems.push_back(Json::object(problem_json(problem)));
   }
-  members.insert(members.end(),
-                 {{"supported", problems.empty()}, {"problems", Json::array(problems)}});
+  members.insert(members.end(), {{"files", Json::array_of(files)},
+                                 {"supported", problems.empty()},
+                                 {"problems", Json::array(problems)}});
   return Json::object(members);
 }
 
@@ -91,7 +97,7 @@ Json::Members engine_file_json(const EngineFile& file) {
   for (const auto& [op, version, library] : file.plugins) {
     plugins.push_back(Json::object({{"op", op}, {"version", version}, {"library", library}}));
   }
-  Json::Members members = signature_json(engine_format(), file.signature);
+  Json::Members members = signature_json(format_of(file), file.signature);
   members.insert(members.end(), {{"producer", file.producer},
                                  {"built_for", file.device_kind},
                                  {"precision", name_of(file.precision)},

@@ -1,9 +1,12 @@
 #include "runtime/engine_file.hpp"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
+#include <filesystem>
 
 #include "base/checked.hpp"
 #include "base/files.hpp"
@@ -148,61 +151,51 @@ Signature read_signature(const stored::Signature& stored) {
   return signature;
 }
 
-void check_padding(const Bytes& bytes, size_t begin, size_t end) {
+void check_padding(const FileReader& reader, size_t begin, size_t end) {
   if (end < begin) fail("two of its parts overlap");
-  if (bytes.slice(begin, end - begin).chars().find_first_not_of('\0') != std::string_view::npos) {
+  if (end - begin >= kPlanAlignmentBytes) fail("there is a gap between two of its parts");
+  if (reader.read(begin, end - begin).chars().find_first_not_of('\0') != std::string_view::npos) {
     fail("the padding between two of its parts is not zero");
   }
 }
 
-std::vector<Bytes> read_blobs(const stored::Engine& root, const Bytes& data) {
+// Each has its own memory, so that a weight is freed once a back end has packed it.
+std::vector<Bytes> read_blobs(const stored::Engine& root, const FileReader& reader, size_t start) {
   std::vector<Bytes> blobs;
-  size_t end = 0;
+  size_t end = start;
   for (const stored::Blob& place : stored::items_of(*root.blobs())) {
-    check_padding(data, end, place.offset());
+    check_padding(reader, end, start + place.offset());
     if (place.offset() % kWeightAlignmentBytes != 0) fail("one of its parts is misaligned");
-    blobs.push_back(data.slice(place.offset(), place.size()));
+    blobs.push_back(reader.read(start + place.offset(), place.size()));
     if (checksum(blobs.back().span()) != place.checksum()) {
       fail("its weights or code do not match their checksum");
     }
-    end = place.offset() + place.size();
+    end = start + place.offset() + place.size();
   }
   return blobs;
 }
 
-EngineFile parse(const Bytes& bytes) {
+Header read_header(const FileReader& reader) {
   Header header{};
-  if (bytes.size() < sizeof header) fail("it ends after {} bytes", bytes.size());
-  std::memcpy(&header, bytes.data(), sizeof header);
+  if (reader.size() < sizeof header) fail("it ends after {} bytes", reader.size());
+  std::memcpy(&header, reader.read(0, sizeof header).data(), sizeof header);
   if (header.version > kEngineFormatVersion) {
     fail(ErrorKind::kUnsupported, "it has format {}, and this release reads up to format {}",
          header.version, kEngineFormatVersion);
   }
   if (header.version == 0) fail("its format version is 0");
-  if (header.file_size != bytes.size()) {
-    fail("it has {} bytes, but {} were written", bytes.size(), header.file_size);
+  if (header.file_size != reader.size()) {
+    fail("it has {} bytes, but {} were written", reader.size(), header.file_size);
   }
-  const Bytes description = bytes.slice(sizeof header, header.description_size);
-  if (checksum(description.span()) != header.description_checksum) {
-    fail("its description does not match its checksum");
-  }
-  const auto& root = stored::verified_root<stored::Engine>(description);
-  const size_t start = first_blob_offset(header);
-  check_padding(bytes, sizeof header + description.size(), start);
-  const std::vector<Bytes> blobs = read_blobs(root, bytes.slice(start, bytes.size() - start));
+  return header;
+}
+
+void add_graph_and_plans(EngineFile& file, const stored::Engine& root,
+                         const std::vector<Bytes>& blobs) {
   const auto blob = [&](size_t index) {
     if (index >= blobs.size()) fail("it names part {} of {}", index, blobs.size());
     return blobs[index];
   };
-
-  EngineFile file{.producer = root.producer()->str(),
-                  .device_kind = root.device_kind()->str(),
-                  .precision = stored::enum_of(root.precision(), Precision::kBf16, "precision"),
-                  .signature = read_signature(*root.signature()),
-                  .tuning_symbols = stored::items_of(*root.tuning_symbols())};
-  if (!file.tuning_symbols.empty() && file.tuning_symbols.size() != file.signature.symbols.size()) {
-    fail("its tuning size does not fit its inputs");
-  }
   if (root.graph() >= 0) {
     file.graph = StoredGraph{.description = blob(root.graph())};
     for (const uint32_t index : *root.weights()) file.graph->weights.push_back(blob(index));
@@ -210,6 +203,29 @@ EngineFile parse(const Bytes& bytes) {
   for (const auto* plan : *root.plans()) {
     file.plans.push_back({plan->backend()->str(), plan->architecture()->str(),
                           blob(plan->description()), blob(plan->payload())});
+  }
+}
+
+EngineFile parse(const FileReader& reader, bool is_whole) {
+  const Header header = read_header(reader);
+  const Bytes description = reader.read(sizeof header, header.description_size);
+  if (checksum(description.span()) != header.description_checksum) {
+    fail("its description does not match its checksum");
+  }
+  const auto& root = stored::verified_root<stored::Engine>(description);
+  EngineFile file{.format = header.version,
+                  .producer = root.producer()->str(),
+                  .device_kind = root.device_kind()->str(),
+                  .precision = stored::enum_of(root.precision(), Precision::kBf16, "precision"),
+                  .signature = read_signature(*root.signature()),
+                  .tuning_symbols = stored::items_of(*root.tuning_symbols())};
+  if (!file.tuning_symbols.empty() && file.tuning_symbols.size() != file.signature.symbols.size()) {
+    fail("its tuning size does not fit its inputs");
+  }
+  if (is_whole) {
+    const size_t start = first_blob_offset(header);
+    check_padding(reader, sizeof header + description.size(), start);
+    add_graph_and_plans(file, root, read_blobs(root, reader, start));
   }
   if (root.plugins() != nullptr) {
     for (const auto* plugin : *root.plugins()) {
@@ -230,23 +246,47 @@ EngineFile parse(const Bytes& bytes) {
        cause.what());
 }
 
-}  // namespace
-
-bool is_engine_file(const std::string& path) {
-  return !is_folder(path) && map_file(path).chars().starts_with(kMagic);
+bool starts_as_engine(const FileReader& reader) {
+  return reader.size() >= kMagic.size() && reader.read(0, kMagic.size()).chars() == kMagic;
 }
 
-EngineFile read_engine_file(const std::string& path) {
-  const Bytes bytes = map_file(path);
-  if (!bytes.chars().starts_with(kMagic)) {
+EngineFile read(const std::string& path, bool is_whole) {
+  const FileReader reader(path);
+  if (!starts_as_engine(reader)) {
     fail("\"{}\" is not a cuboid engine; make one with `cuboid build MODEL -o net.engine`", path);
   }
+  check_engine_name(path);
   try {
-    return parse(bytes);
+    return parse(reader, is_whole);
   } catch (const Error& error) {
     fail_to_load(path, error);
   }
 }
+
+}  // namespace
+
+const OutputKind kEngineOutput = {
+    "a cuboid engine", [](const Bytes& content) { return content.chars().starts_with(kMagic); }};
+
+void check_engine_name(const std::string& path) {
+  const std::string ending = std::filesystem::path(path).extension();
+  for (const char* model :
+       {".onnx", ".h5", ".hdf5", ".keras", ".json", ".pb", ".pbtxt", ".pt", ".pth"}) {
+    if (strcasecmp(ending.c_str(), model) != 0) continue;
+    fail(
+        "\"{}\" is named as a model, but an engine holds code that runs on the GPU; name it "
+        ".engine if you trust it",
+        path);
+  }
+}
+
+bool is_engine_file(const std::string& path) {
+  return !is_folder(path) && starts_as_engine(FileReader(path));
+}
+
+EngineFile read_engine_file(const std::string& path) { return read(path, true); }
+
+EngineFile read_engine_description(const std::string& path) { return read(path, false); }
 
 Graph restore_graph(const EngineFile& file, const std::string& path) {
   try {

@@ -5,13 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "base/outputs.hpp"
 #include "ir/signature.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/stored_graph.hpp"
 
 namespace cuboid {
 
-constexpr uint32_t kEngineFormatVersion = 1;
+constexpr uint32_t kEngineFormatVersion = 2;
 
 // An operator that came from a plugin. Only running it on the CPU needs the library.
 struct StoredPlugin {
@@ -20,24 +21,33 @@ struct StoredPlugin {
   std::string library;  // the file's name, for messages; it is never opened
 };
 
-// What an engine file holds. After a read, its bytes are views of the mapped file.
 struct EngineFile {
-  std::string producer;     // "cuboid 0.1.0"
-  std::string device_kind;  // what it was built for: "cpu" or "cuda"
+  uint32_t format = kEngineFormatVersion;  // of the file that was read; a write gives the latest
+  std::string producer;                    // "cuboid 0.1.0"
+  std::string device_kind;                 // what it was built for: "cpu" or "cuda"
   Precision precision = Precision::kFp32;
   Signature signature;
   std::vector<int64_t> tuning_symbols;  // empty when no size was named
   std::optional<StoredGraph> graph;     // as imported; absent when stripped
   std::vector<StoredPlan> plans;
   std::vector<StoredPlugin> plugins;
-  std::string recipe;  // for segment; empty when there is none
+  std::string recipe;  // for segment and classify; empty when there is none
 };
+
+extern const OutputKind kEngineOutput;
+
+// An engine holds code, so it must not pass for a model, which anyone may open.
+void check_engine_name(const std::string& path);
 
 // By content. False for a folder, since some models are folders.
 bool is_engine_file(const std::string& path);
 
 // Checks every byte. Fails, naming the path, on a damaged file or one of a newer format.
+// Nothing in the result depends on the file, which may then be replaced.
 EngineFile read_engine_file(const std::string& path);
+
+// Reads only the start of the file, and gives no graph or plans.
+EngineFile read_engine_description(const std::string& path);
 
 // The stored graph of `file`, which has one. `path` is for messages.
 Graph restore_graph(const EngineFile& file, const std::string& path);

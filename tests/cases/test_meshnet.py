@@ -15,7 +15,9 @@ pytestmark = pytest.mark.skipif(not MESHNET.is_dir(), reason="needs ../shared/re
 
 def labels_and_reference(cuboid, *flags):
     model = MESHNET / "model.onnx"
-    cuboid("segment", model, SCAN, "-o", "labels.nii.gz", "--intensity", "minmax", *flags)
+    cuboid(
+        "segment", model, SCAN, "-o", "labels.nii.gz", "--axes=kji", "--intensity=minmax", *flags
+    )
     labels = nibabel.load(cuboid.folder / "labels.nii.gz")
     np.testing.assert_array_equal(labels.affine, nibabel.load(SCAN).affine)
     return np.asarray(labels.dataobj), np.asarray(nibabel.load(MESHNET / "labels.nii.gz").dataobj)

@@ -90,6 +90,7 @@ def test_segment(cuboid, tmp_path, stem, model, x):
     nibabel.Nifti1Image(x[0, 0].T, np.eye(4)).to_filename(folder / f"{stem}.nii.gz")
     (tmp_path / f"{stem}.txt").write_text("air\nbone\n")
     flags = ["--labels", f"{stem}.txt", "--preview", f"{stem}.png", "--save-recipe", f"{stem}.json"]
+    flags += ["--axes=kji", "--intensity=none"]
     scan = f"{folder.name}/{stem}.nii.gz"
     assert "bone" in cuboid("segment", *flags, "-o", f"{stem}.nii", "--", model, scan).stdout
     assert (tmp_path / f"{stem}.png").exists()

@@ -8,6 +8,8 @@ import nibabel
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.usefixtures("as_stored")
+
 LABELS = np.random.default_rng(0).integers(0, 4, (5, 6, 7))
 OBLIQUE = np.array([[0, 0.8, 1.8, -20], [-1.5, 0, 0, 31], [0, -0.6, 2.4, 7], [0, 0, 0, 1]])
 FIRST, LAST = ["n", 1, "d", "h", "w"], ["n", "d", "h", "w", 1]
@@ -111,7 +113,9 @@ def test_channels_come_from_several_scans_or_a_further_axis(cuboid, tmp_path, sh
     for scans in (singles, [scan(tmp_path, data[:, :, :, None])]):
         np.testing.assert_array_equal(segment(cuboid, model, *scans), data.argmax(-1))
     cuboid.refuses("segment", model, singles[0], *OUT, saying=["3 channel", "has 1"])
-    patch(singles[1], 292, "<f", 50)
+    patch(singles[1], 292, "<f", OBLIQUE[0, 3] + 0.05)  # a twentieth of a voxel
+    np.testing.assert_array_equal(segment(cuboid, model, *singles), data.argmax(-1))
+    patch(singles[1], 292, "<f", OBLIQUE[0, 3] + 0.5)
     cuboid.refuses("segment", model, *singles, *OUT, saying=["1.nii", "resample"])
 
 
@@ -141,16 +145,15 @@ def test_a_time_series_is_refused(cuboid, tmp_path):
     cuboid.refuses("segment", nearest(tmp_path), path, *OUT, saying=["time series of 9"])
 
 
-@pytest.mark.parametrize("then", [[], [("Sigmoid", {})]], ids=["logits", "probabilities"])
-def test_one_channel_is_thresholded(cuboid, tmp_path, then):
-    model = models.affine(tmp_path, FIRST, 1, -1.2, *then)
-    np.testing.assert_array_equal(segment(cuboid, model, scan(tmp_path)), LABELS >= 2)
-
-
 def test_one_channel_of_unknown_meaning_needs_a_threshold(cuboid, tmp_path):
     model, path = models.affine(tmp_path, FIRST, 1, 0.25), scan(tmp_path)
-    cuboid.refuses("segment", model, path, *OUT, saying=["--threshold"])
+    cuboid.refuses("segment", model, path, *OUT, saying=["--scores logits", "--threshold"])
     np.testing.assert_array_equal(segment(cuboid, model, path, "--threshold=3"), LABELS == 3)
+    np.testing.assert_array_equal(segment(cuboid, model, path, "--scores=logits"), LABELS >= 0)
+    np.testing.assert_array_equal(
+        segment(cuboid, model, path, "--scores=probabilities"), LABELS > 0
+    )
+    cuboid.refuses("segment", model, path, *OUT, "--scores=labels", saying=["whole numbers"])
 
 
 @pytest.mark.parametrize("keepdims", [0, 1])
@@ -184,7 +187,7 @@ def test_a_model_that_does_not_segment_is_refused(cuboid, tmp_path):
     )
     pooled = nearest(tmp_path, then=[("GlobalAveragePool", {})])
     cuboid.refuses("segment", pooled, path, *OUT, saying=["[1,4,1,1,1]", "--outputs"])
-    cuboid.refuses("segment", models.affine(tmp_path, FIRST, np.nan, 0), path, *OUT, saying=["NaN"])
+    cuboid.refuses("segment", nearest(tmp_path, [0, np.nan]), path, *OUT, saying=["NaN"])
 
 
 @pytest.mark.parametrize("name", ["scan.nii", "scan.nii.gz"])

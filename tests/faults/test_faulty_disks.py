@@ -27,6 +27,7 @@ def r3d(cases):
     return cases / "onnx_r3d" / "model.onnx"
 
 
+@pytest.mark.usefixtures("as_stored")
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_disk_that_fills_up_keeps_the_older_file(cuboid, tmp_path, disk, r3d, name):
     voxels = np.random.default_rng(0).normal(size=(48, 48, 48)).astype("f4")
@@ -64,7 +65,8 @@ def test_a_full_standard_output_is_a_failure(cuboid, small_model):
 def test_a_kill_while_writing_keeps_the_older_file(cuboid, killed, r3d, tmp_path, command):
     cuboid(command, r3d, "-o", "result", "--device=cpu")
     size = (tmp_path / "result").stat().st_size
-    (tmp_path / "result").write_text("older")
+    older = (tmp_path / "result").read_bytes()[:100]
+    (tmp_path / "result").write_bytes(older)
     try:
         os.close(os.open(tmp_path, os.O_TMPFILE | os.O_RDWR))
         names = "*"
@@ -72,7 +74,7 @@ def test_a_kill_while_writing_keeps_the_older_file(cuboid, killed, r3d, tmp_path
         names = "[!.]*"
     for written in (0, size // 2, size - 1):
         assert killed(command, written, r3d, "result", "device=cpu") == -signal.SIGXFSZ
-        assert {path.name: path.read_text() for path in tmp_path.glob(names)} == {"result": "older"}
+        assert {path.name: path.read_bytes() for path in tmp_path.glob(names)} == {"result": older}
     assert killed(command, size, r3d, "result", "device=cpu") == 0
     assert cuboid.json("check", "result")["supported"]
 

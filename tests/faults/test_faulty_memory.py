@@ -62,6 +62,7 @@ def test_a_file_too_large_to_map(cuboid, tmp_path):
     assert 'out of host memory: 1.0 GiB more was needed to map "model.onnx"' in said
 
 
+@pytest.mark.usefixtures("as_stored")
 @pytest.mark.parametrize("job", [("segment", "scan.nii", "-o", "l.nii"), ("bench",)])
 def test_no_room_for_a_thread(cuboid, tmp_path, job):
     def limit():
@@ -69,7 +70,7 @@ def test_no_room_for_a_thread(cuboid, tmp_path, job):
         resource.setrlimit(resource.RLIMIT_STACK, (GIB, GIB))  # the size of each thread's stack
 
     nibabel.Nifti1Image(np.ones((4, 4, 4), "f4"), np.eye(4)).to_filename(tmp_path / "scan.nii")
-    model = models.affine(tmp_path, [1, 1, "d", "h", "w"], 1, 0)
+    model = models.affine(tmp_path, [1, 1, "d", "h", "w"], 1, 0, ("Sigmoid", {}))
     words = [job[0], model, *job[1:], "--device=cpu", "--threads=2"]
     cuboid.refuses(*words, saying=["cannot start a thread", "ulimit"], preexec_fn=limit)
 

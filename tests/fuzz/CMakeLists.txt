@@ -11,12 +11,13 @@ target_compile_definitions(fuzz_support PRIVATE MAP_FILE_SYMBOL="${map_file_symb
 target_link_libraries(fuzz_support PUBLIC cuboid_import cuboid_passes cuboid_runtime)
 
 add_custom_target(fuzzers)
-foreach(reader arrays engine graphdef keras nifti onnx saved_model)
+foreach(reader arrays engine graphdef keras nifti onnx saved_model typed)
   add_executable(fuzz_${reader} EXCLUDE_FROM_ALL ${reader}_fuzzer.cpp)
   target_link_libraries(fuzz_${reader} PRIVATE fuzz_support)
   add_dependencies(fuzzers fuzz_${reader})
 endforeach()
 target_link_libraries(fuzz_keras PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(fuzz_typed PRIVATE cuboid_recipes cuboid_recipe)
 
 if(NOT CUBOID_FUZZERS)
   cuboid_pytest(fuzz test_fuzz.py)
@@ -33,9 +34,9 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 add_library(fuzz_job_readers STATIC
   ${src}/cpu/parallel.cpp ${src}/cpu/team.cpp
   ${src}/jobs/arrays/array_files.cpp ${src}/jobs/arrays/convert.cpp
-  ${src}/jobs/arrays/npy.cpp ${src}/jobs/volume/geometry.cpp ${src}/jobs/volume/gzip.cpp
-  ${src}/jobs/volume/nifti.cpp ${src}/jobs/volume/scan.cpp)
-target_link_libraries(fuzz_job_readers PRIVATE cuboid_base ${ZIP_LIBRARY} ZLIB::ZLIB OpenMP::OpenMP_CXX)
+  ${src}/jobs/arrays/npy.cpp ${src}/jobs/volume/gzip.cpp
+  ${src}/jobs/volume/nifti.cpp ${src}/jobs/volume/scan.cpp ${src}/jobs/volume/space.cpp)
+target_link_libraries(fuzz_job_readers PRIVATE cuboid_recipes ${ZIP_LIBRARY} ZLIB::ZLIB OpenMP::OpenMP_CXX)
 target_link_libraries(fuzz_arrays PRIVATE fuzz_job_readers)
 target_link_libraries(fuzz_nifti PRIVATE fuzz_job_readers)
 target_link_libraries(fuzz_engine PRIVATE cuboid_cuda_exec)

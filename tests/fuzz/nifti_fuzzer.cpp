@@ -2,6 +2,7 @@
 
 #include "fuzz/harness.hpp"
 #include "jobs/volume/scan.hpp"
+#include "jobs/volume/space.hpp"
 
 namespace cuboid::fuzz {
 namespace {
@@ -30,7 +31,11 @@ void read(const Bytes& input) {
   voxels.real(voxels.count() - 1);
   if (!scan.geometry()) return;
   check_labels_can_be_read(*scan.geometry());
-  reorientation(scan.geometry()->orientation(), "RAS");
+  for (const Reader reader :
+       {Reader::kMonai, Reader::kSimpleItk, Reader::kNibabel, Reader::kSform}) {
+    is_refused(
+        [&] { reorientation(space_of(*scan.geometry(), reader, "RAS").orientation(), "RAS"); });
+  }
 }
 
 bool mutate(std::string& input, Random& random) {

@@ -18,9 +18,10 @@ import numpy as np
 import onnx
 
 TESTS = Path(__file__).resolve().parent.parent
-sys.path += [str(TESTS / "import"), str(TESTS / "onnx_backend")]
+sys.path += [str(TESTS / "import"), str(TESTS / "jobs"), str(TESTS / "onnx_backend")]
 
 from backend_cases import node_cases  # noqa: E402
+from label_files import AMBIGUOUS, READABLE  # noqa: E402
 from onnx_text import parse  # noqa: E402
 from tensorflow_graphs import field, fields, node  # noqa: E402
 
@@ -337,6 +338,13 @@ def engine_seeds(build):
                 yield engine.read_bytes()
 
 
+def typed_seeds(build):
+    yield from (text.encode() for text in (*READABLE.values(), *(pair[0] for pair in AMBIGUOUS)))
+    yield (TESTS.parent / "examples" / "demo" / "recipe.json").read_bytes()
+    yield b'{"format": 1, "mirror": [0, 2], "size": 8, "intensity": ["ct:0,1", "zscore"],}'
+    yield b'{"image_processor_type": "VideoMAEImageProcessor", "size": {"shortest_edge": 224}}'
+
+
 SEEDS = {
     "arrays": arrays_seeds,
     "engine": engine_seeds,
@@ -345,4 +353,5 @@ SEEDS = {
     "nifti": nifti_seeds,
     "onnx": onnx_seeds,
     "saved_model": saved_model_seeds,
+    "typed": typed_seeds,
 }

@@ -1,7 +1,13 @@
 """Folders of scans."""
 
+import gzip
+
+import nibabel
 import numpy as np
+import pytest
 from small_networks import export, load, save, segmenter, smooth_volume
+
+pytestmark = pytest.mark.usefixtures("as_stored")
 
 
 def test_a_bad_file_does_not_stop_the_others(cuboid, tmp_path, device):
@@ -51,3 +57,39 @@ def test_results_never_replace_the_scans(cuboid, tmp_path):
     save(tmp_path / "in" / "a.nii.gz", smooth_volume((9, 9, 9)))
     cuboid.refuses("segment", model, "in", "-o", "./in/", saying=["replace the scans"])
     cuboid.refuses("segment", model, "in", "-o", "l.nii.gz", saying=["must name a folder"])
+
+
+def test_every_file_that_could_be_a_scan_is_accounted_for(cuboid, tmp_path):
+    model = export(segmenter(), tmp_path / "net.onnx", (1, 1, 8, 8, 8))
+    folder, voxels = tmp_path / "in", smooth_volume((9, 9, 9))
+    for inner in ("series", "notes"):
+        (folder / inner).mkdir(parents=True)
+    content = save(folder / "a.nii", voxels).read_bytes()
+    (folder / "b.NII.GZ").write_bytes(gzip.compress(content))
+    nibabel.Nifti1Pair(voxels, np.eye(4)).to_filename(folder / "c.hdr")
+    for ending in ("hdr", "img"):
+        (folder / f"c.{ending}").rename(folder / f"c.{ending.upper()}")
+    strays = [".hidden.nii", "IM0001", "d.nrrd", "e.MHA", "f.img", "g.nii.bak", "series/1.dcm"]
+    for name in [*strays, "._a.nii", "a.png", ".DS_Store"]:
+        (folder / name).write_bytes(content)
+    for name in ("README", "a.json", "a.bval", "notes/seen.md"):
+        (folder / name).write_text("text")
+
+    for _ in range(2):  # the results of the first run lie among the scans
+        report = cuboid.json("segment", model, "in", "-o", "in/out", status=1)
+        named = [failure["scans"] for failure in report["failures"]]
+        assert named == [[f"in/{name.split('/')[0]}"] for name in strays]
+    first, *others = (load(folder / "out" / f"{name}.nii.gz") for name in "abc")
+    assert all((other == first).all() for other in others)
+
+
+def test_a_result_replaces_neither_another_nor_what_is_no_label_map(cuboid, tmp_path):
+    model = export(segmenter(), tmp_path / "net.onnx", (1, 1, 8, 8, 8))
+    for name in ("in/a.nii", "in/a_logits.nii", "in/b.nii", "out/b.nii.gz"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        save(tmp_path / name, smooth_volume((9, 9, 9)))
+    report = cuboid.json("segment", model, "in", "-o", "out", "--logits=out", status=1)
+    twice, taken = (failure["error"] for failure in report["failures"])
+    assert "two results" in twice and "is there already" in taken
+    assert load(tmp_path / "out" / "a_logits.nii.gz").shape == (9, 9, 9, 4)
+    np.testing.assert_array_equal(load(tmp_path / "out" / "b.nii.gz"), smooth_volume((9, 9, 9)))

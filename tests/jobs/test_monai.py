@@ -10,6 +10,8 @@ from monai import transforms
 from monai.inferers import sliding_window_inference
 from small_networks import export, load, save, segmenter, smooth_volume
 
+pytestmark = pytest.mark.usefixtures("as_stored")
+
 WINDOW = (12, 16, 10)
 TILTED = np.array([[0, -0.8, 0.15, 9], [1.1, 0, 0, -4], [0, 0.04, 3, 2], [0, 0, 0, 1]])
 
@@ -124,6 +126,14 @@ def test_size_pads_and_crops_about_the_centre(cuboid, model, device):
     prepared = resize(torch.from_numpy(voxels)[None])
     scores = segmenter()(prepared.as_tensor()[None])[0]
     expected = resize.inverse(type(prepared)(scores).copy_meta_from(prepared)).numpy()
+    dropped = (expected == 0).all(0)
+    expected[1:, dropped] = -100
+    actual, _ = scores_of(cuboid, model, voxels, "--size=10x16x13", "--crop-to-size", device)
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+    words = ["segment", model, "scan.npy", "-o", "l.npy", "--size=10x16x13", device]
+    cuboid.refuses(*words, saying=["would drop", "--crop-to-size"])
+    voxels[dropped] = 0
     actual, _ = scores_of(cuboid, model, voxels, "--size=10x16x13", device)
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
@@ -157,6 +167,7 @@ def test_every_variant_and_orientation_gives_the_same_labels(cuboid, tmp_path, m
     for name, ending, variant in variants(image):
         variant.to_filename(tmp_path / "scans" / f"{name}.{ending}")
     flags = ["--orient=LIA", "--spacing=1.25", "--intensity=zscore", "--window=12", device]
+    flags.append("--reader=sform")  # some have a qform that says something else
     assert len(cuboid.json("segment", model, "scans", "-o", "labels", *flags)["cases"]) == 48
     first, *others = (
         nibabel.as_closest_canonical(nibabel.load(path)) for path in (tmp_path / "labels").iterdir()
@@ -186,5 +197,7 @@ def test_the_process_stays_within_its_memory(cuboid, tmp_path):
     save(tmp_path / "scan.nii.gz", smooth_volume((256, 256, 64)).astype("i2"))
     words = ["segment", model, "scan.nii.gz", "-o", "l.nii.gz", "--memory=200M", "--device=cpu"]
     measure = ["/usr/bin/time", "-f", "%M", "-o", tmp_path / "kib"]
-    subprocess.run([*measure, cuboid.program, *words], cwd=tmp_path, check=True)
+    subprocess.run(
+        [*measure, cuboid.program, *words, *cuboid.segment_flags], cwd=tmp_path, check=True
+    )
     assert int((tmp_path / "kib").read_text()) <= 200 * 1024

@@ -13,7 +13,7 @@ def meshnet(real, cuboid, device):
         np.save(cuboid.folder / "part.npy", head[part])
         model = real / "meshnet-keras" / "model30_3class.h5"
         files = ["part.npy", "-o", "l.npy", "--logits=s.npy"]
-        cuboid("segment", model, *files, "--intensity=divide:255", device, *flags)
+        cuboid("segment", model, *files, "--axes=kji", "--intensity=divide:255", device, *flags)
         return np.load(cuboid.folder / "l.npy"), np.load(cuboid.folder / "s.npy")[:, ::3, ::3, ::3]
 
     return run

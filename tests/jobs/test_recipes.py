@@ -8,15 +8,18 @@ from PIL import Image
 from small_networks import export, load, save, segmenter, smooth_volume
 
 FLAGS = [
+    "--axes=ijk",
     "--orient=LIA",
     "--spacing=1.5",
     "--intensity=ct:-100,400,50,80",
     "--window=8",
     "--mirror=1",
 ]
-# As format 1 was first released. It must keep its meaning.
-FORMAT_1 = """{
-  "format": 1,
+NAMES = "air\ncôte\nliver\nspleen\n"
+# As format 2 was first released. It must keep its meaning.
+FORMAT_2 = """{
+  "format": 2,
+  "axes": "ijk",
   "intensity": "ct:-100,400,50,80",
   "mirror": "1",
   "orient": "LIA",
@@ -24,14 +27,16 @@ FORMAT_1 = """{
   "window": "8",
   "labels": {
     "0": "air",
-    "1": "côte"
+    "1": "côte",
+    "2": "liver",
+    "3": "spleen"
   }
 }
 """
+PLAIN = ["--axes=kji", "--intensity=none"]
 AS_SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
-    "utf16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "spaces": lambda text: ("\n " + text.replace("\n", " \t\n ") + "\n").encode(),
 }
 
@@ -49,9 +54,9 @@ def segment(cuboid, tmp_path):
 
 
 def test_a_recipe_is_saved_and_stored(cuboid, tmp_path, segment):
-    (tmp_path / "names.txt").write_text("air\ncôte\n")
+    (tmp_path / "names.txt").write_text(NAMES)
     expected = segment(*FLAGS, "--labels=names.txt", "--save-recipe=saved.json")
-    assert (tmp_path / "saved.json").read_text() == FORMAT_1
+    assert (tmp_path / "saved.json").read_text() == FORMAT_2
     assert segment("--recipe=saved.json") == expected
     cuboid("build", "net.onnx", "-o", "net.engine", "--device=cpu", "--recipe=saved.json")
     assert "--orient=LIA" in cuboid("inspect", "net.engine").stdout
@@ -63,9 +68,9 @@ def test_a_recipe_is_saved_and_stored(cuboid, tmp_path, segment):
 
 @pytest.mark.parametrize("how", AS_SAVED)
 def test_typed_files_read_the_same_however_they_are_saved(tmp_path, segment, how):
-    (tmp_path / "plain.json").write_text(FORMAT_1)
-    (tmp_path / "typed.json").write_bytes(AS_SAVED[how](FORMAT_1))
-    (tmp_path / "names").write_bytes(AS_SAVED[how]("air\ncôte\n"))
+    (tmp_path / "plain.json").write_text(FORMAT_2)
+    (tmp_path / "typed.json").write_bytes(AS_SAVED[how](FORMAT_2))
+    (tmp_path / "names").write_bytes(AS_SAVED[how](NAMES))
     expected = segment("--recipe=plain.json")
     assert segment("--recipe=typed.json") == segment(*FLAGS, "--labels=names") == expected
 
@@ -89,7 +94,7 @@ def test_plans_read_the_same_however_they_are_saved(tmp_path, segment, how):
     for encode in (str.encode, AS_SAVED[how]):
         for name, content in files.items():
             (tmp_path / name).write_bytes(encode(json.dumps(content, indent=1, ensure_ascii=False)))
-        results.append(segment("--plans=plans.json"))
+        results.append(segment("--plans=plans.json", "--mirror"))
     assert results[0] == results[1] and "côte" in str(results[0][1])
 
 
@@ -97,42 +102,31 @@ def test_a_recipe_may_use_json_values_comments_and_a_last_comma(tmp_path, segmen
     typed = '{"spacing": [1.5, 1, 2], // mm\n "mirror": true, "window": 8, "orient": " ras ",}'
     (tmp_path / "typed.json").write_text(typed)
     flags = ["--spacing=1.5x1x2", "--mirror", "--window=8", "--orient=RAS"]
-    assert segment("--recipe=typed.json") == segment(*flags)
+    assert segment("--recipe=typed.json", *PLAIN) == segment(*flags, *PLAIN)
 
 
-@pytest.mark.parametrize(
-    "names",
-    [
-        '["a", "b, c"]',
-        '{"b, c": 1, "a": 0}',
-        'id,name\n1,"b, c"\n0,a',
-        "0\ta\n1\tb, c",
-        "a\nb, c",
-        "0,a\n1,b, c",
-        "1 b, c\n0  a",
-        'name,id\n"b, c",1\na,0',
-        "b, c: 1\na: 0",
-        'id,name\n0.0,a\n1.0,"b, c"',
-        'id,name,\n0,a,\n,,\n1,"b, c",',
-        "id;colour;Class name\n0;red;a\n1;blue;b, c",
-        "organ;id;seen\na;0;yes\nb, c;1;no",
-    ],
-)
-def test_forms_of_label_lists(tmp_path, segment, names):
-    (tmp_path / "names").write_text(names)
-    assert [label["name"] for label in segment("--labels=names")[1]] == ["a", "b, c", None, None]
+@pytest.mark.parametrize("flag", ["--recipe", "--plans", "--labels"])
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_other_encodings_are_refused(cuboid, tmp_path, segment, flag, encoding):
+    (tmp_path / "typed").write_bytes(FORMAT_2.encode(encoding))
+    words = ["segment", "net.onnx", "scan.nii", "-o", "l.nii", flag, "typed"]
+    cuboid.refuses(*words, saying=["save it as UTF-8"])
 
 
-def test_numbers_within_names_are_not_labels(tmp_path, segment):
-    names = ["9 ball", "rib, 1", ",", 'a 5" nail']
-    (tmp_path / "names").write_text("\n".join(names))
-    assert [label["name"] for label in segment("--labels=names")[1]] == names
+def test_a_preparation_is_never_guessed(cuboid, tmp_path, segment):
+    cuboid("build", "net.onnx", "-o", "net.engine", "--device=cpu")
+    (tmp_path / "r.json").write_text('{"spacing": 2}')
+    for model in ("net.onnx", "net.engine"):
+        words = ["segment", model, "scan.nii", "-o", "l.nii", "--recipe=r.json"]
+        cuboid.refuses(*words, saying=["--axes ijk", "MONAI", "--axes kji", "--intensity zscore"])
+        cuboid.refuses(*words, "--intensity=zscore", saying=["--axes ijk"])
+        cuboid.refuses(*words, "--axes=ijk", saying=["--intensity zscore"])
 
 
 @pytest.mark.parametrize(
     "content, words",
     [
-        ('{"format": 2}', ["format 2", "update"]),
+        ('{"format": 3}', ["format 3", "update"]),
         ('{"spaceing": 1}', ["spaceing", "spacing"]),
         ('{"overlap": 1.5}', ["overlap", "1.5"]),
         ('{"size": 8, "size": 9}', ["twice"]),
@@ -148,7 +142,7 @@ def test_a_bad_recipe_is_refused(cuboid, tmp_path, segment, content, words):
 
 def test_an_ensemble_has_one_recipe(cuboid, segment):
     for name, spacing in [("a", "1.5"), ("same", "1.50x1.5x1.5"), ("coarse", "3")]:
-        cuboid("build", "net.onnx", "-o", name, "--device=cpu", "--spacing", spacing)
+        cuboid("build", "net.onnx", "-o", name, "--device=cpu", *PLAIN, "--spacing", spacing)
     alone = segment(model="a")[2]
     assert segment("--ensemble=same", "--ensemble=net.onnx", model="a")[2] == alone
     assert segment("--ensemble=coarse", "--spacing=1.5", model="a")[2] == alone
@@ -162,7 +156,7 @@ def test_mirrored_axes_after_a_space_are_not_taken_for_a_scan(cuboid, segment):
 
 
 def test_volumes_are_in_millilitres(segment):
-    for label in segment()[1]:
+    for label in segment(*PLAIN)[1]:
         assert label["ml"] == pytest.approx(label["voxels"] * 0.002)
 
 
@@ -173,7 +167,9 @@ def test_the_preview_shows_labels_where_they_lie(cuboid, tmp_path):
     voxels[2:12, 28:38, 2:7] = 3  # i points left, so this is right, in front and low
     save(tmp_path / "scan.nii", voxels, (-1, 1, 2))
     model = export(torch.nn.ReLU(), tmp_path / "same.onnx", (1, 1, 20, 40, 40))
-    cuboid("segment", model, "scan.nii", "-o", "l.nii", "--preview=p.png")
+    cuboid(
+        "segment", model, "scan.nii", "-o", "l.nii", "--preview=p.png", "--scores=labels", *PLAIN
+    )
     pixels = np.asarray(Image.open(tmp_path / "p.png")).astype(int)
     panels = np.split(np.ptp(pixels, axis=-1) > 0, 3, axis=1)
     centres = [np.argwhere(panel).mean(0) / len(panel) for panel in panels]

@@ -321,11 +321,8 @@ struct Between {
 
 // What the scores have shown so far. Any lane may set a flag.
 struct Findings {
-  int not_finite, not_probabilities;
+  int not_finite;
 };
-
-// A blend of probabilities may round to just above 1.
-constexpr float kLargestProbability = 1.0001f;
 
 // Samples scores at a box of the scan's voxels, and labels those.
 struct Label {
@@ -371,7 +368,7 @@ struct Label {
       best[i] = -3e38f;
       chosen[i] = 0;
     }
-    int faults = 0, strays = 0;
+    int faults = 0;
     for (int channel = 0; channel < extents[0]; ++channel) {
       const float* source = sums.row(channel, 0, 0);
       for (int i = 0; i < count; ++i) {
@@ -382,7 +379,6 @@ struct Label {
       const int label = regions ? regions[channel] : channel;
       for (int i = 0; i < count; ++i) {
         faults |= !(values[i] < 3e38f);
-        strays |= (values[i] < 0) | (values[i] > kLargestProbability);
         chosen[i] = values[i] > (regions ? threshold : best[i]) ? label : chosen[i];
         best[i] = values[i] > best[i] ? values[i] : best[i];
       }
@@ -390,7 +386,6 @@ struct Label {
         scores.row(channel, at.z, at.y)[(first + i * kStep) * scores.strides[3]] = values[i];
     }
     if (faults != 0) findings->not_finite = 1;
-    if (regions && strays != 0 && !findings->not_probabilities) findings->not_probabilities = 1;
     for (int i = 0; labels.origin && i < count; ++i) {
       const Index offset = (first + i * kStep) * labels.strides[3];
       if (labels.type == Type::kU8) {

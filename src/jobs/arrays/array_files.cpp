@@ -99,6 +99,18 @@ void add_member(zip_t* archive, const NamedArray& array, std::string& header) {
   }
 }
 
+// Keras's and PyTorch's models are zip files too.
+bool is_npz(const Bytes& content) {
+  if (!content.chars().starts_with("PK")) return false;
+  const ZipSource memory = memory_source(content);
+  const Archive archive = open_archive(memory, ZIP_RDONLY);
+  for (int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
+    const char* name = zip_get_name(archive.get(), i, 0);
+    if (name == nullptr || !std::string_view(name).ends_with(".npy")) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 std::vector<NamedArray> read_arrays(const std::string& path) {
@@ -116,11 +128,22 @@ std::vector<NamedArray> read_arrays(const std::string& path) {
   }
 }
 
-void write_npy(const std::string& path, const Tensor& tensor) {
+const OutputKind kArraysOutput = {
+    "a NumPy file", [](const Bytes& content) { return is_npy(content) || is_npz(content); }};
+const OutputKind kDumpOutput = {"a dump that cuboid wrote", [](const Bytes& content) {
+                                  const std::optional<Tensor> array = as_written_by_cuboid(content);
+                                  return array ? array->extents().size() > 4 : is_npz(content);
+                                }};
+
+void write_npy(AtomicFile& file, const Tensor& tensor) {
   const std::string header = npy_header(tensor.type(), tensor.extents());
-  AtomicFile file(path);
   file.write(std::as_bytes(std::span(header)));
   file.write(tensor.bytes().span());
+}
+
+void write_npy(const std::string& path, const Tensor& tensor) {
+  AtomicFile file(path);
+  write_npy(file, tensor);
   file.commit();
 }
 

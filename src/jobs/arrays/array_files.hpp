@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "base/files.hpp"
+#include "base/outputs.hpp"
 #include "base/tensor.hpp"
 
 namespace cuboid {
@@ -15,7 +17,11 @@ struct NamedArray {
 // Reads a .npy or a .npz file, known by its content.
 std::vector<NamedArray> read_arrays(const std::string& path);
 
-// Both write by rename.
+extern const OutputKind kArraysOutput;  // any .npy or .npz file
+extern const OutputKind kDumpOutput;    // one with what a job gave its model
+
+// The first leaves the commit to its caller.
+void write_npy(AtomicFile& file, const Tensor& tensor);
 void write_npy(const std::string& path, const Tensor& tensor);
 void write_npz(const std::string& path, const std::vector<NamedArray>& arrays);
 

@@ -150,4 +150,11 @@ std::string npy_header(DType type, const Extents& extents) {
   return std::string(kMagic) + preamble + header;
 }
 
+std::optional<Tensor> as_written_by_cuboid(const Bytes& bytes) {
+  if (!is_npy(bytes)) return std::nullopt;
+  const Tensor array = decode_npy(bytes);
+  return bytes.chars().starts_with(npy_header(array.type(), array.extents())) ? std::optional(array)
+                                                                              : std::nullopt;
+}
+
 }  // namespace cuboid

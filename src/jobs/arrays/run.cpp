@@ -10,6 +10,7 @@
 #include "jobs/arrays/array_files.hpp"
 #include "jobs/arrays/convert.hpp"
 #include "runtime/context.hpp"
+#include "runtime/guessed_size.hpp"
 #include "runtime/ports.hpp"
 #include "runtime/reports.hpp"
 
@@ -120,7 +121,7 @@ FedGraph feed(Graph graph, const std::string& source, const std::vector<InputFil
   const std::vector<int64_t> named = tuning_symbols_for(signature, options);
   std::vector<Tensor> inputs =
       files.empty()
-          ? random_inputs(signature, named.empty() ? typical_symbols(signature) : named)
+          ? random_inputs(signature, guess_symbols(graph, named))
           : match_inputs(signature, read_inputs(source, files, options), options.reporter);
   return {std::move(graph), std::move(inputs)};
 }
@@ -145,9 +146,14 @@ Json run_files(const std::string& source, const std::vector<InputFile>& files,
                const std::string& output_path, const BuildOptions& options) {
   std::vector<std::string> sources = {source, options.weights};
   for (const InputFile& file : files) sources.push_back(file.path);
-  check_output_path(output_path, sources);
+  Outputs(sources).claim(output_path, kArraysOutput);
+  FedEngine fed;
+  // A model may keep its weights in a .npy file, which only importing it shows.
+  Outputs(files_mapped_by([&] {
+    fed = open_with_inputs(source, files, options);
+  })).claim(output_path, kArraysOutput);
 
-  const auto [engine, inputs] = open_with_inputs(source, files, options);
+  const auto& [engine, inputs] = fed;
   const Signature& signature = engine->signature;
   const bool as_npy = output_path.ends_with(".npy");
   if (as_npy && signature.outputs.size() != 1) {

@@ -24,6 +24,13 @@ using exporter::Target;
 // Rounding to 16 bits, or to a quantised level, may fall either way after sums in another order.
 constexpr double kTolerance = 5e-3;
 
+// The writer starts with the format's version, in two bytes, and then names the producer.
+constexpr OutputKind kExportedOutput = {"a model that cuboid exported", [](const Bytes& content) {
+                                          return content.slice(2, 8).chars() ==
+                                                 "\x12\x06"
+                                                 "cuboid";
+                                        }};
+
 std::string name_of(Target target) {
   return target == Target::kStandard ? "standard ONNX"
                                      : exporter::target_names()[static_cast<size_t>(target)];
@@ -66,7 +73,7 @@ Json export_model(const std::string& source, const std::vector<InputFile>& files
                   const BuildOptions& options) {
   std::vector<std::string> sources = {source, options.weights};
   for (const InputFile& file : files) sources.push_back(file.path);
-  check_output_path(output_path, sources);
+  Outputs(sources).claim(output_path, kExportedOutput);
   const FedGraph model = feed(read_graph(source, options), source, files, options);
   const exporter::Exported exported = exporter::export_onnx(model.graph, model_options.target);
   if (!exported.problems.empty()) {

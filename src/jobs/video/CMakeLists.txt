@@ -1,3 +1,3 @@
 cuboid_component(video
-  SOURCES classify.cpp clip_recipe.cpp decoder.cpp frames.cpp process.cpp sampling.cpp score_kind.cpp scorer.cpp
+  SOURCES classify.cpp clip_recipe.cpp decoder.cpp frames.cpp process.cpp sampling.cpp scorer.cpp
   USES arrays)

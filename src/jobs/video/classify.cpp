@@ -149,7 +149,7 @@ std::vector<double> Classifier::score_stream(const std::string& video) {
 }
 
 Json::Members Classifier::whole(const std::string& video) {
-  if (!options_.dump.empty()) check_output_path(options_.dump, {&video, 1});
+  if (!options_.dump.empty()) Outputs({video}).claim(options_.dump, kDumpOutput);
   const std::vector<double> seconds =
       can_read_twice(video) ? score_file(video) : score_stream(video);
   const Sampling sampling = sample_clips(recipe_, seconds);

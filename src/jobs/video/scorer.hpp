@@ -6,9 +6,9 @@
 #include "base/json.hpp"
 #include "base/reporter.hpp"
 #include "jobs/arrays/array_files.hpp"
-#include "jobs/arrays/label_names.hpp"
 #include "jobs/video/frames.hpp"
-#include "jobs/video/score_kind.hpp"
+#include "recipes/label_names.hpp"
+#include "recipes/score_kind.hpp"
 #include "runtime/context.hpp"
 
 namespace cuboid {

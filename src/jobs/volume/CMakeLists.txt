@@ -4,9 +4,10 @@ find_package(ZLIB REQUIRED)
 cuboid_component(recipe SOURCES recipe.cpp USES base)
 
 cuboid_component(volume
-  SOURCES folders.cpp geometry.cpp gzip.cpp intensity.cpp labels.cpp network.cpp nifti.cpp
-          nnunet_plans.cpp preparation.cpp preview.cpp recipe_files.cpp resampling.cpp scan.cpp
-          segment.cpp sliding.cpp volume_file.cpp voxel_device.cpp windows.cpp
+  SOURCES folders.cpp gzip.cpp intensity.cpp labels.cpp network.cpp nifti.cpp
+          nnunet_plans.cpp preparation.cpp preview.cpp recipe_files.cpp resampling.cpp results.cpp scan.cpp
+          scores.cpp segment.cpp sliding.cpp space.cpp trainers.cpp volume_file.cpp
+          voxel_device.cpp windows.cpp
   USES arrays recipe
   LIBRARIES ZLIB::ZLIB nlohmann_json::nlohmann_json)
 target_include_directories(cuboid_volume SYSTEM PRIVATE ${STB_INCLUDE_DIR})

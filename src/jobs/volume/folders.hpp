@@ -3,13 +3,23 @@
 #include <string>
 #include <vector>
 
-#include "jobs/volume/segment.hpp"
+#include "jobs/volume/results.hpp"
 
 namespace cuboid {
 
+struct PassedOver {
+  std::string path;
+  std::string reason;
+};
+
+struct Batch {
+  std::vector<Case> cases;
+  std::vector<PassedOver> passed_over;  // what could be a scan, and is in no case
+};
+
 // The scans in `folder`, by name. nnU-Net's NAME_0000, NAME_0001... are the channels of NAME,
 // unless the model takes only one. Makes the folders for the results.
-std::vector<Case> cases_in(const std::string& folder, const std::string& output,
-                           const ExtraFiles& extras, bool takes_one_channel);
+Batch batch_in(const std::string& folder, const std::string& output, const ExtraFiles& extras,
+               bool takes_one_channel);
 
 }  // namespace cuboid

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <array>
-#include <string>
+#include <cstdint>
 
 namespace cuboid {
 
@@ -15,23 +15,10 @@ struct Geometry {
   int sform_code = 0;
   std::array<double, 6> qform = {};   // the quaternion's b, c, d and the offset
   std::array<double, 12> sform = {};  // three rows of the affine
-
-  // Three rows, from i, j, k to RAS millimetres. As in nibabel: the sform, else the qform, else
-  // LAS.
-  std::array<double, 12> affine() const;
-  std::array<double, 3> spacing_mm() const;  // of i, j, k
-  double voxel_ml() const;
-  // Where i, j and k point most nearly, such as "LIA". Fails if the header cannot tell.
-  std::string orientation() const;
 };
 
-// One axis of the file, maybe backwards. 0 is i.
-struct FileAxis {
-  int axis = 0;
-  bool is_reversed = false;
-};
-
-// The axes of a file that points `from`, which point `to`.
-std::array<FileAxis, 3> reorientation(const std::string& from, const std::string& to);
+// Whose reading of a header to follow. They differ where its sform, qform and pixdim disagree.
+// With none named it is MONAI's, but with the header's units, and with no field that is not set.
+enum class Reader : uint8_t { kMonai, kSimpleItk, kNibabel, kSform, kUnnamed };
 
 }  // namespace cuboid

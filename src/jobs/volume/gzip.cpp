@@ -130,12 +130,12 @@ Bytes body_of_maybe_gzipped(const Bytes& file, size_t size) {
   return body;
 }
 
-GzipFile::GzipFile(std::string path, int threads) : file_(std::move(path)), threads_(threads) {
+GzipWriter::GzipWriter(AtomicFile& file, int threads) : file_(file), threads_(threads) {
   constexpr std::array<uint8_t, 10> kHeader = {0x1f, 0x8b, Z_DEFLATED, 0, 0, 0, 0, 0, 0, 3};
   file_.write(std::as_bytes(std::span(kHeader)));
 }
 
-void GzipFile::write(std::span<const std::byte> bytes) {
+void GzipWriter::write(std::span<const std::byte> bytes) {
   const int64_t most_at_once = int64_t{4} * threads_;
   while (!bytes.empty()) {
     std::vector<Piece> pieces;
@@ -155,12 +155,11 @@ void GzipFile::write(std::span<const std::byte> bytes) {
   }
 }
 
-void GzipFile::commit() {
+void GzipWriter::finish() {
   constexpr std::array<uint8_t, 2> kEmptyLastBlock = {3, 0};
   const std::array trailer = {checksum_, size_};
   file_.write(std::as_bytes(std::span(kEmptyLastBlock)));
   file_.write(std::as_bytes(std::span(trailer)));
-  file_.commit();
 }
 
 }  // namespace cuboid

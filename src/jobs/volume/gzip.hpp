@@ -13,16 +13,16 @@ namespace cuboid {
 Bytes head_of_maybe_gzipped(const Bytes& file, size_t size);
 Bytes body_of_maybe_gzipped(const Bytes& file, size_t size);
 
-// One gzip stream, packed on several threads, and written as an AtomicFile is.
-class GzipFile {
+// One gzip stream, packed on several threads.
+class GzipWriter {
  public:
-  GzipFile(std::string path, int threads);
+  GzipWriter(AtomicFile& file, int threads);
 
   void write(std::span<const std::byte> bytes);
-  void commit();
+  void finish();
 
  private:
-  AtomicFile file_;
+  AtomicFile& file_;
   int threads_;
   uint32_t checksum_ = 0;
   uint32_t size_ = 0;  // it wraps round, as the format says

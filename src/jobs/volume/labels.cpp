@@ -8,7 +8,6 @@
 namespace cuboid {
 namespace {
 
-constexpr int64_t kLargestLabel = UINT16_MAX;
 constexpr int64_t kStagedLogitsBytes = 32 << 20;
 
 DType type_for(int64_t largest_label) {
@@ -18,55 +17,39 @@ DType type_for(int64_t largest_label) {
 }  // namespace
 
 Labeller::Labeller(VoxelDevice& device, const Prepared& prepared, const Index3& kji,
-                   const Recipe& recipe, int64_t classes, bool are_integers, VolumeFile* logits)
+                   const Labelling& labelling, VolumeFile* logits)
     : device_(device),
       prepared_(prepared),
-      recipe_(recipe),
-      classes_(classes),
-      are_integers_(are_integers && classes == 1),
+      labelling_(labelling),
+      classes_(labelling.classes),
       logits_(logits) {
-  if (classes > kLargestLabel + 1)
-    fail("the model has {} classes, more than a label map holds", classes);
-  if (!recipe.regions.empty() && std::ssize(recipe.regions) != classes) {
-    fail(
-        "the recipe has {} regions, but the model gives {} channel(s); check that they belong "
-        "together",
-        recipe.regions.size(), classes);
-  }
-  if (recipe.threshold && recipe.regions.empty() && classes > 1) {
-    fail("the model gives {} channels, and --threshold is for one, or for --regions; drop it",
-         classes);
-  }
   for (int axis = 0; axis < 3; ++axis) {
     places_[axis] = prepared.way_back[axis].places;
     for (voxels::Between& place : places_[axis]) {
       const int nearest = place.fraction < 0.5F ? place.low : place.high;
-      if (are_integers_ || place.low == place.high) place = {nearest, nearest, 0};
+      if (labelling.are_labels || place.low == place.high) place = {nearest, nearest, 0};
       interpolates_ |= place.fraction != 0;
     }
     device_places_[axis] = device.upload(places_[axis]);
   }
-  DType type = classes == 1 ? DType::kF32 : type_for(classes - 1);
-  if (!recipe.regions.empty()) {
-    regions_ = device.upload(recipe.regions);
-    type = type_for(std::ranges::max(recipe.regions));
+  DType type = labelling.are_labels ? DType::kF32 : type_for(classes_ - 1);
+  if (!labelling.regions.empty()) {
+    regions_ = device.upload(labelling.regions);
+    type = type_for(std::ranges::max(labelling.regions));
   }
   findings_ =
       device.allocate(DType::kI32, 1, {1, 1, sizeof(voxels::Findings) / sizeof(int)}, "flags");
   device.clear(findings_);
   result_ = device.allocate(type, 1, kji, "the labels");
   device.clear(result_);
-  if (regions_ && !recipe.threshold) {
-    above_half_ = device.allocate(type, 1, kji, "the labels");
-    device.clear(above_half_);
-  }
   if (logits != nullptr) {
     const int64_t slice = std::ssize(places_[1]) * std::ssize(places_[2]);
     const int64_t voxels = std::clamp<int64_t>(
-        kStagedLogitsBytes / 4 / classes, std::ssize(places_[2]), slice * std::ssize(places_[0]));
-    staged_logits_ = device.allocate(DType::kF32, classes, {1, 1, voxels}, "the logits");
+        kStagedLogitsBytes / 4 / classes_, std::ssize(places_[2]), slice * std::ssize(places_[0]));
+    staged_logits_ = device.allocate(DType::kF32, classes_, {1, 1, voxels}, "the logits");
+    if (prepared.kept_part(result_).count() < result_.count()) logits->fill(labelling.background);
   }
-  if (device.is_host()) return;
+  if (device.is_host() || labelling.are_labels) return;
   // Touching so many new pages takes longer than the copy, so it is done while the GPU works.
   host_result_ = std::async(std::launch::async,
                             [type, kji] { return Tensor(type, {kji[0], kji[1], kji[2]}); });
@@ -80,7 +63,7 @@ voxels::Label Labeller::step_for(const ScoreSums& scores, const Index3& start,
                      .interpolates = interpolates_,
                      .extents = {classes_, size[0], size[1], size[2]},
                      .regions = regions_.get(),
-                     .threshold = static_cast<float>(recipe_.threshold.value_or(0)),
+                     .threshold = static_cast<float>(labelling_.threshold),
                      .findings = static_cast<voxels::Findings*>(findings_.view.origin)};
   for (int axis = 0; axis < 3; ++axis) {
     step.corner[axis] = scores.corner[axis];
@@ -94,11 +77,6 @@ void Labeller::label(const ScoreSums& scores, const Index3& start, const Index3&
   (result_.type() == DType::kF32 ? step.scores : step.labels) =
       prepared_.kept_part(result_).part(start, size).view;
   device_.run(step);
-  if (above_half_.memory) {
-    step.threshold = 0.5F;
-    step.labels = prepared_.kept_part(above_half_).part(start, size).view;
-    device_.run(step);
-  }
   if (logits_ != nullptr) write_logits(scores, start, size);
 }
 
@@ -137,66 +115,32 @@ void Labeller::write_logits(const ScoreSums& scores, const Index3& start, const 
   logits_->write_box(device_.download(staged), file_start);
 }
 
-// The model does not say what its one channel means, so the values must.
-Labels Labeller::from_one_channel() {
-  const Grid kept = prepared_.kept_part(result_);
-  const voxels::Facts facts = device_.survey(kept);
-  if (!recipe_.threshold && facts.fractions == 0 && facts.lowest >= 0 &&
-      facts.highest <= kLargestLabel) {
-    const Grid labels =
-        device_.allocate(type_for(std::lround(facts.highest)), 1, result_.extents, "the labels");
-    device_.copy(result_, labels);
-    return {device_.download(labels), "the model's own labels"};
-  }
-  const bool are_logits = facts.lowest < 0;
-  if (!recipe_.threshold &&
-      (are_integers_ || (!are_logits && facts.highest > voxels::kLargestProbability))) {
+Tensor Labeller::own_labels() {
+  const voxels::Facts facts = device_.survey(prepared_.kept_part(result_));
+  if (facts.fractions != 0 || facts.lowest < 0 || facts.highest > kLargestLabel) {
     fail(
-        "the model's one channel runs from {:g} to {:g}, which is neither probabilities, logits "
-        "nor labels; say where to cut with --threshold",
-        facts.lowest, facts.highest);
+        "the model's one channel runs from {:g} to {:g}, but labels are whole numbers from 0 to "
+        "{}; say where to cut it with --threshold",
+        facts.lowest, facts.highest, kLargestLabel);
   }
-  const Grid labels = device_.allocate(DType::kU8, 1, result_.extents, "the labels");
-  device_.clear(labels);
-  std::vector<voxels::Between> own_places;
-  for (int i = 0; i < std::ranges::max(kept.extents); ++i) own_places.push_back({i, i, 0});
-  const auto places = device_.upload(own_places);
-  const auto foreground = device_.upload(std::vector{1});
-  voxels::Label step = step_for({kept}, {}, kept.extents);
-  std::ranges::fill(step.places, places.get());
-  step.interpolates = false;
-  step.regions = foreground.get();
-  step.threshold = static_cast<float>(recipe_.threshold.value_or(are_logits ? 0 : 0.5));
-  step.labels = prepared_.kept_part(labels).view;
-  device_.run(step);
-  return {device_.download(labels),
-          text("one channel of {}, above {:g}",
-               recipe_.threshold ? "scores" : (are_logits ? "logits" : "probabilities"),
-               step.threshold)};
+  const Grid labels =
+      device_.allocate(type_for(std::lround(facts.highest)), 1, result_.extents, "the labels");
+  device_.copy(result_, labels);
+  return device_.download(labels);
 }
 
-Labels Labeller::finish() {
+Tensor Labeller::finish() {
   voxels::Findings findings{};
   std::memcpy(&findings, device_.download(findings_).bytes().data(), sizeof findings);
   if (findings.not_finite != 0) {
     fail("the model gives NaN or infinite scores; check --intensity, or try --precision fp32");
   }
-  Labels labels;
-  if (result_.type() == DType::kF32) {
-    labels = from_one_channel();
-  } else {
-    const bool are_probabilities = above_half_.memory && findings.not_probabilities == 0;
-    if (are_probabilities) result_ = above_half_;
-    const double threshold = recipe_.threshold.value_or(are_probabilities ? 0.5 : 0);
-    labels.rule = regions_ ? text("{} regions, above {:g}", classes_, threshold)
-                           : text("arg-max over {} classes", classes_);
-    labels.values = device_.is_host() ? device_.download(result_) : host_result_.get();
-    if (!device_.is_host()) {
-      device_.device().download(labels.values.mutable_data<void>(), result_.view.origin,
-                                std::ssize(labels.values.bytes()));
-    }
-  }
-  labels.values = labels.values.reshaped({result_.extents.begin(), result_.extents.end()});
+  const Extents kji(result_.extents.begin(), result_.extents.end());
+  if (labelling_.are_labels) return own_labels().reshaped(kji);
+  if (device_.is_host()) return device_.download(result_).reshaped(kji);
+  Tensor labels = host_result_.get();
+  device_.device().download(labels.mutable_data<void>(), result_.view.origin,
+                            std::ssize(labels.bytes()));
   return labels;
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/checked.hpp"
+#include "base/files.hpp"
 #include "builder/builder.hpp"
 #include "runtime/ports.hpp"
 
@@ -34,6 +35,7 @@ std::string shape_text(const Extents& extents) {
 WindowNetwork::WindowNetwork(std::string path, BuildOptions options,
                              const std::vector<int64_t>& window)
     : path_(std::move(path)),
+      stamp_(file_stamp(path_)),
       options_(std::move(options)),
       declared_(peek_inputs(path_, options_)) {
   flat_axes_ = window.size() == 2 ? 1 : 0;
@@ -127,9 +129,25 @@ void WindowNetwork::check_values(VoxelDevice& device, const Grid& volume) const 
   }
 }
 
+// A job keeps the model that it started with.
+void WindowNetwork::check_unchanged() const {
+  if (file_stamp(path_) == stamp_) return;
+  fail(ErrorKind::kIo, "\"{}\" has changed since the job read it, and is needed again; start anew",
+       path_);
+}
+
+ScoreKind WindowNetwork::score_kind() const {
+  if (score_kind_) return *score_kind_;
+  check_unchanged();
+  const std::optional<Graph> graph = peek_graph(path_, options_);
+  return score_kind_.emplace(graph ? cuboid::score_kind(*graph)
+                                   : recipe_of(stored_recipe(path_).scan).scores);
+}
+
 // A model is built for the first size, which is fastest. When a second comes, it is built once more
 // with its sizes left open, if it can be.
 void WindowNetwork::open(const Extents& extents) {
+  check_unchanged();
   BuildOptions options = options_;
   const NamedShapes shapes = {{declared_.inputs[0].name, extents}};
   const bool is_second = context_.has_value();
@@ -169,8 +187,8 @@ void WindowNetwork::bind(VoxelDevice& device, int64_t channels, const Index3& wi
     const bool is_about_size =
         error.kind() == ErrorKind::kInvalid || error.kind() == ErrorKind::kOutOfMemory;
     if (fixed_window() || !is_about_size) throw;
-    fail(error.kind(), "{}\nThat was for the whole volume of {} voxels; try --window or --size",
-         error.what(), to_text(window));
+    fail(error.kind(), "{}\nThat was for the whole volume of {} voxels; try --window", error.what(),
+         to_text(window));
   }
   if (engine().signature.outputs.empty()) fail("\"{}\" has no outputs", path_);
   allocate(device, channels, window);

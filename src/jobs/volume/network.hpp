@@ -32,6 +32,8 @@ class WindowNetwork {
   int64_t batch() const { return batch_; }  // the windows of one run
   int64_t classes() const { return output_.channels; }
   bool gives_integers() const { return !is_float(output_.type()); }
+  // By its graph; a stripped engine's recipe stands in for that.
+  ScoreKind score_kind() const;
   std::string output_name() const { return engine().signature.outputs[0].name; }
 
   Grid input(int64_t slot) const;
@@ -42,10 +44,12 @@ class WindowNetwork {
  private:
   const Dim& spatial(int axis) const;
   Extents tensor_extents(int64_t channels, const Index3& window, bool channels_last) const;
+  void check_unchanged() const;
   void open(const Extents& extents);
   void allocate(VoxelDevice& device, int64_t channels, const Index3& window);
 
   std::string path_;
+  std::string stamp_;
   BuildOptions options_;
   Signature declared_;
   std::optional<Index3> window_;
@@ -53,6 +57,7 @@ class WindowNetwork {
   int flat_axes_ = 0;  // 1 for a 2-D model, which takes a slice at a time
   int64_t batch_ = 1;
 
+  mutable std::optional<ScoreKind> score_kind_;
   std::optional<Context> context_;
   bool is_pinned_ = false;
   bool shares_device_ = false;

@@ -10,6 +10,7 @@
 #include "base/files.hpp"
 #include "jobs/arrays/convert.hpp"
 #include "jobs/volume/gzip.hpp"
+#include "recipes/typed_text.hpp"
 
 // nifti_clib is not used: it prints its own errors, which a library must leave to its caller.
 namespace cuboid {
@@ -25,6 +26,7 @@ struct Layout {
   int version;
   size_t size;
   size_t magic_offset;
+  size_t description_offset;
   std::string_view single_magic;
   std::string_view pair_magic;
   Field dim, intent, datatype, bitpix, pixdim, data_offset, scaling, units, form_codes, qform,
@@ -37,6 +39,7 @@ using namespace std::string_view_literals;
 constexpr Layout kNifti1 = {.version = 1,
                             .size = 348,
                             .magic_offset = 344,
+                            .description_offset = 148,
                             .single_magic = "n+1\0"sv,
                             .pair_magic = "ni1\0"sv,
                             .dim = {40, kI16},
@@ -53,6 +56,7 @@ constexpr Layout kNifti1 = {.version = 1,
 constexpr Layout kNifti2 = {.version = 2,
                             .size = 540,
                             .magic_offset = 4,
+                            .description_offset = 240,
                             .single_magic = "n+2\0\r\n\032\n"sv,
                             .pair_magic = "ni2\0"sv,
                             .dim = {16, kI64},
@@ -70,6 +74,7 @@ constexpr Layout kNifti2 = {.version = 2,
 constexpr Field kHeaderSize = {0, kI32};
 constexpr size_t kExtensionFlagBytes = 4;
 constexpr int kIntentLabel = 1002;
+constexpr std::string_view kScoresMark = "cuboid scores\0"sv;
 constexpr int kSpaceUnitsMask = 7;
 
 constexpr std::array<std::pair<int, DType>, 10> kDatatypes = {{{2, kU8},
@@ -126,16 +131,13 @@ Header find_header(const Bytes& bytes) {
   fail("it is not a NIfTI file: it does not start with a header size of 348 or 540");
 }
 
-// The other half of a pair: "scan.hdr.gz" to "scan.img" or "scan.img.gz". Empty if `path` does not
-// end in `own`.
-std::string sibling(std::string_view path, std::string_view own, std::string_view other) {
-  if (path.ends_with(".gz")) path.remove_suffix(3);
-  if (!path.ends_with(own)) return "";
-  const std::string plain = text("{}{}", path.substr(0, path.size() - own.size()), other);
-  for (const std::string& candidate : {plain, plain + ".gz"}) {
-    if (access(candidate.c_str(), F_OK) == 0) return candidate;
-  }
-  fail(ErrorKind::kIo, "it is one half of a pair, and \"{}\" is missing", plain);
+// Empty if `path` does not end in `own`.
+std::string sibling(const std::string& path, const std::string& own) {
+  const std::string lower = lower_case(path);
+  if (!lower.ends_with(own) && !lower.ends_with(own + ".gz")) return "";
+  if (std::string other = other_half(path); !other.empty()) return other;
+  fail(ErrorKind::kIo, "it is one half of a pair, and \"{}{}\" is missing",
+       path.substr(0, lower.rfind(own)), own == ".hdr" ? ".img" : ".hdr");
 }
 
 DType voxel_type(const Header& header) {
@@ -212,13 +214,38 @@ Geometry geometry_of(const Header& header) {
 
 }  // namespace
 
+std::string other_half(const std::string& path) {
+  const std::string lower = lower_case(path);
+  const std::string name = lower.ends_with(".gz") ? lower.substr(0, lower.size() - 3) : lower;
+  if (!name.ends_with(".hdr") && !name.ends_with(".img")) return "";
+  const std::string stem = path.substr(0, name.size() - 4);
+  for (const char* ending : name.ends_with(".hdr") ? std::array{".img", ".IMG", ".Img"}
+                                                   : std::array{".hdr", ".HDR", ".Hdr"}) {
+    for (const char* packed : {"", ".gz", ".GZ"}) {
+      std::string candidate = stem + ending + packed;
+      if (access(candidate.c_str(), F_OK) == 0) return candidate;
+    }
+  }
+  return "";
+}
+
+bool is_nifti_of_labels(const Bytes& file) {
+  const Header header = find_header(head_of_maybe_gzipped(file, kNifti2.size));
+  return header.is_single_file() && header.number(header.layout->intent) == kIntentLabel;
+}
+
+bool is_nifti_of_scores(const Bytes& file) {
+  const Header header = find_header(head_of_maybe_gzipped(file, kNifti2.size));
+  return header.bytes.chars().substr(header.layout->description_offset).starts_with(kScoresMark);
+}
+
 Volume read_nifti(const std::string& path, const Reporter& reporter) {
-  const std::string header_path = sibling(path, ".img", ".hdr");
+  const std::string header_path = sibling(path, ".img");
   Bytes data = map_file(header_path.empty() ? path : header_path);
   const Header header = find_header(head_of_maybe_gzipped(data, kNifti2.size));
   if (!header.is_single_file()) {
     body_of_maybe_gzipped(data, kNifti2.size);  // for the checksum
-    const std::string data_path = header_path.empty() ? sibling(path, ".hdr", ".img") : path;
+    const std::string data_path = header_path.empty() ? sibling(path, ".hdr") : path;
     if (data_path.empty()) {
       fail("its header is that of a .hdr and .img pair, or its magic is damaged; give the .hdr");
     }
@@ -260,6 +287,7 @@ std::string nifti_header(DType type, const Extents& extents, const Geometry& geo
   std::memcpy(&bytes[layout.magic_offset], layout.single_magic.data(), layout.single_magic.size());
   put(layout.dim, extents.size(), kji[2], kji[1], kji[0], has_channels ? extents[0] : 1, 1, 1, 1);
   put(layout.intent, has_channels ? 0 : kIntentLabel);
+  if (has_channels) std::ranges::copy(kScoresMark, &bytes[layout.description_offset]);
   put(layout.datatype, datatype->first);
   put(layout.bitpix, 8 * size_bytes(type));
   put(layout.pixdim, pixdim[0], pixdim[1], pixdim[2], pixdim[3], 1, 1, 1, 1);

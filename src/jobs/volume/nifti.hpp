@@ -21,7 +21,15 @@ struct Volume {
 // A fourth or fifth axis becomes the channels. The caller's message names the file.
 Volume read_nifti(const std::string& path, const Reporter& reporter);
 
-// What precedes the voxels in a single file. `extents` are [k, j, i] or [channels, k, j, i].
+// The file of a pair that `path` does not name, if it is there; the endings may be in any case.
+std::string other_half(const std::string& path);
+
+// By the mark in the header of a single file.
+bool is_nifti_of_labels(const Bytes& file);
+bool is_nifti_of_scores(const Bytes& file);
+
+// What precedes the voxels in a single file. `extents` are [k, j, i] for labels, and
+// [channels, k, j, i] for scores.
 std::string nifti_header(DType type, const Extents& extents, const Geometry& geometry);
 
 }  // namespace cuboid

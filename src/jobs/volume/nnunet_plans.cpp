@@ -2,8 +2,10 @@
 #include <filesystem>
 
 #include "base/parse.hpp"
-#include "jobs/arrays/typed_json.hpp"
 #include "jobs/volume/recipe_files.hpp"
+#include "jobs/volume/trainers.hpp"
+#include "recipes/typed_json.hpp"
+#include "recipes/typed_text.hpp"
 
 namespace cuboid {
 namespace {
@@ -27,12 +29,18 @@ std::string listed(const json& numbers, const char* separator) {
 
 json configuration_of(const json& plans, std::string name) {
   const json& all = member(plans, "configurations");
-  if (name.empty()) name = all.size() == 1 ? all.begin().key() : "3d_fullres";
+  std::vector<std::string> names;
+  for (const auto& item : all.items()) names.push_back(item.key());
+  if (name.empty() && names.size() != 1) {
+    fail(
+        "it is not in a results folder whose name says which configuration was trained; choose "
+        "one of {} with --configuration",
+        join(names, ", "));
+  }
+  if (name.empty()) name = names[0];
   json merged = json::object();
   for (size_t depth = 0; !name.empty(); ++depth) {
     if (!all.contains(name)) {
-      std::vector<std::string> names;
-      for (const auto& item : all.items()) names.push_back(item.key());
       fail("it has no configuration \"{}\"; choose one of {} with --configuration", name,
            join(names, ", "));
     }
@@ -70,10 +78,12 @@ void require_default_steps(const json& configuration) {
   }
 }
 
-std::string orientation_of(const json& plans) {
+RecipeSettings reading_of(const json& plans) {
   const std::string reader = word(plans.value("image_reader_writer", json("SimpleITKIO")));
-  if (reader == "SimpleITKIO" || reader == "NibabelIO") return "none";
-  if (reader == "SimpleITKIOWithReorient" || reader == "NibabelIOWithReorient") return "RAS";
+  for (const std::string tool : {"SimpleITK", "Nibabel"}) {
+    if (reader != tool + "IO" && reader != tool + "IOWithReorient") continue;
+    return {{"reader", lower_case(tool)}, {"orient", reader.ends_with("IO") ? "none" : "RAS"}};
+  }
   fail(ErrorKind::kUnsupported, "its images are read by {}, but segment reads NIfTI", reader);
 }
 
@@ -96,8 +106,10 @@ std::string intensity_of(const json& plans, const json& configuration, size_t ch
               figure("mean"), std::max(figure("std"), 1e-8));
 }
 
-RecipeSettings settings_of(const json& plans, const std::string& name) {
-  const json configuration = configuration_of(plans, name);
+RecipeSettings settings_of(const json& plans, const RecipeSources& sources) {
+  const ResultsFolder folder = results_folder_of(sources.plans).value_or(ResultsFolder{});
+  const json configuration = configuration_of(
+      plans, sources.configuration.empty() ? folder.configuration : sources.configuration);
   require_default_steps(configuration);
   std::string axes;
   for (const size_t axis : member(plans, "transpose_forward").get<std::vector<size_t>>()) {
@@ -108,13 +120,18 @@ RecipeSettings settings_of(const json& plans, const std::string& name) {
     intensity.push_back(intensity_of(plans, configuration, i));
   }
   const json& spacing = member(configuration, "spacing");
-  return {{"rule", "nnunet"},
-          {"orient", orientation_of(plans)},
-          {"axes", axes},
-          {"crop-nonzero", "true"},
-          {"intensity", join(intensity, "/")},
-          {"spacing", (spacing.size() == 2 ? "0x" : "") + listed(spacing, "x")},
-          {"window", listed(member(configuration, "patch_size"), "x")}};
+  RecipeSettings settings = {{"rule", "nnunet"},
+                             {"axes", axes},
+                             {"crop-nonzero", "true"},
+                             {"intensity", join(intensity, "/")},
+                             {"spacing", (spacing.size() == 2 ? "0x" : "") + listed(spacing, "x")},
+                             {"window", listed(member(configuration, "patch_size"), "x")}};
+  settings.merge(reading_of(plans));
+  if (const auto mirrors = mirrors_of_trainer(folder.trainer, spacing.size() == 2)) {
+    settings["mirror"] = "true";
+    settings["allowed-mirrors"] = *mirrors;
+  }
+  return settings;
 }
 
 void add_labels(RecipeDocument& document, const json& dataset) {
@@ -122,15 +139,11 @@ void add_labels(RecipeDocument& document, const json& dataset) {
   const auto is_region = [](const json& label) { return label.is_array() && label.size() > 1; };
   if (std::any_of(labels.begin(), labels.end(), is_region)) {
     // A region is several labels, so its name is not that of the label that it writes.
-    document.settings["regions"] = listed(member(dataset, "regions_class_order"), ",");
+    document.scan["regions"] = listed(member(dataset, "regions_class_order"), ",");
     return;
   }
-  for (const auto& [name, label] : labels.items()) {
-    const json& single = label.is_array() ? label.at(0) : label;
-    const auto value = single.is_string() ? number<int>(word(single)) : single.get<int>();
-    if (!value) fail("its labels must map names to numbers, as nnU-Net 2's do");
-    if (name != "ignore") document.names[*value] = trimmed(name);
-  }
+  document.names = label_names_of(dataset);
+  if (document.names.empty()) fail("it has no labels");
 }
 
 template <typename Read>
@@ -151,8 +164,8 @@ void read_json_file(const std::string& path, const char* what, Read read) {
 RecipeDocument read_nnunet_plans(const RecipeSources& sources) {
   RecipeDocument document;
   read_json_file(sources.plans, "plans", [&](const json& plans) {
-    document.settings = settings_of(plans, sources.configuration);
-    document.parsed();
+    document.scan = settings_of(plans, sources);
+    recipe_of(document.scan);
   });
   std::string dataset = sources.dataset;
   if (dataset.empty()) {
@@ -166,7 +179,7 @@ RecipeDocument read_nnunet_plans(const RecipeSources& sources) {
   }
   read_json_file(dataset, "data set", [&](const json& root) {
     add_labels(document, root);
-    document.parsed();
+    recipe_of(document.scan);
   });
   return document;
 }

@@ -15,12 +15,15 @@ class Preparation {
       : device_(device), recipe_(recipe), reporter_(reporter) {}
 
   Prepared run(ScanFiles scan, std::optional<double> nan_as) {
-    const std::optional<Geometry> geometry = scan.geometry();
-    choose_axes(geometry);
+    if (const std::optional<Geometry>& geometry = scan.geometry())
+      result_.space = space_of(*geometry, recipe_.reader, recipe_.orient);
+    scan.check_one_grid(recipe_.reader);
+    choose_axes(result_.space);
     load(std::move(scan), nan_as);
+    for (const voxels::Facts& channel : facts_) not_zero_.add(channel);
     if (recipe_.crop_nonzero) crop();
     if (recipe_.rule == Rule::kNnUnet) normalise_channels();
-    resample(geometry);
+    resample(result_.space);
     if (recipe_.rule == Rule::kMonai) normalise_channels();
     if (recipe_.size) resize(*recipe_.size);
     return std::move(result_);
@@ -31,17 +34,22 @@ class Preparation {
     result_.applied.emplace_back(step, std::move(what));
   }
 
-  void choose_axes(const std::optional<Geometry>& geometry) {
-    if (!geometry && (!recipe_.orient.empty() || recipe_.spacing != Spacing{})) {
+  void choose_axes(const std::optional<Space>& space) {
+    if (!space && (!recipe_.orient.empty() || recipe_.spacing != Spacing{})) {
       fail("an array has no orientation or spacing; give NIfTI, or --orient none --spacing none");
     }
     std::array<FileAxis, 3> ijk = {{{0}, {1}, {2}}};
-    if (!recipe_.orient.empty()) {
-      ijk = reorientation(geometry->orientation(), recipe_.orient);
-      say("orient", text("from {} to {}", geometry->orientation(), recipe_.orient));
-      if (geometry->qform_code <= 0 && geometry->sform_code <= 0) {
-        reporter_.warn("the scan's header gives no orientation, so LAS is assumed");
+    if (space && !recipe_.orient.empty()) {
+      if (!space->is_stated && recipe_.reader == Reader::kUnnamed) {
+        fail(
+            "its header gives no orientation to turn it from; add --orient none if it needs no "
+            "turn, --reader nibabel if it is LAS, or --reader simpleitk if it is LPS");
       }
+      const std::string from = space->orientation();
+      if (!space->is_stated)
+        reporter_.warn(text("the scan's header gives no orientation; its reader takes {}", from));
+      ijk = reorientation(from, recipe_.orient);
+      say("orient", text("from {} to {}", from, recipe_.orient));
     }
     for (int axis = 0; axis < 3; ++axis)
       result_.way_back[axis].file = ijk[recipe_.axes[axis] - 'i'];
@@ -82,14 +90,12 @@ class Preparation {
   }
 
   void crop() {
-    voxels::Facts all = voxels::Facts::none();
-    for (const voxels::Facts& channel : facts_) all.add(channel);
-    if (all.last[0] < 0) return;
+    if (not_zero_.last[0] < 0) return;
     Index3 start;
     Index3 size;
     for (int axis = 0; axis < 3; ++axis) {
-      result_.way_back[axis].first = start[axis] = all.first[axis];
-      size[axis] = all.last[axis] + 1 - all.first[axis];
+      result_.way_back[axis].first = start[axis] = not_zero_.first[axis];
+      size[axis] = not_zero_.last[axis] + 1 - not_zero_.first[axis];
     }
     if (size != result_.voxels.extents) facts_.clear();
     result_.voxels = result_.voxels.part(start, size);
@@ -105,12 +111,12 @@ class Preparation {
       say("intensity", std::move(what));
   }
 
-  void resample(const std::optional<Geometry>& geometry) {
+  void resample(const std::optional<Space>& space) {
     Spacing spacing = {1, 1, 1};
-    if (recipe_.spacing != Spacing{}) {
-      geometry->orientation();  // fails if the affine is of no use
+    if (space && recipe_.spacing != Spacing{}) {
+      space->orientation();  // fails if the affine is of no use
       for (int axis = 0; axis < 3; ++axis)
-        spacing[axis] = geometry->spacing_mm()[result_.way_back[axis].file.axis];
+        spacing[axis] = space->spacing[result_.way_back[axis].file.axis];
     }
     const Resampling resampling(recipe_.rule, result_.voxels.extents, spacing, recipe_.spacing);
     for (int axis = 0; axis < 3; ++axis) result_.way_back[axis].places = resampling.way_back(axis);
@@ -130,11 +136,22 @@ class Preparation {
                                                : -((size[axis] - extents[axis]) / 2);
       keep_within(result_.way_back[axis], static_cast<int>(start[axis]),
                   static_cast<int>(size[axis]));
+      if (recipe_.crop_to_size || keeps_all_but_zeros(axis)) continue;
+      fail(
+          "--size {} would drop a part of its {} voxels that is not 0, and label it background; "
+          "use --window in its place, or add --crop-to-size",
+          to_text(size), to_text(extents));
     }
     const Grid resized = device_.allocate(DType::kF32, result_.voxels.channels, size, "the scan");
     device_.copy(result_.voxels, resized, start);
     result_.voxels = resized;
     say("size", text("from {} to {}, about the centre", to_text(extents), to_text(size)));
+  }
+
+  bool keeps_all_but_zeros(int axis) const {
+    const WayBack& way = result_.way_back[axis];
+    return not_zero_.first[axis] >= way.first &&
+           not_zero_.last[axis] < way.first + std::ssize(way.places);
   }
 
   static void keep_within(WayBack& way, int start, int size) {
@@ -153,6 +170,7 @@ class Preparation {
   const Recipe& recipe_;
   const Reporter& reporter_;
   Prepared result_;
+  voxels::Facts not_zero_ = voxels::Facts::none();  // its box, in any channel as it was read
   std::vector<voxels::Facts> facts_;  // of each channel; empty once they are out of date
 };
 

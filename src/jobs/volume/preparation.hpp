@@ -6,6 +6,7 @@
 
 #include "jobs/volume/recipe.hpp"
 #include "jobs/volume/scan.hpp"
+#include "jobs/volume/space.hpp"
 #include "jobs/volume/voxel_device.hpp"
 
 namespace cuboid {
@@ -20,6 +21,7 @@ struct WayBack {
 struct Prepared {
   Grid voxels;  // floats, in the model's axis order
   std::array<WayBack, 3> way_back;
+  std::optional<Space> space;                                // an array has none
   std::vector<std::pair<std::string, std::string>> applied;  // each step, and what it did
 
   // The part of a volume in the file's order that was kept, with the model's axes.

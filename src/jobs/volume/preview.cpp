@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/error.hpp"
-#include "base/files.hpp"
+#include "jobs/volume/space.hpp"
 
 #define STB_IMAGE_WRITE_STATIC
 #define STB_IMAGE_WRITE_IMPLEMENTATION
@@ -60,15 +60,15 @@ std::array<int64_t, 3> middle_of_labels_ijk(const Tensor& labels) {
 }
 
 std::array<WorldAxis, 3> ras_axes(const Volume& scan, const Tensor& labels) {
-  const bool is_placed = scan.geometry && std::isnormal(scan.geometry->voxel_ml());
-  const Geometry geometry = is_placed ? *scan.geometry : Geometry{};
+  Space space = space_of(scan.geometry.value_or(Geometry{}), Reader::kSform);
+  if (!std::isnormal(space.voxel_ml)) space = space_of({}, Reader::kSform);
   const std::array<int64_t, 3> middle = middle_of_labels_ijk(labels);
   std::array<WorldAxis, 3> axes = {};
   int next = 0;
-  for (const auto& [axis, is_reversed] : reorientation(geometry.orientation(), "RAS")) {
+  for (const auto& [axis, is_reversed] : reorientation(space.orientation(), "RAS")) {
     const int64_t extent = labels.extents()[2 - axis];
     axes[next++] = {extent, row_major_strides(labels.extents())[2 - axis], is_reversed,
-                    geometry.spacing_mm()[axis] * static_cast<double>(extent), middle[axis]};
+                    space.spacing[axis] * static_cast<double>(extent), middle[axis]};
   }
   return axes;
 }
@@ -94,7 +94,7 @@ std::vector<int64_t> shown_voxels(const std::array<WorldAxis, 3>& axes) {
 
 }  // namespace
 
-void write_preview(const std::string& path, const Volume& scan, const Tensor& labels) {
+std::string preview_png(const Volume& scan, const Tensor& labels) {
   const std::vector<int64_t> voxels = shown_voxels(ras_axes(scan, labels));
   const auto value_at = [&](int64_t voxel) {
     const double value = scan.voxels.real(voxel) * scan.slope;
@@ -125,7 +125,7 @@ void write_preview(const std::string& path, const Volume& scan, const Tensor& la
   if (stbi_write_png_to_func(append, &png, 3 * kPanelPixels, kPanelPixels, 3, pixels.data(), 0) ==
       0)
     throw std::bad_alloc();
-  write_file(path, png);
+  return png;
 }
 
 }  // namespace cuboid

@@ -8,6 +8,6 @@ namespace cuboid {
 
 // A PNG of the axial, coronal and sagittal slices through the middle of the labels [k, j, i], over
 // the scan's first channel. The patient's right is on the right.
-void write_preview(const std::string& path, const Volume& scan, const Tensor& labels);
+std::string preview_png(const Volume& scan, const Tensor& labels);
 
 }  // namespace cuboid

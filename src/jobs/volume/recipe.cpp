@@ -21,7 +21,7 @@ std::string orientation(std::string_view value) {
 
 std::string axis_order(std::string_view value) {
   if (!std::ranges::is_permutation(value, std::string_view("ijk"))) {
-    fail("i, j and k in the model's order: kji (the file's), ijk, or another");
+    fail("i, j and k in the model's order: ijk as in MONAI, kji as in nnU-Net, or another");
   }
   return std::string(value);
 }
@@ -94,16 +94,29 @@ double overlap(std::string_view value) {
   return share;
 }
 
-std::array<bool, 3> mirrored_axes(std::string_view value) {
+Mirrors mirrors(std::string_view value) {
   constexpr const char* kForm = "true, false, or the model's spatial axes, such as 0,2";
-  if (value == "true") return {true, true, true};
-  std::array<bool, 3> mirrored = {};
-  if (value == "false") return mirrored;
+  if (value == "true" || value == "false") return {.is_all = value == "true"};
+  Mirrors listed;
   for (const double axis : finite_numbers(value, kForm)) {
-    if (axis != 0 && axis != 1 && axis != 2) fail("{}", kForm);
-    mirrored[static_cast<int>(axis)] = true;
+    if (axis < -3 || axis > 2 || axis != std::floor(axis)) fail("{}", kForm);
+    listed.axes.push_back(static_cast<int>(axis));
   }
-  return mirrored;
+  return listed;
+}
+
+std::array<bool, 3> among_three(const Mirrors& mirrors, bool is_2d) {
+  std::array<bool, 3> chosen = {mirrors.is_all, mirrors.is_all, mirrors.is_all};
+  for (const int axis : mirrors.axes) {
+    if (is_2d && axis == 2) fail("--mirror names axis 2, but a 2-D model has the axes 0 and 1");
+    chosen[axis + (axis < 0 ? 3 : static_cast<int>(is_2d))] = true;
+  }
+  if (is_2d) chosen[0] = false;
+  return chosen;
+}
+
+ScoreKind score_kind_named(std::string_view value) {
+  return static_cast<ScoreKind>(1 + choice<int>(value, {"logits", "probabilities", "labels"}));
 }
 
 std::vector<int> regions(std::string_view value) {
@@ -126,17 +139,22 @@ struct Key {
 // clang-format off
 constexpr auto kKeys = std::to_array<Key>({
     {"orient", [](auto& recipe, auto value) { recipe.orient = orientation(value); }},
+    {"reader", [](auto& recipe, auto value) {
+       recipe.reader = choice<Reader>(value, {"monai", "simpleitk", "nibabel", "sform"}); }},
     {"axes", [](auto& recipe, auto value) { recipe.axes = axis_order(value); }},
     {"crop-nonzero", [](auto& recipe, auto value) { recipe.crop_nonzero = flag(value); }},
     {"intensity", [](auto& recipe, auto value) { recipe.intensity = intensity_rules(value); }},
     {"spacing", [](auto& recipe, auto value) { recipe.spacing = spacing(value); }},
     {"size", [](auto& recipe, auto value) { recipe.size = size(value); }},
+    {"crop-to-size", [](auto& recipe, auto value) { recipe.crop_to_size = flag(value); }},
     {"window", [](auto& recipe, auto value) { recipe.window = window(value); }},
     {"rule", [](auto& recipe, auto value) { recipe.rule = choice<Rule>(value, {"monai", "nnunet"}); }},
     {"overlap", [](auto& recipe, auto value) { recipe.overlap = overlap(value); }},
     {"blend", [](auto& recipe, auto value) {
        recipe.blend = choice<Blending>(value, {"constant", "gaussian"}); }},
-    {"mirror", [](auto& recipe, auto value) { recipe.mirror = mirrored_axes(value); }},
+    {"mirror", [](auto& recipe, auto value) { recipe.mirror = mirrors(value); }},
+    {"allowed-mirrors", [](auto& recipe, auto value) { recipe.allowed_mirrors = mirrors(value); }},
+    {"scores", [](auto& recipe, auto value) { recipe.scores = score_kind_named(value); }},
     {"threshold", [](auto& recipe, auto value) { recipe.threshold = finite_number(value); }},
     {"regions", [](auto& recipe, auto value) { recipe.regions = regions(value); }},
 });
@@ -154,6 +172,39 @@ void set_in_recipe(Recipe& recipe, std::string_view key, std::string_view value)
   const auto* found = std::ranges::find(kKeys, key, &Key::name);
   expect(found != kKeys.end(), "a recipe's key is known");
   found->set(recipe, value);
+}
+
+Recipe recipe_of(const RecipeSettings& settings) {
+  Recipe recipe;
+  for (const auto& [key, value] : settings) {
+    if (std::ranges::count(kKeys, key, &Key::name) == 0) {
+      fail("\"{}\" is not one of a recipe's keys, which are format, labels, clip, {}", key,
+           join(recipe_keys(), ", "));
+    }
+    try {
+      set_in_recipe(recipe, key, value);
+    } catch (const Error& expected) {
+      fail("\"{}\" is \"{}\", but takes {}", key, value, expected.what());
+    }
+  }
+  if (settings.contains("rule") && !settings.contains("reader"))
+    recipe.reader = recipe.rule == Rule::kMonai ? Reader::kMonai : Reader::kSimpleItk;
+  return recipe;
+}
+
+std::array<bool, 3> Recipe::mirrored() const {
+  const bool is_2d = window.size() == 2;
+  const std::array<bool, 3> allowed = among_three(allowed_mirrors, is_2d);
+  if (mirror.is_all) return allowed;
+  const std::array<bool, 3> asked = among_three(mirror, is_2d);
+  for (int axis = 0; axis < 3; ++axis) {
+    if (!asked[axis] || allowed[axis]) continue;
+    fail(
+        "--mirror names axis {}, which the model was not trained to mirror; leave --mirror out, or "
+        "give its training's axes with --allowed-mirrors",
+        axis - static_cast<int>(is_2d));
+  }
+  return asked;
 }
 
 }  // namespace cuboid

@@ -2,22 +2,20 @@
 
 #include <string>
 
-#include "jobs/arrays/label_names.hpp"
+#include "builder/options.hpp"
 #include "jobs/volume/options.hpp"
 
 namespace cuboid {
 
-// A recipe as a file or an engine holds it.
-struct RecipeDocument {
-  RecipeSettings settings;
-  LabelNames names;
-
-  Recipe parsed() const;
-  std::string to_text() const;  // empty if it says nothing
-};
-
 // Lays the sources over the recipe that `model` holds, if that is an engine file.
 RecipeDocument gather_recipe(const std::string& model, const RecipeSources& sources);
+
+// Fails unless it says all that cannot be guessed, and says what to add.
+Recipe complete_recipe(const RecipeDocument& document);
+
+// A stripped engine has no graph to say what its scores are, so its recipe must.
+void note_score_kind(RecipeDocument& document, const std::string& model,
+                     const BuildOptions& options);
 
 RecipeDocument read_nnunet_plans(const RecipeSources& sources);
 

@@ -1,11 +1,9 @@
 #include "jobs/volume/scan.hpp"
 
-#include <algorithm>
-#include <cmath>
-
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "jobs/arrays/npy.hpp"
+#include "jobs/volume/space.hpp"
 
 namespace cuboid {
 namespace {
@@ -36,11 +34,8 @@ std::string ijk_text(const Volume& volume) {
   return text("{}x{}x{}", ckji[3], ckji[2], ckji[1]);
 }
 
-bool same_placement(const Volume& a, const Volume& b) {
-  return !a.geometry || !b.geometry ||
-         std::ranges::equal(a.geometry->affine(), b.geometry->affine(),
-                            [](double x, double y) { return std::abs(x - y) <= 1e-3; });
-}
+// Tools round a header's numbers differently, which is no reason to refuse.
+constexpr double kMostVoxelsApart = 0.1;
 
 }  // namespace
 
@@ -55,6 +50,18 @@ std::array<int64_t, 3> ScanFiles::kji() const {
   return {ckji[1], ckji[2], ckji[3]};
 }
 
+void ScanFiles::check_one_grid(Reader reader) const {
+  for (size_t i = 1; i < volumes.size(); ++i) {
+    const std::optional<Geometry>& first = geometry();
+    const std::optional<Geometry>& other = volumes[i].geometry;
+    if (!first || !other) continue;
+    const double apart = space_of(*first, reader).distance_to(space_of(*other, reader), kji());
+    if (apart <= kMostVoxelsApart) continue;
+    fail("it and \"{}\" lie up to {:.2g} voxels apart in space; resample one onto the other's grid",
+         paths[i], apart);
+  }
+}
+
 ScanFiles read_scan(const std::vector<std::string>& paths) {
   ScanFiles scan{.paths = paths};
   const Reporter keeper{.on_message = [&](Reporter::Level, std::string_view message) {
@@ -65,10 +72,6 @@ ScanFiles read_scan(const std::vector<std::string>& paths) {
     if (ijk_text(volume) != ijk_text(scan.volumes[0])) {
       fail("\"{}\" has {} voxels and \"{}\" has {}; the channels of a scan must share one grid",
            paths[0], ijk_text(scan.volumes[0]), path, ijk_text(volume));
-    }
-    if (scan.volumes.size() > 1 && !same_placement(volume, scan.volumes[0])) {
-      fail("\"{}\" and \"{}\" lie differently in space; resample one onto the other's grid",
-           paths[0], path);
     }
   }
   return scan;

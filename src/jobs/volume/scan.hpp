@@ -15,6 +15,7 @@ struct ScanFiles {
 
   int64_t channels() const;
   std::array<int64_t, 3> kji() const;
+  void check_one_grid(Reader reader) const;
   const std::optional<Geometry>& geometry() const { return volumes.at(0).geometry; }
 };
 

@@ -5,18 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "base/files.hpp"
 #include "base/json.hpp"
 #include "jobs/volume/network.hpp"
-#include "jobs/volume/recipe_files.hpp"
+#include "jobs/volume/results.hpp"
+#include "jobs/volume/scores.hpp"
 
 namespace cuboid {
-
-// The files of one scan and of its results.
-struct Case {
-  std::vector<std::string> scans;  // its channels
-  std::string output;
-  ExtraFiles extras;
-};
 
 // Turns scans into label maps, and keeps its engines loaded between them.
 class Segmenter {
@@ -28,15 +23,20 @@ class Segmenter {
 
  private:
   void load();
-  Json::Members segment_case(const Case& files, std::future<ScanFiles> reading);
+  Outputs guard(std::vector<std::string> scans) const;
+  // `recipe` is committed with the results, and may be null.
+  Json::Members segment_case(const Case& files, std::future<ScanFiles> reading, AtomicFile* recipe);
   Json segment_folder(const std::string& folder, const std::string& output);
-  void bind(int64_t channels, const Index3& window);
+  std::unique_ptr<AtomicFile> recipe_file() const;
+  void bind(std::span<WindowNetwork> networks, int64_t channels, const Index3& window);
 
   std::string model_;
   SegmentOptions options_;
   BuildOptions build_options_;
   RecipeDocument document_;
   Recipe recipe_;
+  Labelling labelling_;
+  LabelNames names_;
   std::unique_ptr<VoxelDevice> device_;
   std::shared_ptr<void> own_memory_;
   std::vector<WindowNetwork> networks_;

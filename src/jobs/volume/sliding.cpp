@@ -35,6 +35,7 @@ class Sliding {
         classes_(networks[0].classes()),
         keeps_heaviest_(labeller.takes_labels()),
         least_weight_(keeps_heaviest_ ? 0 : least_weight(recipe.rule)) {
+    const std::array<bool, 3> is_mirrored = recipe.mirrored();
     int allowed = 0;
     for (int axis = 0; axis < 3; ++axis) {
       along_[axis] = place_windows(recipe.rule, recipe.overlap_or_default(), volume.extents[axis],
@@ -43,7 +44,7 @@ class Sliding {
       profiles_[axis] = device.upload(weight_profile(
           recipe.rule, keeps_heaviest_ ? Blending::kGaussian : recipe.blend_or_default(),
           window[axis]));
-      if (recipe.mirror[axis] && window[axis] > 1) allowed |= 1 << axis;
+      if (is_mirrored[axis] && window[axis] > 1) allowed |= 1 << axis;
     }
     for (int mirrors = 0; mirrors < 8; ++mirrors) {
       if ((mirrors & ~allowed) == 0) mirrors_.push_back(mirrors);
@@ -57,14 +58,12 @@ class Sliding {
 
   SlidingReport run() {
     const bool runs_once = element_count(report_.windows) * runs_per_window() == 1;
-    may_be_labels_ = labeller_.may_take_labels() && (!runs_once || labeller_.interpolates());
     if (runs_once) {
       run_once();
     } else {
       run_in_tiles();
     }
     for (WindowNetwork& network : networks_) network.finish();
-    report_.mixed_labels = may_be_labels_ && highest_label_ > 1;
     return report_;
   }
 
@@ -181,14 +180,6 @@ class Sliding {
     device_.run(step);
   }
 
-  // Scores show a fraction in their first window, and are not looked at again.
-  void look_for_labels(const Grid& scores) {
-    if (!may_be_labels_) return;
-    const voxels::Facts facts = device_.survey(scores);
-    may_be_labels_ = facts.fractions == 0 && facts.lowest >= 0;
-    highest_label_ = std::max(highest_label_, facts.highest);
-  }
-
   template <typename Take>
   void run_windows(WindowNetwork& network, std::span<const Placement> waiting, const Take& take) {
     enum : uint8_t { kCut, kNetwork, kTake, kStages };
@@ -201,9 +192,7 @@ class Sliding {
         const auto& [start, mirrors] = now[slot];
         if (stage == kCut) device_.copy(volume_, mirrored(network.input(slot), mirrors), start);
         if (stage != kTake) continue;
-        const Grid scores = network.scores(device_, slot);
-        look_for_labels(scores);
-        take(mirrored(scores, mirrors), start);
+        take(mirrored(network.scores(device_, slot), mirrors), start);
       }
       if (stage == kTake) {
         waiting = waiting.subspan(now.size());
@@ -234,8 +223,6 @@ class Sliding {
   std::array<std::shared_ptr<const float>, 3> profiles_;
   std::vector<int> mirrors_;
   int64_t total_runs_ = 0;
-  bool may_be_labels_ = false;
-  float highest_label_ = 0;
   SlidingReport report_;
 };
 

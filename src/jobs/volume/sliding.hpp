@@ -10,8 +10,7 @@ namespace cuboid {
 struct SlidingReport {
   Index3 windows = {};  // along each axis
   int64_t tiles = 1;
-  int64_t runs = 0;           // of a window through a network, with mirrors and repeats
-  bool mixed_labels = false;  // the scores were labels in floats, which must not be averaged
+  int64_t runs = 0;  // of a window through a network, with mirrors and repeats
   double network_ms = 0;
 };
 

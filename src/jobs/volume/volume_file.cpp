@@ -6,40 +6,46 @@
 #include "jobs/volume/nifti.hpp"
 
 namespace cuboid {
-namespace {
 
-std::string header_for(const std::string& path, DType type, const Extents& extents,
-                       const std::optional<Geometry>& geometry) {
-  return path.ends_with(".npy") ? npy_header(type, extents)
-                                : nifti_header(type, extents, geometry.value_or(Geometry{}));
-}
+VolumeFile::VolumeFile(const std::string& path, DType type, Extents extents,
+                       const std::optional<Geometry>& geometry, int threads)
+    : extents_(std::move(extents)),
+      header_(path.ends_with(".npy") ? npy_header(type, extents_)
+                                     : nifti_header(type, extents_, geometry.value_or(Geometry{}))),
+      is_packed_(path.ends_with(".gz")),
+      threads_(threads),
+      file_(path) {}
 
-}  // namespace
-
-void check_volume_name(const std::string& path) {
-  if (!path.ends_with(".nii") && !path.ends_with(".nii.gz") && !path.ends_with(".npy")) {
-    fail("the name \"{}\" must end in .nii.gz, .nii or .npy, which says what to write", path);
-  }
-}
-
-void write_volume(const std::string& path, const Tensor& values,
-                  const std::optional<Geometry>& geometry, int threads) {
-  const std::string header = header_for(path, values.type(), values.extents(), geometry);
-  const auto write_to = [&](auto&& file) {
-    file.write(std::as_bytes(std::span(header)));
-    file.write(values.bytes().span());
-    file.commit();
+AtomicFile& VolumeFile::finish(const Tensor& values) {
+  const auto write_to = [&](auto& target) {
+    target.write(std::as_bytes(std::span(header_)));
+    target.write(values.bytes().span());
   };
-  if (path.ends_with(".gz")) return write_to(GzipFile(path, threads));
-  write_to(AtomicFile(path));
+  if (is_packed_) {
+    GzipWriter packed(file_, threads_);
+    write_to(packed);
+    packed.finish();
+  } else {
+    write_to(file_);
+  }
+  return file_;
 }
 
-VolumeFile::VolumeFile(std::string path, Extents extents, const std::optional<Geometry>& geometry)
-    : path_(std::move(path)), extents_(std::move(extents)), file_(path_) {
-  const std::string header = header_for(path_, DType::kF32, extents_, geometry);
-  header_bytes_ = std::ssize(header);
-  file_.write(std::as_bytes(std::span(header)));
-  file_.resize(header_bytes_ + checked_multiply(element_count(extents_), sizeof(float)));
+AtomicFile& VolumeFile::plain() {
+  if (!is_packed_) return file_;
+  return unpacked_ ? *unpacked_ : unpacked_.emplace(file_.path());
+}
+
+void VolumeFile::fill(std::span<const float> values) {
+  const int64_t slice = extents_[2] * extents_[3];
+  for (int64_t channel = 0; channel < extents_[0]; ++channel) {
+    if (values[channel] == 0) continue;
+    const std::vector<float> filled(slice, values[channel]);
+    const auto bytes = std::as_bytes(std::span(filled));
+    for (int64_t k = 0; k < extents_[1]; ++k)
+      plain().write_at(std::ssize(header_) + (((channel * extents_[1]) + k) * std::ssize(bytes)),
+                       bytes);
+  }
 }
 
 void VolumeFile::write_box(const Tensor& box, const std::array<int64_t, 3>& start_kji) {
@@ -54,23 +60,28 @@ void VolumeFile::write_box(const Tensor& box, const std::array<int64_t, 3>& star
       offset += ((rest % size[axis]) + (axis > 0 ? start_kji[axis - 1] : 0)) * strides[axis];
       rest /= size[axis];
     }
-    file_.write_at(header_bytes_ + (offset * int64_t{sizeof(float)}),
-                   box.bytes().span().subspan(first * sizeof(float), piece * sizeof(float)));
+    plain().write_at(std::ssize(header_) + (offset * int64_t{sizeof(float)}),
+                     box.bytes().span().subspan(first * sizeof(float), piece * sizeof(float)));
   }
 }
 
-void VolumeFile::commit(int threads) {
-  if (!path_.ends_with(".gz")) return file_.commit();
+AtomicFile& VolumeFile::finish() {
   constexpr int64_t kPieceBytes = 16 << 20;
-  GzipFile packed(path_, threads);
-  const int64_t total = header_bytes_ + (element_count(extents_) * int64_t{sizeof(float)});
+  const int64_t total =
+      std::ssize(header_) + checked_multiply(element_count(extents_), sizeof(float));
+  plain().write_at(0, std::as_bytes(std::span(header_)));
+  plain().resize(total);
+  if (!is_packed_) return file_;
+  GzipWriter packed(file_, threads_);
   std::vector<std::byte> piece;
   for (int64_t offset = 0; offset < total; offset += kPieceBytes) {
     piece.resize(std::min(kPieceBytes, total - offset));
-    file_.read_at(offset, piece);
+    plain().read_at(offset, piece);
     packed.write(piece);
   }
-  packed.commit();
+  packed.finish();
+  unpacked_.reset();
+  return file_;
 }
 
 }  // namespace cuboid

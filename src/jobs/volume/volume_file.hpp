@@ -9,26 +9,29 @@
 
 namespace cuboid {
 
-// Fails unless `path` ends in .nii, .nii.gz or .npy, which choose the format.
-void check_volume_name(const std::string& path);
-
-// `values` are [k, j, i], or [channels, k, j, i].
-void write_volume(const std::string& path, const Tensor& values,
-                  const std::optional<Geometry>& geometry, int threads);
-
-// Floats [channels, k, j, i], written a box at a time. What no box covers is 0.
+// A file of [k, j, i] or [channels, k, j, i]. Its name ends in .nii, .nii.gz or .npy, which chooses
+// the format. Nothing is replaced until the file that finish() gives is committed.
 class VolumeFile {
  public:
-  VolumeFile(std::string path, Extents extents, const std::optional<Geometry>& geometry);
+  VolumeFile(const std::string& path, DType type, Extents extents,
+             const std::optional<Geometry>& geometry, int threads);
 
+  // Either all of the values at once,
+  AtomicFile& finish(const Tensor& values);
+  // or floats with channels, a box at a time, over the values that fill() gave each channel.
+  void fill(std::span<const float> values);
   void write_box(const Tensor& box, const std::array<int64_t, 3>& start_kji);
-  void commit(int threads);
+  AtomicFile& finish();
 
  private:
-  std::string path_;
+  AtomicFile& plain();
+
   Extents extents_;
+  std::string header_;
+  bool is_packed_;
+  int threads_;
   AtomicFile file_;
-  int64_t header_bytes_ = 0;
+  std::optional<AtomicFile> unpacked_;  // of boxes, since gzip is written in order
 };
 
 }  // namespace cuboid

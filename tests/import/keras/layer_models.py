@@ -1,6 +1,7 @@
 """Keras's built-in layers. A model has one output for each variant."""
 
 import numpy as np
+
 from recipes import branches, collector, is_keras3
 
 RECIPES = []

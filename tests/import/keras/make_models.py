@@ -25,6 +25,7 @@ import operation_models
 import structure_models
 import tf_keras
 import unusual_files
+
 from recipes import Recipe
 
 VERSIONS = {2: tf_keras, 3: keras}

@@ -2,6 +2,7 @@
 
 import numpy as np
 import tensorflow as tf
+
 from recipes import branches, collector
 
 RECIPES = []

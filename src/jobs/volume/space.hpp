@@ -1,0 +1,35 @@
+#pragma once
+
+#include <array>
+#include <string>
+
+#include "jobs/volume/geometry.hpp"
+
+namespace cuboid {
+
+// Where a scan's voxels lie, as one tool reads its header.
+struct Space {
+  std::array<double, 12> affine = {};  // three rows, from i, j, k to RAS
+  std::array<double, 3> spacing = {};  // of i, j, k, in what that tool takes for millimetres
+  double voxel_ml = 0;                 // in the header's own units, whatever the tool takes
+  bool is_stated = false;  // else the header has no directions, and these are the tool's
+
+  // Where i, j and k point most nearly, such as "LIA". Fails if the affine cannot tell.
+  std::string orientation() const;
+  // The furthest that a voxel of `other` lies from the same one here, in voxels.
+  double distance_to(const Space& other, const std::array<int64_t, 3>& kji) const;
+};
+
+// `orient` is where the scan will be turned to, if anywhere. That changes nibabel's spacing.
+Space space_of(const Geometry& geometry, Reader reader, const std::string& orient = "");
+
+// One axis of the file, maybe backwards. 0 is i.
+struct FileAxis {
+  int axis = 0;
+  bool is_reversed = false;
+};
+
+// The axes of a file that points `from`, which point `to`.
+std::array<FileAxis, 3> reorientation(const std::string& from, const std::string& to);
+
+}  // namespace cuboid

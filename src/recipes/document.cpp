@@ -1,0 +1,119 @@
+#include "recipes/document.hpp"
+
+#include "base/parse.hpp"
+#include "recipes/typed_json.hpp"
+#include "runtime/engine_file.hpp"
+
+namespace cuboid {
+namespace {
+
+using nlohmann::json;
+
+constexpr int kRecipeFormat = 2;
+
+// As the flag would be typed.
+std::string spelling(const json& value) {
+  if (value.is_string()) return std::string(trimmed(value.get_ref<const std::string&>()));
+  if (!value.is_array()) return value.dump();
+  std::vector<std::string> parts;
+  for (const auto& item : value) parts.push_back(spelling(item));
+  return join(parts, !value.empty() && value[0].is_string() ? "/" : ",");
+}
+
+RecipeSettings settings_of(const json& object) {
+  if (!object.is_object()) fail("it must be a JSON object, such as {{\"intensity\": \"zscore\"}}");
+  RecipeSettings settings;
+  for (const auto& [key, value] : object.items()) {
+    if (!settings.emplace(trimmed(key), spelling(value)).second)
+      fail("it gives \"{}\" twice; keep one", trimmed(key));
+  }
+  return settings;
+}
+
+// Format 1 numbered three axes even for a 2-D model. Counted from the last, they are the same ones.
+std::string mirror_from_format_1(const std::string& axes) {
+  if (axes == "true" || axes == "false") return axes;
+  std::vector<std::string> parts;
+  for (const double axis : finite_numbers(axes, "\"mirror\" takes axes, such as 0,2"))
+    parts.push_back(text("{}", axis >= 0 && axis < 3 ? axis - 3 : axis));
+  return join(parts, ",");
+}
+
+void upgrade_from_format_1(RecipeDocument& document) {
+  RecipeSettings& scan = document.scan;
+  const auto uses = [&](const char* key) { return scan.contains(key) && scan[key] != "none"; };
+  document.scan_defaults = {{"axes", "kji"}, {"intensity", "none"}};
+  document.names_may_be_partial = true;
+  if (uses("spacing") || uses("orient")) scan.emplace("reader", "sform");
+  if (uses("size")) scan.emplace("crop-to-size", "true");
+  if (uses("mirror")) scan["mirror"] = mirror_from_format_1(scan["mirror"]);
+}
+
+}  // namespace
+
+void RecipeDocument::lay_over(const RecipeDocument& upper) {
+  for (const auto& [key, value] : upper.scan) scan[key] = value;
+  if (upper.clip.contains("preset")) clip.clear();  // its steps are all new
+  for (const auto& [key, value] : upper.clip) clip[key] = value;
+  scan_defaults.insert(upper.scan_defaults.begin(), upper.scan_defaults.end());
+  if (upper.names.empty()) return;
+  names = upper.names;
+  names_may_be_partial = upper.names_may_be_partial;
+}
+
+std::string RecipeDocument::to_text() const {
+  nlohmann::ordered_json root = {{"format", kRecipeFormat}};
+  RecipeSettings all = scan;
+  all.insert(scan_defaults.begin(), scan_defaults.end());
+  for (const auto& [key, value] : all) root[key] = value;
+  for (const auto& [key, value] : clip) root["clip"][key] = value;
+  if (!names.empty()) {
+    if (names_may_be_partial) root["partial-labels"] = true;
+    // Appended as they are, since an ordered object searches all its keys for each new one.
+    nlohmann::ordered_json::object_t labels;
+    for (const auto& [label, name] : names) labels.push_back({std::to_string(label), name});
+    root["labels"] = std::move(labels);
+  }
+  return root.size() == 1 ? "" : root.dump(2, ' ', false, json::error_handler_t::replace) + "\n";
+}
+
+RecipeDocument parse_recipe(const std::string& content) {
+  const json root = parse_typed_json(content);
+  RecipeDocument document{.scan = settings_of(root)};
+  const auto take = [&](const char* key, const std::string& absent) {
+    const auto found = document.scan.extract(key);
+    return found ? found.mapped() : absent;
+  };
+  const std::string format = take("format", std::to_string(kRecipeFormat));
+  const std::optional<double> version = number<double>(format);
+  if (version != 1 && version != kRecipeFormat) {
+    fail(ErrorKind::kUnsupported, "it has format {}, and this cuboid reads 1 to {}; update cuboid",
+         format, kRecipeFormat);
+  }
+  for (const auto& [key, value] : root.items()) {
+    if (trimmed(key) == "labels") document.names = label_names_of(value);
+    if (trimmed(key) == "clip") document.clip = settings_of(value);
+  }
+  document.scan.erase("labels");
+  document.scan.erase("clip");
+  document.names_may_be_partial = take("partial-labels", "false") == "true";
+  if (version == 1) upgrade_from_format_1(document);
+  return document;
+}
+
+RecipeDocument stored_recipe(const std::string& model) {
+  if (!is_engine_file(model)) return {};
+  const EngineFile file = read_engine_description(model);
+  try {
+    RecipeDocument document = file.recipe.empty() ? RecipeDocument{} : parse_recipe(file.recipe);
+    if (file.format > 1) return document;
+    // Both jobs had defaults then, which an engine did not have to store.
+    if (file.recipe.empty()) upgrade_from_format_1(document);
+    document.clip = {{"preset", "torchvision"}};
+    return document;
+  } catch (const Error& error) {
+    fail(error.kind(), "cannot read the recipe of \"{}\": {}", model, error.what());
+  }
+}
+
+}  // namespace cuboid
