@@ -13,6 +13,7 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+import onnx
 import pytest
 
 import cuboid
@@ -24,6 +25,8 @@ from videos import counting_frames, means_model, write_video
 # Ray reads these as it is imported. The first keeps it to loopback, and from seeking a route out.
 os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
 import ray
+
+PLAIN = {"axes": "kji", "intensity": "none"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -66,7 +69,7 @@ def write_scans(count, side=12):
 
 def segment(scans=None, **options):
     scans = sorted(Path("scans").iterdir()) if scans is None else scans
-    return cuboid.ray.segment("affine.onnx", scans, "out", **{"device": "cpu"} | options)
+    return cuboid.ray.segment("affine.onnx", scans, "out", **PLAIN | {"device": "cpu"} | options)
 
 
 def check_labels(expected):
@@ -165,7 +168,7 @@ def test_a_stale_result_is_never_skipped(tmp_path):
     expected["côte 0"] = expected["côte 4"]
     Path("out/côte 1.nii.gz").unlink()
     Path("out/côte 2.nii.gz").write_text("cut short")
-    Path("out/côte 3.json").write_text("[1")
+    Path("out/côte 3.json").write_text('{"stamp": 1}')
     assert segment(recipe="recipe.json")["skipped"] == 1
     check_labels(expected)
 
@@ -175,6 +178,42 @@ def test_a_stale_result_is_never_skipped(tmp_path):
     models.affine(tmp_path, [1, 1, "d", "h", "w"], np.reshape([1, -1], (2, 1, 1, 1)), 0)
     assert segment(recipe="recipe.json", window=8)["skipped"] == 0
     check_labels({name: ~labels for name, labels in expected.items()})
+
+
+def test_a_change_to_any_file_that_is_read_is_noticed():
+    model = onnx.load("affine.onnx")
+    onnx.save(model, "affine.onnx", save_as_external_data=True, location="data", size_threshold=0)
+    voxels = np.random.default_rng(0).choice(np.float32([-1, 1]), (4, 5, 6))
+    nibabel.Nifti1Pair(voxels, np.eye(4)).to_filename("scan.hdr")
+    assert [segment(["scan.hdr"])["skipped"] for _ in range(2)] == [0, 1]
+    for name, is_inverted in ("data", True), ("scan.img", False):
+        before = os.stat(name)
+        (-np.fromfile(name, "f4")).tofile(name)
+        os.utime(name, ns=(before.st_atime_ns, before.st_mtime_ns))  # as `cp -p` may leave it
+        assert segment(["scan.hdr"])["skipped"] == 0
+        check_labels({"scan": (voxels > 0) ^ is_inverted})
+
+
+def test_a_row_never_replaces_another_file():
+    write_scans(1)
+    Path("out").mkdir()
+    Path("out/côte 0.json").write_text('{"EchoTime": 0.003}')
+    [failure] = segment()["failures"]
+    assert "is there already" in failure["error"]
+    assert os.listdir("out") == ["côte 0.json"]
+    assert Path("out/côte 0.json").read_text() == '{"EchoTime": 0.003}'
+
+
+def test_without_a_cluster_none_is_started(monkeypatch):
+    expected = write_scans(2)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    for name in ("init", "remote"):
+        monkeypatch.delattr(ray, name)
+    assert len(segment()["cases"]) == 2
+    check_labels(expected)
+    with pytest.raises(cuboid.InvalidError, match=r"ray\.init"):
+        segment(window=8, workers=2)
 
 
 def test_an_interrupted_run_frees_its_workers_and_is_taken_up_again():

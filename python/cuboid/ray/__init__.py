@@ -3,6 +3,7 @@
 >>> table = cuboid.ray.segment("net.engine", glob.glob("scans/*.nii.gz"), "labels")
 >>> table["failures"]
 
+Call `ray.init()` first, or set RAY_ADDRESS; with neither, this process does the work.
 Every node must see the model, the files and the results' folder at the same paths.
 """
 

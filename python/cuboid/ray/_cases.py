@@ -1,15 +1,16 @@
 """The cases of a study: their names, their results, and whether they are finished."""
 
+import glob
 import hashlib
 import json
 import os
 import pathlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from .._commands import Report
+from .._commands import Report, check
 from .._errors import FileError, InvalidError
 from .._files import write_file
 from .._jobs import Job
@@ -18,6 +19,7 @@ from .._options import Call, Path
 Command: TypeAlias = Literal["segment", "classify"]
 
 _FILE_OPTIONS = ("dataset", "ensemble", "labels", "plans", "plugin", "recipe", "weights")
+_IMPORT_OPTIONS = ("cut", "outputs", "plugin", "shape", "signature", "weights")
 _ONE_CASE_OPTIONS = ("dump_prepared", "logits", "on_result", "preview", "save_recipe")
 # A study that moves to other hardware need not start again.
 _HARDWARE_OPTIONS = ("device", "memory", "threads")
@@ -38,8 +40,17 @@ def _state_of(paths: Iterable[str]) -> list[object]:
                 facts = file.stat()
             except OSError as error:
                 raise FileError(f'cannot read "{file}": {error.strerror}') from error
-            state.append((file.name, facts.st_size, facts.st_mtime_ns))
+            # A copy may keep the time of writing, but never that of the last change.
+            state.append((file.name, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
     return state
+
+
+def _with_other_halves(paths: Iterable[str]) -> Iterator[str]:
+    """A .hdr and an .img are read together."""
+    for path in paths:
+        yield path
+        if match := re.fullmatch(r"(.*)\.(hdr|img)(\.gz)?", path, re.IGNORECASE | re.DOTALL):
+            yield from sorted(glob.glob(glob.escape(match[1]) + ".[hHiI][dDmM][rRgG]*"))
 
 
 def _digest(*parts: object) -> str:
@@ -68,7 +79,19 @@ class Case:
 
     def source(self, settings: Settings) -> str:
         """Changes with whatever the result is made from."""
-        return _digest(settings.digest, self.inputs, _state_of(self.inputs))
+        return _digest(settings.digest, self.inputs, _state_of(_with_other_halves(self.inputs)))
+
+    def check_record(self) -> None:
+        """Scans have sidecar files of the same name."""
+        try:
+            content = pathlib.Path(self.record).read_bytes()
+        except OSError:
+            return  # writing it will say what is wrong, if anything is
+        if content and b'"stamp":' not in content:
+            raise InvalidError(
+                f'"{self.record}" is there already, and is no row of cuboid.ray; choose another '
+                "folder, or delete it first"
+            )
 
     def keep(self, row: Report, source: str) -> None:
         record = dict(row, stamp=self._stamp(source))
@@ -94,11 +117,16 @@ def _settings(command: Command, model: Path, given: Mapping[str, object]) -> Set
     for name in sorted(options):
         if name in _ONE_CASE_OPTIONS:
             raise InvalidError(f'the option "{name}" is for one file, not many; use cuboid.Job')
-        if name in _FILE_OPTIONS:
+        if name in _FILE_OPTIONS or (name == "preset" and str(options[name]).endswith(".json")):
             options[name] = paths = _paths(options[name])
             files += paths
     untyped: dict[str, Any] = options
     Job(model, **untyped)  # refuses a wrong option here, and not once for each file
+    files += check(files[0], **{key: untyped[key] for key in _IMPORT_OPTIONS if key in untyped})[
+        "files"
+    ]
+    if "plans" in options and "dataset" not in options:
+        files.append(os.path.join(os.path.dirname(untyped["plans"][0]), "dataset.json"))
     decisive = {name: options[name] for name in sorted(options) if name not in _HARDWARE_OPTIONS}
     digest = _digest(command, files, _state_of(files), Call(decisive).pairs)
     return Settings(command, files[0], options, digest)

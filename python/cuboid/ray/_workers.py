@@ -1,5 +1,7 @@
 """Ray actors that each hold one engine, and the handing of cases to them."""
 
+import logging
+import os
 import warnings
 from collections import Counter, deque
 from collections.abc import Generator, Sequence
@@ -13,6 +15,7 @@ from .._jobs import Job
 from ._cases import Case, Settings
 
 _ATTEMPTS = 3
+_LOGGER = logging.getLogger("cuboid")
 
 
 class Worker:
@@ -23,6 +26,7 @@ class Worker:
 
     def run(self, case: Case) -> Report:
         try:
+            case.check_record()
             source = case.source(self._settings)
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", CuboidWarning)
@@ -57,6 +61,14 @@ def _share_out(settings: Settings, workers: int | None) -> tuple[int, int, dict[
     return workers, threads, reserved
 
 
+def _join_cluster() -> bool:
+    """None is ever started: Ray's head asks the clouds' metadata addresses, whatever it is told."""
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    if not ray.is_initialized() and address != "local":
+        ray.init(address)
+    return bool(ray.is_initialized())
+
+
 def run_on_cluster(
     settings: Settings, cases: Sequence[Case], workers: int | None
 ) -> Generator[tuple[Case, Report], None, None]:
@@ -65,8 +77,13 @@ def run_on_cluster(
         raise InvalidError(f"workers is {workers}, but must be at least 1")
     if not cases:
         return
-    if not ray.is_initialized():
-        ray.init()
+    if not _join_cluster():
+        if workers not in (None, 1):
+            raise InvalidError(f"{workers} workers need a cluster; call ray.init() first")
+        _LOGGER.info("there is no Ray cluster, so this process takes the files one by one")
+        alone = Worker(settings, int(str(settings.options.get("threads", 0))))
+        yield from ((case, alone.run(case)) for case in cases)
+        return
     workers, threads, reserved = _share_out(settings, workers)
     actor_class = ray.remote(**reserved)(Worker)
     waiting = deque(cases)
