@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/files.hpp"
+#include "base/printable.hpp"
 #include "builder/builder.hpp"
 #include "builder/inspection.hpp"
 #include "export/export_onnx.hpp"
@@ -77,13 +78,15 @@ Json export_model(const std::string& source, const std::vector<InputFile>& files
   const FedGraph model = feed(read_graph(source, options), source, files, options);
   const exporter::Exported exported = exporter::export_onnx(model.graph, model_options.target);
   if (!exported.problems.empty()) {
-    std::set<std::string> lines;
+    std::set<std::string> problems;
     for (const ImportProblem& problem : exported.problems)
-      lines.insert(text("node \"{}\" ({}): {}", problem.node, problem.op, problem.reason));
-    fail(ErrorKind::kUnsupported,
-         "\"{}\" cannot be written for {}:\n  {}\nTry a later target, fixed sizes with --shape, or "
-         "a part of the model with --outputs",
-         source, name_of(model_options.target), join({lines.begin(), lines.end()}, "\n  "));
+      problems.insert(text("  node \"{}\" ({}): {}", problem.node, problem.op, problem.reason));
+    std::vector lines = {
+        text("\"{}\" cannot be written for {}:", source, name_of(model_options.target))};
+    lines.insert(lines.end(), problems.begin(), problems.end());
+    lines.emplace_back(
+        "Try a later target, fixed sizes with --shape, or a part of the model with --outputs");
+    fail_with_lines(ErrorKind::kUnsupported, lines);
   }
   const double error =
       checked_error(model, exported.graph, model_options.tolerance.value_or(kTolerance), options);

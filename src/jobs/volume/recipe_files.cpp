@@ -1,6 +1,6 @@
 #include "jobs/volume/recipe_files.hpp"
 
-#include "base/parse.hpp"
+#include "base/printable.hpp"
 #include "builder/builder.hpp"
 #include "recipes/typed_text.hpp"
 
@@ -59,20 +59,19 @@ RecipeDocument gather_recipe(const std::string& model, const RecipeSources& sour
 
 Recipe complete_recipe(const RecipeDocument& document) {
   const RecipeSettings settings = settings_of(document);
-  std::string missing;
+  std::vector<std::string> lines = {
+      "a model does not say how its scans were prepared, and a guess would give wrong labels; give "
+      "--recipe or --plans, or add"};
   if (!settings.contains("axes")) {
-    missing +=
-        "\n  --axes ijk for a model from MONAI or nibabel, or --axes kji for one from nnU-Net or "
-        "SimpleITK";
+    lines.emplace_back(
+        "  --axes ijk for a model from MONAI or nibabel, or --axes kji for one from nnU-Net or "
+        "SimpleITK");
   }
-  if (!settings.contains("intensity")) {
-    missing += "\n  --intensity zscore, minmax, ct:LOW,HIGH, divide:D or none, as in its training";
-  }
-  if (missing.empty()) return recipe_of(settings);
-  throw Error(ErrorKind::kInvalid,
-              "a model does not say how its scans were prepared, and a guess would give wrong "
-              "labels; give --recipe or --plans, or add" +
-                  missing);
+  if (!settings.contains("intensity"))
+    lines.emplace_back(
+        "  --intensity zscore, minmax, ct:LOW,HIGH, divide:D or none, as in its training");
+  if (lines.size() > 1) fail_with_lines(ErrorKind::kInvalid, lines);
+  return recipe_of(settings);
 }
 
 void note_score_kind(RecipeDocument& document, const std::string& model,
