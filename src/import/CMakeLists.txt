@@ -87,7 +87,6 @@ cuboid_component(import
     tensorflow/loop_forms.cpp
     tensorflow/loops.cpp
     tensorflow/model.cpp
-    tensorflow/norm_finder.cpp
     tensorflow/op_table.cpp
     tensorflow/ops_arithmetic.cpp
     tensorflow/ops_blocks.cpp

@@ -318,7 +318,6 @@ std::vector<Item> Evaluator::import_op(Endpoint at, const std::vector<Item>& inp
   entry.import(call);
   std::vector<Item> results = call.finish();
   if (results.empty()) fail("it has no outputs");
-  if (results[0].is<Value>()) results[0].content = norms_.follow(call, results[0].tensor());
   return results;
 }
 

@@ -11,7 +11,6 @@
 #include "import/import.hpp"
 #include "import/tensorflow/call.hpp"
 #include "import/tensorflow/frames.hpp"
-#include "import/tensorflow/norm_finder.hpp"
 
 namespace cuboid::importer::tensorflow {
 
@@ -60,7 +59,6 @@ class Evaluator {
   Frames& frames_;
   Services& services_;
   Provider provider_;
-  NormFinder norms_;
   std::map<Endpoint, Item> items_;
   std::set<Endpoint> waiting_;  // for their needs
   // By first output, the nodes that failed or are dead, so that each is tried once for all outputs.

@@ -6,11 +6,19 @@
 #include "import/common/layout.hpp"
 #include "import/tensorflow/op_table.hpp"
 #include "import/tensorflow/patterns.hpp"
+#include "import/tensorflow/training.hpp"
 
 namespace cuboid::importer::tensorflow {
 namespace {
 
 using Kind = Reduce::Kind;
+
+bool is_square(Value x) {
+  const Node node = producer_of(x);
+  if (node.as<Map>() == nullptr) return false;
+  const Instruction& last = node.as<Map>()->expr.code.back();
+  return last.op == ScalarOp::kMul && last.arguments[0] == last.arguments[1];
+}
 
 Value reduced(Call& call, Value x, Kind kind) {
   std::vector<int> axes;
@@ -19,6 +27,10 @@ Value reduced(Call& call, Value x, Kind kind) {
     if (std::ranges::count(axes, axis) == 0) axes.push_back(axis);
   }
   const bool keeps_axes = call.flag("keep_dims");
+  const bool is_over_batch = std::ranges::count(axes, 0) > 0 && std::ssize(axes) == x.rank() - 1;
+  if (kind == Kind::kMean && keeps_axes && is_over_batch && is_square(x)) {
+    call.warn(std::string(kTrainingNormWarning));
+  }
   // Keras's GroupNormalization counts by summing ones.
   if (const auto fill = fill_of(x); fill && kind == Kind::kSum && x.type() == DType::kF32) {
     Dim count = 1;
