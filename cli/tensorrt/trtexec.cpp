@@ -272,10 +272,10 @@ class Trtexec {
     std::vector<void*> targets;
     for (const RawTensor& input : inputs) sources.push_back(input.bytes.data());
     for (RawTensor& output : outputs) targets.push_back(output.bytes.data());
-    do {
+    while (true) {
       context.run(sources, targets);
-    } while (forever);
-    return outputs;
+      if (!forever) return outputs;
+    }
   }
 
   void report_outputs(const std::vector<RawTensor>& inputs, const std::vector<RawTensor>& outputs) {

@@ -78,6 +78,7 @@ cuboid_component(import
     tensorflow/attempt.cpp
     tensorflow/call.cpp
     tensorflow/checkpoint.cpp
+    tensorflow/cudnn_gates.cpp
     tensorflow/evaluator.cpp
     tensorflow/frames.cpp
     tensorflow/graph_def.cpp

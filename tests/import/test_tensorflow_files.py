@@ -185,3 +185,21 @@ def test_a_file_that_is_cut_short(cuboid, cases):
     whole = (cases / "tf_conv3d_classifier_frozen" / "model.pb").read_bytes()
     (cuboid.folder / "half.pb").write_bytes(whole[: len(whole) // 2])
     cuboid.refuses("inspect", "half.pb", saying=["half.pb", "cut short", "download"])
+
+
+def test_an_lstm_for_an_amd_gpu_is_refused(cuboid):
+    def lstm(*gates):
+        return write(
+            cuboid,
+            placeholder("x", 2, 1, 1),
+            constant("axis", [0], dtype=INT32),
+            constant("state", [0.0], 1, 1, 1),
+            constant("kernel", [1.0, 2.0, 3.0, 4.0], 4),
+            constant("rest", [0.0], 12),
+            node("gates", "Split", "axis", "kernel", num_split=field(3, 4)),
+            node("all", "ConcatV2", *(f"gates:{i}" for i in gates), "rest", "axis"),
+            node("y", "CudnnRNN", "x", "state", "state", "all"),
+        )
+
+    assert cuboid.json("check", lstm(0, 1, 2, 3))["supported"]
+    cuboid.refuses("inspect", lstm(0, 1, 3, 2), saying=["MIOpen", "no GPU in sight"])

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "import/common/elementwise.hpp"
+#include "import/tensorflow/cudnn_gates.hpp"
 #include "import/tensorflow/loops.hpp"
 #include "import/tensorflow/op_table.hpp"
 #include "import/tensorflow/training.hpp"
@@ -314,6 +315,7 @@ std::vector<Item> Evaluator::import_op(Endpoint at, const std::vector<Item>& inp
   if (is_random(node) || takes_batch_statistics(node, inputs)) ++training_signs_;
   const OpEntry& entry = find_op(node);
   if (any_is<Unknown>(inputs)) return {};
+  refuse_swapped_gates(frames_, at);
   Call call(node, at.node_name(), inputs, services_);
   entry.import(call);
   std::vector<Item> results = call.finish();

@@ -51,9 +51,6 @@ void import_cudnn_rnn(Call& call) {
   check_single_layer(call, time_axis);
   const std::string_view mode = call.string("rnn_mode", "lstm");
   if (mode != "lstm" && mode != "gru") call.refuse_attribute("rnn_mode", mode);
-  call.warn(
-      "its gates are taken in the order of NVIDIA's cuDNN; export a model from an AMD GPU again "
-      "with no GPU in sight");
   const Value x = call.input(0);
   const Dim units = call.input(1).extent(2);
   const Dim rows = units * (mode == "lstm" ? 4 : 3);

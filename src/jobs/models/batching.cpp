@@ -26,10 +26,6 @@ using Items = std::optional<Place>;
 template <typename T, typename... Ops>
 constexpr bool kIsOneOf = (std::is_same_v<T, Ops> || ...);
 
-struct Doubt {
-  std::string reason;
-};
-
 class Batch {
  public:
   explicit Batch(int symbol) : size_(Dim::symbol(symbol)) {}
@@ -75,7 +71,7 @@ class Batch {
 
 std::vector<Items> follow(const Graph& graph, std::span<const Items> inputs, const Batch& batch);
 
-// The items of one node's results.
+// The items of one node's results. It fails where the node may mix them.
 class Step {
  public:
   Step(const Graph& graph, const Node& node, std::vector<Items> inputs, const Batch& batch)
@@ -99,9 +95,8 @@ class Step {
  private:
   void need(bool holds) const {
     if (holds) return;
-    throw Doubt{text(
-        "an item's result depends on the others, as far as the graph shows, at node \"{}\" ({})",
-        node_.origin.to_text(), name_of(node_.op))};
+    fail("an item's result depends on the others, as far as the graph shows, at node \"{}\" ({})",
+         node_.origin.to_text(), name_of(node_.op));
   }
 
   // The one place of all the inputs that have items.
@@ -248,8 +243,8 @@ class Step {
   }
 
   Items through(const Plugin& /*op*/) const {
-    throw Doubt{text("the graph does not show what the plugin's node \"{}\" does with its items",
-                     node_.origin.to_text())};
+    fail("the graph does not show what the plugin's node \"{}\" does with its items",
+         node_.origin.to_text());
   }
 
   std::vector<Items> through_body(const Scan& op) const {
@@ -314,8 +309,8 @@ std::optional<std::string> why_items_may_mix(const Graph& graph, int batch) {
   try {
     // Each output has the batch as its first extent alone, so that is where its items lie.
     follow(without_dead_nodes(graph), std::vector<Items>(graph.inputs().size(), Place{}), items);
-  } catch (const Doubt& doubt) {
-    return doubt.reason;
+  } catch (const Error& doubt) {
+    return doubt.what();
   }
   return std::nullopt;
 }

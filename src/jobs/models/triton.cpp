@@ -8,6 +8,7 @@
 
 #include "base/files.hpp"
 #include "builder/builder.hpp"
+#include "builder/loader.hpp"
 #include "jobs/models/batching.hpp"
 #include "jobs/models/export.hpp"
 #include "runtime/engine_file.hpp"
@@ -102,6 +103,12 @@ std::string configuration(const std::string& name, const EngineFile& engine, boo
          text("instance_group {{\n  kind: KIND_{}\n}}\n", engine.plans.empty() ? "CPU" : "GPU");
 }
 
+bool serves_as_it_is(const std::string& source, const BuildOptions& options) {
+  if (!is_engine_file(source) || !options.layer_precisions.empty()) return false;
+  const EngineFile engine = read_engine_for(source, options);
+  return options.precision.value_or(engine.precision) == engine.precision;
+}
+
 // A folder that vanishes unless it is moved into place.
 struct Draft {
   fs::path path;
@@ -123,12 +130,13 @@ Json write_repository(const std::string& source, const fs::path& repository,
   const Draft draft{repository / text(".{}-{}.partial", name, getpid())};
   const std::string engine_path = draft.path / "1" / "model.engine";
   fs::create_directories(draft.path / "1");
-  if (is_engine_file(source)) {
+  const bool is_copied = serves_as_it_is(source, options);
+  if (is_copied) {
     write_file(engine_path, map_file(source).chars());
   } else {
     build_engine(source, engine_path, options);
   }
-  const EngineFile engine = read_engine_file(is_engine_file(source) ? source : engine_path);
+  const EngineFile engine = read_engine_file(is_copied ? source : engine_path);
   if (!engine.plugins.empty() && engine.plans.empty()) {
     fail(ErrorKind::kUnsupported,
          "\"{}\" needs a plugin's library on the CPU; build it for a GPU, which needs none",
