@@ -112,15 +112,16 @@ int onnx2trt(const std::vector<std::string>& words) {
   for (const std::string& note : is_quiet ? std::vector<std::string>{} : request.notes)
     console.message("note", note);
   const std::string built = request.engine.empty() ? request.model : files.draft_of(request.engine);
-  if (!request.engine.empty()) build(request.model, built, options);
-  // With nothing to write, this is what checks the model.
-  if (request.engine.empty() || request.lists_layers || !request.listings.empty()) {
-    const std::string layers = layers_text(built, options);
-    if (request.lists_layers) std::fputs(layers.c_str(), stdout);
-    for (const std::string& path : request.listings) files.write(path, layers);
-  }
-  if (!request.onnx.empty()) export_model(request.model, files.draft_of(request.onnx), options);
-  files.commit();
+  files.commit_after([&] {
+    if (!request.engine.empty()) build(request.model, built, options);
+    // With nothing to write, this is what checks the model.
+    if (request.engine.empty() || request.lists_layers || !request.listings.empty()) {
+      const std::string layers = layers_text(built, options);
+      if (request.lists_layers) std::fputs(layers.c_str(), stdout);
+      for (const std::string& path : request.listings) files.write(path, layers);
+    }
+    if (!request.onnx.empty()) export_model(request.model, files.draft_of(request.onnx), options);
+  });
   if (!request.engine.empty()) {
     say("Wrote " + printable(request.engine) +
         ". It is a cuboid engine, for `cuboid run` and libcuboid; TensorRT cannot load it.\n");

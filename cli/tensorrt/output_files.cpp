@@ -151,6 +151,20 @@ void OutputFiles::write_raw(const std::string& path, const std::string& bytes) {
   write(path, bytes);
 }
 
+void OutputFiles::commit_after(const std::function<void()>& work) const {
+  try {
+    work();
+  } catch (const Error& error) {
+    std::string message = error.what();
+    for (const auto& [path, draft] : drafts_) {
+      if (const size_t at = message.find('"' + draft + '"'); at != std::string::npos)
+        message.replace(at + 1, draft.size(), printable(path));
+    }
+    throw Error(error.status(), message.c_str());
+  }
+  commit();
+}
+
 void OutputFiles::commit() const {
   // All that can fill a disk comes before the first rename.
   std::vector<std::tuple<std::string, fs::path, std::string>> ready;

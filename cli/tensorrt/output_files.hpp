@@ -38,10 +38,13 @@ class OutputFiles {
   // Plans and writes a tensor's bytes.
   void write_raw(const std::string& path, const std::string& bytes);
 
+  // Does the work, and then commits. The library's errors name the outputs, not their drafts.
+  void commit_after(const std::function<void()>& work) const;
+
+ private:
   // An older file's permissions are kept.
   void commit() const;
 
- private:
   ScratchFolder& scratch_;
   std::vector<std::string> inputs_;
   std::map<std::string, std::string> drafts_;

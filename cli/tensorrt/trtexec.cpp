@@ -49,6 +49,18 @@ class Trtexec {
     plan_files(source);
     ports_ = Json::parse(check(source));
     explain_formats();
+    files_.commit_after([&] { build_and_measure(source); });
+    if (skips_inference() || flags_.has("timeDeserialize") || !is_endless()) return;
+    log('W', "--duration=-1: inference now runs until it is stopped with Ctrl-C");
+    std::vector<RawTensor> inputs;
+    run_on_raw_tensors(inputs, true);
+  }
+
+ private:
+  bool skips_inference() const { return flags_.has("buildOnly") || flags_.has("skipInference"); }
+  bool is_endless() const { return flags_.text("duration") == "-1"; }
+
+  void build_and_measure(const std::string& source) {
     if (flags_.has("loadEngine")) {
       engine_ = source;
     } else {
@@ -59,23 +71,14 @@ class Trtexec {
     if (flags_.has("dumpLayerInfo") || flags_.has("exportLayerInfo") || flags_.has("verbose")) {
       report_layers(layers_of(Json::parse(inspect(engine_))), flags_, files_);
     }
-    const bool skips = flags_.has("buildOnly") || flags_.has("skipInference");
-    if (skips) {
+    if (skips_inference()) {
       log('I', "Skipped inference phase");
     } else if (flags_.has("timeDeserialize")) {
       time_loading();
     } else {
       infer();
     }
-    files_.commit();
-    if (skips || flags_.has("timeDeserialize") || !is_endless()) return;
-    log('W', "--duration=-1: inference now runs until it is stopped with Ctrl-C");
-    std::vector<RawTensor> inputs;
-    run_on_raw_tensors(inputs, true);
   }
-
- private:
-  bool is_endless() const { return flags_.text("duration") == "-1"; }
 
   void plan_files(const std::string& source) {
     if (flags_.has("loadEngine") && flags_.has("saveEngine"))

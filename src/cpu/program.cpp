@@ -6,6 +6,7 @@
 
 #include "base/environment.hpp"
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "cpu/backend.hpp"
 #include "cpu/layer.hpp"
 #include "cpu/machine.hpp"
@@ -24,6 +25,34 @@ int64_t constant_bytes(const Graph& graph) {
     if (const auto* scan = node.as<Scan>()) total += constant_bytes(*scan->body);
   }
   return total;
+}
+
+// A constant that lay in the model's file would change, or fault, when that is written over.
+Graph with_own_constants(const Graph& graph) {
+  return graph.rebuilt([&](Graph& target) {
+    std::vector<ValueId> ids(graph.value_count());
+    const auto renumber = [&](std::vector<ValueId> values) {
+      for (ValueId& value : values) value = ids[value];
+      return values;
+    };
+    for (size_t i = 0; i < graph.inputs().size(); ++i) ids[graph.inputs()[i]] = target.inputs()[i];
+    for (Node node : graph.nodes()) {
+      if (node.as<Input>() != nullptr) continue;
+      if (auto* op = std::get_if<Constant>(&node.op);
+          op != nullptr && is_mapped(op->value.bytes())) {
+        const Bytes mapped = op->value.bytes();
+        op->value = {op->value.type(), op->value.extents(),
+                     Bytes::copy_of(mapped.data(), mapped.size())};
+        release_pages(mapped);
+      }
+      if (auto* scan = std::get_if<Scan>(&node.op))
+        scan->body = std::make_shared<Graph>(with_own_constants(*scan->body));
+      ValueId next = target.add(std::move(node.op), renumber(node.inputs), node.origin,
+                                {node.epilogue.expr, renumber(node.epilogue.operands)});
+      for (const ValueId output : node.outputs) ids[output] = next++;
+    }
+    return renumber(graph.outputs());
+  });
 }
 
 class CpuProgram final : public Program {
@@ -89,6 +118,7 @@ std::unique_ptr<Program> create_program(Graph graph, ProgramOptions options) {
          options.threads, kMaxThreads);
   }
   if (options.threads == 0) options.threads = default_thread_count();
+  graph = with_own_constants(graph);
   return std::make_unique<CpuProgram>(std::move(graph), std::move(options));
 }
 

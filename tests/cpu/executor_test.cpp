@@ -1,13 +1,18 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <fstream>
 
 #include <filesystem>
 #include <fstream>
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "cpu/machine.hpp"
 #include "harness.hpp"
+#include "ir/scan.hpp"
 #include "reference/evaluate.hpp"
 
 namespace cuboid::test {
@@ -197,6 +202,33 @@ TEST_F(CpuMachine, ReadsVersion1GroupsInsideAContainer) {
   const cpu::GroupLimits limits = cpu::read_group_limits(root_);
   EXPECT_EQ(limits.processors, 4);
   EXPECT_EQ(limits.memory_bytes, std::nullopt);
+}
+
+TEST(CpuProgram, KeepsNoViewOfTheModelsFile) {
+  const std::string path = testing::TempDir() + text("cuboid-weights-{}", getpid());
+  write_file(path, floats({2}, {1, 2}).bytes().chars());
+  const Tensor mapped(DType::kF32, {2}, map_file(path));
+  Expr sum;
+  const int first = sum.operand(0, DType::kF32);
+  sum.apply(ScalarOp::kAdd, first, sum.operand(1, DType::kF32));
+
+  Graph graph;
+  const ValueId steps = graph.add_input("steps", {DType::kF32, {1, 2}});
+  Graph body = graph.new_body();
+  const ValueId item = add_body_input(body, {DType::kF32, {2}});
+  add_body_output(body, body.add(Map{sum}, {item, body.add_constant(mapped)}));
+  const Scan scan{.body = std::make_shared<Graph>(body), .sequence_axes = {0}, .output_axes = {0}};
+  const ValueId stacked = graph.add(scan, {steps});
+  graph.add_output("y",
+                   graph.add(Map{sum}, {stacked, graph.add_constant(mapped.reshaped({1, 2}))}));
+  const auto program = cpu::create_program(graph, 1);
+
+  std::ofstream(path) << floats({2}, {7, 7}).bytes().chars();
+  const std::vector inputs = {floats({1, 2}, {10, 20})};
+  EXPECT_EQ(values_of(mapped), (std::vector<double>{7, 7}));
+  EXPECT_EQ(values_of(run_guarded(graph, *program->create_executor(), inputs)[0]),
+            (std::vector<double>{12, 24}));
+  unlink(path.c_str());
 }
 
 }  // namespace

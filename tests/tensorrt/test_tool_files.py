@@ -56,6 +56,11 @@ def test_two_outputs_need_two_files(cuboid):
     cuboid(*TRTEXEC, "--exportTimes=/dev/null", "--exportOutput=/dev/null")
 
 
+def test_an_engine_is_not_named_as_a_model(cuboid):
+    fails(cuboid, [*TRTEXEC, "--saveEngine=new.onnx"], '"new.onnx"')
+    fails(cuboid, ["onnx2trt", "m.onnx", "-o", "new.onnx"], '"new.onnx"')
+
+
 def test_a_failure_replaces_nothing(cuboid):
     words = [*TRTEXEC, "--saveEngine=e", "--exportLayerInfo=layers"]
     cuboid(*words)
