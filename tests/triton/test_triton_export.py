@@ -113,8 +113,7 @@ def test_an_engine_with_gpu_plans_asks_for_a_gpu(cuboid, tmp_path):
 def test_another_precision_is_not_ignored(cuboid, tmp_path):
     cuboid("build", models.volumes(tmp_path / "v.onnx"), "-o", "v.engine", "--precision=fp16")
     cuboid.refuses("export", "v.engine", *EXPORT, "--outputs=peak", saying=["v.engine"])
-    cuboid("export", "v.engine", *EXPORT, "--precision=fp32")
-    assert cuboid.json("inspect", "models/v/1/model.engine")["precision"] == "fp32"
+    cuboid.refuses("export", "v.engine", *EXPORT, "--precision=fp32", saying=["cuboid build"])
 
 
 def test_an_older_model_is_kept(cuboid, tmp_path):

@@ -103,10 +103,14 @@ std::string configuration(const std::string& name, const EngineFile& engine, boo
          text("instance_group {{\n  kind: KIND_{}\n}}\n", engine.plans.empty() ? "CPU" : "GPU");
 }
 
-bool serves_as_it_is(const std::string& source, const BuildOptions& options) {
-  if (!is_engine_file(source) || !options.layer_precisions.empty()) return false;
-  const EngineFile engine = read_engine_for(source, options);
-  return options.precision.value_or(engine.precision) == engine.precision;
+// An engine is copied as it is, so a flag that asks for another must not pass in silence.
+void check_engine_fits(const std::string& source, const BuildOptions& options) {
+  const Precision own = read_engine_for(source, options).precision;
+  if (options.precision.value_or(own) == own && options.layer_precisions.empty()) return;
+  fail(
+      "the engine \"{}\" is in {}, and is served as it is; give other precisions to `cuboid "
+      "build`, and export its result",
+      source, name_of(own));
 }
 
 // A folder that vanishes unless it is moved into place.
@@ -130,13 +134,13 @@ Json write_repository(const std::string& source, const fs::path& repository,
   const Draft draft{repository / text(".{}-{}.partial", name, getpid())};
   const std::string engine_path = draft.path / "1" / "model.engine";
   fs::create_directories(draft.path / "1");
-  const bool is_copied = serves_as_it_is(source, options);
-  if (is_copied) {
+  if (is_engine_file(source)) {
+    check_engine_fits(source, options);
     write_file(engine_path, map_file(source).chars());
   } else {
     build_engine(source, engine_path, options);
   }
-  const EngineFile engine = read_engine_file(is_copied ? source : engine_path);
+  const EngineFile engine = read_engine_file(is_engine_file(source) ? source : engine_path);
   if (!engine.plugins.empty() && engine.plans.empty()) {
     fail(ErrorKind::kUnsupported,
          "\"{}\" needs a plugin's library on the CPU; build it for a GPU, which needs none",
