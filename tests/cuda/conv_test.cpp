@@ -1,6 +1,8 @@
 #include <gtest/gtest-spi.h>
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "base/text.hpp"
 #include "cuda/networks.hpp"
 #include "cuda/rig.hpp"
@@ -9,6 +11,28 @@ namespace cuboid::test {
 namespace {
 
 using enum Precision;
+
+// Spares the emulator the families that other cases hold.
+void keep_staging_families(cuda::Tactics& tactics) {
+  const auto is_other = [](const cuda::Tactic& tactic) {
+    return tactic.family != "staged" && tactic.family != "halo";
+  };
+  const auto is_unfused = [](const cuda::Tactic& tactic) {
+    return !tactic.name.starts_with("pooling");
+  };
+  for (const auto is_spared : {+is_other, +is_unfused}) {
+    if (rig().is_emulated && !std::ranges::all_of(tactics.offered, is_spared))
+      std::erase_if(tactics.offered, is_spared);
+  }
+}
+
+// For the rig's GPU, and then for one that has no wgmma.
+void expect_right_also_on(int capability, const Graph& graph, Check check) {
+  expect_right(graph, check);
+  check.capability = capability;
+  check.tamper = keep_staging_families;
+  expect_right(graph, check);
+}
 
 struct ConvCase {
   std::string name;
@@ -20,6 +44,7 @@ struct ConvCase {
   Precision precision = kFp16;
   bool is_transposed = false;
   int capability = 0;
+  void (*tamper)(cuda::Tactics&) = nullptr;
 };
 
 void PrintTo(const ConvCase& given, std::ostream* out) { *out << given.name; }
@@ -35,9 +60,10 @@ TEST_P(Convolution, WithBiasResidualAndRelu) {
                         : g.conv(x, given.filters, given.window, given.groups);
   const ValueId residual = g.input(g.shape(y));
   g.output(g.relu(g.map(ScalarOp::kAdd, {biased(g, y), residual})));
-  expect_right(
-      g,
-      {.precision = given.precision, .families = given.families, .capability = given.capability});
+  expect_right(g, {.precision = given.precision,
+                   .families = given.families,
+                   .capability = given.capability,
+                   .tamper = given.tamper});
 }
 
 std::vector<ConvCase> conv_cases() {
@@ -144,7 +170,7 @@ INSTANTIATE_TEST_SUITE_P(Shapes, Convolution, testing::ValuesIn(conv_cases()),
 
 std::vector<ConvCase> cases_of_each_generation() {
   const Window uneven = {axis(2, 1, 1, 0), axis(3, 1, 0, 2), axis(2, 1, 1, 1)};
-  const std::vector<std::string> all = {"mma", "wgmma", "marching"};
+  const std::vector<std::string> all = {"mma", "staged", "halo", "wgmma", "marching"};
   std::vector<ConvCase> cases;
   for (const auto& [capability, precision] : {std::pair(75, kFp16),
                                               {75, kTf32},
@@ -169,17 +195,74 @@ std::vector<ConvCase> cases_of_each_generation() {
 INSTANTIATE_TEST_SUITE_P(EachGpu, Convolution, testing::ValuesIn(cases_of_each_generation()),
                          [](const auto& given) { return given.param.name; });
 
+// Some shapes again, for the families that stand in for Hopper's: with cp.async and without.
+std::vector<ConvCase> cases_without_wgmma() {
+  std::vector<ConvCase> cases;
+  for (ConvCase given : conv_cases()) {
+    const std::set<std::string> kept = {"one_past_a_tile", "odd_channels",     "dilated",
+                                        "strided",         "pointwise",        "deep_and_small",
+                                        "one_channel",     "two_axes",         "four_axes",
+                                        "groups_of_16",    "transposed_padded"};
+    if (!kept.contains(given.name)) continue;
+    given.capability = given.precision == kFp16 && cases.size() % 2 == 0 ? 75 : 86;
+    given.tamper = keep_staging_families;
+    cases.push_back(given);
+  }
+  return cases;
+}
+
+INSTANTIATE_TEST_SUITE_P(WithoutWgmma, Convolution, testing::ValuesIn(cases_without_wgmma()),
+                         [](const auto& given) { return given.param.name; });
+
+// Small sizes get small tiles, so these choose for a large one, and run just past the tiles' edges.
+TEST(LargeTiles, AreRightAtTheirEdges) {
+  using Layer = std::tuple<int, Precision, int64_t, int64_t>;
+  std::vector<Layer> layers = {{86, kFp16, 16, 64}};
+  if (!rig().is_emulated) {
+    layers.insert(layers.end(), {{75, kFp16, 40, 256},
+                                 {86, kFp16, 20, 250},
+                                 {80, kBf16, 24, 144},
+                                 {86, kTf32, 18, 64},
+                                 {75, kFp16, 32, 32},
+                                 {89, kFp16, 8, 13}});
+  }
+  const std::vector<int64_t> edges =
+      rig().is_emulated ? std::vector<int64_t>{2, 9, 7} : std::vector<int64_t>{9, 17, 17};
+  for (const auto& [capability, precision, channels, filters] : layers) {
+    GraphBuilder g;
+    const ValueId x = g.input({1, g.symbol("d"), g.symbol("h"), g.symbol("w"), channels});
+    g.output(biased(g, g.conv(x, filters, {axis(2, 1, 1, 0), axis(3, 1, 1, 1), axis(2, 1, 0, 1)})));
+    expect_right(g, {.precision = precision,
+                     .symbols = {edges},
+                     .families = {"staged", "halo"},
+                     .capability = capability,
+                     .choose_for = {56, 56, 64},
+                     .tamper = keep_staging_families});
+  }
+}
+
+TEST(FusedConvolution, StemAndNormInTf32) {
+  GraphBuilder g;
+  const Window plane = {axis(1, 1, 0, 0), axis(3, 1, 1, 1), axis(2, 1, 1, 0)};
+  g.output(g.conv(normed(g, g.conv(g.input({2, 2, 5, 9, 1}), 10, plane)), 12, plane));
+  expect_right(
+      g, {.precision = kTf32, .families = {"unfolded, halo"}, .tamper = keep_staging_families});
+}
+
 TEST(Emulator, FailsAKernelThatDoesNotAwaitItsCopies) {
   if (!rig().is_emulated) GTEST_SKIP() << "on a GPU this is a race";
   GraphBuilder g;
   g.output(g.conv(g.input({1, 2, 3, 5, 16}), 16, window_of({3, 3, 3}, 1, 1)));
-  const auto without_waits = [](cuda::Tactics& tactics) {
-    tactics.offered.resize(1);
-    for (cuda::Kernel& kernel : tactics.offered[0].kernels)
-      kernel.source.insert(0, "template <int> void skip() {}\n#define await_copy_groups skip\n");
-  };
-  EXPECT_NONFATAL_FAILURE(
-      expect_right(g, {.precision = kFp16, .capability = 86, .tamper = without_waits}), "nan");
+  for (const std::string_view family : {"mma", "staged", "halo"}) {
+    const auto without_waits = [&](cuda::Tactics& tactics) {
+      std::erase_if(tactics.offered, [&](const auto& tactic) { return tactic.family != family; });
+      tactics.offered.resize(1);
+      for (cuda::Kernel& kernel : tactics.offered[0].kernels)
+        kernel.source.insert(0, "template <int> void skip() {}\n#define await_copy_groups skip\n");
+    };
+    EXPECT_NONFATAL_FAILURE(
+        expect_right(g, {.precision = kFp16, .capability = 86, .tamper = without_waits}), "nan");
+  }
 }
 
 TEST(FusedConvolution, NormsOnBothSides) {
@@ -187,14 +270,15 @@ TEST(FusedConvolution, NormsOnBothSides) {
   const ValueId first =
       normed(g, biased(g, g.conv(g.input({2, 5, 9, 18, 16}), 20, window_of({3, 3, 3}, 1, 1))), 2);
   g.output(normed(g, g.conv(first, 16, {axis(3, 1, 1, 1), axis(3, 2, 1, 1), axis(3, 2, 1, 1)})));
-  expect_right(g, {.precision = kFp16, .families = {"marching"}});
+  expect_right_also_on(75, g, {.precision = kFp16, .families = {"marching", "halo"}});
 }
 
 TEST(FusedConvolution, StatisticsOfMoreFiltersThanThreads) {
   GraphBuilder g;
   g.output(normed(g, g.conv(g.input({3, 4, 8, 8, 16}), 144,
                             {axis(1, 1, 0, 0), axis(3, 1, 1, 1), axis(3, 1, 1, 1)})));
-  expect_right(g, {.precision = kFp16, .families = {"marching"}, .multiprocessors = 3});
+  expect_right_also_on(
+      86, g, {.precision = kFp16, .families = {"marching", "halo"}, .multiprocessors = 3});
 }
 
 TEST(FusedConvolution, SqueezeExcite) {
@@ -241,7 +325,10 @@ TEST(FusedConvolution, MaxPoolOnOddExtents) {
       g.add(Pool{.window = window_of({2, 2, 2}, 2)}, {biased(g, g.conv(x, 16, cube))});
   const Pool planes{.window = {axis(1, 1, 0, 0), axis(2, 2, 0, 0), axis(2, 2, 0, 0)}};
   g.output(g.add(planes, {g.relu(biased(g, g.conv(y, 20, cube)))}));
-  expect_right(g, {.precision = kFp16, .symbols = {{19}, {4}}, .families = {"pooling marching"}});
+  expect_right_also_on(86, g,
+                       {.precision = kFp16,
+                        .symbols = {{19}, {4}},
+                        .families = {"pooling marching", "pooling halo"}});
 }
 
 TEST(FusedConvolution, CheapFormsOfActivations) {
@@ -256,8 +343,9 @@ TEST(FusedConvolution, CheapFormsOfActivations) {
 }
 
 TEST(FusedConvolution, UnetOfAnySize) {
-  expect_right(small_unet(true),
-               {.precision = kFp16, .symbols = {{1, 4, 10, 12}, {2, 2, 18, 6}}, .tolerance = 8e-3});
+  expect_right_also_on(
+      86, small_unet(true),
+      {.precision = kFp16, .symbols = {{1, 4, 10, 12}, {2, 2, 18, 6}}, .tolerance = 8e-3});
 }
 
 TEST(FusedConvolution, UnetInFp32) { expect_right(small_unet(false), {.tolerance = 1e-4}); }
@@ -295,7 +383,7 @@ TEST(HugeTensor, ConvolutionOf2To32Elements) {
   if (rig().is_emulated) GTEST_SKIP() << "needs a GPU with 20 GB";
   const Graph oracle = far_corner_of_a_volume(9);
   expect_right(far_corner_of_a_volume(512), {.precision = kFp16,
-                                             .families = {"marching", "mma"},
+                                             .families = {"marching", "mma", "staged", "halo"},
                                              .multiprocessors = rig().gpu->multiprocessors(),
                                              .oracle = &oracle});
 }

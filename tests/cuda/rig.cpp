@@ -73,7 +73,8 @@ bool is_expected(const std::string& part, int capability, Precision precision) {
   };
   if (is_of({"wgmma", "sliding", "TMA", "marching"}))
     return capability == 90 && precision != Precision::kTf32;
-  if (!is_of({"mma", "split", "space to depth", "unfolded"})) return true;
+  if (is_of({"staged", "halo"}) && capability == 90) return precision == Precision::kTf32;
+  if (!is_of({"mma", "staged", "halo", "split", "space to depth", "unfolded"})) return true;
   return capability >= (precision == Precision::kFp16 ? 75 : 80);
 }
 
@@ -141,17 +142,19 @@ void expect_right(const Graph& graph, const Check& check) {
                              (device.features.wgmma && !rig().gpu->spec().features.wgmma)))
     GTEST_SKIP() << "this GPU cannot run the kernels of sm_" << device.capability;
   cuda::Workspace workspace;
-  const cuda::Setting setting{device, workspace, check.symbols[0]};
+  const cuda::Setting setting{device, workspace,
+                              check.choose_for.empty() ? check.symbols[0] : check.choose_for};
   auto layers = cuda::lower(passes::optimise(graph), check.precision, setting);
-  if (check.tamper)
-    std::ranges::for_each(layers, [&](auto& layer) { check.tamper(layer.tactics); });
+  std::string all_names;
+  for (cuda::LoweredLayer& layer : layers) {
+    for (const Tactic& tactic : layer.tactics.offered) all_names += tactic.name + "; ";
+    if (check.tamper) check.tamper(layer.tactics);
+  }
   const auto rounds = check.tactic_seed ? std::vector(1, random_round(layers, *check.tactic_seed))
                                         : rounds_of(layers);
 
-  std::string all_names;
   std::vector<const std::string*> sources;
   for (const auto& round : rounds) {
-    all_names += names_of(round) + "; ";
     for (const Tactic* tactic : round) {
       for (const cuda::Kernel& kernel : tactic->kernels) {
         sources.push_back(&kernel.source);

@@ -36,7 +36,8 @@ struct Check {
   double tolerance = 0;               // 0: by the precision
   int64_t multiprocessors = 6;        // few, so that persistent kernels loop even on small tensors
   const Graph* oracle = nullptr;      // a cheaper graph with the same result, for the reference
-  std::optional<uint64_t> tactic_seed;         // if set, one plan of random tactics stands for all
+  std::optional<uint64_t> tactic_seed;  // if set, one plan of random tactics stands for all
+  std::vector<int64_t> choose_for;  // if set, tactics are chosen for this size, which is not run
   std::function<void(cuda::Tactics&)> tamper;  // with each layer, before it is compiled
 };
 

@@ -275,11 +275,13 @@ class Lowering {
         reader.origin.precision != map.origin.precision) {
       return std::nullopt;
     }
+    const bool is_tf32 = precision_of(reader, precision_) == Precision::kTf32;
     std::optional<size_t> source;
     for (size_t i = 0; i < map.inputs.size(); ++i) {
       const View& operand = *views_[map.inputs[i]];
       if (is_fixed_from(operand, 1)) continue;
-      if (source || operand.shape != graph_.shape(value) || !is_half(operand.type) ||
+      if (source || operand.shape != graph_.shape(value) ||
+          !(is_half(operand.type) || (is_tf32 && operand.type == DType::kF32)) ||
           !has_whole_vectors(operand, kChannelPadding)) {
         return std::nullopt;
       }

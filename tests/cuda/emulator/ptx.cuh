@@ -137,12 +137,25 @@ template <typename Half>
 f32 dot(Half type, u32 a, u32 b) {
   return unpack(type, a, 0) * unpack(type, b, 0) + unpack(type, a, 1) * unpack(type, b, 1);
 }
-inline f32 dot(f32, u32 a, u32 b) {
-  return float_of((a + 0x1000) & ~0x1fffu) * float_of((b + 0x1000) & ~0x1fffu);
+inline f32 dot(f32, u32 a, u32 b) { return float_of(a & ~0x1fffu) * float_of(b & ~0x1fffu); }
+inline u32 round_to_tf32(f32, u32 bits) {
+  return float_of(bits) != float_of(bits) ? bits : bits + 0x1000;
+}
+
+template <int kCount>
+__attribute__((noinline)) void load_matrices(u32* words, const Unit* row) {
+  const int lane = thread_index() % 32;
+  if (lane < 8 * kCount) {
+    require(u64(row) % 16 == 0);
+    memcpy(slots_of(lane), row, sizeof(Unit));
+  }
+  self->sync_warp();
+  for (int i = 0; i < kCount; ++i) words[i] = slots_of(8 * i + lane / 4)[lane % 4];
+  self->sync_warp();
 }
 
 template <typename T>
-void mma(T type, f32* d, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
+__attribute__((noinline)) void mma(T type, f32* d, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
   const int lane = thread_index() % 32;
   const u32 own[6] = {a0, a1, a2, a3, b0, b1};
   memcpy(slots_of(lane), own, sizeof(own));

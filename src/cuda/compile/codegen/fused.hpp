@@ -27,7 +27,7 @@ bool is_fixed_from(const View& operand, int first_axis);
 // Defines what output.cuh lists, for vectors of `width` channels.
 void define_output(KernelSource& source, const Output& output, int64_t width);
 
-// Defines kHasPrologue, input_fixed<8>() and input_value() for prologue.cuh. The operands are fixed
+// Defines kHasPrologue, input_fixed<N>() and input_value() for prologue.cuh. The operands are fixed
 // within a sample of `x`.
 void define_prologue(KernelSource& source, const Fused& prologue, const View& x);
 

@@ -8,10 +8,12 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <sstream>
 
 #include "base/environment.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/printable.hpp"
 #include "cuda/compile/jit/compiler.hpp"
 #include "cuda/exec/gpu.hpp"
 
@@ -206,11 +208,13 @@ class Nvrtc final : public Compiler {
              "NVRTC cannot load libnvrtc-builtins, its other half; put NVRTC's folder first in "
              "LD_LIBRARY_PATH");
       }
-      if (source.starts_with(kPluginPreamble)) {
-        fail("the CUDA code of a plugin does not compile:\n{}", log.c_str());
-      }
-      fail(ErrorKind::kInternal, "NVRTC could not compile a kernel; please report this:\n{}",
-           log.c_str());
+      const bool is_plugin = source.starts_with(kPluginPreamble);
+      std::vector<std::string> lines = {
+          is_plugin ? "the CUDA code of a plugin does not compile:"
+                    : "NVRTC could not compile a kernel; please report this:"};
+      std::istringstream stream(log.c_str());
+      for (std::string line; std::getline(stream, line);) lines.push_back(line);
+      fail_with_lines(is_plugin ? ErrorKind::kInvalid : ErrorKind::kInternal, lines);
     }
     (gives_ptx_ ? library.ptx_size : library.cubin_size)(program, &size);
     std::vector<std::byte> code(size);

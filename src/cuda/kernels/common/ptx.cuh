@@ -158,14 +158,31 @@ DEVICE void await_copy_groups() {
 #endif
 }
 
+// Matrices of 8 units. Lanes 8 * i to 8 * i + 7 point at the rows of matrix i, and a lane gets word
+// lane % 4 of row lane / 4 of each.
+template <int kCount>
+DEVICE void load_matrices(u32* words, const Unit* row) {
+  if constexpr (kCount == 2) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0,%1}, [%2];"
+                 : "=r"(words[0]), "=r"(words[1])
+                 : "r"(shared_address(row))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+  }
+}
+
 // 16 rows by 8 columns by 32 bytes of depth. a0 and a2 belong to row lane / 4, a1 and a3 to the row
-// 8 below; b0 meets a0 and a1, and b1 meets a2 and a3. Floats are multiplied as TF32.
+// 8 below; b0 meets a0 and a1, and b1 meets a2 and a3. Floats are truncated to TF32.
 #define CUBOID_MMA(shape_and_types)                                                                \
   asm("mma.sync.aligned." shape_and_types " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
       : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                             \
       : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
 #if __CUDA_ARCH__ >= 800
-DEVICE u32 round_to_tf32(u32 bits) {
+DEVICE u32 round_to_tf32(f32, u32 bits) {
   u32 rounded;
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(float_of(bits)));
   return rounded;
@@ -177,8 +194,6 @@ DEVICE void mma(bf16, f32* d, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
   CUBOID_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
 }
 DEVICE void mma(f32, f32* d, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
-  a0 = round_to_tf32(a0), a1 = round_to_tf32(a1), a2 = round_to_tf32(a2), a3 = round_to_tf32(a3);
-  b0 = round_to_tf32(b0), b1 = round_to_tf32(b1);
   CUBOID_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
 }
 #else

@@ -15,6 +15,25 @@ DEVICE constexpr int filter_of_column(int column) {
          column % kGroupColumns / 8 * 2 + column % 2;
 }
 
+// Zeroes the channels from `count` on.
+template <typename T>
+DEVICE void clear_padding(Unit& unit, int count) {
+  UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const int bytes = count * int(sizeof(T)) - 4 * i;
+    unit.words[i] &= bytes >= 4 ? ~0u : bytes > 0 ? 0xffffu : 0u;
+  }
+}
+
+// Tensor cores would truncate a float to TF32.
+template <typename T, int N>
+DEVICE void round_operands(T, u32 (&words)[N]) {
+  if constexpr (IsSame<T, f32>::value) {
+    UNROLL
+    for (u32& word : words) word = round_to_tf32(T(), word);
+  }
+}
+
 struct RowPair {
   Index rows[2];
   bool exists[2];

@@ -1,12 +1,13 @@
 // Prepares a thin input for tensor cores: converts it from any layout, moves blocks of neighbours
-// into the channels so that a strided convolution loses its stride, and pads the channels to 8.
+// into the channels so that a strided convolution loses its stride, and pads the channels to units.
 // A thread makes one whole voxel, so neighbouring threads read neighbouring inputs.
 // Layer: kChannels, block, in, out, pad, samples, stride, x, x_stride, y.
 #include "common/threads.cuh"
 
 KERNEL(Layer::kThreads, 1) {
   constexpr int kLanes = Layer::block(0) * Layer::block(1) * Layer::block(2) * Layer::kChannels;
-  constexpr int kPadded = (kLanes + 7) / 8 * 8;
+  constexpr int kUnitLanes = sizeof(Unit) / sizeof(*layer.y());
+  constexpr int kPadded = (kLanes + kUnitLanes - 1) / kUnitLanes * kUnitLanes;
   await_earlier_kernels();
   const Index voxel = global_thread();
   Index sample = voxel;
@@ -31,6 +32,6 @@ KERNEL(Layer::kThreads, 1) {
     if (inside) values[lane] = widen(layer.x()[offset]);
   }
   UNROLL
-  for (int lane = 0; lane < kPadded; lane += 8)
-    store_vector<8>(layer.y() + voxel * kPadded + lane, values + lane);
+  for (int lane = 0; lane < kPadded; lane += kUnitLanes)
+    store_vector<kUnitLanes>(layer.y() + voxel * kPadded + lane, values + lane);
 }

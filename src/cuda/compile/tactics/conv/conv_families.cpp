@@ -22,6 +22,8 @@ struct Family {
 
 constexpr std::array kFamilies = {
     Family{"mma", offer_mma, kDeepened},
+    Family{"staged", offer_staged, kDeepened},
+    Family{"halo", offer_halo, kDeepened, /*pools_planes=*/true},
     Family{"wgmma", offer_wgmma, kDeepened},
     Family{"marching", offer_marching, kDeepened | kGroupsInSteps, /*pools_planes=*/true},
     Family{.name = "portable", .offer = offer_portable, .forms = kPlainest, .is_last_resort = true},

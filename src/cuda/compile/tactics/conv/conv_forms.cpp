@@ -164,7 +164,7 @@ std::optional<ConvProblem> with_space_to_depth(const Setting& setting, const Con
   constexpr int64_t kMostChannels = 4;
   constexpr int64_t kMostLanes = 64;
   if (!problem.constant_weights || problem.is_transposed || problem.groups != 1 ||
-      !problem.is_16_bit() || !problem.prologue.expr.empty() || problem.geometry.rank() != 3 ||
+      !problem.prologue.expr.empty() || problem.geometry.rank() != 3 ||
       problem.channels.value() > kMostChannels) {
     return std::nullopt;
   }
@@ -187,12 +187,12 @@ std::optional<ConvProblem> with_space_to_depth(const Setting& setting, const Con
   }
   const int64_t lanes = tap_count(blocks.window) * channels;
   // Padding alone is worth it where a copy is needed anyway, since this one writes whole sectors.
-  const bool is_ready =
-      problem.x.type == problem.operand_type() && has_whole_vectors(problem.x, kChannelPadding);
+  const bool is_ready = problem.x.type == problem.operand_type() &&
+                        has_whole_vectors(problem.x, problem.unit_lanes());
   if ((lanes == channels && is_ready) || lanes > kMostLanes) return std::nullopt;
 
   // The padding lanes are written as zeros, so they may count as channels.
-  const int64_t padded = round_up(lanes, kChannelPadding);
+  const int64_t padded = round_up(lanes, problem.unit_lanes());
   ConvProblem result = with_new_weights(problem, inner, 1, problem.filters.value(), padded);
   for_each_row(
       problem, [&](int64_t filter, int64_t, const Extents& position, std::span<const float> row) {

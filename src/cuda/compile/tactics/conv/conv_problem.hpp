@@ -59,6 +59,7 @@ struct ConvProblem {
            (channels.is_multiple_of(kChannelPadding) && filters.is_multiple_of(kChannelPadding));
   }
   DType operand_type() const;  // of the multiplications
+  int64_t unit_lanes() const { return 16 / size_bytes(operand_type()); }
 };
 
 constexpr const char* kNotOrdinary = "it takes constant weights, one group and up to three axes";

@@ -1,15 +1,24 @@
 #include "cuda/compile/tactics/conv/conv_weights.hpp"
 
-#include <cstring>
+#include <bit>
+#include <cmath>
 
 #include "base/checked.hpp"
 
 namespace cuboid::cuda {
 namespace {
 
-void convert(const float* source, int64_t count, DType type, std::byte* target) {
+float rounded_to_tf32(float value) {
+  constexpr uint32_t kDropped = (1 << 13) - 1;
+  if (std::isnan(value)) return NAN;
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + (kDropped / 2) + 1) & ~kDropped);
+}
+
+void convert(const float* source, int64_t count, DType type, bool is_tf32, std::byte* target) {
   if (type == DType::kF32) {
-    std::memcpy(target, source, count * sizeof(float));
+    auto* floats = reinterpret_cast<float*>(target);
+    for (int64_t i = 0; i < count; ++i)
+      floats[i] = is_tf32 ? rounded_to_tf32(source[i]) : source[i];
     return;
   }
   const auto narrow = type == DType::kF16 ? to_f16_bits : to_bf16_bits;
@@ -33,26 +42,27 @@ View weight_rows(const Setting& setting, const ConvProblem& problem, ConvTacticB
 }  // namespace
 
 View packed_weights(const Setting& setting, const ConvProblem& problem, const std::string& layout,
-                    int64_t count, std::function<WeightUnit(int64_t)> unit_at) {
+                    int64_t count, std::function<WeightUnit(int64_t)> unit_at, int64_t lanes) {
   if (const auto known = problem.packed->find(layout); known != problem.packed->end())
     return known->second;
   const DType type = problem.operand_type();
-  auto pack = [weights = *problem.constant_weights, type, count, unit_at = std::move(unit_at)] {
+  const bool is_tf32 = problem.precision == Precision::kTf32 && setting.device.has_mma(type);
+  auto pack = [=, weights = *problem.constant_weights, unit_at = std::move(unit_at)] {
     const Extents& extents = weights.extents();
-    const int64_t unit_bytes = kChannelPadding * size_bytes(type);
+    const int64_t unit_bytes = lanes * size_bytes(type);
     std::vector<std::byte> bytes(count * unit_bytes);
     for (int64_t i = 0; i < count; ++i) {
       const WeightUnit unit = unit_at(i);
-      const int64_t channel = unit.vector * kChannelPadding;
+      const int64_t channel = unit.vector * lanes;
       if (unit.filter < 0 || unit.filter >= extents[0] || channel >= extents[2]) continue;
       convert(
           weights.data<float>() + (((unit.filter * extents[1]) + unit.tap) * extents[2]) + channel,
-          std::min(kChannelPadding, extents[2] - channel), type, &bytes[i * unit_bytes]);
+          std::min(lanes, extents[2] - channel), type, is_tf32, &bytes[i * unit_bytes]);
     }
     return Bytes(std::move(bytes));
   };
   return (*problem.packed)[layout] =
-             setting.workspace.lazy_constant(type, {count, kChannelPadding}, std::move(pack));
+             setting.workspace.lazy_constant(type, {count, lanes}, std::move(pack));
 }
 
 Segments define_matrices(KernelSource& source, const Setting& setting, const ConvProblem& problem,

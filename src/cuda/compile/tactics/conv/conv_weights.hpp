@@ -6,7 +6,7 @@
 
 namespace cuboid::cuda {
 
-// 8 channels of one tap of one filter. One that is outside the weights is zeros.
+// A vector of channels of one tap of one filter. One that is outside the weights is zeros.
 struct WeightUnit {
   int64_t filter = -1;
   int64_t tap = -1;
@@ -14,9 +14,10 @@ struct WeightUnit {
 };
 
 // The constant weights as `count` units in the operand type, in the order that `unit_at` gives.
-// `layout` names that order; nothing is packed until a plan needs it.
+// `layout` names that order; nothing is packed until a plan needs it. Weights for TF32 are rounded.
 View packed_weights(const Setting& setting, const ConvProblem& problem, const std::string& layout,
-                    int64_t count, std::function<WeightUnit(int64_t)> unit_at);
+                    int64_t count, std::function<WeightUnit(int64_t)> unit_at,
+                    int64_t lanes = kChannelPadding);
 
 // The weights, constant or not, as rows of whole vectors in the operand type: one per filter and
 // tap. Also defines what the kernels that read them so share: channels(), filters(), rows(),

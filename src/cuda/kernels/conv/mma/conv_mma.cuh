@@ -1,4 +1,4 @@
-// Implicit-GEMM convolution or matmul through mma.sync, for sm_75 and newer.
+// Implicit-GEMM convolution or matmul through mma.sync, for layers that memory bounds.
 //
 // The depth of the product is a list of 16-byte units, tap by tap. In a step, each lane of a quad
 // takes one unit of a row straight from global memory into its fragment registers: the order of
@@ -51,14 +51,6 @@ DEVICE void stage_weights(const Layer& layer, Unit* target, const X* weights, in
   close_copy_group();
 }
 
-DEVICE void clear_padding(Unit& unit, int count) {
-  UNROLL
-  for (int i = 0; i < 4; ++i) {
-    const int bytes = count * int(sizeof(X)) - 4 * i;
-    unit.words[i] &= bytes >= 4 ? ~0u : bytes > 0 ? 0xffffu : 0u;
-  }
-}
-
 // kBatch steps, with all their loads in flight together.
 DEVICE void multiply_steps(const Layer& layer, const X* x, const Corner (&corners)[2 * kSlices],
                            const Unit* weights, int first_unit, int end_unit, Index input_row,
@@ -89,11 +81,14 @@ DEVICE void multiply_steps(const Layer& layer, const X* x, const Corner (&corner
       }
     } else if (Layer::kRagged) {
       UNROLL
-      for (Unit& unit : a[step]) clear_padding(unit, count);
+      for (Unit& unit : a[step]) clear_padding<X>(unit, count);
     }
     UNROLL
+    for (Unit& unit : a[step]) round_operands(X(), unit.words);
+    UNROLL
     for (int block = 0; block < kBlocks; ++block) {
-      const Unit b = weights[(step * kBlocks + block) * 32 + thread_index() % 32];
+      Unit b = weights[(step * kBlocks + block) * 32 + thread_index() % 32];
+      if (!Layer::kConstantWeights) round_operands(X(), b.words);
       UNROLL
       for (int i = 0; i < 2 * kSlices; ++i) {
         const int slice = i % kSlices, word = i / kSlices * 2;

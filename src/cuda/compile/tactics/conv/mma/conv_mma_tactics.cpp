@@ -2,6 +2,7 @@
 #include "base/text.hpp"
 #include "cuda/compile/tactics/conv/conv_families.hpp"
 #include "cuda/compile/tactics/conv/conv_weights.hpp"
+#include "cuda/compile/tactics/conv/staging.hpp"
 
 namespace cuboid::cuda {
 namespace {
@@ -21,10 +22,8 @@ struct Schedule {
   int64_t shared_bytes() const { return (is_resident ? 1 : 2) * chunk_steps * columns * 64; }
 };
 
-int64_t unit_lanes(const ConvProblem& problem) { return 16 / size_bytes(problem.operand_type()); }
-
 Dim steps_per_split(const ConvProblem& problem, int64_t splits) {
-  return ceil_div(ceil_div(problem.channels, unit_lanes(problem)) * problem.taps(), 4 * splits);
+  return ceil_div(ceil_div(problem.channels, problem.unit_lanes()) * problem.taps(), 4 * splits);
 }
 
 bool has_prologue(const ConvProblem& problem) {
@@ -106,6 +105,10 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
       std::max((std::max(busy, waiting) + weights) / rates.cycles_per_us,
                memory_floor_us(setting, problem) * (1 + (kRereadShare * real(filter_tiles - 1))));
   us += kUnhiddenShare * (busy + waiting) / rates.cycles_per_us;
+  // As measured against the estimates of the staged families.
+  constexpr double kPlainSlack = 1.1, kWindowSlack = 1.4;
+  if (suits_staging(setting, problem))
+    us *= problem.geometry.is_pointwise() ? kPlainSlack : kWindowSlack;
   if (s.splits > 1)
     us += rates.launch_us +
           (real(tiles * s.rows() * s.columns) * kBytesPerSplitSum / kSplitBytesPerMicrosecond);
@@ -136,7 +139,7 @@ std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& probl
 }
 
 Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
-  const int64_t lanes = unit_lanes(problem);
+  const int64_t lanes = problem.unit_lanes();
   ConvTacticBuilder builder(setting, problem, problem.operand_type(), lanes,
                             takes_prologue(problem));
   KernelSource source("conv/mma/conv_mma.cuh");
