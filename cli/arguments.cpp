@@ -83,15 +83,6 @@ Flags& Flags::files(const char* name, const char* about) {
   return *this;
 }
 
-Flags& Flags::file(const char* name, const char* about) {
-  app_.add_option(name, arguments_.files, about)
-      ->type_name("FILE")
-      ->required()
-      ->expected(1)
-      ->allow_extra_args(false);
-  return *this;
-}
-
 Flags& Flags::group(const char* heading) {
   app_.option_defaults()->group(heading);
   return *this;
@@ -138,11 +129,21 @@ std::variant<Arguments, int> parse_arguments(int count, const char* const* words
     std::cerr << app.help();
     return kWrongUsage;
   }
+  // CLI11 would take a file named "[a,b]" for a list, unless something follows the bracket.
+  std::vector<std::string> reversed;
+  for (int i = count - 1; i > 0; --i) {
+    std::string& word = reversed.emplace_back(words[i]);
+    if (word.starts_with('[') && word.ends_with(']')) word += '\0';
+  }
   try {
-    app.parse(count, words);
+    app.parse(reversed);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kSuccess : kWrongUsage;
   }
+  std::erase(arguments.model, '\0');
+  std::erase(arguments.output, '\0');
+  for (std::string& file : arguments.files) std::erase(file, '\0');
+  for (auto& [key, value] : arguments.options) std::erase(value, '\0');
   return arguments;
 }
 

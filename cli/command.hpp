@@ -27,5 +27,6 @@ std::vector<Command> video_commands();
 std::vector<Command> volume_commands();
 
 void declare_recipe(Flags& flags);
+void declare_clip_recipe(Flags& flags);
 
 }  // namespace cuboid::cli

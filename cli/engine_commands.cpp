@@ -86,6 +86,7 @@ std::vector<Command> engine_commands() {
                 .list("target", "sm_XX", "Build for this GPU architecture; needs no GPU")
                 .toggle("--strip", "Leave out the graph: smaller, but tied to its GPUs");
             declare_recipe(flags);
+            declare_clip_recipe(flags);
           },
       .call = [](const Arguments& arguments,
                  Options& options) { return build(arguments.model, arguments.output, options); },

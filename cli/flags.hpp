@@ -22,8 +22,7 @@ class Flags {
   Flags& inputs();
   Flags& output(const char* about);
   Flags& files(const char* name, const char* about);  // what follows the model
-  Flags& file(const char* name, const char* about);
-  Flags& group(const char* heading);  // of the flags that follow
+  Flags& group(const char* heading);                  // of the flags that follow
   Flags& value(const std::string& key, const char* form, const char* about);
   Flags& list(const std::string& key, const char* form, const char* about);  // may be repeated
   // --key means --key=true, and --no-key means --key=false.

@@ -99,8 +99,10 @@ std::vector<Row> file_rows(const Json& report) {
     }
     if (report.at("recipe").is_string()) {
       const Json recipe = Json::parse(report.at("recipe").get<std::string>(), nullptr, false);
-      for (const auto& [key, value] : recipe.items()) {
-        if (value.is_string()) rows.push_back({"recipe", "--" + key + "=" + word(value)});
+      for (const Json& settings : {recipe, recipe.contains("clip") ? recipe.at("clip") : Json()}) {
+        for (const auto& [key, value] : settings.items()) {
+          if (value.is_string()) rows.push_back({"recipe", "--" + key + "=" + word(value)});
+        }
       }
     }
     for (const Json& plugin : report.at("plugins")) {

@@ -44,6 +44,13 @@ typedef enum cuboid_type {
 } cuboid_type;
 
 typedef enum cuboid_level { CUBOID_NOTE = 0, CUBOID_WARNING = 1 } cuboid_level;
+
+/* How levels stand for light. The last two are the HDR of BT.2100, with BT.2020's colours. */
+typedef enum cuboid_transfer {
+  CUBOID_TRANSFER_SDR = 0,
+  CUBOID_TRANSFER_PQ = 1,
+  CUBOID_TRANSFER_HLG = 2
+} cuboid_transfer;
 /* NOLINTEND(performance-enum-size) */
 
 typedef struct cuboid_options cuboid_options;
@@ -174,6 +181,13 @@ CUBOID_API cuboid_status cuboid_job_segment(cuboid_job* job, const char* const* 
                                             size_t scan_count, const char* output_path,
                                             char** report);
 CUBOID_API cuboid_status cuboid_job_classify(cuboid_job* job, const char* video, char** report);
+/* Succeeds though some videos fail; the report lists those. */
+CUBOID_API cuboid_status cuboid_job_classify_each(cuboid_job* job, const char* const* videos,
+                                                  size_t video_count, char** report);
+/* For the frames that are pushed from now on, which are otherwise SDR with square pixels.
+ * `pixel_aspect` is a pixel's width over its height. */
+CUBOID_API cuboid_status cuboid_job_describe_frames(cuboid_job* job, double pixel_aspect,
+                                                    cuboid_transfer transfer);
 /* Adds a frame of packed 8-bit RGB to a stream. The result callback gets each clip that it ends. */
 CUBOID_API cuboid_status cuboid_job_push_frame(cuboid_job* job, const uint8_t* rgb, int32_t width,
                                                int32_t height, int64_t row_bytes, double seconds);

@@ -244,6 +244,13 @@ class Job {
   std::string classify(const std::string& video) {
     return detail::report(cuboid_job_classify, get(), video.c_str());
   }
+  std::string classify_each(const std::vector<std::string>& videos) {
+    return detail::report(cuboid_job_classify_each, get(), detail::pointers(videos).data(),
+                          videos.size());
+  }
+  void describe_frames(double pixel_aspect, cuboid_transfer transfer) {
+    detail::require(cuboid_job_describe_frames(get(), pixel_aspect, transfer));
+  }
   void push_frame(const uint8_t* rgb, int32_t width, int32_t height, int64_t row_bytes,
                   double seconds) {
     detail::require(cuboid_job_push_frame(get(), rgb, width, height, row_bytes, seconds));

@@ -14,9 +14,10 @@ struct Property {
   const char* about;
 };
 
-// Between the first and the last, each is the option of the same name.
+// After the first two and before the last, each is the option of the same name.
 constexpr auto kProperties = std::to_array<Property>({
     {"model", "An engine, or a model file"},
+    {"upright", "true if frames come upright, though a tag still says that they are turned"},
     {"device", "auto, cpu, cuda or cuda:N"},
     {"precision", "fp32, tf32, fp16 or bf16"},
     {"preset", "As for `cuboid classify`"},
@@ -25,11 +26,14 @@ constexpr auto kProperties = std::to_array<Property>({
     {"options", "Other flags of `cuboid classify`, such as \"crops=1 top=3\""},
 });
 
+constexpr const char* kUpright = "rotate-0";
+
 struct State {
   std::array<std::string, kProperties.size()> values;
   std::optional<cuboid::Job> job;
   std::optional<double> first_seconds;  // of the stream
   int64_t frames = 0;
+  std::string orientation = kUpright;
 };
 
 struct CuboidInfer {
@@ -59,7 +63,8 @@ void post(void* element, const char* result) {
   GstStructure* fields = gst_structure_new(
       "cuboid", "start", G_TYPE_UINT64, stamp("start"), "end", G_TYPE_UINT64, stamp("end"), "label",
       G_TYPE_INT, best.at("label").get<int>(), "name", G_TYPE_STRING, name.c_str(), "score",
-      G_TYPE_DOUBLE, best.at("score").get<double>(), "json", G_TYPE_STRING, result, nullptr);
+      G_TYPE_DOUBLE, best.at("score").get<double>(), "padded", G_TYPE_BOOLEAN,
+      static_cast<gboolean>(entry.at("padded") == true), "json", G_TYPE_STRING, result, nullptr);
   gst_element_post_message(static_cast<GstElement*>(element),
                            gst_message_new_element(static_cast<GstObject*>(element), fields));
 }
@@ -101,7 +106,7 @@ gboolean start(GstBaseTransform* element) {
   return attempt(element, [&](State& state) {
     if (state.values[0].empty()) throw std::runtime_error("set the property \"model\"");
     cuboid::Options options;
-    for (size_t i = 1; i + 1 < kProperties.size(); ++i) {
+    for (size_t i = 2; i + 1 < kProperties.size(); ++i) {
       if (!state.values[i].empty()) options.set(kProperties[i].name, state.values[i]);
     }
     if (!state.values.back().empty()) set_words(options, state.values.back());
@@ -124,13 +129,41 @@ gboolean stop(GstBaseTransform* element) {
   return TRUE;
 }
 
+cuboid_transfer transfer_of(const GstVideoColorimetry& colours) {
+  const bool is_pq = colours.transfer == GST_VIDEO_TRANSFER_SMPTE2084;
+  if (!is_pq && colours.transfer != GST_VIDEO_TRANSFER_ARIB_STD_B67) return CUBOID_TRANSFER_SDR;
+  if (colours.primaries != GST_VIDEO_COLOR_PRIMARIES_BT2020 &&
+      colours.primaries != GST_VIDEO_COLOR_PRIMARIES_UNKNOWN)
+    throw std::runtime_error("only HDR in BT.2020's colours can be tone-mapped; convert it to SDR");
+  return is_pq ? CUBOID_TRANSFER_PQ : CUBOID_TRANSFER_HLG;
+}
+
+double seconds_of(const GstVideoFrame& frame, int64_t number) {
+  if (GST_BUFFER_PTS_IS_VALID(frame.buffer))
+    return static_cast<double>(frame.buffer->pts) / GST_SECOND;
+  if (frame.info.fps_n <= 0) {
+    throw std::runtime_error(
+        "the frames have no times and no rate; put a framerate in their caps, or set "
+        "do-timestamp=true on the source");
+  }
+  return static_cast<double>(number) * frame.info.fps_d / frame.info.fps_n;
+}
+
+// Older versions of videoflip turn the frames and leave the tag, so the tag cannot be acted on.
+void check_upright(const State& state) {
+  if (state.orientation == kUpright || state.values[1] == "true") return;
+  throw std::runtime_error("the video is tagged " + state.orientation +
+                           "; put `videoflip method=automatic` before cuboidinfer, and set "
+                           "upright=true");
+}
+
 GstFlowReturn take_frame(GstVideoFilter* element, GstVideoFrame* frame) {
   const bool succeeded = attempt(element, [&](State& state) {
     const GstVideoInfo& info = frame->info;
-    const double rate = info.fps_n > 0 ? static_cast<double>(info.fps_n) / info.fps_d : 30;
-    const double seconds = GST_BUFFER_PTS_IS_VALID(frame->buffer)
-                               ? static_cast<double>(frame->buffer->pts) / GST_SECOND
-                               : static_cast<double>(state.frames) / rate;
+    check_upright(state);
+    state.job->describe_frames(static_cast<double>(info.par_n) / info.par_d,
+                               transfer_of(info.colorimetry));
+    const double seconds = seconds_of(*frame, state.frames);
     ++state.frames;
     if (!state.first_seconds) state.first_seconds = seconds;
     state.job->push_frame(static_cast<const uint8_t*>(frame->data[0]), info.width, info.height,
@@ -139,7 +172,18 @@ GstFlowReturn take_frame(GstVideoFilter* element, GstVideoFrame* frame) {
   return succeeded ? GST_FLOW_OK : GST_FLOW_ERROR;
 }
 
+void note_orientation(State& state, GstEvent* event) {
+  if (event->type == GST_EVENT_STREAM_START) state.orientation = kUpright;
+  if (event->type != GST_EVENT_TAG) return;
+  GstTagList* tags = nullptr;
+  gst_event_parse_tag(event, &tags);
+  const gchar* stated = nullptr;
+  if (gst_tag_list_peek_string_index(tags, GST_TAG_IMAGE_ORIENTATION, 0, &stated) != FALSE)
+    state.orientation = stated;
+}
+
 gboolean take_event(GstBaseTransform* element, GstEvent* event) {
+  attempt(element, [&](State& state) { note_orientation(state, event); });
   if (event->type == GST_EVENT_EOS || event->type == GST_EVENT_FLUSH_STOP) {
     attempt(element, [](State& state) {
       if (state.job) state.job->end_stream();

@@ -3,6 +3,7 @@
 #include "api/options.hpp"
 #include "builder/builder.hpp"
 #include "builder/inspection.hpp"
+#include "jobs/video/classify.hpp"
 #include "jobs/volume/recipe_files.hpp"
 
 using namespace cuboid;
@@ -25,9 +26,8 @@ cuboid_status cuboid_build(const char* path, const char* engine_path, const cubo
                            char** report) {
   return reporting(report, [&] {
     cuboid_options all = or_defaults(options);
-    if (all.classify != ClassifyOptions{.labels = all.classify.labels, .dump = all.classify.dump})
-      all.build.reporter.warn("an engine stores no options for videos; give them to classify");
     RecipeDocument recipe = gather_recipe(required(path, "path"), all.segment.recipe);
+    add_clip_settings(recipe, all.classify, path, all.build);
     note_score_kind(recipe, path, all.build);
     all.build.recipe = recipe.to_text();
     return build_engine(path, required(engine_path, "engine_path"), all.build);

@@ -3,10 +3,21 @@
 #include "api/options.hpp"
 #include "base/files.hpp"
 #include "jobs/video/classify.hpp"
+#include "jobs/volume/recipe_files.hpp"
 #include "jobs/volume/segment.hpp"
 
 using namespace cuboid;
 using namespace cuboid::api;
+
+namespace {
+
+std::vector<std::string> texts(const char* const* items, size_t count, const char* name) {
+  std::vector<std::string> result;
+  for (const char* item : required(items, count, name)) result.emplace_back(required(item, name));
+  return result;
+}
+
+}  // namespace
 
 struct cuboid_job {
   cuboid_job(const char* model, const cuboid_options* given)
@@ -15,20 +26,21 @@ struct cuboid_job {
         segmenter(path, options.segment, options.build) {}
 
   Json segment(const char* const* scans, size_t scan_count, const char* output_path) {
-    std::vector<std::string> paths;
-    for (const char* scan : required(scans, scan_count, "scans"))
-      paths.emplace_back(required(scan, "scans"));
-    return segmenter.segment(paths, required(output_path, "output_path"));
+    return segmenter.segment(texts(scans, scan_count, "scans"),
+                             required(output_path, "output_path"));
   }
 
   Classifier& loaded_classifier() {
-    return classifier ? *classifier : classifier.emplace(path, options.classify, options.build);
+    if (classifier) return *classifier;
+    return classifier.emplace(path, gather_recipe(path, options.segment.recipe), options.classify,
+                              options.build);
   }
 
   std::string path;
   cuboid_options options;
   Segmenter segmenter;
   std::optional<Classifier> classifier;
+  Look look;  // of the frames that are pushed
 };
 
 cuboid_status cuboid_segment(const char* path, const char* const* scans, size_t scan_count,
@@ -66,12 +78,31 @@ cuboid_status cuboid_job_classify(cuboid_job* job, const char* video, char** rep
   });
 }
 
+cuboid_status cuboid_job_classify_each(cuboid_job* job, const char* const* videos,
+                                       size_t video_count, char** report) {
+  return reporting(report, [&] {
+    return required(job, "job")
+        ->loaded_classifier()
+        .classify_each(texts(videos, video_count, "videos"));
+  });
+}
+
+cuboid_status cuboid_job_describe_frames(cuboid_job* job, double pixel_aspect,
+                                         cuboid_transfer transfer) {
+  return guarded([&] {
+    if (!(pixel_aspect >= 0.01 && pixel_aspect <= 100))
+      fail("the pixel aspect is {}, but must be from 0.01 to 100", pixel_aspect);
+    if (static_cast<unsigned>(transfer) > CUBOID_TRANSFER_HLG)
+      fail("the argument \"transfer\" is no cuboid_transfer");
+    required(job, "job")->look = {pixel_aspect, static_cast<Transfer>(transfer)};
+  });
+}
+
 cuboid_status cuboid_job_push_frame(cuboid_job* job, const uint8_t* rgb, int32_t width,
                                     int32_t height, int64_t row_bytes, double seconds) {
   return guarded([&] {
-    required(job, "job")
-        ->loaded_classifier()
-        .push({required(rgb, "rgb"), height, width, row_bytes}, seconds);
+    Classifier& classifier = required(job, "job")->loaded_classifier();
+    classifier.push({required(rgb, "rgb"), height, width, row_bytes, false, job->look}, seconds);
   });
 }
 

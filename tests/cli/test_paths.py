@@ -107,5 +107,15 @@ def test_classify(cuboid, tmp_path, stem, ending):
     mean = models.helper.make_node("ReduceMean", ["x"], ["y"], axes=[2, 3, 4], keepdims=0)
     models.save(tmp_path / "m.onnx", [mean], [models.port("x", "f4", [1, 3, 2, 8, 8])], ["y"])
     (tmp_path / f"{stem}.txt").write_text("red\ngreen\nblue\n")
-    said = cuboid("classify", "--labels", f"{stem}.txt", "--top=1", "--", "m.onnx", video).stdout
+    said = cuboid(
+        "classify",
+        "--labels",
+        f"{stem}.txt",
+        "--top=1",
+        "--preset=raw",
+        "--scores=logits",
+        "--",
+        "m.onnx",
+        video,
+    ).stdout
     assert "green" in said and "blue" not in said

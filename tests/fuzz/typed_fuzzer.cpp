@@ -1,6 +1,7 @@
-// The files that people type: labels and recipes.
+// The files that people type: labels, recipes and transformers' presets.
 #include "fuzz/harness.hpp"
 #include "jobs/volume/recipe.hpp"
+#include "recipes/clip_preprocessor.hpp"
 #include "recipes/typed_text.hpp"
 
 namespace cuboid::fuzz {
@@ -18,6 +19,7 @@ void read(const Bytes& input) {
     }
   });
   const std::string content = read_typed_text(path);
+  is_refused([&] { preprocessor_settings(content); });
   recipe_of(parse_recipe(content).scan).mirrored();
 }
 

@@ -9,22 +9,21 @@ import torch
 import torchvision
 from small_networks import export
 from torchvision.datasets.video_utils import VideoClips
-from videos import Means, counting_frames, ffmpeg, means_model, noise_frames, write_video
+from videos import (
+    LEVELS,
+    LOGITS,
+    RAW,
+    counting_frames,
+    ffmpeg,
+    frames_shown,
+    given,
+    means_model,
+    noise_frames,
+    reducer,
+    write_video,
+)
 
-RAW = ["--scale=1", "--mean=0", "--std=1", "--resize=8", "--device=cpu"]
-
-
-def given(cuboid, model, video, *flags):
-    report = cuboid.json("classify", model, video, "--dump-prepared=given.npy", *flags)
-    return np.load(cuboid.folder / "given.npy"), report
-
-
-def frames_shown(cuboid, video, *flags, frames=4):
-    """Of a counting video: the frames that the model really got, for each clip."""
-    clips, report = given(
-        cuboid, means_model(cuboid.folder, frames), video, *RAW, "--crops=1", *flags
-    )
-    return clips[:, 0, :, 0, 0].round().astype(int).tolist(), report
+TORCHVISION = ["--preset=torchvision", *LEVELS, *LOGITS]
 
 
 def test_r3d_18_gets_torchvisions_logits(cuboid, tmp_path):
@@ -45,7 +44,7 @@ def test_r3d_18_gets_torchvisions_logits(cuboid, tmp_path):
 
 def test_a_real_clip(real, cuboid, tmp_path):
     model, video = means_model(tmp_path, 16, 112), real / "sign-clip" / "again.mkv"
-    clips, report = given(cuboid, model, video, "--clips=1", "--scale=1", "--mean=0", "--std=1")
+    clips, report = given(cuboid, model, video, "--clips=1", *TORCHVISION)
     assert (report["frames"], report["sampled"]) == (77, [list(range(23, 54, 2))])
     expected = np.load(real / "sign-clip" / "clip_16x112x112_rgb.npy")
     assert np.abs(np.moveaxis(clips[0], 0, -1) - expected).mean() <= 1
@@ -67,6 +66,10 @@ def test_torchvision_places_the_clips(cuboid, tmp_path, rate):
         (["--preset=mmaction2-x3d", "--clips=2"], [[0, 6, 12, 19], [20, 26, 32, 39]]),
         (["--preset=pyslowfast", "--clips=3"], [[0, 2, 4, 7], [10, 13, 15, 17], [21, 23, 26, 28]]),
         (["--interval=3", "--clips=1"], [[15, 18, 21, 24]]),
+        (["--preset=torchvision-mvit", "--clips=2"], [[0, 4, 8, 12], [24, 28, 32, 36]]),
+        (["--preset=raw", "--clips=2"], [[0, 1, 2, 3], [36, 37, 38, 39]]),
+        (["--preset=transformers", "--resize=8"], [[0, 10, 20, 30]]),
+        (["--interval=spread", "--clips=2"], [[0, 5, 10, 15], [20, 25, 30, 35]]),
     ],
 )
 def test_other_libraries_place_them_otherwise(cuboid, tmp_path, flags, expected):
@@ -82,10 +85,17 @@ def test_other_libraries_place_them_otherwise(cuboid, tmp_path, flags, expected)
 )
 def test_three_crops_in_bgr_and_channels_last(cuboid, tmp_path, preset, lefts):
     frames = noise_frames(1, 8, 13)
-    model = export(Means((2, 3, 4)), tmp_path / "last.onnx", (2, 4, 8, 8, 3))
+    model = reducer(tmp_path / "last.onnx", [(2, 4, 8, 8, 3)], (2, 3, 4))
     flags = [f"--preset={preset}", "--crops=3", "--clips=1", "--bgr", "--mean=1,2,3"]
     views, report = given(
-        cuboid, model, write_video(tmp_path / "v.mkv", frames), *RAW[2:], "--scale=1", *flags
+        cuboid,
+        model,
+        write_video(tmp_path / "v.mkv", frames),
+        *LOGITS,
+        "--scale=1",
+        "--std=1",
+        "--resize=8",
+        *flags,
     )
     expected = [frames[0, :, left : left + 8, ::-1] - np.array([1.0, 2, 3]) for left in lefts]
     np.testing.assert_array_equal(views[:, 0], expected)
@@ -94,9 +104,9 @@ def test_three_crops_in_bgr_and_channels_last(cuboid, tmp_path, preset, lefts):
 
 @pytest.mark.parametrize("shapes", [(4, 16), (16, 4)])
 def test_slowfast_takes_two_inputs(cuboid, tmp_path, shapes):
-    model = export(Means(), tmp_path / "two.onnx", *((1, 3, n, 8, 8) for n in shapes))
+    model = reducer(tmp_path / "two.onnx", [(1, 3, n, 8, 8) for n in shapes], (1, 3, 4))
     video = write_video(tmp_path / "v.mkv", counting_frames(16))
-    flags = ["--preset=pyslowfast", "--interval=1", "--clips=1", *RAW]
+    flags = ["--preset=pyslowfast", "--interval=1", "--clips=1", *LEVELS, *LOGITS]
     frames = {4: [0, 5, 10, 15], 16: list(range(16))}
     logits = cuboid.json("classify", model, video, *flags)["logits"]
     np.testing.assert_allclose(logits, frames[shapes[0]] + frames[shapes[1]], atol=1e-4)
@@ -147,7 +157,7 @@ def test_a_timeline(cuboid, tmp_path, flags):
         "classify",
         means_model(tmp_path),
         video,
-        *RAW,
+        *TORCHVISION,
         "--every=0.5",
         "--labels=names.txt",
         *flags,
@@ -169,13 +179,22 @@ def test_a_timeline(cuboid, tmp_path, flags):
     assert "0.50 to 0.70 s  86.5% four" in cuboid(*words).stdout
 
 
+def test_a_timeline_spreads_a_clip_over_each_stretch(cuboid, tmp_path):
+    video = write_video(tmp_path / "v.mkv", counting_frames(24))
+    words = [means_model(tmp_path), video, *RAW, "--interval=spread", "--every=0.4"]
+    timeline = cuboid.json("classify", *words)["timeline"]
+    assert [(each["start"], each["end"]) for each in timeline] == [(0, 0.3), (0.4, 0.7)]
+    best = torch.tensor([0.0, 3, 6, 9]).softmax(0)[-1].item()
+    assert [each["top"][0]["score"] for each in timeline] == pytest.approx([best] * 2, abs=1e-4)
+
+
 def test_a_timeline_takes_constant_memory(cuboid, tmp_path):
     model = means_model(tmp_path, side=112)
 
     def peak_kib(seconds):
         ffmpeg("-f", "lavfi", "-i", f"color=red:32x32:30:{seconds}", tmp_path / "v.mkv")
         measure = ["/usr/bin/time", "-f", "%M", "-o", tmp_path / "kib", cuboid.program]
-        words = ["classify", model, tmp_path / "v.mkv", "--every=0.1", "--device=cpu"]
+        words = ["classify", model, tmp_path / "v.mkv", "--every=0.1", *TORCHVISION]
         subprocess.run([*measure, *words], check=True, capture_output=True)
         return int((tmp_path / "kib").read_text())
 
@@ -187,22 +206,21 @@ def test_a_short_video_is_padded_with_a_warning(cuboid, tmp_path):
     assert frames_shown(cuboid, video, "--clips=1")[0] == [[0, 2, 2, 2]]
     assert frames_shown(cuboid, video, "--clips=1", "--preset=mmaction2")[0] == [[0, 2, 1, 0]]
     for flags in ([], ["--every=1"]):
-        assert "padded" in cuboid("classify", "means.onnx", video, "-q", *flags).stderr
+        assert "padded" in cuboid("classify", "means.onnx", video, "-q", *RAW, *flags).stderr
 
 
 def test_bad_input(cuboid, tmp_path):
-    model, video = means_model(tmp_path), write_video(tmp_path / "v.mkv", counting_frames(9))
-    cuboid.refuses("classify", model, video, saying=["ffmpeg", "install"], env={"PATH": "/nowhere"})
-    cuboid.refuses("classify", model, "absent.mp4", saying=["absent.mp4", "No such file"])
+    video = write_video(tmp_path / "v.mkv", counting_frames(9))
+    words = ["classify", means_model(tmp_path), *RAW]
+    cuboid.refuses(*words, video, saying=["ffmpeg", "install"], env={"PATH": "/nowhere"})
+    cuboid.refuses(*words, "absent.mp4", saying=["absent.mp4", "No such file"])
     ffmpeg("-f", "lavfi", "-i", "sine", "-t", 0.1, tmp_path / "sound.wav")
     ffmpeg("-i", video, "-frames:v", 0, tmp_path / "none.avi")
     (tmp_path / "empty.mp4").touch()
     (tmp_path / "text.mp4").write_text("not a video")
     for name in ("sound.wav", "none.avi", "empty.mp4", "text.mp4"):
         for flags in ([], ["--every=1"]):
-            cuboid.refuses("classify", model, name, *flags, saying=[name, "no frames"])
+            cuboid.refuses(*words, name, *flags, saying=[name, "no frames"])
     (tmp_path / "names.txt").write_text("one\ntwo\n")
-    cuboid.refuses("classify", model, video, "--labels=names.txt", saying=["2 labels", "4 classes"])
-    cuboid.refuses("classify", model, video, "--frames=5", saying=["[1,3,5,8,8]", "--shape"])
-    grey = export(Means(), tmp_path / "grey.onnx", (1, 1, 4, 8, 8))
-    cuboid.refuses("classify", grey, video, saying=["[batch, 3, frames, height, width]"])
+    cuboid.refuses(*words, video, "--labels=names.txt", saying=["2 names", "4 classes"])
+    cuboid.refuses(*words, video, "--frames=5", saying=["[1,3,5,8,8]", "--shape"])

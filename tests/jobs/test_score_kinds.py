@@ -1,12 +1,12 @@
-"""What a model's outputs are taken for: logits, probabilities or labels."""
+"""What a classifier's outputs are taken for: logits or probabilities."""
 
 import numpy as np
 import pytest
 import torch
-from small_networks import export, load, save, smooth_volume
+from small_networks import export
 from videos import counting_frames, write_video
 
-CLIPS = ["--scale=1", "--mean=0", "--std=1", "--resize=8", "--device=cpu", "--top=9"]
+CLIPS = ["--preset=raw", "--device=cpu", "--top=9"]
 
 
 class Applies(torch.nn.Module):
@@ -16,38 +16,6 @@ class Applies(torch.nn.Module):
 
     def forward(self, x):
         return self.function(x)
-
-
-@pytest.fixture
-def voxels(tmp_path):
-    volume = smooth_volume((17, 15, 19)).astype("f4")
-    volume = np.round((volume - volume.mean()) / volume.std(), 1) + np.float32(0.05)
-    save(tmp_path / "scan.nii", volume)
-    return volume
-
-
-def segment(cuboid, function, *flags):
-    export(Applies(function), cuboid.folder / "net.onnx", (1, 1, 8, 8, 8))
-    report = cuboid.json("segment", "net.onnx", "scan.nii", "-o", "l.nii", *flags)
-    return report["labelling"], load(cuboid.folder / "l.nii")
-
-
-@pytest.mark.parametrize("last, cut", [(torch.sigmoid, "0.5"), (torch.clone, "0")])
-def test_regions_are_cut_as_probabilities_or_logits(cuboid, voxels, device, last, cut):
-    def nested(x):
-        return last(torch.cat([x + 1, x, x - 1], 1))
-
-    rule, labels = segment(cuboid, nested, "--regions=1,2,4", device)
-    assert rule == f"3 regions, above {cut}"
-    np.testing.assert_array_equal(labels, np.array([0, 1, 2, 4])[np.digitize(voxels, [-1, 0, 1])])
-
-
-@pytest.mark.parametrize("flags", [["--blend=gaussian"], ["--spacing=2.2"], ["--spacing=0.7"]])
-def test_labels_in_floats_are_never_averaged(cuboid, voxels, device, flags):
-    _, expected = segment(cuboid, lambda x: (x > 0).long() * 7, *flags, device)
-    rule, labels = segment(cuboid, lambda x: (x > 0).float() * 7, *flags, device)
-    assert rule == "the model's own labels" and np.unique(labels).tolist() == [0, 7]
-    np.testing.assert_array_equal(labels, expected)
 
 
 def scores_of(cuboid, function, *flags):
@@ -73,13 +41,27 @@ def test_a_sigmoid_for_each_class_is_left_as_it_is(cuboid, average):
     np.testing.assert_allclose(scores, torch.tensor([4.0, 4, -6]).sigmoid(), atol=1e-5)
 
 
-@pytest.mark.parametrize("logits", [(0.25,), (0.25, 0.5), (3.0, -1.0)])
+@pytest.mark.parametrize("logits", [(0.25,), (0.25, 0.75), (3.0, -1.0)])
 def test_logits_are_not_taken_for_probabilities(cuboid, logits):
     given = torch.tensor(logits)
     expected = given.sigmoid() if len(logits) == 1 else given.softmax(0)
     np.testing.assert_allclose(scores_of(cuboid, head(*logits)), expected, atol=1e-5)
 
 
-def test_outputs_that_may_be_either_are_warned_of(cuboid):
-    scores_of(cuboid, lambda x: head(0.9, 0.8)(x).clamp(0, 1))
-    assert "taken as logits" in cuboid("classify", "net.onnx", "v.mkv", *CLIPS).stderr
+def test_outputs_that_may_be_either_are_asked_about(cuboid):
+    def either(x):
+        return head(0.25, 0.75)(x).sin().asin()
+
+    scores = scores_of(cuboid, either, "--scores=probabilities")
+    np.testing.assert_allclose(scores, [0.25, 0.75], atol=1e-5)
+    scores = scores_of(cuboid, either, "--scores=logits")
+    np.testing.assert_allclose(scores, torch.tensor([0.25, 0.75]).softmax(0), atol=1e-5)
+    cuboid.refuses("classify", "net.onnx", "v.mkv", *CLIPS, saying=["--scores logits"])
+
+
+def test_a_kind_that_cannot_be_so_is_refused(cuboid):
+    words = ["classify", "net.onnx", "v.mkv", *CLIPS]
+    scores_of(cuboid, head(3.0, -1.0))
+    cuboid.refuses(*words, "--scores=probabilities", saying=["-1", "no probability"])
+    scores_of(cuboid, lambda x: head(3.0, -1.0)(x).softmax(1))
+    cuboid.refuses(*words, "--scores=logits", saying=["only probabilities"])

@@ -250,7 +250,7 @@ def test_videos_are_classified(tmp_path):
     Path("videos").mkdir()
     videos = [write_video(f"videos/{n} frames.mkv", counting_frames(n)) for n in (2, 40, 90)]
     Path("videos/text.mp4").write_text("not a video")
-    model, options = means_model(tmp_path), {"resize": 8, "device": "cpu"}
+    model, options = means_model(tmp_path), {"preset": "raw", "scores": "logits", "device": "cpu"}
     table = cuboid.ray.classify(model, [*videos, "videos/text.mp4"], "out", **options)
     assert [row["name"] for row in table["failures"]] == ["text"]
     assert [len(row["warnings"]) for row in table["cases"]] == [1, 0, 0]

@@ -5,9 +5,10 @@
 #include <map>
 
 #include "base/error.hpp"
-#include "base/files.hpp"
+#include "base/outputs.hpp"
 #include "builder/builder.hpp"
 #include "jobs/video/decoder.hpp"
+#include "recipes/score_kind.hpp"
 #include "runtime/reports.hpp"
 
 namespace cuboid {
@@ -46,49 +47,82 @@ void score_as_decoded(Decoder& decoder, const Sampling& sampling, Scorer& scorer
   }
 }
 
+bool gives_logits(const std::string& model, ScoreKind kind, const RecipeDocument& document) {
+  const auto said = document.scan.find("scores");
+  if (said == document.scan.end()) {
+    if (kind == ScoreKind::kLogits || kind == ScoreKind::kProbabilities)
+      return kind == ScoreKind::kLogits;
+    fail(
+        "\"{}\" does not show whether it gives logits or probabilities; add --scores logits if its "
+        "outputs still need a softmax, or else --scores probabilities",
+        model);
+  }
+  if (said->second == "logits" && kind == ScoreKind::kProbabilities)
+    fail("\"{}\" can give only probabilities; drop --scores logits", model);
+  return said->second == "logits";
+}
+
 }  // namespace
 
-Classifier::Classifier(const std::string& model, ClassifyOptions options,
-                       BuildOptions build_options)
+void add_clip_settings(RecipeDocument& document, const ClassifyOptions& options,
+                       const std::string& model, const BuildOptions& build_options) {
+  if (options.clip.empty()) return;
+  document.clip = layered_clip_settings(document.clip, options.clip);
+  const Signature signature = peek_inputs(model, build_options);
+  clip_recipe(document.clip, model, signature);
+  if (signature.outputs.empty()) return;
+  const Shape& scores = signature.outputs[0].type.shape;
+  if (scores.size() == 2 && scores[1].is_constant())
+    names_of_classes(document.names, scores[1].value());
+}
+
+Classifier::Classifier(const std::string& model, const RecipeDocument& document,
+                       ClassifyOptions options, BuildOptions build_options)
     : options_(std::move(options)), reporter_(build_options.reporter) {
-  if (options_.every_seconds > 0 && (options_.clips > 1 || !options_.dump.empty())) {
+  if (options_.every_seconds > 0 &&
+      (parse_clip_steps(options_.clip).clips > 1 || !options_.dump.empty())) {
     fail(
         "a timeline has one clip for each entry, and keeps none; drop --clips and --dump-prepared");
   }
+  const ClipSettings settings = layered_clip_settings(document.clip, options_.clip);
   std::optional<Graph> graph = peek_graph(model, build_options);
   const Signature declared = graph ? graph->signature() : peek_inputs(model, build_options);
-  const ScoreKind kind = graph ? score_kind(*graph) : ScoreKind::kUnknown;
+  ScoreKind kind = graph ? score_kind(*graph) : ScoreKind::kUnknown;
+  const bool is_unfinished = graph && graph->outputs().empty();
   graph.reset();
-  recipe_ = clip_recipe(options_, model, declared);
+  recipe_ = clip_recipe(settings, model, declared);
   if (!options_.dump.empty() && !options_.dump.ends_with(".npz") &&
       !(options_.dump.ends_with(".npy") && declared.inputs.size() == 1)) {
     fail("the dump \"{}\" must end in .npz, or in .npy for a model with one input", options_.dump);
   }
   for (size_t i = 0; i < declared.inputs.size(); ++i) {
-    build_options.data_shapes[declared.inputs[i].name] = recipe_.pathways[i].extents;
+    build_options.data_shapes[declared.inputs[i].name] = recipe_.pathways[i].shape.extents;
   }
-  scorer_.emplace(open_engine(model, build_options), recipe_, options_, kind, reporter_);
+  // Either the model needs its shapes, or this says why it cannot be read.
+  if (is_unfinished) kind = score_kind(read_graph(model, build_options));
+  const bool has_logits = gives_logits(model, kind, document);
+  scorer_.emplace(open_engine(model, build_options), recipe_, options_, document.names, has_logits);
 }
 
-void Classifier::warn_of_padding(const std::string& video, int64_t frames) const {
-  reporter_.warn(
-      text("\"{}\" has {} frame(s), and is shorter than one clip, so it is padded", video, frames));
+void Classifier::warn_of_padding(const VideoSource& video, int64_t frames) const {
+  reporter_.warn(text("\"{}\" has {} frame(s), and is shorter than one clip, so it is padded",
+                      video.name, frames));
 }
 
-Json Classifier::entry(const TimedClip& clip) {
+Json Classifier::entry(const TimedClip& clip, Json::Members lead) {
   const auto rounded = [](double seconds) { return std::round(seconds * 1e6) / 1e6; };
-  Json::Members members = {{"start", rounded(clip.start_seconds)},
-                           {"end", rounded(clip.end_seconds)},
-                           {"padded", clip.is_padded}};
+  Json::Members members = std::move(lead);
+  members.insert(members.end(), {{"start", rounded(clip.start_seconds)},
+                                 {"end", rounded(clip.end_seconds)},
+                                 {"padded", clip.is_padded}});
   scorer_->reset();
   scorer_->add(clip.frames);
   std::ranges::move(scorer_->result(false), std::back_inserter(members));
   return Json::object(members);
 }
 
-Json::Members Classifier::timeline(const std::string& video) {
-  can_read_twice(video);
-  Decoder decoder(video, recipe_);
+Json::Members Classifier::timeline(const VideoSource& video, const Json::Members& lead) {
+  Decoder decoder({video, recipe_, options_.reading});
   Timeline timeline(recipe_, options_.every_seconds);
   std::vector<Json> entries;
   int64_t frames = 0;
@@ -96,7 +130,7 @@ Json::Members Classifier::timeline(const std::string& video) {
   const Timeline::Take take = [&](const TimedClip& clip) {
     if (clips++ == 0 && clip.is_padded) warn_of_padding(video, frames);
     reporter_.progress("clips", 0, 0);  // a chance to cancel
-    if (reporter_.on_result) return reporter_.on_result(entry(clip).text());
+    if (reporter_.on_result) return reporter_.on_result(entry(clip, lead).text());
     entries.push_back(entry(clip));
   };
   for (; const auto item = decoder.next(reporter_); ++frames)
@@ -109,25 +143,25 @@ Json::Members Classifier::timeline(const std::string& video) {
 
 // The container's list of frames is right for most files. Where decoding finds other frames, as
 // after an edit list or damage, the clips are placed again.
-std::vector<double> Classifier::score_file(const std::string& video) {
-  std::vector<double> seconds = stated_seconds(video);
+std::vector<double> Classifier::score_file(const VideoSource& video) {
+  std::vector<double> seconds = stated_seconds(video, options_.reading);
   if (seconds.empty()) seconds = {0};
   for (int attempt = 0; attempt < 2; ++attempt) {
     const Sampling sampling = sample_clips(recipe_, seconds);
     std::vector<int64_t> wanted;
     for (const auto& [frame, uses] : uses_of(sampling)) wanted.push_back(frame);
-    Decoder decoder(video, recipe_, wanted);
+    Decoder decoder({video, recipe_, options_.reading, recipe_.fps > 0, wanted});
     scorer_->reset();
     score_as_decoded(decoder, sampling, *scorer_, reporter_);
     seconds = decoder.all_seconds();
     if (!seconds.empty() && sample_clips(recipe_, seconds).clips == sampling.clips) return seconds;
     if (seconds.empty()) break;
   }
-  fail(ErrorKind::kIo, "the video \"{}\" changed while it was read; try again", video);
+  fail(ErrorKind::kIo, "the video \"{}\" changed while it was read; try again", video.name);
 }
 
-std::vector<double> Classifier::score_stream(const std::string& video) {
-  Decoder decoder(video, recipe_);
+std::vector<double> Classifier::score_stream(const VideoSource& video) {
+  Decoder decoder({video, recipe_, options_.reading, recipe_.fps > 0});
   std::vector<SharedFrame> frames;
   std::vector<double> seconds;
   while (const auto item = decoder.next(reporter_)) {
@@ -135,9 +169,9 @@ std::vector<double> Classifier::score_stream(const std::string& video) {
     seconds.push_back(item->seconds);
     if (frames.size() * item->frame->pixels.size() <= kMostHeldBytes) continue;
     fail("the stream \"{}\" is too long to hold until its end; use --every, or save it as a file",
-         video);
+         video.name);
   }
-  if (frames.empty()) fail("the video \"{}\" has no frames", video);
+  if (frames.empty()) fail("the video \"{}\" has no frames", video.name);
   scorer_->reset();
   for (const std::vector<int64_t>& numbers : sample_clips(recipe_, seconds).clips) {
     reporter_.progress("clips", 0, 0);
@@ -148,10 +182,14 @@ std::vector<double> Classifier::score_stream(const std::string& video) {
   return seconds;
 }
 
-Json::Members Classifier::whole(const std::string& video) {
-  if (!options_.dump.empty()) Outputs({video}).claim(options_.dump, kDumpOutput);
+Json::Members Classifier::whole(const VideoSource& video) {
+  if (!options_.dump.empty()) {
+    std::vector<std::string> inputs = video.pictures;
+    inputs.insert(inputs.end(), {video.name, options_.labels});
+    Outputs(inputs).claim(options_.dump, kDumpOutput);
+  }
   const std::vector<double> seconds =
-      can_read_twice(video) ? score_file(video) : score_stream(video);
+      video.can_read_twice ? score_file(video) : score_stream(video);
   const Sampling sampling = sample_clips(recipe_, seconds);
   if (sampling.is_padded) warn_of_padding(video, std::ssize(seconds));
   if (options_.dump.ends_with(".npy")) write_npy(options_.dump, scorer_->kept_inputs()[0].value);
@@ -164,15 +202,40 @@ Json::Members Classifier::whole(const std::string& video) {
   return members;
 }
 
-Json Classifier::classify(const std::string& video) {
+// `lead` starts each entry of a timeline that goes to the reporter.
+Json::Members Classifier::report(const std::string& video, const Json::Members& lead) {
+  const VideoSource source = find_video(video);
   Json::Members members = placement_json(scorer_->engine());
   auto steps = recipe_.steps();
-  steps.insert(steps.begin(), {"preset", preset_names()[static_cast<int>(options_.preset)]});
   steps.emplace_back("scores", scorer_->rule());
-  members.insert(members.end(), {{"video", video}, {"applied", steps_json(steps)}});
-  std::ranges::move(options_.every_seconds > 0 ? timeline(video) : whole(video),
+  members.insert(members.end(), {{"video", source.name}, {"applied", steps_json(steps)}});
+  std::ranges::move(options_.every_seconds > 0 ? timeline(source, lead) : whole(source),
                     std::back_inserter(members));
-  return Json::object(members);
+  return members;
+}
+
+Json Classifier::classify(const std::string& video) { return Json::object(report(video, {})); }
+
+Json Classifier::classify_each(const std::vector<std::string>& videos) {
+  if (!options_.dump.empty() && videos.size() > 1)
+    fail("--dump-prepared writes one file; give one video with it");
+  std::vector<Json> cases;
+  std::vector<Json> failures;
+  for (size_t i = 0; i < videos.size(); ++i) {
+    // Without their secrets, two URLs may have one name.
+    Json::Members members = {{"index", i}, {"video", video_name(videos[i])}};
+    try {
+      members = report(videos[i], members);
+      members.emplace_back("index", i);
+      cases.push_back(Json::object(members));
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kCancelled) throw;
+      reporter_.warn(text("skipping \"{}\": {}", video_name(videos[i]), error.what()));
+      members.emplace_back("error", error.what());
+      failures.push_back(Json::object(members));
+    }
+  }
+  return Json::object({{"cases", Json::array(cases)}, {"failures", Json::array(failures)}});
 }
 
 void Classifier::push(const Picture& picture, double seconds) {

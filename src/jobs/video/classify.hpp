@@ -6,31 +6,43 @@
 #include "builder/options.hpp"
 #include "jobs/video/sampling.hpp"
 #include "jobs/video/scorer.hpp"
+#include "jobs/video/source.hpp"
+#include "recipes/document.hpp"
 
 namespace cuboid {
+
+// Lays the options' steps into the recipe that an engine will store. Fails, as classify would
+// later, if they or the names do not suit the model.
+void add_clip_settings(RecipeDocument& document, const ClassifyOptions& options,
+                       const std::string& model, const BuildOptions& build_options);
 
 // Finds the actions in videos, and keeps its engine loaded between them.
 class Classifier {
  public:
-  Classifier(const std::string& model, ClassifyOptions options, BuildOptions build_options);
+  // The options' steps lie over those of `document`.
+  Classifier(const std::string& model, const RecipeDocument& document, ClassifyOptions options,
+             BuildOptions build_options);
   Classifier(const Classifier&) = delete;
   Classifier& operator=(const Classifier&) = delete;
 
   // A timeline's entries go to the reporter as they come, if it takes results.
   Json classify(const std::string& video);
+  // Goes on past a video that fails, and reports "cases" and "failures".
+  Json classify_each(const std::vector<std::string>& videos);
 
   // For frames that the caller decodes. Each clip's result goes to the reporter.
   void push(const Picture& picture, double seconds);
   void end_stream();
 
  private:
-  Json entry(const TimedClip& clip);
-  Json::Members timeline(const std::string& video);
-  Json::Members whole(const std::string& video);
+  Json::Members report(const std::string& video, const Json::Members& lead);
+  Json entry(const TimedClip& clip, Json::Members lead = {});
+  Json::Members timeline(const VideoSource& video, const Json::Members& lead);
+  Json::Members whole(const VideoSource& video);
   // Both give the times of the video's frames.
-  std::vector<double> score_file(const std::string& video);
-  std::vector<double> score_stream(const std::string& video);
-  void warn_of_padding(const std::string& video, int64_t frames) const;
+  std::vector<double> score_file(const VideoSource& video);
+  std::vector<double> score_stream(const VideoSource& video);
+  void warn_of_padding(const VideoSource& video, int64_t frames) const;
 
   ClassifyOptions options_;
   Reporter reporter_;

@@ -4,40 +4,42 @@
 #include <vector>
 
 #include "ir/signature.hpp"
-#include "jobs/video/options.hpp"
+#include "jobs/video/clip_layout.hpp"
+#include "jobs/video/presets.hpp"
 
 namespace cuboid {
 
-// Each rounds in its own way where it places clips, resizes and crops.
-enum class Library : uint8_t { kTorchvision, kMmaction2, kPySlowFast };
-
 // One input of a model. SlowFast has two, of which one takes only some of the frames.
 struct Pathway {
-  Extents extents;
-  bool channels_last = false;
+  ClipShape shape;
   std::vector<int> frames;  // of the clip
+  bool takes_bytes = false;
 };
 
 struct ClipRecipe {
+  std::string preset;  // or none
   Library library = Library::kTorchvision;
   int frames = 0;
-  int interval = 1;  // between the frames of a clip
+  int interval = 1;  // between the frames of a clip, or kSpread
   double fps = 0;    // the rate at which the interval counts; 0 for the video's own
   int clips = 1;
   std::vector<int64_t> resize;  // the short side, or the height and width
+  Resample resample = Resample::kBilinear;
   std::array<int64_t, 2> crop = {};
   int crops = 1;
   double scale = 1;  // the model gets (level / scale - mean) / deviation
-  std::array<double, 3> mean = {};
-  std::array<double, 3> deviation = {1, 1, 1};
+  PerColour mean = {};
+  PerColour deviation = {1, 1, 1};
   bool bgr = false;
+  bool averages_logits = false;
   std::vector<Pathway> pathways;
 
   std::vector<std::pair<std::string, std::string>> steps() const;  // for the report
 };
 
-// Fails, saying what to change, unless the model takes clips as the options ask.
-ClipRecipe clip_recipe(const ClassifyOptions& options, const std::string& model,
+// Each step comes from the settings, else from the model's shape, else from the preset. Fails,
+// saying what to type, if one is missing or does not suit the model.
+ClipRecipe clip_recipe(const ClipSettings& settings, const std::string& model,
                        const Signature& signature);
 
 }  // namespace cuboid

@@ -1,10 +1,7 @@
 #include "jobs/video/decoder.hpp"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 
-#include "base/files.hpp"
 #include "base/parse.hpp"
 
 namespace cuboid {
@@ -15,17 +12,12 @@ constexpr const char* kNoFfmpeg =
     "install ffmpeg`";
 constexpr int64_t kLargestSide = 1 << 15;
 
-bool is_url(const std::string& video) {
-  struct stat facts{};
-  return video.find("://") != std::string::npos && stat(video.c_str(), &facts) != 0;
-}
-
-// With "file:", no name can be taken for an option or a protocol.
-std::vector<std::string> ffmpeg_words(const std::string& video,
+std::vector<std::string> ffmpeg_words(const VideoSource& source,
                                       const std::vector<std::string>& rest) {
-  const std::string input = video == "-" ? "pipe:0" : (is_url(video) ? video : "file:" + video);
-  std::vector<std::string> words = {"ffmpeg", "-nostdin", "-v",  "error", "-reinit_filter",
-                                    "0",      "-i",       input, "-map",  "0:V:0"};
+  std::vector<std::string> words = {"ffmpeg", "-nostdin",          "-hide_banner",   "-nostats",
+                                    "-v",     "repeat+level+info", "-reinit_filter", "0"};
+  words.insert(words.end(), source.input_words.begin(), source.input_words.end());
+  words.insert(words.end(), {"-map", "0:V:0"});
   words.insert(words.end(), rest.begin(), rest.end());
   return words;
 }
@@ -39,19 +31,20 @@ std::string is_among(std::span<const int64_t> frames) {
               is_among(frames.subspan(half)));
 }
 
-// Prints each frame's time to descriptor 3, and converts only the frames that are wanted.
+// Prints each frame's time to descriptor 3, and describes and converts only the frames that are
+// wanted. At the end they are numbered, since the output would round two close times to one.
 std::string filters(const std::string& selection) {
-  return text("settb=AVTB,metadata=add:key=k:value=v,metadata=print:direct=1:file='pipe\\:3'{}",
-              selection.empty() ? "" : text(",select='{}'", selection));
+  return text(
+      "settb=AVTB,metadata=add:key=k:value=v,metadata=print:direct=1:file='pipe\\:3'{},"
+      "showinfo=checksum=0,scale,format=rgb24|rgb48be,settb=1,setpts=N",
+      selection.empty() ? "" : text(",select='{}'", selection));
 }
 
-std::string last_lines(std::string_view errors) {
-  constexpr size_t kLines = 2;
-  const std::vector<std::string_view> lines = split(trimmed(errors), '\n');
-  return join({lines.end() - std::min<ptrdiff_t>(kLines, std::ssize(lines)), lines.end()}, "; ");
+double picture_seconds(int64_t frame, const ReadingOptions& options) {
+  return static_cast<double>(frame) / (options.frame_rate > 0 ? options.frame_rate : 1);
 }
 
-// "P6\nWIDTH HEIGHT\n255\n". Empty at the end of the stream.
+// "P6\nWIDTH HEIGHT\n255\n", or 65535 for deep levels. Empty at the end of the stream.
 std::optional<Picture> read_ppm_header(Process& ffmpeg) {
   constexpr size_t kLongest = 32;
   std::string header;
@@ -65,33 +58,26 @@ std::optional<Picture> read_ppm_header(Process& ffmpeg) {
     return words.size() == 5 ? number<int64_t>(words[i]).value_or(0) : 0;
   };
   if (std::min(side(1), side(2)) < 1 || std::max(side(1), side(2)) > kLargestSide ||
-      words[3] != "255") {
+      (words[3] != "255" && words[3] != "65535")) {
     fail(ErrorKind::kIo,
          "ffmpeg gave something else than frames; check which program that name runs");
   }
-  return Picture{.height = side(2), .width = side(1), .row_bytes = 3 * side(1)};
+  const bool is_deep = words[3] != "255";
+  return Picture{.height = side(2),
+                 .width = side(1),
+                 .row_bytes = (is_deep ? 6 : 3) * side(1),
+                 .is_deep = is_deep};
 }
 
 }  // namespace
 
-bool can_read_twice(const std::string& video) {
-  if (video == "-" || is_url(video)) return false;
-  struct stat facts{};
-  if (stat(video.c_str(), &facts) == 0 && !S_ISREG(facts.st_mode) && !S_ISDIR(facts.st_mode))
-    return false;
-  // ffmpeg reads "frame%03d.png" as a sequence of pictures.
-  if (video.find('%') == std::string::npos && map_file(video).empty()) {
-    fail("the video \"{}\" has no frames: the file is empty", video);
-  }
-  return true;
-}
-
-std::vector<double> stated_seconds(const std::string& video) {
-  Process ffmpeg(ffmpeg_words(video, {"-c", "copy", "-f", "framecrc", "pipe:3"}), false, kNoFfmpeg);
-  if (!ffmpeg.wait()) return {};
+std::vector<double> stated_seconds(const VideoSource& source, const ReadingOptions& options) {
   std::vector<double> seconds;
+  for (int64_t i = 0; i < std::ssize(source.pictures); ++i)
+    seconds.push_back(picture_seconds(i, options));
+  if (!seconds.empty()) return seconds;
   double tick = 0;
-  for (const std::string_view line : split(ffmpeg.side_output(), '\n')) {
+  const auto take = [&](std::string_view line) {
     // "#tb 0: 1/1000", and then "stream, decoding time, showing time, ..." for each packet.
     if (const auto parts = split(line.substr(line.rfind(' ') + 1), '/');
         line.starts_with("#tb") && parts.size() == 2) {
@@ -99,13 +85,15 @@ std::vector<double> stated_seconds(const std::string& video) {
     } else if (const auto cells = split(line, ','); !line.starts_with('#') && cells.size() > 2) {
       seconds.push_back(tick * number<double>(trimmed(cells[2])).value_or(0));
     }
-  }
+  };
+  Process ffmpeg(ffmpeg_words(source, {"-c", "copy", "-f", "framecrc", "pipe:3"}),
+                 {.input = source.input_text, .on_side_line = take}, kNoFfmpeg);
+  if (!ffmpeg.wait()) return {};
   std::ranges::sort(seconds);
   return seconds;
 }
 
-Decoder::Decoder(std::string video, const ClipRecipe& recipe, std::vector<int64_t> wanted)
-    : video_(std::move(video)), recipe_(recipe), wanted_(std::move(wanted)) {
+Decoder::Decoder(Request request) : request_(std::move(request)), log_(request_.source.url) {
   complaints_ = std::async(std::launch::async, [this] {
     const auto announce_end = [](Decoder* decoder) {
       const std::scoped_lock lock(decoder->mutex_);
@@ -127,32 +115,61 @@ Decoder::~Decoder() {
   if (complaints_.valid()) complaints_.wait();
 }
 
-void Decoder::read_times(Process& ffmpeg) {
+void Decoder::add_time(std::string_view line) {
   constexpr std::string_view kStamp = " pts:";
-  std::string& printed = ffmpeg.side_output();
-  const size_t whole = printed.rfind('\n') + 1;
-  for (std::string_view line : split(std::string_view(printed).substr(0, whole), '\n')) {
-    if (!line.starts_with("frame:") || line.find(kStamp) == std::string_view::npos) continue;
-    line.remove_prefix(line.find(kStamp) + kStamp.size());
-    seconds_.push_back(1e-6 * number<double>(line.substr(0, line.find(' '))).value_or(0));
-  }
-  printed.erase(0, whole);
+  if (!line.starts_with("frame:") || line.find(kStamp) == std::string_view::npos) return;
+  line.remove_prefix(line.find(kStamp) + kStamp.size());
+  seconds_.push_back(1e-6 * number<double>(line.substr(0, line.find(' '))).value_or(0));
+  if (!request_.source.pictures.empty() || log_.is_untimed())
+    seconds_.back() = picture_seconds(decoded_, request_.options);
+  ++decoded_;
 }
 
-int64_t Decoder::read_frames(Process& ffmpeg) {
-  const auto most_ready = static_cast<size_t>(2) * recipe_.frames;
+// ffmpeg gives all frames the size of the first, so the shape comes from what it said of each.
+Look Decoder::next_look(const Picture& picture) {
+  const auto [shown_aspect, transfer, primaries] = log_.next_frame();
+  if (shown_aspect == 0) fail(ErrorKind::kIo, "ffmpeg gave a frame without its size; update it");
+  if (transfer != Transfer::kSdr && primaries != "bt2020" && primaries != "unknown") {
+    fail(ErrorKind::kUnsupported,
+         "the video \"{}\" is HDR with the colours of {}, but only those of BT.2020 can be "
+         "tone-mapped; convert it to SDR first",
+         request_.source.name, primaries);
+  }
+  const double stored = static_cast<double>(picture.width) / static_cast<double>(picture.height);
+  return {shown_aspect / stored, transfer};
+}
+
+std::string Decoder::damage() const {
+  if (!log_.has_errors()) return "";
+  return text("the video \"{}\" is damaged; ffmpeg says: {}", request_.source.name, log_.errors());
+}
+
+void Decoder::check_soundness() const {
+  if (log_.has_errors() && !request_.options.allows_damage)
+    fail("{}. To classify what can be read of it, add --allow-damage", damage());
+  const bool is_untimed = !request_.source.pictures.empty() || log_.is_untimed();
+  if (is_untimed && decoded_ > 1 && request_.needs_times && request_.options.frame_rate == 0) {
+    fail(
+        "\"{}\" holds no times for its frames, but clips are to be placed by time; add "
+        "--frame-rate "
+        "with the rate at which they were taken, such as --frame-rate 30",
+        request_.source.name);
+  }
+}
+
+void Decoder::read_frames(Process& ffmpeg) {
+  const std::vector<int64_t>& wanted = request_.wanted;
+  const auto most_ready = static_cast<size_t>(2) * request_.recipe.frames;
   std::vector<char> pixels;
-  int64_t count = 0;
   for (size_t number = 0; std::optional<Picture> picture = read_ppm_header(ffmpeg); ++number) {
     pixels.resize(picture->height * picture->row_bytes);
     if (ffmpeg.read(pixels) < pixels.size()) break;
+    check_soundness();
     picture->pixels = reinterpret_cast<const uint8_t*>(pixels.data());
-    ++count;
-    read_times(ffmpeg);
-    if (!is_selecting_ && !wanted_.empty() && !std::ranges::binary_search(wanted_, number))
-      continue;
-    Item item = {resized(*picture, recipe_), 0};
-    if (wanted_.empty()) {
+    picture->look = next_look(*picture);
+    if (!is_selecting_ && !wanted.empty() && !std::ranges::binary_search(wanted, number)) continue;
+    Item item = {resized(*picture, request_.recipe), 0};
+    if (wanted.empty()) {
       if (seconds_.empty()) fail(ErrorKind::kIo, "ffmpeg gave a frame without its time; update it");
       item.seconds = seconds_.front();
       seconds_.pop_front();
@@ -163,35 +180,46 @@ int64_t Decoder::read_frames(Process& ffmpeg) {
     changed_.notify_all();
     if (is_over_) fail(ErrorKind::kCancelled, "cancelled");
   }
-  return count;
 }
 
 std::string Decoder::decode() {
   constexpr size_t kLongestArgument = 100'000;  // Linux allows 128 KiB
-  const std::string selection = wanted_.empty() ? "" : is_among(wanted_);
+  const VideoSource& source = request_.source;
+  const std::string selection = request_.wanted.empty() ? "" : is_among(request_.wanted);
   is_selecting_ = !selection.empty() && selection.size() < kLongestArgument;
+  const Process::Streams streams = {source.input_text,
+                                    [this](std::string_view line) { log_.add(line); },
+                                    [this](std::string_view line) { add_time(line); }};
   // The option got its new name in ffmpeg 5.1.
   for (const std::string timing : {"fps_mode", "vsync"}) {
     {
       const std::scoped_lock lock(mutex_);
       if (is_over_) break;
-      ffmpeg_.emplace(ffmpeg_words(video_, {"-vf", filters(is_selecting_ ? selection : ""),
-                                            "-" + timing, "passthrough", "-pix_fmt", "rgb24",
+      log_ = FfmpegLog(source.url);
+      ffmpeg_.emplace(ffmpeg_words(source, {"-vf", filters(is_selecting_ ? selection : ""),
+                                            "-" + timing, "passthrough", "-enc_time_base", "1:1",
                                             "-c:v", "ppm", "-f", "image2pipe", "pipe:1"}),
-                      video_ == "-" || video_ == "/dev/stdin", kNoFfmpeg);
+                      streams, kNoFfmpeg);
     }
-    const int64_t count = read_frames(*ffmpeg_);
+    read_frames(*ffmpeg_);
     const bool succeeded = ffmpeg_->wait();
-    read_times(*ffmpeg_);
-    const std::string& errors = ffmpeg_->errors();
-    if (errors.find("Unrecognized option 'fps_mode'") != std::string::npos) continue;
-    if (errors.find("matches no streams") != std::string::npos)
-      fail("\"{}\" has no frames: it holds no video stream", video_);
-    const bool has_frames = count > 0 || !seconds_.empty();
-    if (succeeded && has_frames) return last_lines(errors);
-    fail("the video \"{}\" {}{}", video_,
-         has_frames ? "cannot be decoded to its end" : "has no frames that ffmpeg can read",
-         errors.empty() ? "" : ": " + last_lines(errors));
+    if (log_.says("Unrecognized option 'fps_mode'")) continue;
+    if (log_.says("matches no streams"))
+      fail("\"{}\" has no frames: it holds no video stream", source.name);
+    if (!succeeded || decoded_ == 0) {
+      const std::string said = log_.errors();
+      fail("the video \"{}\" {}{}", source.name,
+           decoded_ > 0 ? "cannot be decoded to its end" : "has no frames that ffmpeg can read",
+           said.empty() ? "" : ": " + said);
+    }
+    check_soundness();
+    if (decoded_ < std::ssize(source.pictures) && !request_.options.allows_damage) {
+      fail(
+          "ffmpeg can read only {} of the {} pictures in \"{}\"; mend the others, or add "
+          "--allow-damage",
+          decoded_, source.pictures.size(), source.name);
+    }
+    return damage();
   }
   return "";
 }
@@ -211,9 +239,8 @@ std::optional<Decoder::Item> Decoder::next(const Reporter& reporter) {
     return item;
   }
   lock.unlock();
-  if (const std::string said = complaints_.valid() ? complaints_.get() : ""; !said.empty()) {
-    reporter.warn(text("\"{}\" may be damaged; ffmpeg says: {}", video_, said));
-  }
+  if (const std::string said = complaints_.valid() ? complaints_.get() : ""; !said.empty())
+    reporter.warn(said);
   return std::nullopt;
 }
 

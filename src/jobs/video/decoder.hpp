@@ -9,19 +9,18 @@
 #include <vector>
 
 #include "base/reporter.hpp"
+#include "jobs/video/ffmpeg_log.hpp"
 #include "jobs/video/frames.hpp"
 #include "jobs/video/process.hpp"
+#include "jobs/video/source.hpp"
 
 namespace cuboid {
 
-// False for standard input, a pipe, a device and a URL. Fails for a path where nothing is.
-bool can_read_twice(const std::string& video);
-
 // When each frame shows, as the container says it, without decoding. It may be wrong, or empty.
-std::vector<double> stated_seconds(const std::string& video);
+std::vector<double> stated_seconds(const VideoSource& source, const ReadingOptions& options);
 
 // Decodes with the ffmpeg program, and resizes on a thread of its own, a few clips ahead of the
-// caller. Frames come upright.
+// caller. Frames come upright, in SDR, and with square pixels.
 class Decoder {
  public:
   struct Item {
@@ -29,25 +28,35 @@ class Decoder {
     double seconds;  // only when all frames are decoded
   };
 
-  // `wanted` are the ascending numbers of the frames to give; empty for all.
-  Decoder(std::string video, const ClipRecipe& recipe, std::vector<int64_t> wanted = {});
+  struct Request {
+    const VideoSource& source;
+    const ClipRecipe& recipe;
+    ReadingOptions options;
+    bool needs_times = true;
+    std::vector<int64_t> wanted;  // the ascending numbers of the frames to give; empty for all
+  };
+
+  explicit Decoder(Request request);
   ~Decoder();
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
-  // Empty at the end. Fails if ffmpeg did, or found no frame.
+  // Empty at the end. Fails if ffmpeg did, found no frame, or met damage that is not allowed.
   std::optional<Item> next(const Reporter& reporter);
   // After the end, when frames were named: the times of all the video's.
   std::vector<double> all_seconds() const { return {seconds_.begin(), seconds_.end()}; }
 
  private:
   std::string decode();
-  int64_t read_frames(Process& ffmpeg);
-  void read_times(Process& ffmpeg);
+  void read_frames(Process& ffmpeg);
+  void add_time(std::string_view line);
+  Look next_look(const Picture& picture);
+  std::string damage() const;
+  void check_soundness() const;
 
-  std::string video_;
-  const ClipRecipe& recipe_;
-  std::vector<int64_t> wanted_;
+  Request request_;
+  FfmpegLog log_;
+  int64_t decoded_ = 0;
   bool is_selecting_ = false;  // ffmpeg itself drops the other frames
   std::deque<double> seconds_;
 

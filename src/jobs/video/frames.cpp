@@ -4,37 +4,25 @@
 #include <cmath>
 
 #include "base/error.hpp"
+#include "jobs/video/resampling.hpp"
+#include "jobs/video/tone_mapping.hpp"
 
 namespace cuboid {
 namespace {
 
 constexpr int64_t kMostPixels = int64_t{1} << 26;
 
-struct Tap {
-  int64_t low, high;
-  float fraction;
-};
-
-std::vector<Tap> taps_for(int64_t from, int64_t to) {
-  std::vector<Tap> taps;
-  for (int64_t i = 0; i < to; ++i) {
-    const double position = std::max(
-        ((static_cast<double>(i) + 0.5) * static_cast<double>(from) / static_cast<double>(to)) -
-            0.5,
-        0.0);
-    const auto low = static_cast<int64_t>(position);
-    taps.push_back(
-        {low, std::min(low + 1, from - 1), static_cast<float>(position - std::floor(position))});
-  }
-  return taps;
-}
-
+// The short side is that of the picture as it is shown, with square pixels.
 std::array<int64_t, 2> resized_extents(const Picture& picture, const ClipRecipe& recipe) {
   if (recipe.resize.size() == 2) return {recipe.resize[0], recipe.resize[1]};
-  const int64_t shorter = std::min(picture.height, picture.width);
-  const int64_t half = recipe.library == Library::kMmaction2 ? shorter / 2 : 0;
-  return {((picture.height * recipe.resize[0]) + half) / shorter,
-          ((picture.width * recipe.resize[0]) + half) / shorter};
+  const auto height = static_cast<double>(picture.height);
+  const double width = static_cast<double>(picture.width) * picture.look.pixel_aspect;
+  const auto scaled = [&](double side) {
+    const double exact = side * static_cast<double>(recipe.resize[0]) / std::min(height, width);
+    const double lift = 1e-7 + (recipe.library == Library::kMmaction2 ? 0.5 : 0);
+    return static_cast<int64_t>(std::min<double>(exact + lift, kMostPixels));
+  };
+  return {scaled(height), scaled(width)};
 }
 
 int64_t middle(Library library, int64_t slack) {
@@ -52,6 +40,32 @@ std::array<int64_t, 2> crop_corner(const Frame& frame, int crop, const ClipRecip
   return corner;
 }
 
+template <typename Element>
+void write_levels(std::span<const SharedFrame> clip, int crop, const ClipRecipe& recipe,
+                  const Pathway& pathway, Element* view) {
+  const auto [height, width] = recipe.crop;
+  const int64_t step = pathway.shape.stride('W');
+  const int64_t frame_stride = pathway.shape.stride('T');
+  for (int channel = 0; channel < 3; ++channel) {
+    std::array<Element, 256> values = {};
+    for (int level = 0; level < 256; ++level) {
+      values[level] = static_cast<Element>(((level / recipe.scale) - recipe.mean[channel]) /
+                                           recipe.deviation[channel]);
+    }
+    Element* plane = view + (channel * pathway.shape.stride('C'));
+    for (int64_t t = 0; t < std::ssize(pathway.frames); ++t) {
+      const Frame& frame = *clip[pathway.frames[t]];
+      const auto [top, left] = crop_corner(frame, crop, recipe);
+      Element* target = plane + (t * frame_stride);
+      for (int64_t y = top; y < top + height; ++y, target += width * step) {
+        const uint8_t* source =
+            &frame.pixels[(3 * ((y * frame.width) + left)) + (recipe.bgr ? 2 - channel : channel)];
+        for (int64_t x = 0; x < width; ++x) target[x * step] = values[source[3 * x]];
+      }
+    }
+  }
+}
+
 }  // namespace
 
 SharedFrame resized(const Picture& picture, const ClipRecipe& recipe) {
@@ -62,47 +76,26 @@ SharedFrame resized(const Picture& picture, const ClipRecipe& recipe) {
   }
   auto frame =
       std::make_shared<Frame>(Frame{height, width, std::vector<uint8_t>(3 * height * width)});
-  const std::vector<Tap> columns = taps_for(picture.width, width);
-  uint8_t* target = frame->pixels.data();
-  for (const Tap& row : taps_for(picture.height, height)) {
-    const uint8_t* upper = picture.pixels + (row.low * picture.row_bytes);
-    const uint8_t* lower = picture.pixels + (row.high * picture.row_bytes);
-    for (const Tap& column : columns) {
-      for (int colour = 0; colour < 3; ++colour) {
-        const auto along = [&](const uint8_t* line) {
-          return ((1 - column.fraction) * static_cast<float>(line[(3 * column.low) + colour])) +
-                 (column.fraction * static_cast<float>(line[(3 * column.high) + colour]));
-        };
-        *target++ = static_cast<uint8_t>(
-            std::rint(((1 - row.fraction) * along(upper)) + (row.fraction * along(lower))));
-      }
-    }
+  std::vector<float> levels = resampled(picture, height, width, recipe.resample);
+  if (const Transfer transfer = picture.look.transfer; transfer != Transfer::kSdr) {
+    for (size_t i = 0; i < levels.size(); i += 3)
+      tone_map(std::span(levels).subspan(i).first<3>(), transfer);
   }
+  // Pillow rounds halves up, and PyTorch to even.
+  const bool to_even = recipe.resample == Resample::kBilinear;
+  std::ranges::transform(levels, frame->pixels.begin(), [&](float level) {
+    return static_cast<uint8_t>(to_even ? std::rint(level) : level + 0.5F);
+  });
   return frame;
 }
 
 void write_view(std::span<const SharedFrame> clip, int crop, const ClipRecipe& recipe,
                 const Pathway& pathway, Tensor& batch, int64_t slot) {
-  const auto [height, width] = recipe.crop;
-  const int64_t pixels = std::ssize(pathway.frames) * height * width;
-  const int64_t step = pathway.channels_last ? 3 : 1;
-  for (int channel = 0; channel < 3; ++channel) {
-    std::array<float, 256> values = {};
-    for (int level = 0; level < 256; ++level) {
-      values[level] = static_cast<float>(((level / recipe.scale) - recipe.mean[channel]) /
-                                         recipe.deviation[channel]);
-    }
-    float* target = batch.mutable_data<float>() + (slot * 3 * pixels) +
-                    (channel * (pathway.channels_last ? 1 : pixels));
-    for (const int index : pathway.frames) {
-      const Frame& frame = *clip[index];
-      const auto [top, left] = crop_corner(frame, crop, recipe);
-      for (int64_t y = top; y < top + height; ++y, target += width * step) {
-        const uint8_t* source =
-            &frame.pixels[(3 * ((y * frame.width) + left)) + (recipe.bgr ? 2 - channel : channel)];
-        for (int64_t x = 0; x < width; ++x) target[x * step] = values[source[3 * x]];
-      }
-    }
+  const int64_t start = slot * 3 * std::ssize(pathway.frames) * recipe.crop[0] * recipe.crop[1];
+  if (pathway.takes_bytes) {
+    write_levels(clip, crop, recipe, pathway, batch.mutable_data<uint8_t>() + start);
+  } else {
+    write_levels(clip, crop, recipe, pathway, batch.mutable_data<float>() + start);
   }
 }
 

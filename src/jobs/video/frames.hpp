@@ -7,17 +7,11 @@
 
 #include "base/tensor.hpp"
 #include "jobs/video/clip_recipe.hpp"
+#include "jobs/video/picture.hpp"
 
 namespace cuboid {
 
-// Packed 8-bit RGB that someone else owns.
-struct Picture {
-  const uint8_t* pixels = nullptr;
-  int64_t height = 0;
-  int64_t width = 0;
-  int64_t row_bytes = 0;
-};
-
+// Packed 8-bit RGB in SDR.
 struct Frame {
   int64_t height = 0;
   int64_t width = 0;
@@ -25,10 +19,9 @@ struct Frame {
 };
 using SharedFrame = std::shared_ptr<const Frame>;
 
-// Bilinear, with half-pixel centres and no anti-aliasing, and rounded to whole levels.
 SharedFrame resized(const Picture& picture, const ClipRecipe& recipe);
 
-// Writes one crop of a clip, normalised, as item `slot` of a pathway's batch of floats.
+// Writes one crop of a clip, normalised, as view `slot` of a pathway's batch.
 void write_view(std::span<const SharedFrame> clip, int crop, const ClipRecipe& recipe,
                 const Pathway& pathway, Tensor& batch, int64_t slot);
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,7 +17,7 @@
 namespace cuboid {
 namespace {
 
-constexpr size_t kErrorBytesKept = 4096;
+constexpr size_t kLongestLine = 1 << 16;
 constexpr int kPipeBytes = 1 << 20;
 constexpr int kPollMilliseconds = 100;
 constexpr int kFirstFreeDescriptor = 4;
@@ -25,16 +26,27 @@ void close_once(int& descriptor) {
   if (descriptor >= 0) close(std::exchange(descriptor, -1));
 }
 
+// A file in memory, so that nobody has to feed a pipe.
+int descriptor_holding(const std::string& content) {
+  int descriptor = memfd_create("input", MFD_CLOEXEC);
+  if (pwrite(descriptor, content.data(), content.size(), 0) == std::ssize(content))
+    return descriptor;
+  const std::string cause = std::generic_category().message(errno);
+  close_once(descriptor);
+  fail(ErrorKind::kIo, "cannot pass input to another program: {}", cause);
+}
+
 }  // namespace
 
-Process::Process(const std::vector<std::string>& words, bool shares_input, const char* if_missing) {
+Process::Process(const std::vector<std::string>& words, Streams streams, const char* if_missing)
+    : streams_(std::move(streams)) {
   std::vector<char*> arguments;
   for (const std::string& word : words) arguments.push_back(const_cast<char*>(word.c_str()));
   arguments.push_back(nullptr);
+  int input = streams_.input ? descriptor_holding(*streams_.input) : -1;
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  if (!shares_input)
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  if (input >= 0) posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
   std::array<int, 3> far_ends = {-1, -1, -1};
   int error = 0;
   for (int i = 0; i < 3 && error == 0; ++i) {
@@ -53,6 +65,7 @@ Process::Process(const std::vector<std::string>& words, bool shares_input, const
     error = posix_spawnp(&id_, arguments[0], &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   std::ranges::for_each(far_ends, close_once);
+  close_once(input);
   if (error == 0) return;
   std::ranges::for_each(pipes_, close_once);
   if (error == ENOENT) fail(ErrorKind::kIo, "{}", if_missing);
@@ -66,6 +79,17 @@ Process::~Process() {
   waitpid(id_, nullptr, 0);
 }
 
+void Process::hand_on_lines(int pipe) {
+  std::string& held = unfinished_lines_[pipe];
+  if (!held.empty() && (pipes_[pipe] < 0 || held.size() > kLongestLine)) held += '\n';
+  const TakeLine& take = pipe == 1 ? streams_.on_error_line : streams_.on_side_line;
+  size_t start = 0;
+  for (size_t end = 0; (end = held.find('\n', start)) != std::string::npos; start = end + 1) {
+    if (take) take(std::string_view(held).substr(start, end - start));
+  }
+  held.erase(0, start);
+}
+
 size_t Process::poll_once(std::span<char> bytes) {
   if (is_interrupted_) fail(ErrorKind::kCancelled, "cancelled");
   std::array<pollfd, 3> watched = {{{pipes_[0], POLLIN}, {pipes_[1], POLLIN}, {pipes_[2], POLLIN}}};
@@ -77,10 +101,9 @@ size_t Process::poll_once(std::span<char> bytes) {
     const std::span<char> target = i == 0 ? bytes : buffer;
     const ssize_t count = ::read(pipes_[i], target.data(), target.size());
     if (count == 0 || (count < 0 && errno != EINTR)) close_once(pipes_[i]);
-    if (count <= 0) break;
-    if (i == 0) return count;
-    (i == 1 ? errors_ : side_output_).append(buffer.data(), count);
-    if (errors_.size() > kErrorBytesKept) errors_.erase(0, errors_.size() - kErrorBytesKept);
+    if (i == 0) return std::max<ssize_t>(count, 0);
+    unfinished_lines_[i].append(buffer.data(), std::max<ssize_t>(count, 0));
+    hand_on_lines(i);
     break;
   }
   return 0;

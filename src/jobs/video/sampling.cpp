@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "base/error.hpp"
+
 namespace cuboid {
 namespace {
 
@@ -57,7 +59,10 @@ std::vector<double> positions(const ClipRecipe& recipe, int clip, double length,
   const bool is_single = recipe.clips == 1;
   double first = 0;
   double span = (recipe.frames - 1) * step;  // from the first frame to the last
-  if (recipe.library == Library::kPySlowFast) {
+  if (recipe.interval == kSpread) {
+    first = length * clip / recipe.clips;
+    span = length / recipe.clips * (recipe.frames - 1) / recipe.frames;
+  } else if (recipe.library == Library::kPySlowFast) {
     span = (recipe.frames * step) - 1;
     first = std::max(length - span - 1, 0.0) * clip / recipe.clips;
   } else if (recipe.library == Library::kMmaction2 && recipe.fps > 0) {
@@ -85,7 +90,7 @@ std::vector<double> positions(const ClipRecipe& recipe, int clip, double length,
 Sampling sample_clips(const ClipRecipe& recipe, std::span<const double> seconds) {
   const SteadyVideo video = at_steady_rate(recipe.fps, seconds);
   const int64_t length = std::ssize(video.frames);
-  Sampling sampling;
+  Sampling sampling = {.is_padded = length < recipe.frames && recipe.interval == kSpread};
   for (int clip = 0; clip < recipe.clips; ++clip) {
     std::vector<int64_t>& frames = sampling.clips.emplace_back();
     for (const double position :
@@ -100,27 +105,39 @@ Sampling sample_clips(const ClipRecipe& recipe, std::span<const double> seconds)
   return sampling;
 }
 
+Timeline::Timeline(const ClipRecipe& recipe, double every_seconds)
+    : recipe_(recipe), every_seconds_(every_seconds) {
+  if (recipe.fps > 0) step_seconds_ = recipe.interval / recipe.fps;
+  if (recipe.interval != kSpread) return;
+  if (every_seconds == 0) {
+    fail(
+        "the recipe spreads a clip over a whole video, but a stream has no known end; set every to "
+        "the seconds that a clip should cover, or set interval");
+  }
+  step_seconds_ = every_seconds / recipe.frames;
+}
+
 void Timeline::start_clips(double now) {
-  if (every_seconds_ == 0 && recipe_.fps == 0) {
+  if (every_seconds_ == 0 && step_seconds_ == 0) {
     if (pending_.empty()) pending_.push_back({{now}});
     return;
   }
   while (next_start_ <= now + kStampError) {
     pending_.push_back({{next_start_}});
-    next_start_ += every_seconds_ > 0 ? every_seconds_ : recipe_.frames * step_seconds();
+    next_start_ += every_seconds_ > 0 ? every_seconds_ : recipe_.frames * step_seconds_;
   }
 }
 
 void Timeline::fill(Pending& pending, const SharedFrame& frame, double now) const {
   TimedClip& clip = pending.clip;
-  if (recipe_.fps == 0) {
+  if (step_seconds_ == 0) {
     if (pending.frames_seen++ % recipe_.interval == 0) clip.frames.push_back(frame);
     clip.end_seconds = now;
     return;
   }
   while (std::ssize(clip.frames) < recipe_.frames) {
     const double wanted =
-        clip.start_seconds + (static_cast<double>(clip.frames.size()) * step_seconds());
+        clip.start_seconds + (static_cast<double>(clip.frames.size()) * step_seconds_);
     if (wanted > now + kStampError) return;
     clip.frames.push_back(wanted < now - kStampError ? last_frame_ : frame);
     clip.end_seconds = wanted;

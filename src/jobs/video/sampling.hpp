@@ -31,8 +31,7 @@ class Timeline {
   using Take = std::function<void(const TimedClip&)>;
 
   // With `every_seconds` 0, each clip starts where the last one ended.
-  Timeline(const ClipRecipe& recipe, double every_seconds)
-      : recipe_(recipe), every_seconds_(every_seconds) {}
+  Timeline(const ClipRecipe& recipe, double every_seconds);
 
   void add(const SharedFrame& frame, double seconds, const Take& take);
   // Pads the first unfinished clip, and starts afresh.
@@ -44,12 +43,12 @@ class Timeline {
     int64_t frames_seen = 0;
   };
 
-  double step_seconds() const { return recipe_.interval / recipe_.fps; }
   void start_clips(double now);
   void fill(Pending& pending, const SharedFrame& frame, double now) const;
 
   const ClipRecipe& recipe_;
   double every_seconds_;
+  double step_seconds_ = 0;  // between the frames of a clip; 0 where frames are counted
   std::optional<double> origin_;
   std::deque<Pending> pending_;
   SharedFrame last_frame_;

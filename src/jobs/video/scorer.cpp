@@ -9,60 +9,59 @@
 #include "jobs/arrays/convert.hpp"
 
 namespace cuboid {
+namespace {
+
+int64_t slots_of(const Pathway& pathway) { return pathway.shape['N'] * pathway.shape['V']; }
+
+// A model with an axis of views may give a row for each, or one for them all.
+bool has_row_for_each_view(const Extents& scores, const ClipShape& input) {
+  return scores.size() > 1 &&
+         (scores[0] == input['N'] * input['V'] || (scores.size() == 3 && scores[1] == input['V']));
+}
+
+}  // namespace
 
 Scorer::Scorer(std::shared_ptr<const Engine> engine, const ClipRecipe& recipe,
-               const ClassifyOptions& options, ScoreKind kind, const Reporter& reporter)
+               const ClassifyOptions& options, const LabelNames& names, bool gives_logits)
     : context_(std::move(engine)),
       recipe_(recipe),
       options_(options),
-      kind_(kind),
-      reporter_(reporter),
+      gives_logits_(gives_logits),
       kept_(recipe.pathways.size()) {
   std::vector<Extents> shapes;
   for (const Pathway& pathway : recipe.pathways) {
-    shapes.push_back(pathway.extents);
-    batch_.emplace_back(DType::kF32, pathway.extents);
+    shapes.push_back(pathway.shape.extents);
+    batch_.emplace_back(pathway.takes_bytes ? DType::kU8 : DType::kF32, shapes.back());
   }
   context_.bind(shapes);
   const Extents scores =
       context_.output_extents().empty() ? Extents{0} : context_.output_extents()[0];
-  const int64_t classes = element_count(scores) / shapes[0][0];
+  const ClipShape& input = recipe.pathways[0].shape;
+  if (!has_row_for_each_view(scores, input)) views_per_row_ = input['V'];
+  const int64_t classes = element_count(scores) / (slots_of(recipe.pathways[0]) / views_per_row_);
   if (classes == 0 || (classes > 1 && std::ranges::count(scores, classes) == 0)) {
     fail("the model gives {}, which is not a score for each class; choose an output with --outputs",
          to_text(scores));
   }
   output_sums_.resize(classes);
   probability_sums_.resize(classes);
-  if (options.labels.empty()) return;
-  names_ = read_label_names(options.labels);
-  if (std::ssize(names_) != classes || names_.rbegin()->first != classes - 1) {
-    fail(
-        "\"{}\" names {} labels, up to {}, but the model has {} classes, from 0; give the model's "
-        "own list",
-        options.labels, names_.size(), names_.empty() ? 0 : names_.rbegin()->first, classes);
-  }
+  names_ = names_of_classes(names, classes);
 }
 
 std::string Scorer::rule() const {
-  if (kind_ == ScoreKind::kProbabilities) return "the model's own probabilities";
-  return text("the {} of the model's outputs{}", output_sums_.size() == 1 ? "sigmoid" : "softmax",
-              kind_ == ScoreKind::kLogits ? "" : ", unless they are probabilities");
+  if (!gives_logits_) return "the model's own probabilities";
+  return text("the {} of the model's outputs", output_sums_.size() == 1 ? "sigmoid" : "softmax");
 }
 
-std::vector<double> Scorer::probabilities(std::vector<double> outputs) {
-  if (kind_ == ScoreKind::kProbabilities) return outputs;
+std::vector<double> Scorer::probabilities(std::vector<double> outputs) const {
+  constexpr double kRounding = 0.01;  // of a softmax in 16 bits
   const auto [lowest, highest] = std::ranges::minmax(outputs);
-  const bool may_be_so = kind_ == ScoreKind::kUnknown && lowest >= 0 && highest <= 1;
-  if (outputs.size() == 1) return {may_be_so ? highest : 1 / (1 + std::exp(-highest))};
-  // A softmax may lie before a last linear layer, as one that merges classes.
-  const double sum = std::accumulate(outputs.begin(), outputs.end(), 0.0);
-  if (lowest >= 0 && std::abs(sum - 1) < (kind_ == ScoreKind::kUnknown ? 5e-3 : 1e-5))
-    return outputs;
-  if (may_be_so && !std::exchange(has_warned_, true)) {
-    reporter_.warn(
-        "the model's outputs lie within 0 to 1 but do not sum to 1, and are taken as logits; if "
-        "they are probabilities, read them under \"logits\" in --json");
+  if (!gives_logits_) {
+    if (lowest >= -kRounding && highest <= 1 + kRounding) return outputs;
+    fail("the model gives {:g}, which is no probability; give --scores logits",
+         lowest < -kRounding ? lowest : highest);
   }
+  if (outputs.size() == 1) return {1 / (1 + std::exp(-highest))};
   double total = 0;
   for (double& output : outputs) total += output = std::exp(output - highest);
   for (double& output : outputs) output /= total;
@@ -73,27 +72,45 @@ void Scorer::add(std::span<const SharedFrame> clip) {
   for (int crop = 0; crop < recipe_.crops; ++crop) {
     for (size_t i = 0; i < batch_.size(); ++i)
       write_view(clip, crop, recipe_, recipe_.pathways[i], batch_[i], waiting_);
-    if (++waiting_ == batch_[0].extents()[0]) run();
+    if (++waiting_ == slots_of(recipe_.pathways[0])) run();
+  }
+}
+
+// Where the model averages a fixed count of views, fewer are repeated, each as often as the others.
+void Scorer::complete_group(int64_t views) {
+  if (views % views_per_row_ == 0) return;
+  if (views_ > 0 || views_per_row_ % views != 0) {
+    fail(
+        "the model averages {} views at a time, but clips times crops make {}; choose --clips and "
+        "--crops so that one count divides the other",
+        views_per_row_, views_ + views);
+  }
+  for (size_t i = 0; i < batch_.size(); ++i) {
+    const size_t size = batch_[i].bytes().size() / slots_of(recipe_.pathways[i]) * views;
+    std::byte* first = batch_[i].mutable_data<std::byte>();
+    for (int64_t copy = 1; copy < views_per_row_ / views; ++copy)
+      std::copy_n(first, size, first + (copy * size));
   }
 }
 
 void Scorer::run() {
   const int64_t views = std::exchange(waiting_, 0);
   if (views == 0) return;
+  complete_group(views);
   std::vector<Tensor> inputs;
   for (size_t i = 0; i < batch_.size(); ++i) {
     const Port& port = engine().signature.inputs[i];
     inputs.push_back(converted_for_input(batch_[i], port.type.element, port.name, {}));
     if (options_.dump.empty()) continue;
-    const auto used =
-        batch_[i].bytes().span().first(batch_[i].bytes().size() / batch_[i].extents()[0] * views);
+    const std::span<const std::byte> all = batch_[i].bytes().span();
+    const auto used = all.first(all.size() / slots_of(recipe_.pathways[i]) * views);
     kept_[i].insert(kept_[i].end(), used.begin(), used.end());
   }
   const Tensor scores = context_.run(inputs)[0];
   std::vector<double> outputs(output_sums_.size());
   for (int64_t view = 0; view < views; ++view) {
     for (int64_t i = 0; i < std::ssize(outputs); ++i)
-      outputs[i] = scores.real((view * std::ssize(outputs)) + i);
+      outputs[i] = scores.real((view / views_per_row_ * std::ssize(outputs)) + i);
     if (std::ranges::any_of(outputs, [](double x) { return !(x < INFINITY); })) {
       fail("the model gives NaN or infinite scores; check the preset, or try --precision fp32");
     }
@@ -112,7 +129,7 @@ Json::Members Scorer::result(bool with_logits) {
   };
   const std::vector<double> logits = mean(output_sums_);
   const std::vector<double> scores =
-      options_.averages_logits ? probabilities(logits) : mean(probability_sums_);
+      recipe_.averages_logits ? probabilities(logits) : mean(probability_sums_);
   std::vector<int> order(scores.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int index) { return scores[index]; });
@@ -142,8 +159,9 @@ std::vector<NamedArray> Scorer::kept_inputs() {
   for (size_t i = 0; i < batch_.size(); ++i) {
     Extents extents = batch_[i].extents();
     extents[0] = views_;
+    if (extents.size() == 6) extents[1] = 1;
     arrays.push_back(
-        {engine().signature.inputs[i].name, Tensor(DType::kF32, extents, Bytes(kept_[i]))});
+        {engine().signature.inputs[i].name, Tensor(batch_[i].type(), extents, Bytes(kept_[i]))});
   }
   return arrays;
 }

@@ -8,7 +8,6 @@
 #include "jobs/arrays/array_files.hpp"
 #include "jobs/video/frames.hpp"
 #include "recipes/label_names.hpp"
-#include "recipes/score_kind.hpp"
 #include "runtime/context.hpp"
 
 namespace cuboid {
@@ -17,7 +16,7 @@ namespace cuboid {
 class Scorer {
  public:
   Scorer(std::shared_ptr<const Engine> engine, const ClipRecipe& recipe,
-         const ClassifyOptions& options, ScoreKind kind, const Reporter& reporter);
+         const ClassifyOptions& options, const LabelNames& names, bool gives_logits);
 
   const Engine& engine() const { return context_.engine(); }
   std::string rule() const;  // how outputs become scores
@@ -30,14 +29,14 @@ class Scorer {
 
  private:
   void run();
-  std::vector<double> probabilities(std::vector<double> outputs);
+  void complete_group(int64_t views);
+  std::vector<double> probabilities(std::vector<double> outputs) const;
 
   Context context_;
   const ClipRecipe& recipe_;
   const ClassifyOptions& options_;
-  ScoreKind kind_;
-  const Reporter& reporter_;
-  bool has_warned_ = false;
+  bool gives_logits_;
+  int64_t views_per_row_ = 1;  // of the output: more where the model averages views itself
   LabelNames names_;
   std::vector<Tensor> batch_;
   int64_t waiting_ = 0;
