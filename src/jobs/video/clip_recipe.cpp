@@ -83,7 +83,7 @@ void choose_sampling(const Sources& from, ClipRecipe& recipe, int64_t views) {
   if (recipe.interval == kSpread) recipe.fps = 0;
   recipe.clips = given.clips.value_or(
       recipe.interval == kSpread ? 1 : from.preset.steps.clips.value_or(kUsualClips));
-  if (!given.clips && views > 1 && recipe.clips * recipe.crops % views != 0)
+  if (!given.clips && views > 1 && int64_t{recipe.clips} * recipe.crops % views != 0)
     recipe.clips = static_cast<int>(views / std::gcd(views, recipe.crops));
 }
 
