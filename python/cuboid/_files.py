@@ -10,7 +10,7 @@ from ._errors import FileError, InvalidError
 from ._options import Path, encode
 
 ENGINE_MAGIC = b"\x89CUBOID\n"
-_MODEL_ENDINGS = (".onnx", ".h5", ".hdf5", ".keras", ".pb", ".json", ".pt", ".pth")
+_MODEL_ENDINGS = (".onnx", ".h5", ".hdf5", ".keras", ".pb", ".pbtxt", ".json", ".pt", ".pth")
 
 
 def _cannot_write(path: Path, cause: str | None) -> FileError:

@@ -15,6 +15,7 @@ from ._options import Call, Path, Precision, Progress, encode
 from ._turns import Turns
 
 Scans: TypeAlias = "Path | Sequence[Path]"
+Videos: TypeAlias = "Path | Sequence[Path]"
 
 
 class Job:
@@ -61,9 +62,14 @@ class Job:
         with self._turn() as job:
             return parse(job.segment(list(map(encode, paths)), encode(output)))
 
-    def classify(self, video: Path) -> Report:
-        """Gives the `top` classes of a video, or with `every` its `timeline`."""
+    def classify(self, video: Videos) -> Report:
+        """Gives the `top` classes of a video, or with `every` its `timeline`.
+
+        For a list of videos it gives their `cases`, and their `failures`.
+        """
         with self._turn() as job:
+            if isinstance(video, Sequence) and not isinstance(video, str | bytes):
+                return parse(job.classify_each(list(map(encode, video))))
             return parse(job.classify(encode(video)))
 
 
@@ -72,6 +78,6 @@ def segment(model: Model, scans: Scans, output: Path, **options: Any) -> Report:
     return Job(model, **options).segment(scans, output)
 
 
-def classify(model: Model, video: Path, **options: Any) -> Report:
+def classify(model: Model, video: Videos, **options: Any) -> Report:
     """Job(model, **options).classify(video)"""
     return Job(model, **options).classify(video)

@@ -20,14 +20,19 @@ nb::bytes on_model_and_file(nb::handle model, nb::handle file, nb::handle call) 
   return report(Command, call, from_bytes(model), from_bytes(file));
 }
 
+std::vector<std::string> paths_in(nb::handle list) {
+  std::vector<std::string> paths;
+  for (const nb::handle path : list) paths.push_back(from_bytes(path));
+  return paths;
+}
+
 class LoadedJob {
  public:
   LoadedJob(nb::handle model, nb::handle call)
       : owner_(nb::borrow(call)), call_(call), job_(from_bytes(model), call_.take_options()) {}
 
   nb::bytes segment(nb::handle scans, nb::handle output) {
-    std::vector<std::string> paths;
-    for (const nb::handle scan : scans) paths.push_back(from_bytes(scan));
+    const std::vector<std::string> paths = paths_in(scans);
     return to_bytes(call_.perform(
         [&, file = from_bytes(output)](const Options&) { return job_.segment(paths, file); }));
   }
@@ -35,6 +40,11 @@ class LoadedJob {
   nb::bytes classify(nb::handle video) {
     return to_bytes(call_.perform(
         [&, file = from_bytes(video)](const Options&) { return job_.classify(file); }));
+  }
+
+  nb::bytes classify_each(nb::handle videos) {
+    return to_bytes(call_.perform(
+        [&, paths = paths_in(videos)](const Options&) { return job_.classify_each(paths); }));
   }
 
  private:
@@ -56,7 +66,8 @@ void define_commands(nb::module_& module) {
   nb::class_<LoadedJob>(module, "Job")
       .def(nb::init<nb::handle, nb::handle>())
       .def("segment", &LoadedJob::segment)
-      .def("classify", &LoadedJob::classify);
+      .def("classify", &LoadedJob::classify)
+      .def("classify_each", &LoadedJob::classify_each);
 }
 
 }  // namespace cuboid::python

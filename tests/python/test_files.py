@@ -1,11 +1,15 @@
-"""What saving an engine may replace."""
+"""What saving an engine may replace, and what a loaded one outlasts."""
 
+import pickle
 import stat
 
+import numpy as np
 import onnx.parser
 import pytest
 
 import cuboid
+
+X = np.ones(2, np.float32)
 
 
 def adding(number):
@@ -43,10 +47,20 @@ def test_another_kind_of_file_is_not_replaced(engine, tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "ending", ["onnx", "ONNX", "h5", "hdf5", "keras", "pb", "json", "pt", "pth"]
+    "ending", ["onnx", "ONNX", "h5", "hdf5", "keras", "pb", "pbtxt", "json", "pt", "pth"]
 )
 def test_an_engine_takes_no_models_ending(engine, tmp_path, ending):
     for write in (engine.save, lambda output: cuboid.build(adding(1), output)):
         with pytest.raises(cuboid.InvalidError, match=r"model's ending.*net\.engine"):
             write(tmp_path / f"net.{ending}")
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("is_emptied", [True, False])
+def test_writing_over_a_loaded_engines_file_changes_nothing(engine, tmp_path, is_emptied):
+    engine.save(path := tmp_path / "net.engine")
+    loaded = cuboid.load(path, device="cpu")
+    path.write_bytes(b"" if is_emptied else cuboid.build(adding(5), device="cpu").serialize())
+    assert loaded.serialize() == engine.serialize()
+    for each in (loaded, pickle.loads(pickle.dumps(loaded))):
+        assert each(X).tolist() == [2, 1]

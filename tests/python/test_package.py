@@ -4,7 +4,9 @@ import gc
 import importlib.util
 import logging
 import multiprocessing
+import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -177,8 +179,6 @@ def test_options_and_reports(engine, cases):
 
 
 def test_options_that_would_be_lost_are_not_passed_over():
-    with pytest.warns(cuboid.CuboidWarning, match="stores no options for videos"):
-        cuboid.build(TWO_WAYS, device="cpu", preset="mmaction2")
     with pytest.raises(cuboid.InvalidError, match='"a" must be a shape or a file'):
         cuboid.bench(TWO_WAYS, inputs={"a": A, "b": B})
 
@@ -203,8 +203,60 @@ def test_segment(tmp_path):
     scan = np.random.default_rng(0).standard_normal((4, 5, 6), np.float32)
     nibabel.save(nibabel.Nifti1Image(scan, np.eye(4)), tmp_path / "scan.nii")
     net = model("(float[1,1,D,H,W] x) => (float[1,1,D,H,W] y)", "y = Neg(x)")
-    cuboid.segment(net, tmp_path / "scan.nii", tmp_path / "labels.nii", threshold=0.25)
+    files = tmp_path / "scan.nii", tmp_path / "labels.nii"
+    with pytest.raises(cuboid.InvalidError, match="axes"):
+        cuboid.segment(net, *files, threshold=0.25)
+    cuboid.segment(net, *files, axes="ijk", intensity="none", threshold=0.25)
     assert (nibabel.load(tmp_path / "labels.nii").get_fdata() == (-scan > 0.25)).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_process_forked_during_a_job_can_use_it(tmp_path):
+    started, forked, parent = threading.Event(), threading.Event(), os.getpid()
+
+    def pause(stage, done, total):
+        if stage == "windows" and os.getpid() == parent:
+            started.set()
+            forked.wait()
+
+    scan = np.random.default_rng(0).standard_normal((4, 5, 6), np.float32)
+    nibabel.save(nibabel.Nifti1Image(scan, np.eye(4)), path := tmp_path / "scan.nii")
+    net = model("(float[1,1,D,H,W] x) => (float[1,1,D,H,W] y)", "y = Neg(x)")
+    job = cuboid.Job(
+        net, device="cpu", axes="ijk", intensity="none", threshold=0.25, progress=pause
+    )
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(job.segment, path, tmp_path / "parent.nii")
+        assert started.wait(20)
+        child = multiprocessing.get_context("fork").Process(
+            target=job.segment, args=(path, tmp_path / "child.nii"), daemon=True
+        )
+        child.start()
+        forked.set()
+        running.result()
+    child.join(20)
+    assert (nibabel.load(tmp_path / "child.nii").get_fdata() == (-scan > 0.25)).all()
+
+
+@pytest.mark.skipif(shutil.which("ffmpeg") is None, reason="needs ffmpeg")
+def test_several_videos_are_classified_in_a_call(tmp_path):
+    videos = [tmp_path / f"{name}.mkv" for name in ("blue", "absent", "red")]
+    for video in videos[::2]:
+        source = ["-f", "lavfi", "-i", f"color={video.stem}:size=16x16:duration=1"]
+        subprocess.run(["ffmpeg", "-v", "error", *source, "-c:v", "ffv1", video], check=True)
+    net = model(
+        "(float[1,3,4,16,16] x) => (float[1,3] y)",
+        "axes = Constant<value_ints=[2,3,4]>() y = ReduceMean<keepdims=0>(x, axes)",
+    )
+    job = cuboid.Job(net, device="cpu", preset="raw", scores="logits")
+    with pytest.warns(cuboid.CuboidWarning, match="absent"):
+        report = job.classify(videos)
+    assert [(case["index"], case["top"][0]["label"]) for case in report["cases"]] == [
+        (0, 2),
+        (2, 0),
+    ]
+    assert [failure["index"] for failure in report["failures"]] == [1]
+    assert job.classify(videos[2])["top"] == report["cases"][1]["top"]
 
 
 def test_threads_run_one_engine_at_once(engine):
