@@ -49,17 +49,20 @@ std::vector<int64_t> symbols_for(const Signature& signature,
       if (const auto symbol = shape[axis].as_symbol()) symbols[*symbol] = extents[axis];
     }
   }
-  if (given.size() < signature.inputs.size() && std::ranges::count(symbols, 0) > 0) {
-    const std::vector<int64_t> rest = fallback.empty()
-                                          ? typical_symbols(signature)
-                                          : std::vector(fallback.begin(), fallback.end());
-    for (size_t i = 0; i < symbols.size(); ++i) {
-      if (symbols[i] == 0) symbols[i] = rest[i];
-    }
+  for (size_t i = 0; i < fallback.size(); ++i) {
+    if (symbols[i] == 0) symbols[i] = fallback[i];
   }
-  std::vector<Extents> inputs = input_extents(signature, symbols);
+  // The shapes are checked together with typical values for what stays open.
+  const bool stays_open =
+      given.size() < signature.inputs.size() && std::ranges::count(symbols, 0) > 0;
+  std::vector<int64_t> whole = stays_open ? typical_symbols(signature) : symbols;
+  for (size_t i = 0; i < symbols.size(); ++i) {
+    if (symbols[i] != 0) whole[i] = symbols[i];
+  }
+  std::vector<Extents> inputs = input_extents(signature, whole);
   for (const auto& [index, extents] : given) inputs[index] = extents;
-  return bind_symbols(signature, inputs);
+  whole = bind_symbols(signature, inputs);
+  return stays_open ? symbols : whole;
 }
 
 std::vector<Extents> input_extents(const Signature& signature, std::span<const int64_t> symbols) {

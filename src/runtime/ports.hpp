@@ -20,7 +20,7 @@ std::optional<size_t> find_port(const std::vector<Port>& ports, std::string_view
 std::string ports_text(const Signature& signature, const std::vector<Port>& ports);
 
 // The symbols' values that give the named inputs these shapes. What they leave open is taken from
-// `fallback`, or is typical if that is empty.
+// `fallback`, or else is 0, for guess_symbols() to fill in.
 std::vector<int64_t> symbols_for(const Signature& signature,
                                  const std::map<std::string, Extents>& shapes,
                                  std::span<const int64_t> fallback = {});

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "runtime/ports.hpp"
 #include "support/graphs.hpp"
 
 namespace cuboid::test {
@@ -44,6 +45,13 @@ TEST(GuessedSize, KeepsWhatIsNamed) {
             (Symbols{1, 100, 8, 8}));
   EXPECT_EQ(guess_symbols(attention_over_a_volume(), Symbols{2, 99, 99, 99}),
             (Symbols{2, 99, 99, 99}));
+}
+
+TEST(GuessedSize, AppliesToAnInputWhoseNeighbourHasAShape) {
+  GraphBuilder g = attention_over_a_volume();
+  g.output(g.input({g.symbol("words")}));
+  const Symbols named = symbols_for(g.signature(), {{"x1", {77}}});
+  EXPECT_EQ(guess_symbols(g, named), (Symbols{1, 16, 16, 16, 77}));
 }
 
 TEST(GuessedSize, KeepsToWhatTheModelAccepts) {
