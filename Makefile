@@ -6,8 +6,10 @@ PYTHON := $(VENV)/bin/python
 JOBS ?= $(shell nproc)
 DEMO := $(BUILD)/demo
 HEAD := /usr/share/mricron/templates/ch2.nii.gz
+# cuboid finds the NVRTC wheel through VIRTUAL_ENV.
+CTEST = VIRTUAL_ENV=$(VENV) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 
-.PHONY: all demo test lint format clean configure
+.PHONY: all demo build-tests check test lint format clean configure
 .NOTPARALLEL:
 
 all: configure
@@ -23,14 +25,19 @@ demo: all
 	  --recipe examples/demo/recipe.json --preview $(DEMO)/preview.png
 
 # The tools come first, since the Python package is configured only with nanobind at hand.
-# cuboid finds the NVRTC wheel through VIRTUAL_ENV.
-test:
+build-tests:
 	@scripts/install_packages.sh
 	@scripts/install_python_tools.sh test
 	@scripts/install_python_tools.sh triton .venv-triton
 	$(MAKE) configure
 	cmake --build $(BUILD) -j $(JOBS)
-	VIRTUAL_ENV=$(VENV) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+
+# A sample of each part's tests, in under a minute once built.
+check: build-tests
+	$(CTEST) -L quick
+
+test: build-tests
+	$(CTEST) -LE quick
 
 # Each of these two needs a whole build of its own, so `make test` leaves them out.
 .PHONY: test-arm test-threads
@@ -38,16 +45,14 @@ test-arm:
 	@scripts/install_packages.sh g++-aarch64-linux-gnu qemu-user
 	@scripts/install_python_tools.sh demo
 	scripts/fetch_arm_libraries.sh $(BUILD)-arm/root
-	cmake -G Ninja -S . -B $(BUILD)-arm --toolchain cmake/aarch64.cmake \
-	  -DCUBOID_ARM_ROOT=$(abspath $(BUILD)-arm/root) -DCUBOID_GSTREAMER=OFF
+	cmake --preset arm -B $(BUILD)-arm -DCUBOID_ARM_ROOT=$(abspath $(BUILD)-arm/root)
 	cmake --build $(BUILD)-arm -j $(JOBS) --target cuboid test_cpu
 	tests/cases/run_on_arm.sh $(BUILD)-arm
 
 # ThreadSanitizer cannot start with the address randomisation of recent kernels.
 test-threads:
 	@scripts/install_packages.sh
-	cmake -G Ninja -S . -B $(BUILD)-tsan -DCMAKE_BUILD_TYPE=None \
-	  -DCMAKE_CXX_FLAGS="-fsanitize=thread -g1" -DCUBOID_ONEDNN=OFF -DCUBOID_GSTREAMER=OFF
+	cmake --preset threads -B $(BUILD)-tsan
 	cmake --build $(BUILD)-tsan -j $(JOBS) --target test_api
 	setarch -R $(BUILD)-tsan/bin/test_api --gtest_filter='*ConcurrentContexts*'
 
@@ -71,4 +76,4 @@ format:
 	$(VENV)/bin/ruff format
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-arm $(BUILD)-tsan
+	rm -rf $(BUILD) $(BUILD)-arm $(BUILD)-debug $(BUILD)-tsan

@@ -21,7 +21,7 @@ function(cuboid_schema target schema)
   target_include_directories(${target} SYSTEM PRIVATE ${folder})
 endfunction()
 
-# A GoogleTest program, test_<name>, that CTest runs.
+# A GoogleTest program, test_<name>, that CTest runs. Each test's label is its folder's name.
 function(cuboid_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;USES;LIBRARIES" ${ARGN})
   list(TRANSFORM ARG_USES PREPEND cuboid_)
@@ -29,14 +29,19 @@ function(cuboid_test name)
   target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_compile_options(test_${name} PRIVATE -O0)
   target_link_libraries(test_${name} PRIVATE ${ARG_USES} ${ARG_LIBRARIES} GTest::gmock GTest::gtest_main)
-  gtest_discover_tests(test_${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
+  gtest_discover_tests(test_${name}
+    DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS ${folder})
 endfunction()
 
-# A pytest file that CTest runs as <name>. The fixtures find the build in CUBOID_BUILD. A file that
-# skips all its tests shows as skipped.
-function(cuboid_pytest name file)
-  add_test(NAME ${name} COMMAND ${CUBOID_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+# Pytest's files or tests, in this folder, that CTest runs as <name>. The fixtures find the build in
+# CUBOID_BUILD. A run that skips all its tests shows as skipped.
+function(cuboid_pytest name)
+  list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE tests)
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
+  add_test(NAME ${name} COMMAND ${CUBOID_PYTHON} -m pytest -q ${tests})
   set_tests_properties(${name} PROPERTIES
+    LABELS ${folder}
     ENVIRONMENT "CUBOID_BUILD=${PROJECT_BINARY_DIR};CUBOID_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache"
     SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
 endfunction()

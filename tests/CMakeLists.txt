@@ -10,3 +10,4 @@ foreach(folder support base ir reference passes import runtime cpu cuda jobs api
 endforeach()
 add_subdirectory(fuzz)
 add_subdirectory(limits)
+include(quick.cmake)

@@ -92,8 +92,10 @@ def device(request):
 
 @pytest.fixture(scope="session")
 def real():
-    """Published models, a scan and a video. They are not ours, so they lie beside the checkout."""
-    folder = ROOT.parent / "shared" / "real"
+    """Published models, a scan and a video, which are not ours. CONTRIBUTING.md lists them."""
+    given = os.environ.get("CUBOID_REAL_MODELS")
+    folder = ROOT / (given or "../shared/real")
     if not folder.is_dir():
-        pytest.skip("needs ../shared/real")
-    return folder
+        assert not given, f"CUBOID_REAL_MODELS names {folder}, which is no folder"
+        pytest.skip("needs the published models, in CUBOID_REAL_MODELS")
+    return folder.resolve()

@@ -1,12 +1,8 @@
 """Models that Keras wrote, against Keras's results."""
 
-from pathlib import Path
-
 import nibabel
 import numpy as np
 import pytest
-
-REAL = Path(__file__).resolve().parents[4] / "shared" / "real"
 
 
 @pytest.mark.parametrize("archive", ["current", "keras_3.15", "keras_3.3"])
@@ -35,13 +31,12 @@ def test_a_channels_last_model_has_no_transposes(cuboid, cases, case):
     assert [layer for layer in layers if "Transpose" in layer["op"].replace("ConvT", "")] == []
 
 
-@pytest.mark.skipif(not (REAL / "meshnet-keras").is_dir(), reason="needs ../shared/real")
-def test_published_meshnet(cuboid):
-    scan = np.asarray(nibabel.load(REAL / "t1-head" / "t1_crop.nii.gz").dataobj).T
+def test_published_meshnet(real, cuboid):
+    scan = np.asarray(nibabel.load(real / "t1-head" / "t1_crop.nii.gz").dataobj).T
     window = scan[None, None, 96:160, 80:144, 96:160].astype(np.float32) / 255
     np.save(cuboid.folder / "window.npy", window)
-    model = REAL / "meshnet-keras" / "model30_3class.h5"
+    model = real / "meshnet-keras" / "model30_3class.h5"
     cuboid("run", model, "--input", "window.npy", "-o", "logits.npy")
     logits = np.load(cuboid.folder / "logits.npy")[0, :, ::3, ::3, ::3]
-    expected = np.load(REAL / "meshnet-keras" / "window_logits_every3.npy")
+    expected = np.load(real / "meshnet-keras" / "window_logits_every3.npy")
     assert np.abs(logits - expected).max() <= 1e-3 * np.abs(expected).max()
