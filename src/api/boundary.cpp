@@ -83,7 +83,7 @@ cuboid_status status_of_exception() noexcept {
 }
 
 char* allocated_text(const Json& json) {
-  char* copy = strdup(json.text().c_str());
+  char* copy = strdup(json_text(json).c_str());
   if (copy == nullptr) throw std::bad_alloc();
   return copy;
 }

@@ -54,7 +54,7 @@ template <typename Make>
 cuboid_status reporting(char** report, Make make) noexcept {
   if (report != nullptr) *report = nullptr;
   return guarded([&] {
-    const Json json = make();
+    const auto json = make();
     if (report != nullptr) *report = allocated_text(json);
   });
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <nlohmann/json.hpp>
 #include "api/boundary.hpp"
 #include "base/checked.hpp"
 #include "runtime/context.hpp"

@@ -1,4 +1,5 @@
 // libcuboid's calls that build and run engines.
+#include <nlohmann/json.hpp>
 #include "api/boundary.hpp"
 #include "api/options.hpp"
 #include "builder/builder.hpp"

@@ -1,4 +1,5 @@
 // The C API's calls for scans and videos.
+#include <nlohmann/json.hpp>
 #include "api/boundary.hpp"
 #include "api/options.hpp"
 #include "base/files.hpp"

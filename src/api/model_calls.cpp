@@ -1,4 +1,5 @@
 // The C API's calls that examine a model, or write it in another form.
+#include <nlohmann/json.hpp>
 #include "api/boundary.hpp"
 #include "api/options.hpp"
 #include "builder/inspection.hpp"

@@ -6,3 +6,4 @@ cuboid_component(base
   SOURCES bytes.cpp disk_cache.cpp dtype.cpp environment.cpp error.cpp files.cpp hash.cpp
           json.cpp limits.cpp outputs.cpp parse.cpp reporter.cpp tensor.cpp text.cpp)
 target_include_directories(cuboid_base SYSTEM PUBLIC ${FMT_INCLUDE} PRIVATE ${XXHASH_INCLUDE})
+target_link_libraries(cuboid_base PUBLIC nlohmann_json::nlohmann_json)

@@ -1,41 +1,26 @@
 #pragma once
 
-#include <concepts>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
-
-#include "base/text.hpp"
 
 namespace cuboid {
 
-// A JSON value, held as its text. For writing reports; it does not parse.
-class Json {
- public:
-  using Members = std::vector<std::pair<std::string_view, Json>>;
+// A report keeps the order of its keys. Code that makes or reads one includes <nlohmann/json.hpp>.
+using Json = nlohmann::ordered_json;
 
-  Json() = default;  // null
-  // NOLINTBEGIN(google-explicit-constructor)
-  Json(std::string_view value) : text_(json_string(value)) {}
-  Json(const std::string& value) : text_(json_string(value)) {}
-  Json(const char* value) : text_(json_string(value)) {}
-  Json(bool value) : text_(value ? "true" : "false") {}
-  Json(std::integral auto value) : text_(std::to_string(value)) {}
-  Json(double value);  // null unless finite
-  // NOLINTEND(google-explicit-constructor)
+// One line, which is safe to print. Bytes that are not UTF-8 become U+FFFD, and numbers that are
+// not finite become null.
+std::string json_text(const Json& value);
 
-  static Json object(const Members& members);
-  static Json array(const std::vector<Json>& items);
-  template <typename Range>
-  static Json array_of(const Range& items) {
-    return array({items.begin(), items.end()});
-  }
-
-  const std::string& text() const { return text_; }
-
- private:
-  std::string text_ = "null";
+struct JsonRules {
+  size_t deepest_nesting = 64;
+  // Python writes NaN, Infinity and -Infinity. Without this, NaN is null and the others are errors.
+  bool keeps_non_finite = false;
 };
+
+// Also takes what people type: comments, no-break spaces and a comma before a closing bracket.
+// Refuses a repeated key. The caller's message names the file.
+Json parse_json(std::string_view content, const JsonRules& rules = {});
 
 }  // namespace cuboid

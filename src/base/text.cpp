@@ -62,25 +62,6 @@ std::string byte_size_text(double bytes) {
   return text("{:.{}f} {}", bytes, unit > 0 && bytes < 100 ? 1 : 0, kUnits[unit]);
 }
 
-std::string json_string(std::string_view value) {
-  std::string quoted = "\"";
-  while (!value.empty()) {
-    const size_t length = utf8_length(value);
-    const auto first = static_cast<unsigned char>(value[0]);
-    if (length == 0) {
-      quoted += "\xef\xbf\xbd";
-    } else if (first == '"' || first == '\\') {
-      quoted += {'\\', value[0]};
-    } else if (const uint32_t code = code_point(value.substr(0, length)); is_control(code)) {
-      quoted += text("\\u{:04x}", code);
-    } else {
-      quoted += value.substr(0, length);
-    }
-    value.remove_prefix(length == 0 ? 1 : length);
-  }
-  return quoted + '"';
-}
-
 std::string printable(std::string_view value) {
   std::string shown;
   while (!value.empty()) {

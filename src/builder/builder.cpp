@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include <nlohmann/json.hpp>
 #include "base/error.hpp"
 #include "builder/inspection.hpp"
 #include "builder/layer_precisions.hpp"
@@ -193,7 +194,7 @@ Json build_engine(const std::string& path, const std::string& engine_path,
     lower_for_cpu(source, options);
   }
   file.graph = options.strip ? std::nullopt : std::optional(store_graph(*source.graph));
-  Json report = Json::object(engine_file_json(file));
+  Json report = engine_file_json(file);
   options.reporter.progress("writing", 0, 0);
   write_engine_file(file, engine_path);
   return report;

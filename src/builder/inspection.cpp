@@ -1,5 +1,6 @@
 #include "builder/inspection.hpp"
 
+#include <nlohmann/json.hpp>
 #include "base/files.hpp"
 #include "builder/builder.hpp"
 #include "builder/loader.hpp"
@@ -16,13 +17,13 @@ std::string format_of(const EngineFile& file) {
 Json plan_json(const StoredPlan& plan, const Signature& signature) {
   const auto layers =
       plan.backend == "cuda" ? cuda::describe_layers(plan, signature) : std::vector<LayerReport>{};
-  return Json::object({{"backend", plan.backend},
-                       {"architecture", plan.architecture},
-                       {"bytes", plan.description.size() + plan.payload.size()},
-                       {"layers", layers_json(layers)}});
+  return {{"backend", plan.backend},
+          {"architecture", plan.architecture},
+          {"bytes", plan.description.size() + plan.payload.size()},
+          {"layers", layers_json(layers)}};
 }
 
-Json::Members model_json(const std::string& path, const BuildOptions& options) {
+Json model_json(const std::string& path, const BuildOptions& options) {
   // Opening the model gives the warnings, and the message for what is unsupported.
   const ImportResult result = try_import(path, quiet_import_options(options));
   return signature_json(result.format, result.graph.signature());
@@ -30,22 +31,22 @@ Json::Members model_json(const std::string& path, const BuildOptions& options) {
 
 }  // namespace
 
-Json::Members problem_json(const ImportProblem& problem) {
+Json problem_json(const ImportProblem& problem) {
   return {{"node", problem.node},
           {"op", problem.op},
-          {"input_types", Json::array_of(problem.input_types)},
+          {"input_types", problem.input_types},
           {"reason", problem.reason},
           {"advice", problem.advice}};
 }
 
-Json::Members signature_json(const std::string& format, const Signature& signature) {
+Json signature_json(const std::string& format, const Signature& signature) {
   return {{"format", format},
           {"inputs", ports_json(signature, signature.inputs)},
           {"outputs", ports_json(signature, signature.outputs)}};
 }
 
 Json check_model(const std::string& path, const BuildOptions& options) {
-  Json::Members members;
+  Json members;
   std::vector<Json> problems;
   std::vector<std::string> files = {path};
   if (is_engine_file(path)) {
@@ -58,17 +59,14 @@ Json check_model(const std::string& path, const BuildOptions& options) {
     Signature signature = result.graph.signature();
     if (!result.problems.empty()) signature.outputs.clear();
     members = signature_json(result.format, signature);
-    for (const ImportProblem& problem : result.problems)
-      problems.push_back(Json::object(problem_json(problem)));
+    for (const ImportProblem& problem : result.problems) problems.push_back(problem_json(problem));
   }
-  members.insert(members.end(), {{"files", Json::array_of(files)},
-                                 {"supported", problems.empty()},
-                                 {"problems", Json::array(problems)}});
-  return Json::object(members);
+  members.update({{"files", files}, {"supported", problems.empty()}, {"problems", problems}});
+  return members;
 }
 
 Json inspect(const std::string& path, const BuildOptions& options) {
-  Json::Members members;
+  Json members;
   bool needs_loading = true;
   if (is_engine_file(path)) {
     const EngineFile file = read_engine_for(path, options);
@@ -82,29 +80,29 @@ Json inspect(const std::string& path, const BuildOptions& options) {
     BuildOptions placed = options;
     if (placed.device == DeviceKind::kAuto) placed.device = DeviceKind::kCpu;
     const std::shared_ptr<const Engine> engine = open_engine(path, placed);
-    Json::Members loaded = placement_json(*engine);
-    loaded.insert(loaded.end(), {{"weight_bytes", engine->program->weight_bytes()},
-                                 {"layers", layers_json(engine->program->layers())}});
-    members.emplace_back("loaded", Json::object(loaded));
+    Json loaded = placement_json(*engine);
+    loaded.update({{"weight_bytes", engine->program->weight_bytes()},
+                   {"layers", layers_json(engine->program->layers())}});
+    members["loaded"] = loaded;
   }
-  return Json::object(members);
+  return members;
 }
 
-Json::Members engine_file_json(const EngineFile& file) {
+Json engine_file_json(const EngineFile& file) {
   std::vector<Json> plans;
   for (const StoredPlan& plan : file.plans) plans.push_back(plan_json(plan, file.signature));
   std::vector<Json> plugins;
   for (const auto& [op, version, library] : file.plugins) {
-    plugins.push_back(Json::object({{"op", op}, {"version", version}, {"library", library}}));
+    plugins.push_back({{"op", op}, {"version", version}, {"library", library}});
   }
-  Json::Members members = signature_json(format_of(file), file.signature);
-  members.insert(members.end(), {{"producer", file.producer},
-                                 {"built_for", file.device_kind},
-                                 {"precision", name_of(file.precision)},
-                                 {"has_graph", file.graph.has_value()},
-                                 {"recipe", file.recipe.empty() ? Json() : Json(file.recipe)},
-                                 {"plugins", Json::array(plugins)},
-                                 {"plans", Json::array(plans)}});
+  Json members = signature_json(format_of(file), file.signature);
+  members.update({{"producer", file.producer},
+                  {"built_for", file.device_kind},
+                  {"precision", name_of(file.precision)},
+                  {"has_graph", file.graph.has_value()},
+                  {"recipe", file.recipe.empty() ? Json() : Json(file.recipe)},
+                  {"plugins", plugins},
+                  {"plans", plans}});
   return members;
 }
 

@@ -16,8 +16,8 @@ Json check_model(const std::string& path, const BuildOptions& options);
 // options name one.
 Json inspect(const std::string& path, const BuildOptions& options);
 
-Json::Members problem_json(const ImportProblem& problem);
-Json::Members signature_json(const std::string& format, const Signature& signature);
-Json::Members engine_file_json(const EngineFile& file);
+Json problem_json(const ImportProblem& problem);
+Json signature_json(const std::string& format, const Signature& signature);
+Json engine_file_json(const EngineFile& file);
 
 }  // namespace cuboid

@@ -2,8 +2,9 @@
 
 #include <array>
 
+#include <nlohmann/json.hpp>
+#include "base/json.hpp"
 #include "base/parse.hpp"
-#include "recipes/typed_json.hpp"
 
 namespace cuboid {
 namespace {
@@ -193,7 +194,7 @@ void check_no_other_step(const json& config) {
 }  // namespace
 
 RecipeSettings preprocessor_settings(const std::string& content) {
-  const json root = parse_typed_json(content);
+  const json root = parse_json(content);
   const json* nested = find(root, "video_processor");
   if (nested == nullptr) nested = find(root, "image_processor");
   const json& config = nested != nullptr ? *nested : root;

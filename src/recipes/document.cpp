@@ -1,7 +1,8 @@
 #include "recipes/document.hpp"
 
+#include <nlohmann/json.hpp>
+#include "base/json.hpp"
 #include "base/parse.hpp"
-#include "recipes/typed_json.hpp"
 #include "runtime/engine_file.hpp"
 
 namespace cuboid {
@@ -78,7 +79,7 @@ std::string RecipeDocument::to_text() const {
 }
 
 RecipeDocument parse_recipe(const std::string& content) {
-  const json root = parse_typed_json(content);
+  const json root = parse_json(content);
   RecipeDocument document{.scan = settings_of(root)};
   const auto take = [&](const char* key, const std::string& absent) {
     const auto found = document.scan.extract(key);

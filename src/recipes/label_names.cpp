@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include <nlohmann/json.hpp>
+#include "base/json.hpp"
 #include "base/parse.hpp"
 #include "recipes/label_tables.hpp"
-#include "recipes/typed_json.hpp"
 #include "recipes/typed_text.hpp"
 
 namespace cuboid {
@@ -97,7 +98,7 @@ LabelNames read_label_names(const std::string& path) {
   const std::string content = read_typed_text(path);
   try {
     LabelNames names =
-        is_json(content) ? label_names_of(parse_typed_json(content)) : names_in_lines(content);
+        is_json(content) ? label_names_of(parse_json(content)) : names_in_lines(content);
     if (names.empty()) fail("it names no single label");
     return names;
   } catch (const Error& error) {

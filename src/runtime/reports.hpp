@@ -16,7 +16,7 @@ Json layers_json(const std::vector<LayerReport>& layers);
 Json profile_json(const std::vector<LayerReport>& layers, const Peaks& peaks);
 
 // Where an engine runs: "device", "device_name" and "precision".
-Json::Members placement_json(const Engine& engine);
+Json placement_json(const Engine& engine);
 
 // What a job applied: each "step", and "what" it did.
 Json steps_json(const std::vector<std::pair<std::string, std::string>>& steps);

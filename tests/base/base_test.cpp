@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include <nlohmann/json.hpp>
 #include "base/checked.hpp"
 #include "base/files.hpp"
 #include "base/hash.hpp"
@@ -79,10 +80,30 @@ TEST(Tensor, RefusesImpossibleSizes) {
 TEST(Text, SizesAndJson) {
   EXPECT_EQ(byte_size_text(320 << 10), "320 KiB");
   EXPECT_EQ(byte_size_text(3 << 29), "1.5 GiB");
-  EXPECT_EQ(json_string("a\"\\\né"), "\"a\\\"\\\\\\u000aé\"");
+  EXPECT_EQ(json_string("a\"\\\né"), "\"a\\\"\\\\\\né\"");
   EXPECT_EQ(json_string("\xff\xed\xa0\x80\xc3"), "\"\uFFFD\uFFFD\uFFFD\uFFFD\uFFFD\"");
-  EXPECT_EQ(Json::object({{"a", Json::array({1, 0.5, true, "x", double{NAN}})}}).text(),
-            R"({"a":[1,0.5,true,"x",null]})");
+  EXPECT_EQ(json_text({{"b", {1, 0.5, true, "x", double{NAN}}}, {"a", double{INFINITY}}}),
+            R"({"b":[1,0.5,true,"x",null],"a":null})");
+}
+
+TEST(ParseJson, TakesWhatPeopleType) {
+  EXPECT_EQ(json_text(parse_json("{\"b\":\u00a0[1, NaN, /* ] */ ], // \"\n \"a\": \"NaN,]\",}")),
+            R"({"b":[1,null],"a":"NaN,]"})");
+  for (const char* bad : {"", "[1", "[Infinity]", R"({"a": 1, "a": 1})"})
+    EXPECT_THROW(parse_json(bad), Error) << bad;
+}
+
+TEST(ParseJson, KeepsPythonsNumbersOnRequest) {
+  const Json list = parse_json(R"([NaN, Infinity, -Infinity, "NaN"])", {.keeps_non_finite = true});
+  EXPECT_TRUE(std::isnan(list[0].get<double>()));
+  EXPECT_EQ(list[1], double{INFINITY});
+  EXPECT_EQ(list[2], -double{INFINITY});
+  EXPECT_EQ(list[3], "NaN");
+}
+
+TEST(ParseJson, NestsAsDeepAsItsLimit) {
+  EXPECT_NO_THROW(parse_json(R"([{"a": 1}])", {.deepest_nesting = 2}));
+  EXPECT_THROW(parse_json(R"([{"a": []}])", {.deepest_nesting = 2}), Error);
 }
 
 // Engine files depend on these staying what xxHash publishes.

@@ -16,7 +16,6 @@ foreach(reader arrays engine graphdef keras nifti onnx saved_model typed)
   target_link_libraries(fuzz_${reader} PRIVATE fuzz_support)
   add_dependencies(fuzzers fuzz_${reader})
 endforeach()
-target_link_libraries(fuzz_keras PRIVATE nlohmann_json::nlohmann_json)
 target_link_libraries(fuzz_typed PRIVATE cuboid_recipes cuboid_recipe)
 
 if(NOT CUBOID_FUZZERS)

@@ -82,10 +82,10 @@ Json changed(const Place& place, const std::vector<Place>& places, Random& rando
 
 void read(const Bytes& input) {
   if (input.chars().starts_with("PK")) {
-    if (const auto config = read_member(input, "config.json")) parse_json(config->chars());
+    if (const auto config = read_member(input, "config.json")) data_of_json(config->chars());
     return;
   }
-  const Data parts = parse_json(input.chars());
+  const Data parts = data_of_json(input.chars());
   Model model = read_model(parts["architecture"], parts["version"].text());
   Hdf5File file = {{"", {}}};
   const Data& objects = parts["objects"];

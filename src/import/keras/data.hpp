@@ -72,7 +72,7 @@ class Data {
 };
 
 // Python's JSON, which also has NaN and Infinity.
-Data parse_json(std::string_view json);
+Data data_of_json(std::string_view json);
 void check_json_size(uint64_t bytes);
 
 // Keras's own rule: "Conv3DTranspose" is "conv3d_transpose", and "LeakyReLU" is "leaky_re_lu".

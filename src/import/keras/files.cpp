@@ -50,7 +50,7 @@ Hdf5File weights_in(const std::string& path) {
 Model model_of_hdf5(const Hdf5File& file) {
   const std::string architecture = root_attribute(file, "model_config");
   if (!architecture.empty()) {
-    return read_model(parse_json(architecture), root_attribute(file, "keras_version"));
+    return read_model(data_of_json(architecture), root_attribute(file, "keras_version"));
   }
   if (!has_weights(file)) {
     fail("this is an HDF5 file, but not a Keras model; give the model's file here");
@@ -63,12 +63,12 @@ Model model_of_hdf5(const Hdf5File& file) {
 Model model_of_archive(const Bytes& archive) {
   const std::optional<Bytes> architecture = read_member(archive, "config.json");
   if (!architecture) fail("this Keras archive has no config.json; save the model again");
-  const Data config = parse_json(architecture->chars());
+  const Data config = data_of_json(architecture->chars());
   if (!config.has("class_name")) {
     fail("this is a zip archive, but not of a Keras model; unpack it, and give the model inside");
   }
   const std::optional<Bytes> facts = read_member(archive, "metadata.json");
-  return read_model(config, facts ? version_in(parse_json(facts->chars())) : "");
+  return read_model(config, facts ? version_in(data_of_json(facts->chars())) : "");
 }
 
 // An unpacked .keras has the archive's members side by side.
@@ -80,10 +80,10 @@ std::optional<std::string> beside_config(const std::string& path, std::string_vi
 }
 
 Model model_of_json(const Bytes& content, const std::string& path) {
-  const Data architecture = parse_json(content.chars());
+  const Data architecture = data_of_json(content.chars());
   const auto facts = beside_config(path, "metadata.json");
   return read_model(architecture,
-                    version_in(facts ? parse_json(map_file(*facts).chars()) : architecture));
+                    version_in(facts ? data_of_json(map_file(*facts).chars()) : architecture));
 }
 
 }  // namespace

@@ -1,51 +1,14 @@
-#include <algorithm>
-#include <array>
-#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
-#include "base/limits.hpp"
+#include "base/json.hpp"
 #include "import/keras/data.hpp"
 
 namespace cuboid::importer::keras {
 namespace {
 
-constexpr size_t kDeepestNesting = 200;
+constexpr JsonRules kRules = {.deepest_nesting = 200, .keeps_non_finite = true};
 constexpr uint64_t kLargestJsonBytes = uint64_t{256} << 20;
-
-struct SpecialNumber {
-  std::string_view word;
-  double value;
-};
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr std::array kSpecialNumbers = {
-    SpecialNumber{"NaN", std::numeric_limits<double>::quiet_NaN()},
-    SpecialNumber{"Infinity", kInfinity},
-    SpecialNumber{"-Infinity", -kInfinity},
-};
-
-// Standard JSON, in which each special number is a string that opens with a zero byte.
-std::string standard_json(std::string_view json) {
-  std::string standard;
-  bool is_in_string = false;
-  for (size_t i = 0; i < json.size(); ++i) {
-    if (!is_in_string) {
-      const auto special = std::ranges::find_if(kSpecialNumbers, [&](const SpecialNumber& number) {
-        return json.substr(i).starts_with(number.word);
-      });
-      if (special != kSpecialNumbers.end()) {
-        standard += text("\"\\u0000{}\"", special->word);
-        i += special->word.size() - 1;
-        continue;
-      }
-    }
-    standard += json[i];
-    if (json[i] == '"') is_in_string = !is_in_string;
-    if (is_in_string && json[i] == '\\' && i + 1 < json.size()) standard += json[++i];
-  }
-  return standard;
-}
 
 // The Python value that Keras wrote as this dict.
 Data unwrapped(Data dict) {
@@ -61,79 +24,27 @@ Data unwrapped(Data dict) {
   return dict;
 }
 
-// Takes the parser's events. A false return would stop it, but failures are thrown.
-class Reader {
- public:
-  using Json = nlohmann::json;
-
-  Data result;
-
-  bool null() { return put({}); }
-  bool boolean(bool value) { return put(Data::of_flag(value)); }
-  bool number_integer(int64_t value) { return put(Data::of_integer(value)); }
-  bool number_unsigned(uint64_t value) {
-    return value > INT64_MAX ? put(Data::of_real(static_cast<double>(value)))
-                             : number_integer(static_cast<int64_t>(value));
+// Frees each part of `value` once it is converted.
+Data data_of(Json value) {
+  if (value.is_null()) return {};
+  if (value.is_boolean()) return Data::of_flag(value.get<bool>());
+  if (value.is_string()) return Data::of_text(std::move(value.get_ref<std::string&>()));
+  if (value.is_number()) {
+    const bool is_huge = value.is_number_unsigned() && value.get<uint64_t>() > INT64_MAX;
+    return value.is_number_float() || is_huge ? Data::of_real(value.get<double>())
+                                              : Data::of_integer(value.get<int64_t>());
   }
-  bool number_float(double value, const std::string& /*text*/) { return put(Data::of_real(value)); }
-  bool string(std::string& value) {
-    for (const SpecialNumber& number : kSpecialNumbers) {
-      if (value.starts_with('\0') && value.substr(1) == number.word) {
-        return put(Data::of_real(number.value));
-      }
-    }
-    return put(Data::of_text(std::move(value)));
+  if (value.is_array()) {
+    std::vector<Data> items;
+    items.reserve(value.size());
+    for (Json& item : value) items.push_back(data_of(std::move(item)));
+    return Data::of_list(std::move(items));
   }
-  static bool binary(Json::binary_t& /*value*/) { return false; }
-  bool start_object(size_t /*size*/) { return open(Data::Kind::kDict); }
-  bool start_array(size_t /*size*/) { return open(Data::Kind::kList); }
-  bool key(std::string& name) {
-    open_.back().key = std::move(name);
-    return true;
-  }
-  bool end_object() { return put(unwrapped(close())); }
-  bool end_array() { return put(close()); }
-  static bool parse_error(size_t position, const std::string& /*token*/,
-                          const Json::exception& /*error*/) {
-    fail(
-        "its Keras architecture is damaged or cut short near character {} of the JSON; download or "
-        "save the model again",
-        position);
-  }
-
- private:
-  struct Container {
-    Data data;
-    std::string key;  // of the value to come
-  };
-
-  bool open(Data::Kind kind) {
-    if (open_.size() == kDeepestNesting) fail("its JSON nests more than {} deep", kDeepestNesting);
-    open_.push_back({Data(kind)});
-    return true;
-  }
-
-  Data close() {
-    Data data = std::move(open_.back().data);
-    open_.pop_back();
-    return data;
-  }
-
-  bool put(Data value) {
-    budget_.spend(sizeof value);
-    if (open_.empty()) {
-      result = std::move(value);
-    } else if (Container& inner = open_.back(); inner.data.is_dict()) {
-      inner.data.add(inner.key, std::move(value));
-    } else {
-      inner.data.append(std::move(value));
-    }
-    return true;
-  }
-
-  std::vector<Container> open_;
-  DescriptionBudget budget_;
-};
+  Data dict(Data::Kind::kDict);
+  for (auto& [key, item] : value.get_ref<Json::object_t&>())
+    dict.add(key, data_of(std::move(item)));
+  return unwrapped(std::move(dict));
+}
 
 }  // namespace
 
@@ -145,11 +56,15 @@ void check_json_size(uint64_t bytes) {
        byte_size_text(static_cast<double>(bytes)), byte_size_text(kLargestJsonBytes));
 }
 
-Data parse_json(std::string_view json) {
+Data data_of_json(std::string_view json) {
   check_json_size(json.size());
-  Reader reader;
-  nlohmann::json::sax_parse(standard_json(json), &reader);
-  return std::move(reader.result);
+  try {
+    return data_of(parse_json(json, kRules));
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kInvalid) throw;
+    fail("its Keras architecture is damaged or cut short ({}); download or save the model again",
+         error.what());
+  }
 }
 
 }  // namespace cuboid::importer::keras

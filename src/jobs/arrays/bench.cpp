@@ -6,6 +6,7 @@
 #include <iterator>
 #include <numeric>
 
+#include <nlohmann/json.hpp>
 #include "builder/builder.hpp"
 #include "runtime/context.hpp"
 #include "runtime/guessed_size.hpp"
@@ -120,9 +121,8 @@ Json bench(const std::string& source, const std::vector<InputFile>& files,
 
   const int64_t weight_bytes = engine.program->weight_bytes();
   const int64_t activation_bytes = context.activation_bytes();
-  Json::Members members = placement_json(engine);
-  members.insert(
-      members.end(),
+  Json members = placement_json(engine);
+  members.update(
       {{"inputs", ports_json(engine.signature.inputs, context.input_extents())},
        {"outputs", ports_json(engine.signature.outputs, context.output_extents())},
        {"repeats", repeats},
@@ -137,16 +137,16 @@ Json bench(const std::string& source, const std::vector<InputFile>& files,
        {"activation_bytes", activation_bytes},
        {"peak_bytes", weight_bytes + activation_bytes + context.input_and_output_bytes()}});
   if (bench_options.trace) {
-    members.insert(members.end(), {{"times_ms", Json::array_of(times)},
-                                   {"enqueue_times_ms", Json::array_of(enqueue_times)},
-                                   {"warm_up_runs", warm_up_runs},
-                                   {"wall_ms", wall_ms}});
+    members.update({{"times_ms", times},
+                    {"enqueue_times_ms", enqueue_times},
+                    {"warm_up_runs", warm_up_runs},
+                    {"wall_ms", wall_ms}});
   }
   if (bench_options.profile) {
-    members.emplace_back(
-        "layers", profile_json(context.profile(on_device), engine.device->peaks(engine.precision)));
+    members["layers"] =
+        profile_json(context.profile(on_device), engine.device->peaks(engine.precision));
   }
-  return Json::object(members);
+  return members;
 }
 
 }  // namespace cuboid

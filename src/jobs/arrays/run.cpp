@@ -3,6 +3,7 @@
 #include <optional>
 #include <random>
 
+#include <nlohmann/json.hpp>
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "builder/builder.hpp"
@@ -169,11 +170,10 @@ Json run_files(const std::string& source, const std::vector<InputFile>& files,
   } else {
     write_npz(output_path, arrays);
   }
-  Json::Members members = placement_json(*engine);
-  members.insert(members.end(),
-                 {{"inputs", ports_json(signature.inputs, context.input_extents())},
+  Json members = placement_json(*engine);
+  members.update({{"inputs", ports_json(signature.inputs, context.input_extents())},
                   {"outputs", ports_json(signature.outputs, context.output_extents())}});
-  return Json::object(members);
+  return members;
 }
 
 }  // namespace cuboid

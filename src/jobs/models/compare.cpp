@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include <nlohmann/json.hpp>
 #include "base/printable.hpp"
 #include "builder/builder.hpp"
 #include "builder/layer_precisions.hpp"
@@ -36,7 +37,7 @@ struct Trial {
   std::vector<Layer> layers;
   std::vector<Tensor> results;
   std::vector<Departure> outputs;
-  Json::Members placement;
+  Json placement;
 };
 
 // The narrowest that the engine or any of its layers is given.
@@ -166,25 +167,25 @@ class Comparison {
   std::vector<int64_t> symbols_;
 };
 
-Json::Members departure_json(const Departure& found) {
+Json departure_json(const Departure& found) {
   return {{"error", found.error}, {"overflows", found.overflows}, {"largest", found.largest}};
 }
 
 Json layer_json(const Trial& trial, const Layer& layer) {
   const Node& node = trial.graph.nodes()[layer.node];
-  Json::Members members = departure_json(layer.departure);
-  members.insert(members.begin(), {{"nodes", node.origin.to_text()}, {"op", name_of(node.op)}});
-  return Json::object(members);
+  Json members = {{"nodes", node.origin.to_text()}, {"op", name_of(node.op)}};
+  members.update(departure_json(layer.departure));
+  return members;
 }
 
 Json outputs_json(const std::vector<std::pair<std::string, Departure>>& outputs) {
   std::vector<Json> items;
   for (const auto& [name, found] : outputs) {
-    Json::Members members = departure_json(found);
-    members.emplace(members.begin(), "name", name);
-    items.push_back(Json::object(members));
+    Json members = {{"name", name}};
+    members.update(departure_json(found));
+    items.push_back(members);
   }
-  return Json::array(items);
+  return items;
 }
 
 Json outputs_json(const Trial& trial) {
@@ -216,7 +217,7 @@ Json remedy_json(const Comparison& comparison, Trial trial, std::vector<LayerPre
   std::vector<std::string> entries;
   for (const auto& [pattern, precision] : kept)
     entries.push_back(text("{}:{}", pattern, name_of(precision)));
-  return Json::object({{"layer_precisions", join(entries, ",")}, {"outputs", outputs_json(trial)}});
+  return {{"layer_precisions", join(entries, ",")}, {"outputs", outputs_json(trial)}};
 }
 
 std::vector<std::pair<std::string, Departure>> against_file(const Trial& trial,
@@ -254,33 +255,32 @@ Json compare(const std::string& source, const std::vector<InputFile>& files,
   const Comparison comparison(model, narrowest, tolerance, options);
   const Trial trial = comparison.attempt(kept);
 
-  Json::Members members = trial.placement;
-  std::erase_if(members, [](const auto& member) { return member.first == "precision"; });
+  Json members = trial.placement;
+  members.erase("precision");
   bool agrees = comparison.agrees(trial);
   const Layer* first = agrees ? nullptr : comparison.first_departure(trial);
   std::vector<Json> layers;
   for (const Layer& layer : trial.layers) layers.push_back(layer_json(trial, layer));
-  members.insert(members.end(), {{"precision", name_of(*options.precision)},
-                                 {"simulated", comparison.is_simulated()},
-                                 {"tolerance", tolerance},
-                                 {"outputs", outputs_json(trial)},
-                                 {"layers", Json::array(layers)},
-                                 {"first", first != nullptr ? layer_json(trial, *first) : Json()},
-                                 {"remedy", agrees || options.precision == Precision::kFp32
-                                                ? Json()
-                                                : remedy_json(comparison, trial, kept)}});
+  members.update({{"precision", name_of(*options.precision)},
+                  {"simulated", comparison.is_simulated()},
+                  {"tolerance", tolerance},
+                  {"outputs", outputs_json(trial)},
+                  {"layers", layers},
+                  {"first", first != nullptr ? layer_json(trial, *first) : Json()},
+                  {"remedy", agrees || options.precision == Precision::kFp32
+                                 ? Json()
+                                 : remedy_json(comparison, trial, kept)}});
   if (!model_options.expected.empty()) {
     const auto expected = against_file(trial, model_options.expected);
     agrees &= std::ranges::none_of(expected,
                                    [&](const auto& own) { return own.second.exceeds(tolerance); });
-    members.emplace_back("expected", outputs_json(expected));
+    members["expected"] = outputs_json(expected);
   }
   // Random data can show a fault of a narrow type, but not that real data has none.
   const bool is_random = files.empty() && !model.inputs.empty();
-  members.emplace_back("data", is_random ? "random" : "given");
-  members.emplace_back(
-      "agrees", agrees && is_random && narrowest != Precision::kFp32 ? Json() : Json(agrees));
-  return Json::object(members);
+  members["data"] = is_random ? "random" : "given";
+  members["agrees"] = agrees && is_random && narrowest != Precision::kFp32 ? Json() : Json(agrees);
+  return members;
 }
 
 }  // namespace cuboid

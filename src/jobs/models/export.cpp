@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include <nlohmann/json.hpp>
 #include "base/files.hpp"
 #include "base/printable.hpp"
 #include "builder/builder.hpp"
@@ -93,11 +94,11 @@ Json export_model(const std::string& source, const std::vector<InputFile>& files
   for (const std::string& warning : exported.warnings) options.reporter.warn(warning);
   write_file(output_path, exported.file);
   const Signature& signature = exported.graph.signature();
-  return Json::object({{"format", text("ONNX, opset {}", exported.opset)},
-                       {"for", name_of(model_options.target)},
-                       {"inputs", ports_json(signature, signature.inputs)},
-                       {"outputs", ports_json(signature, signature.outputs)},
-                       {"error", error}});
+  return {{"format", text("ONNX, opset {}", exported.opset)},
+          {"for", name_of(model_options.target)},
+          {"inputs", ports_json(signature, signature.inputs)},
+          {"outputs", ports_json(signature, signature.outputs)},
+          {"error", error}};
 }
 
 Json check_for_tensorrt(const std::string& source, Target target, const BuildOptions& options) {
@@ -134,16 +135,16 @@ Json check_for_tensorrt(const std::string& source, Target target, const BuildOpt
                            ? "export cannot mend it while `cuboid check` lists other nodes"
                            : "export cannot mend it: " + stays->reason;
     }
-    Json::Members members = problem_json(problem);
-    members.emplace_back("mendable", mendable);
-    problems.push_back(Json::object(members));
+    Json members = problem_json(problem);
+    members["mendable"] = mendable;
+    problems.push_back(members);
   }
-  Json::Members members = signature_json(model.format, signature);
-  members.insert(members.end(), {{"for", name_of(target)},
-                                 {"highest_opset", exporter::highest_opset(target)},
-                                 {"supported", problems.empty()},
-                                 {"problems", Json::array(problems)}});
-  return Json::object(members);
+  Json members = signature_json(model.format, signature);
+  members.update({{"for", name_of(target)},
+                  {"highest_opset", exporter::highest_opset(target)},
+                  {"supported", problems.empty()},
+                  {"problems", problems}});
+  return members;
 }
 
 }  // namespace cuboid

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <filesystem>
 
+#include <nlohmann/json.hpp>
 #include "base/files.hpp"
 #include "builder/builder.hpp"
 #include "builder/loader.hpp"
@@ -151,12 +152,12 @@ Json write_repository(const std::string& source, const fs::path& repository,
   write_file(draft.path / "config.pbtxt", configuration(name, engine, batches, options.threads));
   fs::rename(draft.path, repository / name);
   new_repository.path.clear();
-  return Json::object({{"format", "Triton model repository"},
-                       {"for", "triton"},
-                       {"inputs", ports_json(engine.signature, engine.signature.inputs)},
-                       {"outputs", ports_json(engine.signature, engine.signature.outputs)},
-                       {"model", name},
-                       {"max_batch_size", batches ? kLargestBatch : 0}});
+  return {{"format", "Triton model repository"},
+          {"for", "triton"},
+          {"inputs", ports_json(engine.signature, engine.signature.inputs)},
+          {"outputs", ports_json(engine.signature, engine.signature.outputs)},
+          {"model", name},
+          {"max_batch_size", batches ? kLargestBatch : 0}};
 }
 
 }  // namespace

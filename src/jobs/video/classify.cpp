@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include <nlohmann/json.hpp>
 #include "base/error.hpp"
 #include "base/outputs.hpp"
 #include "builder/builder.hpp"
@@ -109,19 +110,18 @@ void Classifier::warn_of_padding(const VideoSource& video, int64_t frames) const
                       video.name, frames));
 }
 
-Json Classifier::entry(const TimedClip& clip, Json::Members lead) {
+Json Classifier::entry(const TimedClip& clip, Json members) {
   const auto rounded = [](double seconds) { return std::round(seconds * 1e6) / 1e6; };
-  Json::Members members = std::move(lead);
-  members.insert(members.end(), {{"start", rounded(clip.start_seconds)},
-                                 {"end", rounded(clip.end_seconds)},
-                                 {"padded", clip.is_padded}});
+  members.update({{"start", rounded(clip.start_seconds)},
+                  {"end", rounded(clip.end_seconds)},
+                  {"padded", clip.is_padded}});
   scorer_->reset();
   scorer_->add(clip.frames);
-  std::ranges::move(scorer_->result(false), std::back_inserter(members));
-  return Json::object(members);
+  members.update(scorer_->result(false));
+  return members;
 }
 
-Json::Members Classifier::timeline(const VideoSource& video, const Json::Members& lead) {
+Json Classifier::timeline(const VideoSource& video, const Json& lead) {
   Decoder decoder({video, recipe_, options_.reading});
   Timeline timeline(recipe_, options_.every_seconds);
   std::vector<Json> entries;
@@ -130,14 +130,14 @@ Json::Members Classifier::timeline(const VideoSource& video, const Json::Members
   const Timeline::Take take = [&](const TimedClip& clip) {
     if (clips++ == 0 && clip.is_padded) warn_of_padding(video, frames);
     reporter_.progress("clips", 0, 0);  // a chance to cancel
-    if (reporter_.on_result) return reporter_.on_result(entry(clip, lead).text());
-    entries.push_back(entry(clip));
+    if (reporter_.on_result) return reporter_.on_result(json_text(entry(clip, lead)));
+    entries.push_back(entry(clip, {}));
   };
   for (; const auto item = decoder.next(reporter_); ++frames)
     timeline.add(item->frame, item->seconds, take);
   timeline.end(take);
-  Json::Members members = {{"frames", frames}, {"clips", clips}};
-  if (!reporter_.on_result) members.emplace_back("timeline", Json::array(entries));
+  Json members = {{"frames", frames}, {"clips", clips}};
+  if (!reporter_.on_result) members["timeline"] = entries;
   return members;
 }
 
@@ -182,7 +182,7 @@ std::vector<double> Classifier::score_stream(const VideoSource& video) {
   return seconds;
 }
 
-Json::Members Classifier::whole(const VideoSource& video) {
+Json Classifier::whole(const VideoSource& video) {
   if (!options_.dump.empty()) {
     std::vector<std::string> inputs = video.pictures;
     inputs.insert(inputs.end(), {video.name, options_.labels});
@@ -195,26 +195,24 @@ Json::Members Classifier::whole(const VideoSource& video) {
   if (options_.dump.ends_with(".npy")) write_npy(options_.dump, scorer_->kept_inputs()[0].value);
   if (options_.dump.ends_with(".npz")) write_npz(options_.dump, scorer_->kept_inputs());
   std::vector<Json> sampled;
-  for (const std::vector<int64_t>& clip : sampling.clips) sampled.push_back(Json::array_of(clip));
-  Json::Members members = {
-      {"frames", seconds.size()}, {"clips", sampled.size()}, {"sampled", Json::array(sampled)}};
-  std::ranges::move(scorer_->result(true), std::back_inserter(members));
+  for (const std::vector<int64_t>& clip : sampling.clips) sampled.push_back(clip);
+  Json members = {{"frames", seconds.size()}, {"clips", sampled.size()}, {"sampled", sampled}};
+  members.update(scorer_->result(true));
   return members;
 }
 
 // `lead` starts each entry of a timeline that goes to the reporter.
-Json::Members Classifier::report(const std::string& video, const Json::Members& lead) {
+Json Classifier::report(const std::string& video, const Json& lead) {
   const VideoSource source = find_video(video);
-  Json::Members members = placement_json(scorer_->engine());
+  Json members = placement_json(scorer_->engine());
   auto steps = recipe_.steps();
   steps.emplace_back("scores", scorer_->rule());
-  members.insert(members.end(), {{"video", source.name}, {"applied", steps_json(steps)}});
-  std::ranges::move(options_.every_seconds > 0 ? timeline(source, lead) : whole(source),
-                    std::back_inserter(members));
+  members.update({{"video", source.name}, {"applied", steps_json(steps)}});
+  members.update(options_.every_seconds > 0 ? timeline(source, lead) : whole(source));
   return members;
 }
 
-Json Classifier::classify(const std::string& video) { return Json::object(report(video, {})); }
+Json Classifier::classify(const std::string& video) { return report(video, {}); }
 
 Json Classifier::classify_each(const std::vector<std::string>& videos) {
   if (!options_.dump.empty() && videos.size() > 1)
@@ -223,19 +221,19 @@ Json Classifier::classify_each(const std::vector<std::string>& videos) {
   std::vector<Json> failures;
   for (size_t i = 0; i < videos.size(); ++i) {
     // Without their secrets, two URLs may have one name.
-    Json::Members members = {{"index", i}, {"video", video_name(videos[i])}};
+    Json members = {{"index", i}, {"video", video_name(videos[i])}};
     try {
       members = report(videos[i], members);
-      members.emplace_back("index", i);
-      cases.push_back(Json::object(members));
+      members["index"] = i;
+      cases.push_back(members);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::kCancelled) throw;
       reporter_.warn(text("skipping \"{}\": {}", video_name(videos[i]), error.what()));
-      members.emplace_back("error", error.what());
-      failures.push_back(Json::object(members));
+      members["error"] = error.what();
+      failures.push_back(members);
     }
   }
-  return Json::object({{"cases", Json::array(cases)}, {"failures", Json::array(failures)}});
+  return {{"cases", cases}, {"failures", failures}};
 }
 
 void Classifier::push(const Picture& picture, double seconds) {
@@ -248,12 +246,12 @@ void Classifier::push(const Picture& picture, double seconds) {
   }
   if (!pushed_) pushed_.emplace(recipe_, options_.every_seconds);
   pushed_->add(resized(picture, recipe_), seconds,
-               [&](const TimedClip& clip) { reporter_.on_result(entry(clip).text()); });
+               [&](const TimedClip& clip) { reporter_.on_result(json_text(entry(clip, {}))); });
 }
 
 void Classifier::end_stream() {
   if (pushed_)
-    pushed_->end([&](const TimedClip& clip) { reporter_.on_result(entry(clip).text()); });
+    pushed_->end([&](const TimedClip& clip) { reporter_.on_result(json_text(entry(clip, {}))); });
   pushed_.reset();
 }
 

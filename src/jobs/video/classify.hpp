@@ -35,10 +35,10 @@ class Classifier {
   void end_stream();
 
  private:
-  Json::Members report(const std::string& video, const Json::Members& lead);
-  Json entry(const TimedClip& clip, Json::Members lead = {});
-  Json::Members timeline(const VideoSource& video, const Json::Members& lead);
-  Json::Members whole(const VideoSource& video);
+  Json report(const std::string& video, const Json& lead);
+  Json entry(const TimedClip& clip, Json members);
+  Json timeline(const VideoSource& video, const Json& lead);
+  Json whole(const VideoSource& video);
   // Both give the times of the video's frames.
   std::vector<double> score_file(const VideoSource& video);
   std::vector<double> score_stream(const VideoSource& video);

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include <nlohmann/json.hpp>
 #include "base/error.hpp"
 #include "jobs/arrays/convert.hpp"
 
@@ -121,7 +122,7 @@ void Scorer::run() {
   views_ += views;
 }
 
-Json::Members Scorer::result(bool with_logits) {
+Json Scorer::result(bool with_logits) {
   run();
   const auto mean = [&](std::vector<double> sums) {
     for (double& sum : sums) sum /= static_cast<double>(views_);
@@ -136,12 +137,12 @@ Json::Members Scorer::result(bool with_logits) {
   order.resize(std::min<size_t>(order.size(), options_.top));
   std::vector<Json> top;
   for (const int index : order) {
-    top.push_back(Json::object({{"label", index},
-                                {"name", names_.empty() ? Json() : Json(names_.at(index))},
-                                {"score", scores[index]}}));
+    top.push_back({{"label", index},
+                   {"name", names_.empty() ? Json() : Json(names_.at(index))},
+                   {"score", scores[index]}});
   }
-  Json::Members members = {{"views", views_}, {"top", Json::array(top)}};
-  if (with_logits) members.emplace_back("logits", Json::array_of(logits));
+  Json members = {{"views", views_}, {"top", top}};
+  if (with_logits) members["logits"] = logits;
   reset();
   return members;
 }

@@ -22,7 +22,7 @@ class Scorer {
   std::string rule() const;  // how outputs become scores
   void add(std::span<const SharedFrame> clip);
   // The "views" since the last call, their "top" classes, and, if asked, their mean "logits".
-  Json::Members result(bool with_logits);
+  Json result(bool with_logits);
   void reset();
   // Each input of every view so far, if the options ask for a dump.
   std::vector<NamedArray> kept_inputs();

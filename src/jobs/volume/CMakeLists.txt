@@ -9,7 +9,7 @@ cuboid_component(volume
           scores.cpp segment.cpp sliding.cpp space.cpp trainers.cpp volume_file.cpp
           voxel_device.cpp windows.cpp
   USES arrays recipe
-  LIBRARIES ZLIB::ZLIB nlohmann_json::nlohmann_json)
+  LIBRARIES ZLIB::ZLIB)
 target_include_directories(cuboid_volume SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 # The loops over rows rely on the vectoriser.
 set_source_files_properties(voxel_device.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

@@ -1,10 +1,11 @@
 // nnU-Net's plans.json and dataset.json, as a recipe.
 #include <filesystem>
 
+#include <nlohmann/json.hpp>
+#include "base/json.hpp"
 #include "base/parse.hpp"
 #include "jobs/volume/recipe_files.hpp"
 #include "jobs/volume/trainers.hpp"
-#include "recipes/typed_json.hpp"
 #include "recipes/typed_text.hpp"
 
 namespace cuboid {
@@ -150,7 +151,7 @@ template <typename Read>
 void read_json_file(const std::string& path, const char* what, Read read) {
   const std::string content = read_typed_text(path);
   try {
-    read(parse_typed_json(content));
+    read(parse_json(content));
   } catch (const Error& error) {
     fail(error.kind(), "cannot use the {} \"{}\": {}", what, path, error.what());
   } catch (const json::exception& error) {

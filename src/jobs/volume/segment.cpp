@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <nlohmann/json.hpp>
 #include "base/error.hpp"
 #include "base/stopwatch.hpp"
 #include "cpu/parallel.hpp"
@@ -42,12 +43,12 @@ Json labels_json(const Tensor& labels, const LabelNames& names, const std::optio
   for (int label = 0; label < std::ssize(counts); ++label) {
     if (counts[label] == 0) continue;
     const auto voxels = static_cast<double>(counts[label]);
-    items.push_back(Json::object({{"label", label},
-                                  {"name", names.contains(label) ? Json(names.at(label)) : Json()},
-                                  {"voxels", counts[label]},
-                                  {"ml", space ? Json(space->voxel_ml * voxels) : Json()}}));
+    items.push_back({{"label", label},
+                     {"name", names.contains(label) ? Json(names.at(label)) : Json()},
+                     {"voxels", counts[label]},
+                     {"ml", space ? Json(space->voxel_ml * voxels) : Json()}});
   }
-  return Json::array(items);
+  return items;
 }
 
 std::string windows_text(const Recipe& recipe, const Index3& window, const SlidingReport& sliding) {
@@ -124,8 +125,8 @@ void Segmenter::bind(std::span<WindowNetwork> networks, int64_t channels, const 
   }
 }
 
-Json::Members Segmenter::segment_case(const Case& files, std::future<ScanFiles> reading,
-                                      AtomicFile* recipe) {
+Json Segmenter::segment_case(const Case& files, std::future<ScanFiles> reading,
+                             AtomicFile* recipe) {
   const Reporter& reporter = build_options_.reporter;
   VoxelDevice& device = *device_;
   Stopwatch stopwatch;
@@ -179,9 +180,8 @@ Json::Members Segmenter::segment_case(const Case& files, std::future<ScanFiles> 
   prepared.applied.emplace_back("windows", windows_text(recipe_, window, sliding));
   if (networks_.size() > 1)
     prepared.applied.emplace_back("models", text("{}, averaged", networks_.size()));
-  Json::Members members = placement_json(network.engine());
-  members.insert(members.end(),
-                 {{"scans", Json::array_of(files.scans)},
+  Json members = placement_json(network.engine());
+  members.update({{"scans", files.scans},
                   {"output", files.output},
                   {"size", Json::array({kji[2], kji[1], kji[0]})},
                   {"layout", network.channels_last() ? "channels-last" : "channels-first"},
@@ -212,7 +212,7 @@ Json Segmenter::segment_folder(const std::string& folder, const std::string& out
   std::vector<Json> failed;
   const auto skip = [&](const std::vector<std::string>& paths, const std::string& reason) {
     build_options_.reporter.warn(text("skipping \"{}\": {}", paths[0], reason));
-    failed.push_back(Json::object({{"scans", Json::array_of(paths)}, {"error", reason}}));
+    failed.push_back({{"scans", paths}, {"error", reason}});
   };
   for (const PassedOver& file : passed_over) skip({file.path}, file.reason);
   std::future<ScanFiles> next;
@@ -224,14 +224,14 @@ Json Segmenter::segment_folder(const std::string& folder, const std::string& out
                                                : std::future<ScanFiles>();
     try {
       claim_results(outputs, files);
-      done.push_back(Json::object(segment_case(files, std::move(reading), nullptr)));
+      done.push_back(segment_case(files, std::move(reading), nullptr));
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::kCancelled) throw;
       skip(files.scans, error.what());
     }
   }
   if (const auto recipe = done.empty() ? nullptr : recipe_file()) recipe->commit();
-  return Json::object({{"cases", Json::array(done)}, {"failures", Json::array(failed)}});
+  return {{"cases", done}, {"failures", failed}};
 }
 
 Outputs Segmenter::guard(std::vector<std::string> scans) const {
@@ -263,7 +263,7 @@ Json Segmenter::segment(const std::vector<std::string>& scans, const std::string
   for (const std::string& scan : scans) map_file(scan);  // fails before a long build does
   std::future<ScanFiles> reading = start_reading(files);
   load();
-  return Json::object(segment_case(files, std::move(reading), recipe_file().get()));
+  return segment_case(files, std::move(reading), recipe_file().get());
 }
 
 }  // namespace cuboid

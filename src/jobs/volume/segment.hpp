@@ -25,7 +25,7 @@ class Segmenter {
   void load();
   Outputs guard(std::vector<std::string> scans) const;
   // `recipe` is committed with the results, and may be null.
-  Json::Members segment_case(const Case& files, std::future<ScanFiles> reading, AtomicFile* recipe);
+  Json segment_case(const Case& files, std::future<ScanFiles> reading, AtomicFile* recipe);
   Json segment_folder(const std::string& folder, const std::string& output);
   std::unique_ptr<AtomicFile> recipe_file() const;
   void bind(std::span<WindowNetwork> networks, int64_t channels, const Index3& window);
