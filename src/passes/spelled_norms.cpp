@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "passes/rules.hpp"
 
@@ -16,8 +17,11 @@ constexpr size_t kMostTerms = 6;
 constexpr int kHighestPower = 4;
 constexpr int64_t kMostFactorElements = 1 << 16;
 
-// Of x, its mean, its variance, 1 / sqrt(variance + epsilon), and an open count of the elements.
-using Powers = std::array<int, 5>;
+// Of x, its mean, its variance, 1 / sqrt(variance + epsilon), an open count of the elements, and
+// two unknowns: a gamma and a beta that the model computes, as an adaptive norm does.
+using Powers = std::array<int, 7>;
+constexpr size_t kFirstUnknown = 5;
+constexpr size_t kMostUnknowns = 2;
 constexpr Powers kOne = {0, 0, 0, 0};
 constexpr Powers kX = {1, 0, 0, 0};
 constexpr Powers kVariance = {0, 0, 1, 0};
@@ -39,6 +43,11 @@ using Worked = std::optional<Polynomial>;  // empty when a value is no such poly
 
 Polynomial term(const Powers& powers, double factor = 1) {
   return factor == 0 ? Polynomial{} : Polynomial{{powers, {{factor}}}};
+}
+
+Powers times_unknown(Powers powers, size_t unknown) {
+  ++powers.at(kFirstUnknown + unknown);
+  return powers;
 }
 
 template <typename Combine>
@@ -101,8 +110,8 @@ Worked mean_of(const Worked& a) {
   if (!a) return std::nullopt;
   Worked result = Polynomial{};
   for (const auto& [powers, factor] : *a) {
-    if (powers[0] > 2 || !factor.is_number()) return std::nullopt;
-    const auto [x, mean, variance, scale, count] = powers;
+    const auto [x, mean, variance, scale, count, unknown, other_unknown] = powers;
+    if (x > 2 || unknown != 0 || other_unknown != 0 || !factor.is_number()) return std::nullopt;
     result = sum(result, term({0, mean + x, variance, scale, count}, factor.at(0)));
     if (x == 2) result = sum(result, term({0, mean, variance + 1, scale, count}, factor.at(0)));
   }
@@ -153,9 +162,11 @@ class Algebra {
 
   double epsilon() const { return epsilon_.value_or(0); }
   const Origin& origin() const { return origin_; }
+  const std::vector<ValueId>& unknowns() const { return unknowns_; }
 
   // The nodes come in order.
   void add(ValueId value, const Node& node) {
+    if (reads_x(node)) from_x_.insert(value);
     if (Worked result = work_out(node)) known_[value] = std::move(*result);
   }
 
@@ -164,7 +175,7 @@ class Algebra {
     if (const auto* map = node.as<Map>()) {
       std::vector<Worked> steps;
       for (const Instruction& step : map->expr.code) {
-        steps.push_back(step.op == ScalarOp::kOperand ? of(node.inputs[step.integer])
+        steps.push_back(step.op == ScalarOp::kOperand ? operand(node, node.inputs[step.integer])
                                                       : apply(step, steps));
         if (!has_exact_type(step) || !steps.back()) return std::nullopt;
       }
@@ -192,6 +203,21 @@ class Algebra {
 
   Polynomial count() const {
     return count_.is_constant() ? term(kOne, static_cast<double>(count_.value())) : term(kCount);
+  }
+
+  bool reads_x(const Node& node) const {
+    return std::ranges::any_of(node.inputs, [&](ValueId input) { return from_x_.contains(input); });
+  }
+
+  // A value from elsewhere becomes an unknown where it meets x's arithmetic.
+  Worked operand(const Node& reader, ValueId value) {
+    if (Worked known = of(value)) return known;
+    if (!reads_x(reader) || from_x_.contains(value) || graph_.type(value).element != DType::kF32)
+      return std::nullopt;
+    const auto index = static_cast<size_t>(std::ranges::find(unknowns_, value) - unknowns_.begin());
+    if (index == kMostUnknowns) return std::nullopt;
+    if (index == unknowns_.size()) unknowns_.push_back(value);
+    return term(times_unknown(kOne, index));
   }
 
   Worked of(ValueId value) const {
@@ -262,15 +288,40 @@ class Algebra {
   Dim count_ = 1;
   std::optional<double> epsilon_;
   std::map<ValueId, Polynomial> known_;
+  std::set<ValueId> from_x_ = {x_};
+  std::vector<ValueId> unknowns_;
   Origin origin_;
 };
 
-// gamma * (x - mean) / deviation + beta.
-bool is_norm(const Worked& a) {
-  if (!a || !a->contains(kScaledX) || !a->contains(kScaledMean)) return false;
-  const Worked rest =
-      sum(Polynomial{{kOne, a->at(kScaledX)}}, Polynomial{{kOne, a->at(kScaledMean)}});
-  return rest && rest->empty() && a->size() == (a->contains(kOne) ? 3 : 2);
+// (x - mean) / deviation * factor * gamma + shift + beta.
+struct ScaledNorm {
+  Factor factor;
+  std::optional<ValueId> gamma;
+  std::optional<Factor> shift;
+  std::optional<ValueId> beta;
+};
+
+std::optional<ScaledNorm> as_scaled_norm(Polynomial rest, const std::vector<ValueId>& unknowns) {
+  ScaledNorm norm;
+  Powers scaled_x = kScaledX;
+  Powers scaled_mean = kScaledMean;
+  for (size_t i = 0; i < unknowns.size(); ++i) {
+    if (rest.contains(times_unknown(kScaledX, i))) {
+      norm.gamma = unknowns[i];
+      scaled_x = times_unknown(kScaledX, i);
+      scaled_mean = times_unknown(kScaledMean, i);
+    } else if (!norm.beta && number_at(rest, times_unknown(kOne, i)) == 1) {
+      norm.beta = unknowns[i];
+      rest.erase(times_unknown(kOne, i));
+    }
+  }
+  if (!rest.contains(scaled_x) || !rest.contains(scaled_mean)) return std::nullopt;
+  norm.factor = rest.at(scaled_x);
+  if (rest.contains(kOne)) norm.shift = rest.at(kOne);
+  const Worked left =
+      sum(Polynomial{{kOne, norm.factor}}, Polynomial{{kOne, rest.at(scaled_mean)}});
+  if (!left || !left->empty() || rest.size() != (norm.shift ? 3 : 2)) return std::nullopt;
+  return norm;
 }
 
 // Where x only splits an axis into groups and their members, it is a group norm of x's source.
@@ -299,14 +350,25 @@ ValueId add_norm(Rewriter& edit, ValueId x, const Norm& norm, const Origin& orig
   return edit.add(norm, {x}, origin);
 }
 
-ValueId add_step(Rewriter& edit, ValueId x, ScalarOp op, const Factor& factor,
-                 const Origin& origin) {
-  const Extents extents = factor.is_number() ? Extents(edit.shape(x).size(), 1) : factor.extents;
-  const ValueId constant = edit.add_constant(Tensor::of_reals(DType::kF32, extents, factor.values));
-  Expr expr;
-  const int left = expr.operand(0, DType::kF32);
-  expr.apply(op, left, expr.operand(1, DType::kF32));
-  return edit.add(Map{expr}, {x, constant}, origin);
+ValueId add_factor(Rewriter& edit, const Factor& factor, size_t rank) {
+  const Extents extents = factor.is_number() ? Extents(rank, 1) : factor.extents;
+  return edit.add_constant(Tensor::of_reals(DType::kF32, extents, factor.values));
+}
+
+ValueId add_scales(Rewriter& edit, ValueId y, const ScaledNorm& norm, const Origin& origin) {
+  const size_t rank = edit.shape(y).size();
+  const auto apply = [&](ScalarOp op, ValueId other) {
+    Expr expr;
+    const int left = expr.operand(0, DType::kF32);
+    expr.apply(op, left, expr.operand(1, DType::kF32));
+    y = edit.add(Map{expr}, {y, other}, origin);
+  };
+  if (!norm.factor.is_number() || norm.factor.at(0) != 1)
+    apply(ScalarOp::kMul, add_factor(edit, norm.factor, rank));
+  if (norm.gamma) apply(ScalarOp::kMul, *norm.gamma);
+  if (norm.shift) apply(ScalarOp::kAdd, add_factor(edit, *norm.shift, rank));
+  if (norm.beta) apply(ScalarOp::kAdd, *norm.beta);
+  return y;
 }
 
 }  // namespace
@@ -320,16 +382,12 @@ Replacement recognise_spelled_norms(Rewriter& edit, const Node& node) {
     Algebra algebra(edit.graph(), *mean);
     for (const auto& [value, earlier] : before) algebra.add(value, *earlier);
     const Worked worked = algebra.work_out(node);
-    if (!is_norm(worked)) continue;
+    const auto scaled = worked ? as_scaled_norm(*worked, algebra.unknowns()) : std::nullopt;
+    if (!scaled) continue;
 
     const Norm norm{.axes = mean->as<Reduce>()->axes, .epsilon = algebra.epsilon()};
-    ValueId y = add_norm(edit, mean->inputs[0], norm, algebra.origin());
-    if (number_at(*worked, kScaledX) != 1) {
-      y = add_step(edit, y, ScalarOp::kMul, worked->at(kScaledX), node.origin);
-    }
-    if (worked->contains(kOne))
-      y = add_step(edit, y, ScalarOp::kAdd, worked->at(kOne), node.origin);
-    return {y};
+    const ValueId y = add_norm(edit, mean->inputs[0], norm, algebra.origin());
+    return {add_scales(edit, y, *scaled, node.origin)};
   }
   return {};
 }

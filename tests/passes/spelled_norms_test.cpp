@@ -57,6 +57,21 @@ TEST_F(SpelledNorm, TakesGammaAndBeta) {
   EXPECT_THAT(result_of(scaled_and_shifted({1, 1, 1, 6})), Not(HasSubstr("Reduce")));
 }
 
+TEST_F(SpelledNorm, TakesAComputedGammaAndBeta) {
+  const ValueId gamma = op(kAdd, g.input({n, 1, 1, 6}), number(1));
+  const ValueId beta = g.input({n, 1, 1, 6});
+  const auto adaptive = [&](ValueId of_x, ValueId of_mean, ValueId variance) {
+    const auto scaled = [&](ValueId a, ValueId by) {
+      return op(kMul, a, op(kMul, scale(variance), by));
+    };
+    return result_of(op(kAdd, scaled(x, of_x), op(kSub, beta, scaled(mean(x), of_mean))));
+  };
+  EXPECT_THAT(adaptive(gamma, gamma, variance()), Not(HasSubstr("Reduce")));
+  EXPECT_THAT(adaptive(gamma, beta, variance()), Not(HasSubstr("NormCoefficients")));
+  EXPECT_THAT(adaptive(gamma, gamma, mean(square(op(kMul, centred(), gamma)))),
+              Not(HasSubstr("NormCoefficients")));
+}
+
 TEST_F(SpelledNorm, MayHaveAnUnbiasedVariance) {
   EXPECT_THAT(result_of(op(kDiv, centred(), deviation(op(kMul, variance(), number(15.0 / 14))))),
               HasSubstr("NormCoefficients"));
