@@ -265,12 +265,23 @@ TEST(Emulator, FailsAKernelThatDoesNotAwaitItsCopies) {
   }
 }
 
-TEST(FusedConvolution, NormsOnBothSides) {
+GraphBuilder norms_on_both_sides() {
   GraphBuilder g;
   const ValueId first =
       normed(g, biased(g, g.conv(g.input({2, 5, 9, 18, 16}), 20, window_of({3, 3, 3}, 1, 1))), 2);
   g.output(normed(g, g.conv(first, 16, {axis(3, 1, 1, 1), axis(3, 2, 1, 1), axis(3, 2, 1, 1)})));
-  expect_right_also_on(75, g, {.precision = kFp16, .families = {"marching", "halo"}});
+  return g;
+}
+
+TEST(FusedConvolution, NormsOnBothSides) {
+  expect_right(norms_on_both_sides(), {.precision = kFp16, .families = {"marching"}});
+}
+
+TEST(FusedConvolution, NormsOnBothSidesOnTuring) {
+  expect_right(norms_on_both_sides(), {.precision = kFp16,
+                                       .families = {"halo"},
+                                       .capability = 75,
+                                       .tamper = keep_staging_families});
 }
 
 TEST(FusedConvolution, StatisticsOfMoreFiltersThanThreads) {
