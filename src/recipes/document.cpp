@@ -18,7 +18,7 @@ std::string spelling(const json& value) {
   if (!value.is_array()) return value.dump();
   std::vector<std::string> parts;
   for (const auto& item : value) parts.push_back(spelling(item));
-  return join(parts, !value.empty() && value[0].is_string() ? "/" : ",");
+  return join(parts, parts.empty() || number<double>(parts[0]) ? "," : "/");
 }
 
 RecipeSettings settings_of(const json& object) {

@@ -87,6 +87,10 @@ int as_numbers(std::string_view heading) {
              : 0;
 }
 
+bool is_heading_of_colours(std::string_view heading) {
+  return is_one_of(letters_of(heading), {"color", "colour", "rgb", "rgba", "hex"});
+}
+
 // "0 0 0 0  0 0 0 "Clear Label"" in ITK-SNAP; "0 Unknown 0 0 0 0" in FreeSurfer and 3D Slicer.
 std::optional<std::string_view> name_among_colours(std::span<const std::string_view> cells) {
   constexpr size_t kItkSnapNumbers = 7;
@@ -184,14 +188,18 @@ class Table {
     for (size_t column = 0; column < width_; ++column) {
       if (all_in(column, [](auto cell) { return label_number(cell).has_value(); })) {
         numbers.push_back(column);
-      } else if (!all_in(column, is_number)) {
+      } else if (!all_in(column, is_number) && !is_heading_of_colours(heading(column))) {
         words.push_back(column);
       }
     }
     if (numbers.empty()) return std::nullopt;
-    if (words.empty() && width_ == 2 && headings_.empty()) words = {1};  // the names are numbers
-    if (words.empty()) words = numbers;
     const size_t labels = column_of_labels(numbers);
+    // The names may be numbers too.
+    for (size_t column = 0; words.empty() && column < width_; ++column) {
+      const bool is_second = headings_.empty() && width_ == 2 && column == 1;
+      if (column != labels && (is_second || as_names(heading(column)) > 0)) words = {column};
+    }
+    if (words.empty()) fail("no column has a name in every line");
     // Names that hold the separator, without quotes.
     const bool is_rest = labels == 0 && (headings_.empty() ? is_ragged() : headings_.size() == 2);
     const size_t column = is_rest ? 1 : best(words, as_names, "name");
@@ -221,6 +229,7 @@ class Table {
   }
 
   size_t column_of_labels(std::vector<size_t> numbers) const {
+    if (headings_.empty() && width_ == 2) return numbers[0];
     const auto same_as_first = [&](size_t column) {
       return std::ranges::all_of(rows_, [&](const Cells& row) {
         return label_number(row[column]) == label_number(row[numbers[0]]);
@@ -293,11 +302,16 @@ LabelNames counted(std::span<const std::string_view> list) {
 }
 
 LabelNames from_list(Lines lines) {
+  if (as_numbers(lines[0]) > as_names(lines[0]) && lines.size() > 1 && is_number(lines[1]))
+    fail("it has a column of numbers, and none of names");
   for (const char separator : std::string_view(";\t,")) {
     const Cells first = cells_of(lines[0], separator, kMostLines);
     if (first.size() < 2) continue;
-    if (lines.size() == 1) return counted(first);  // as DeepStream's classifiers have it
     const auto heading = std::ranges::max_element(first, {}, as_names);
+    if (lines.size() == 1) {  // as DeepStream's classifiers have it
+      if (as_names(*heading) > 0 && as_numbers(first[0]) > 0) fail("it has only headings");
+      return counted(first);
+    }
     if (as_names(*heading) == 0) continue;
     const auto column = static_cast<size_t>(heading - first.begin());
     for (std::string_view& line : lines) {

@@ -58,5 +58,9 @@ AMBIGUOUS = [
     ("id,name,colour\n1,liver,red\n2,kidney, left,red\n3,rib,red", "quotes"),
     ('[{"id": 1, "name": "liver"}]', "list of names"),
     ('{"labels": {"background": 0, "all": [1, 2, 3]}}', "no single label"),
+    ("index\tname\n1\t\n2\t\n3\t", "name in every line"),
+    ("id,colour\n1,red\n2,blue\n3,green", "name in every line"),
+    ("id\n1\n2\n3", "none of names"),
+    ("id,name,colour,seen", "only headings"),
     ("# nothing\n", "empty"),
 ]
