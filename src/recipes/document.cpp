@@ -1,6 +1,8 @@
 #include "recipes/document.hpp"
 
 #include <nlohmann/json.hpp>
+
+#include "base/checked.hpp"
 #include "base/json.hpp"
 #include "base/parse.hpp"
 #include "runtime/engine_file.hpp"
@@ -48,6 +50,25 @@ void upgrade_from_format_1(RecipeDocument& document) {
   if (uses("spacing") || uses("orient")) scan.emplace("reader", "sform");
   if (uses("size")) scan.emplace("crop-to-size", "true");
   if (uses("mirror")) scan["mirror"] = mirror_from_format_1(scan["mirror"]);
+}
+
+// Frames were torchvision's, and grew only for a model that they were too small for.
+RecipeSettings clip_of_format_1(const Signature& signature) {
+  constexpr int64_t kHeight = 128;
+  constexpr int64_t kWidth = 171;
+  constexpr int64_t kCrop = 112;
+  if (signature.inputs.empty() || signature.inputs[0].type.rank() != 5) return {};
+  const Shape& shape = signature.inputs[0].type.shape;
+  if (shape[1] != 3 && shape[4] != 3) return {};
+  const auto crop = [&](int side) {
+    const Dim& extent = shape[(shape[1] == 3 ? 3 : 2) + side];
+    return extent.is_constant() ? extent.value() : kCrop;
+  };
+  const int64_t side = crop(0) <= kHeight && crop(1) <= kWidth ? kCrop : std::max(crop(0), crop(1));
+  return {{"preset", "torchvision"},
+          {"layout", shape[1] == 3 ? "NCTHW" : "NTHWC"},
+          {"resize", text("{}x{}", ceil_div(checked_multiply(kHeight, side), kCrop),
+                          ceil_div(checked_multiply(kWidth, side), kCrop))}};
 }
 
 }  // namespace
@@ -110,7 +131,7 @@ RecipeDocument stored_recipe(const std::string& model) {
     if (file.format > 1) return document;
     // Both jobs had defaults then, which an engine did not have to store.
     if (file.recipe.empty()) upgrade_from_format_1(document);
-    document.clip = {{"preset", "torchvision"}};
+    document.clip = clip_of_format_1(file.signature);
     return document;
   } catch (const Error& error) {
     fail(error.kind(), "cannot read the recipe of \"{}\": {}", model, error.what());

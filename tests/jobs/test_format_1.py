@@ -5,9 +5,11 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
+from videos import noise_frames, write_video
 
 STORED = Path(__file__).parent / "format_1"
 LABELS = np.load(STORED / "labels.npz")
+SCORES = np.load(STORED / "scores.npz")
 
 
 def labels_by(cuboid, model, *flags):
@@ -35,3 +37,10 @@ def test_what_a_recipe_leaves_out_comes_from_below_before_its_defaults(cuboid, t
     (tmp_path / "r.json").write_text('{"format": 1}')
     labels, _ = labels_by(cuboid, STORED / "one_channel.engine", "--recipe=r.json")
     np.testing.assert_array_equal(labels, LABELS["one_channel"])
+
+
+@pytest.mark.parametrize("name", SCORES)
+def test_a_classifier_sees_the_same_clips(cuboid, tmp_path, name):
+    video = write_video(tmp_path / "v.mkv", noise_frames(8, 24, 32))
+    report = cuboid.json("classify", STORED / f"{name}.engine", video, "--device=cpu")
+    np.testing.assert_allclose(report["logits"], SCORES[name], rtol=1e-4)
