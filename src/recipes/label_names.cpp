@@ -14,14 +14,14 @@ namespace {
 using nlohmann::json;
 
 // Where transformers, nnU-Net, a recipe and a MONAI bundle keep the names.
-const json& names_within(const json& document) {
+const json* names_within(const json& document) {
   for (const char* place :
        {"/id2label", "/label2id", "/labels", "/network_data_format/outputs/pred/channel_def"}) {
     const json::json_pointer pointer(place);
     if (document.is_object() && document.contains(pointer) && document[pointer].is_structured())
-      return document[pointer];
+      return &document[pointer];
   }
-  return document;
+  return &document;
 }
 
 // nnU-Net's "ignore" marks voxels that training skips, and has no channel. A region is several
@@ -76,7 +76,7 @@ LabelNames label_names_of(const json& value) {
   constexpr const char* kForm =
       "labels must be a list of names, or pair each name with a number, alone or under "
       "\"labels\" or \"id2label\"";
-  const json& found = names_within(value);
+  const json& found = *names_within(value);
   if (!found.is_structured()) fail("{}", kForm);
   const bool is_data_set = &found != &value && found.is_object() && value.contains("labels");
   const json pairs = is_data_set ? labels_of_data_set(found) : found;

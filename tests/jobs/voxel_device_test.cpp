@@ -17,6 +17,7 @@ std::vector<Tensor> through_all_steps(VoxelDevice& device) {
                          .slope = 0.5,
                          .geometry = Geometry{.pixdim = {1, 1, 1.5, 5}}};
   const Recipe recipe = {.orient = "PRS",
+                         .axes = "kji",
                          .intensity = {{Intensity::Kind::kZScoreInMask}},
                          .spacing = {3, 0.9, 1.2},
                          .rule = Rule::kNnUnet};
@@ -33,9 +34,10 @@ std::vector<Tensor> through_all_steps(VoxelDevice& device) {
                              depth,
                              {weights.get(), weights.get(), weights.get()}});
   }
-  Labeller labeller(device, prepared, kji, recipe, 2, false, nullptr);
+  const Labelling labelling{.classes = 2};
+  Labeller labeller(device, prepared, kji, labelling, nullptr);
   labeller.label({sums, static_cast<const float*>(sums.channel(2).view.origin)}, {}, {5, 37, 7});
-  return {device.download(sums), labeller.finish().values};
+  return {device.download(sums), labeller.finish()};
 }
 
 TEST(VoxelDevice, TheGpuGivesWhatTheCpuGives) {

@@ -22,7 +22,7 @@ GIB = 2**30
 OPSET = field(8, field(2, 18))
 RELU = "m (float[1, 1, d, h, w] x) => (y) { y = Relu(x) }"
 SEGMENT = ("segment", "relu.onnx", "scan.nii.gz", "-o", "labels.nii", "--device=cpu", "--threads=1")
-SEGMENT += ("--axes=kji", "--intensity=none")
+SEGMENT += ("--axes=kji", "--intensity=none", "--scores=logits")
 RUN = ("--device=cpu", "--threads=1", "--inputs=in.npz", "-o", "out.npz")
 
 

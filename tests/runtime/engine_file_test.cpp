@@ -149,7 +149,7 @@ TEST_F(EngineFileTest, HoldsWhatWasWritten) {
   EXPECT_EQ(file.plans[0].architecture, "sm_90");
   EXPECT_EQ(file.plans[0].description.chars(), "steps");
   EXPECT_EQ(file.plans[0].payload.chars(), "code");
-  EXPECT_EQ(reinterpret_cast<uintptr_t>(file.plans[0].payload.data()) % 256, 0);
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(file.plans[0].payload.data()) % 64, 0);
 
   const Graph restored = restore_graph(file, path);
   EXPECT_EQ(to_text(restored), to_text(graph));
@@ -158,6 +158,13 @@ TEST_F(EngineFileTest, HoldsWhatWasWritten) {
   EXPECT_EQ(test::difference(*restored.constant(1), *graph.constant(1), 0), "");
   ASSERT_FALSE(graph.signature().requirements.empty());
   EXPECT_EQ(restored.signature().requirements.size(), graph.signature().requirements.size());
+}
+
+TEST_F(EngineFileTest, OutlivesAWriteToItsFile) {
+  const EngineFile file = read_engine_file(path);
+  std::ofstream(path, std::ios::binary) << "shorter";
+  EXPECT_EQ(file.plans.at(0).payload.chars(), "code");
+  EXPECT_EQ(test::difference(*restore_graph(file, path).constant(1), *graph.constant(1), 0), "");
 }
 
 TEST_F(EngineFileTest, NoticesAFlippedBitAnywhere) {
@@ -176,8 +183,8 @@ TEST_F(EngineFileTest, NoticesAWrongLength) {
 }
 
 TEST_F(EngineFileTest, SaysWhenItIsNewer) {
-  content[8] = 2;
-  EXPECT_THAT(refusal_of(content), HasSubstr("needs a newer cuboid: it has format 2"));
+  content[8] = 3;
+  EXPECT_THAT(refusal_of(content), HasSubstr("needs a newer cuboid: it has format 3"));
 }
 
 }  // namespace
