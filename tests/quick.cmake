@@ -13,7 +13,7 @@ function(quick_pytest name)
 endfunction()
 
 quick_gtest(cuda "FusedConvolution.NormsOnBothSides:Assembly.*")
-foreach(name api base import ir passes reference runtime)
+foreach(name api base fusion import ir passes reference runtime)
   quick_gtest(${name} "*")
 endforeach()
 quick_gtest(cpu "CpuExecutor.*:CpuMap.*:CpuKernels.*:CpuWinograd.TakesIn*:CpuPool.*:Scan.*")

@@ -6,29 +6,48 @@
 namespace cuboid {
 namespace {
 
+enum class Kind : uint8_t { kFloat, kSigned, kUnsigned, kTruth };
+
 struct TypeFacts {
   std::string_view name;
   int64_t size_bytes;
+  Kind kind;
 };
 
-constexpr std::array<TypeFacts, 13> kTypes = {{
-    {"float32", 4},
-    {"float16", 2},
-    {"bfloat16", 2},
-    {"float64", 8},
-    {"int8", 1},
-    {"uint8", 1},
-    {"int16", 2},
-    {"uint16", 2},
-    {"int32", 4},
-    {"uint32", 4},
-    {"int64", 8},
-    {"uint64", 8},
-    {"bool", 1},
-}};
-static_assert(kTypes.size() == static_cast<size_t>(DType::kBool) + 1);
+constexpr auto kTypes = std::to_array<TypeFacts>({
+    {"float32", 4, Kind::kFloat},
+    {"float16", 2, Kind::kFloat},
+    {"bfloat16", 2, Kind::kFloat},
+    {"float64", 8, Kind::kFloat},
+    {"int8", 1, Kind::kSigned},
+    {"uint8", 1, Kind::kUnsigned},
+    {"int16", 2, Kind::kSigned},
+    {"uint16", 2, Kind::kUnsigned},
+    {"int32", 4, Kind::kSigned},
+    {"uint32", 4, Kind::kUnsigned},
+    {"int64", 8, Kind::kSigned},
+    {"uint64", 8, Kind::kUnsigned},
+    {"bool", 1, Kind::kTruth},
+});
+static_assert(kTypes.size() == static_cast<size_t>(kLastType) + 1);
 
-constexpr std::array<std::string_view, 4> kPrecisions = {"fp32", "tf32", "fp16", "bf16"};
+struct PrecisionFacts {
+  std::string_view name;
+  Arithmetic arithmetic;
+};
+
+constexpr auto kPrecisions = std::to_array<PrecisionFacts>({
+    {"fp32", {}},
+    {"tf32", {.tf32 = true}},
+    {"fp16", {DType::kF16}},
+    {"bf16", {DType::kBF16}},
+});
+static_assert(kPrecisions.size() == static_cast<size_t>(kLastPrecision) + 1);
+
+// A damaged file may hold any number, which is then of no kind.
+bool is_of_kind(DType type, Kind kind) {
+  return type <= kLastType && kTypes[static_cast<size_t>(type)].kind == kind;
+}
 
 constexpr uint32_t kF32Infinity = 0x7f800000;
 constexpr uint32_t kF16ExponentShift = (127 - 15) << 23;
@@ -42,18 +61,28 @@ uint32_t round_off(uint32_t bits, int count) {
 
 int64_t size_bytes(DType type) { return kTypes.at(static_cast<size_t>(type)).size_bytes; }
 
-bool is_float(DType type) { return type <= DType::kF64; }
+bool is_float(DType type) { return is_of_kind(type, Kind::kFloat); }
 
-bool is_signed_integer(DType type) {
-  return type == DType::kI8 || type == DType::kI16 || type == DType::kI32 || type == DType::kI64;
-}
+bool is_half(DType type) { return is_float(type) && size_bytes(type) == 2; }
 
-bool is_integer(DType type) { return type >= DType::kI8 && type <= DType::kU64; }
+bool is_signed_integer(DType type) { return is_of_kind(type, Kind::kSigned); }
+
+bool is_integer(DType type) { return is_signed_integer(type) || is_of_kind(type, Kind::kUnsigned); }
 
 std::string_view name_of(DType type) { return kTypes.at(static_cast<size_t>(type)).name; }
 
 std::string_view name_of(Precision precision) {
-  return kPrecisions.at(static_cast<size_t>(precision));
+  return kPrecisions.at(static_cast<size_t>(precision)).name;
+}
+
+bool Arithmetic::is_reduced() const { return tf32 || is_half(operands); }
+
+Arithmetic arithmetic_of(Precision precision) {
+  return kPrecisions.at(static_cast<size_t>(precision)).arithmetic;
+}
+
+std::string_view name_of(const Arithmetic& arithmetic) {
+  return arithmetic.tf32 ? "tf32" : name_of(arithmetic.operands);
 }
 
 uint16_t to_f16_bits(float value) {

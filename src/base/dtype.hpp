@@ -21,16 +21,30 @@ enum class DType : uint8_t {
   kU64,
   kBool,  // one byte, 0 or 1
 };
+constexpr DType kLastType = DType::kBool;
 
 // The arithmetic asked of a GPU for floating-point layers. Engine files store these numbers.
 enum class Precision : uint8_t { kFp32, kTf32, kFp16, kBf16 };
+constexpr Precision kLastPrecision = Precision::kBf16;
+
+// How a layer multiplies. It sums in float32, or in the operands' type if that is no narrower.
+struct Arithmetic {
+  DType operands = DType::kF32;
+  bool tf32 = false;  // float32 operands lose their last 13 bits
+
+  bool is_reduced() const;
+  bool operator==(const Arithmetic&) const = default;
+};
+Arithmetic arithmetic_of(Precision precision);  // of a float32 layer
 
 int64_t size_bytes(DType type);
 bool is_float(DType type);
+bool is_half(DType type);  // a float of 16 bits
 bool is_signed_integer(DType type);
 bool is_integer(DType type);                    // bool is not one
 std::string_view name_of(DType type);           // NumPy's names: "float32", "uint8", "bool"
 std::string_view name_of(Precision precision);  // "fp32", "tf32", "fp16", "bf16"
+std::string_view name_of(const Arithmetic& arithmetic);  // "tf32", or the type's
 
 // Narrowing rounds to nearest, ties to even.
 uint16_t to_f16_bits(float value);

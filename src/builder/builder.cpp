@@ -13,10 +13,13 @@
 #include "cuda/compile/build_plan.hpp"
 #include "cuda/exec/backend.hpp"
 #include "import/plugins/libraries.hpp"
+#include "passes/numerics.hpp"
 #include "passes/pipeline.hpp"
 
 namespace cuboid {
 namespace {
+
+constexpr Precision kDefaultPrecision = Precision::kFp32;  // for a model
 
 // A model or an engine file, read. A model is an engine file without plans.
 struct Source {
@@ -33,6 +36,7 @@ Source read_source(const std::string& path, const BuildOptions& options) {
   } else {
     source.graph = with_layer_precisions(import_model(path, import_options(options)),
                                          options.layer_precisions);
+    source.file.precision = kDefaultPrecision;
     source.file.signature = source.graph->signature();
     source.file.tuning_symbols = tuning_symbols_for(source.file.signature, options);
   }
@@ -65,13 +69,13 @@ void note_lowering(const Source& source, const std::string& reason, std::string_
 StoredPlan plan_for(const Graph& optimised, const EngineFile& file,
                     const std::shared_ptr<Device>& gpu, const std::string& architecture,
                     const BuildOptions& options) {
-  return cuda::build_plan(optimised, {.device = gpu,
-                                      .architecture = architecture,
-                                      .precision = file.precision,
-                                      .tune = options.tune,
-                                      .tuning_symbols = file.tuning_symbols,
-                                      .threads = options.threads,
-                                      .reporter = options.reporter});
+  return cuda::build_plan(passes::assign_numerics(optimised, file.precision),
+                          {.device = gpu,
+                           .architecture = architecture,
+                           .tune = options.tune,
+                           .tuning_symbols = file.tuning_symbols,
+                           .threads = options.threads,
+                           .reporter = options.reporter});
 }
 
 // With "auto", a GPU that kernels cannot be made for, as when NVRTC is missing, yields to the CPU.
@@ -214,10 +218,15 @@ std::shared_ptr<const Engine> open_optimised(const Graph& graph, const std::shar
                                            .device = cpu::open_device(),
                                            .program = cpu::create_program(graph, options.threads)});
   }
-  const EngineFile file = {.precision = options.precision.value_or(Precision::kFp32),
+  const EngineFile file = {.precision = options.precision.value_or(kDefaultPrecision),
                            .signature = graph.signature(),
                            .tuning_symbols = tuning_symbols_for(graph.signature(), options)};
   return load_plan(file, plan_for(graph, file, gpu, "", options), gpu);
+}
+
+Precision precision_for(const std::string& path, const BuildOptions& options) {
+  if (options.precision) return *options.precision;
+  return is_engine_file(path) ? read_engine_description(path).precision : kDefaultPrecision;
 }
 
 Signature peek_inputs(const std::string& path, const BuildOptions& options) {

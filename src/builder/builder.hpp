@@ -29,6 +29,9 @@ Graph read_graph(const std::string& path, const BuildOptions& options);
 std::shared_ptr<const Engine> open_optimised(const Graph& graph, const std::shared_ptr<Device>& gpu,
                                              const BuildOptions& options);
 
+// That of the options, or else the engine's own, or else the default.
+Precision precision_for(const std::string& path, const BuildOptions& options);
+
 // The inputs that it declares, for a job that must know them to shape its data. Outputs may
 // be missing. Says nothing to the reporter.
 Signature peek_inputs(const std::string& path, const BuildOptions& options);

@@ -42,7 +42,7 @@ cuboid_component(cpu
     kernels/softmax.cpp
     kernels/window_plan.cpp
     ${simd_sources}
-  USES runtime reference
+  USES runtime reference fusion
   LIBRARIES ${HWY_LIBRARY} OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_include_directories(cuboid_cpu SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
 

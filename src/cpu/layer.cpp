@@ -63,8 +63,7 @@ Problem problem_of(const Model& model, const Node& node, std::span<const int64_t
 using Convolutions = std::map<const Node*, FusedConvolution>;
 
 Convolutions plan_convolutions(const Model& model, std::span<const int64_t> symbols,
-                               const Schedule& schedule,
-                               const std::vector<std::vector<NodeId>>& readers) {
+                               const Schedule& schedule, const fusion::Candidates& candidates) {
   const ProgramOptions& options = model.options;
   Convolutions planned;
   for (const Node& node : model.graph.nodes()) {
@@ -74,7 +73,8 @@ Convolutions plan_convolutions(const Model& model, std::span<const int64_t> symb
     if (tactic.empty()) continue;
     if (!options.forced_tactic.empty() && make_named(options.forced_tactic, problem))
       tactic = options.forced_tactic;
-    planned[&node] = fuse_neighbours(model.graph, node, problem, tactic, schedule.values, readers);
+    planned[&node] =
+        fuse_neighbours(model.graph, node, problem, tactic, schedule.values, candidates);
   }
   return planned;
 }
@@ -87,7 +87,7 @@ Layer make_layer(const Model& model, const Node& node, std::span<const int64_t> 
     problem.neighbours = &fused->neighbours;
     layer.reads = fused->reads;
     layer.writes = fused->writes;
-    for (const NodeId id : fused->absorbed) layer.origin.merge(model.graph.nodes()[id].origin);
+    for (const Node* absorbed : fused->absorbed) layer.origin.merge(absorbed->origin);
   }
   if (node.as<Scan>() != nullptr) {
     Choice choice = make_scan(model, problem);
@@ -166,11 +166,11 @@ Schedule make_schedule(const Model& model, std::span<const int64_t> symbols,
   require_memory(static_cast<double>(largest_bytes), "the largest tensor at this input size");
 
   const ThreadScope scope(model.options.threads);
-  const std::vector<std::vector<NodeId>> readers = graph.readers();
-  const Convolutions convolutions = plan_convolutions(model, symbols, schedule, readers);
+  const fusion::Candidates candidates(graph);
+  const Convolutions convolutions = plan_convolutions(model, symbols, schedule, candidates);
   std::vector<bool> is_absorbed(graph.nodes().size());
   for (const auto& [node, fused] : convolutions) {
-    for (const NodeId id : fused.absorbed) is_absorbed[id] = true;
+    for (const Node* absorbed : fused.absorbed) is_absorbed[absorbed - graph.nodes().data()] = true;
   }
   for (const Node& node : graph.nodes()) {
     if (node.as<Input>() != nullptr || is_absorbed[&node - graph.nodes().data()]) continue;
@@ -186,8 +186,7 @@ Schedule make_schedule(const Model& model, std::span<const int64_t> symbols,
       if (node.inputs.empty()) continue;
       const ValueId weights = node.inputs.back();
       if (on_packed && graph.constant(weights) != nullptr &&
-          model.weights.holds(*graph.constant(weights)) && readers[weights].size() == 1 &&
-          std::ranges::count(graph.outputs(), weights) == 0) {
+          model.weights.holds(*graph.constant(weights)) && candidates.has_one_use(weights)) {
         schedule.known[weights]->drop_elements();
         on_packed(weights);
       }

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "cpu/dense/dense.hpp"
-#include "ir/graph.hpp"
+#include "fusion/candidates.hpp"
 
 namespace cuboid::cpu {
 
@@ -13,12 +13,12 @@ struct FusedConvolution {
   Neighbours neighbours;
   std::vector<ValueId> reads;
   std::vector<ValueId> writes;
-  std::vector<NodeId> absorbed;
+  std::vector<const Node*> absorbed;
 };
 
-// `values` has the operand of each of the graph's values, and `readers` is the graph's.
+// `values` has the operand of each of the graph's values.
 FusedConvolution fuse_neighbours(const Graph& graph, const Node& node, const Problem& problem,
                                  std::string tactic, const std::vector<Operand>& values,
-                                 const std::vector<std::vector<NodeId>>& readers);
+                                 const fusion::Candidates& candidates);
 
 }  // namespace cuboid::cpu

@@ -24,16 +24,21 @@ struct Tactic {
   bool (*takes)(const Op&);
   Types types;
   Offer (*make)(const Problem&);
+  Fusions fusions;
 };
 
 // For each op, the best first. The tuner may prefer a later one for a dense convolution.
 constexpr std::array kTactics = {
     Tactic{"sliding", is_one_of<Conv, Pool>, Types::kFloat32, make_sliding},
     Tactic{"depthwise", is_one_of<Conv, ConvTranspose>, Types::kFloat32, make_depthwise},
-    Tactic{"blocked", is_one_of<Conv>, Types::kFloat32, make_blocked},
+    Tactic{"blocked", is_one_of<Conv>, Types::kFloat32, make_blocked, {.statistics = true}},
     Tactic{"oneDNN", is_one_of<Conv, ConvTranspose>, Types::kFloat32, onednn::make_convolution},
     Tactic{"direct", is_one_of<Conv, ConvTranspose>, Types::kFloat32, make_direct_convolution},
-    Tactic{"Winograd", is_one_of<Conv>, Types::kFloat32, make_winograd},
+    Tactic{"Winograd",
+           is_one_of<Conv>,
+           Types::kFloat32,
+           make_winograd,
+           {.sources = true, .statistics = true}},
     Tactic{"narrow", is_one_of<Conv>, Types::kFloat32, make_narrow},
     Tactic{"oneDNN", is_one_of<MatMul>, Types::kFloat32, onednn::make_matmul},
     Tactic{"direct", is_one_of<MatMul>, Types::kFloat32, make_direct_matmul},
@@ -69,6 +74,11 @@ std::vector<Operand> Problem::epilogue_inputs() const {
   std::vector<Operand> operands = {outputs[0]};
   operands.insert(operands.end(), epilogue_operands.begin(), epilogue_operands.end());
   return operands;
+}
+
+Fusions fusions_of(std::string_view tactic) {
+  const auto* found = std::ranges::find(kTactics, tactic, &Tactic::name);
+  return found != kTactics.end() ? found->fusions : Fusions{};
 }
 
 std::unique_ptr<Kernel> make_named(std::string_view name, const Problem& problem) {

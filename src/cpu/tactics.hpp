@@ -18,6 +18,13 @@ struct Choice {
 Choice choose_kernel(const Problem& problem, std::span<const std::string> excluded,
                      std::string_view preferred = "");
 
+// The neighbours of a convolution that a tactic's kernel can compute too.
+struct Fusions {
+  bool sources = false;
+  bool statistics = false;
+};
+Fusions fusions_of(std::string_view tactic);
+
 // Null if that tactic declines.
 std::unique_ptr<Kernel> make_named(std::string_view name, const Problem& problem);
 

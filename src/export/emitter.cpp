@@ -1,5 +1,7 @@
 #include "export/emitter.hpp"
 
+#include "ir/op_traits.hpp"
+
 #include <algorithm>
 
 #include "reference/evaluate.hpp"
@@ -104,6 +106,13 @@ std::vector<OnnxPort> ports_of(const Graph& graph, const std::vector<ValueId>& v
   return ports;
 }
 
+template <typename T>
+concept Emitted = requires(Emitter& out, const Node& node, const T& op) { emit(out, node, op); };
+
+bool can_emit(const Op& op) {
+  return std::visit([]<typename T>(const T& /*op*/) { return Emitted<T>; }, op);
+}
+
 Emitter::Emitter(Job& job, const Graph& graph, const std::vector<Name>& inputs)
     : job_(job), graph_(graph), values_(graph.value_count()) {
   for (const std::vector<NodeId>& readers : graph.readers())
@@ -116,7 +125,12 @@ std::vector<Name> Emitter::run() {
   for (const Node& node : graph_.nodes()) {
     origin_ = node.origin;
     try {
-      std::visit([&](const auto& op) { emit(*this, node, op); }, node.op);
+      std::visit(
+          [&]<typename T>(const T& op) {
+            static_assert(Emitted<T> || Decomposable<T>, "write this op, or decompose it");
+            if constexpr (Emitted<T>) emit(*this, node, op);
+          },
+          node.op);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kUnsupported) throw;
       for (const std::string& name :

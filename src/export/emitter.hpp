@@ -81,6 +81,8 @@ class Emitter {
   std::map<std::vector<int64_t>, Name> dims_;
 };
 
+bool can_emit(const Op& op);  // any other must be decomposed first
+
 Tensor transposed(const Tensor& value, const passes::Permutation& permutation);
 Layout channels_first(size_t rank);
 std::vector<OnnxPort> ports_of(const Graph& graph, const std::vector<ValueId>& values,

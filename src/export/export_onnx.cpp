@@ -121,7 +121,11 @@ Exported export_onnx(const Graph& graph, Target target) {
     return (node.as<Quantize>() != nullptr || node.as<Dequantize>() != nullptr) &&
            !has_onnx_form(own, node, target);
   });
-  const Graph tidied = passes::tidy(graph, !lacks_a_form);
+  const Graph tidied = passes::tidy(graph, [&](const Op& op) {
+    const bool quantises =
+        std::holds_alternative<Quantize>(op) || std::holds_alternative<Dequantize>(op);
+    return can_emit(op) && !(quantises && lacks_a_form);
+  });
   Exported result = ModelWriter(tidied, target, std::min(highest_opset(target), kUsualOpset)).run();
   if (result.problems.empty() || target != Target::kStandard) return result;
   return ModelWriter(tidied, target, highest_opset(target)).run();

@@ -279,7 +279,7 @@ void verify(const Expr& expr, std::span<const DType> operand_types) {
   if (expr.empty()) fail("an expression has no instructions");
   for (size_t at = 0; at < expr.code.size(); ++at) {
     const Instruction& instruction = expr.code[at];
-    if (instruction.type > DType::kBool) {
+    if (instruction.type > kLastType) {
       fail("instruction {} has the unknown type {}", at, static_cast<int>(instruction.type));
     }
     check_arguments(instruction, at);

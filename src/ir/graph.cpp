@@ -124,6 +124,12 @@ Graph Graph::rebuilt(const std::function<std::vector<ValueId>(Graph&)>& add_node
   return graph;
 }
 
+DType Graph::stored_type(ValueId value) const {
+  const Node& node = producer(value);
+  expect(node.numerics.stored.size() == node.outputs.size(), "the graph's numerics are assigned");
+  return node.numerics.stored[value - node.outputs[0]];
+}
+
 void Graph::drop_elements(ValueId constant) {
   std::get<Constant>(nodes_[producer_id(constant)].op).value.drop_elements();
 }

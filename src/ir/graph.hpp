@@ -31,12 +31,19 @@ struct Origin {
   std::string to_text() const;
 };
 
+// How a GPU computes a node. passes::assign_numerics() decides it, and back ends only read it.
+struct Numerics {
+  Arithmetic products;
+  std::vector<DType> stored;  // each output's type in memory
+};
+
 struct Node {
   Op op;
   std::vector<ValueId> inputs;
   Epilogue epilogue;
   std::vector<ValueId> outputs;
   Origin origin;
+  Numerics numerics;  // a rebuilt graph has lost them
 
   template <typename T>
   const T* as() const {
@@ -71,6 +78,11 @@ class Graph {
   // An empty graph with this one's symbols, for a Scan. Its inputs' dims may be any expressions.
   Graph new_body() const;
   bool is_body() const { return is_body_; }
+
+  void set_numerics(NodeId node, Numerics numerics) {
+    nodes_.at(node).numerics = std::move(numerics);
+  }
+  DType stored_type(ValueId value) const;  // once the numerics are assigned
 
   // Frees a constant's elements, for an owner that has packed them, and will only ask its shape.
   void drop_elements(ValueId constant);

@@ -2,23 +2,11 @@
 #include <initializer_list>
 
 #include "base/error.hpp"
-#include "ir/graph.hpp"
+#include "ir/op_traits.hpp"
 #include "ir/plugin.hpp"
 
 namespace cuboid {
 namespace {
-
-// In Op's order.
-constexpr std::string_view kOpNames[] = {
-    "Input",      "Constant",      "DimValues", "Iota",
-    "Conv",       "ConvTranspose", "Pool",      "PoolIndices",
-    "Resize",     "GridSample",    "Map",       "MatMul",
-    "Reduce",     "ArgReduce",     "Norm",      "NormCoefficients",
-    "Softmax",    "Cumulate",      "TopK",      "Quantize",
-    "Dequantize", "Reshape",       "Transpose", "Slice",
-    "Concat",     "Pad",           "Expand",    "Gather",
-    "Scatter",    "Scan",          "Plugin"};
-static_assert(std::size(kOpNames) == std::variant_size_v<Op>);
 
 constexpr int64_t kMostElementsShown = 4;
 
@@ -32,9 +20,13 @@ class Attributes {
   explicit Attributes(std::span<const std::string> names) : names_(names) {}
   std::string joined() const { return join(parts_, " "); }
 
+  // For an op with no wording of its own.
+  template <typename T>
+  void operator()(const T& op) {
+    for_each_field(op, [&](const char* name, const auto& value) { field(name, value); });
+  }
+
   void operator()(const Input& /*op*/) {}
-  void operator()(const MatMul& /*op*/) {}
-  void operator()(const Dequantize& /*op*/) {}
 
   void operator()(const Constant& op) {
     const Tensor& value = op.value;
@@ -93,7 +85,7 @@ class Attributes {
 
   void operator()(const Reduce& op) {
     choice(op.kind, {"sum", "mean", "max", "min", "product"});
-    add("axes=" + list_text(op.axes));
+    field("axes", op.axes);
   }
   void operator()(const ArgReduce& op) {
     add(text("{} axis={}", op.largest ? "max" : "min", op.axis));
@@ -101,17 +93,13 @@ class Attributes {
   }
 
   void operator()(const Norm& op) {
-    add("axes=" + list_text(op.axes));
+    field("axes", op.axes);
     if (op.channel_axis) add(text("channel_axis={}", *op.channel_axis));
     if (op.group_size != 1) add(text("group_size={}", op.group_size));
     add(text("epsilon={:g}", op.epsilon));
   }
   void operator()(const NormCoefficients& op) { (*this)(op.norm); }
 
-  void operator()(const Softmax& op) {
-    add(text("axis={}", op.axis));
-    flag(op.logarithm, "logarithm");
-  }
   void operator()(const Cumulate& op) {
     choice(op.kind, {"sum", "product"});
     add(text("axis={}", op.axis));
@@ -140,14 +128,12 @@ class Attributes {
     add("count=" + to_text(counts, names_));
     list("step", steps, 1);
   }
-  void operator()(const Concat& op) { add(text("axis={}", op.axis)); }
   void operator()(const Pad& op) {
     choice(op.mode, {"constant", "reflect", "edge", "wrap", "symmetric"});
     list("before", op.before, 0);
     list("after", op.after, 0);
   }
   void operator()(const Expand& op) { add(to_text(op.shape, names_)); }
-  void operator()(const Gather& op) { add(text("axis={}", op.axis)); }
   void operator()(const Scatter& op) {
     choice(op.combine, {"replace", "add", "multiply", "max", "min"});
     add(text("axis={}", op.axis));
@@ -168,6 +154,17 @@ class Attributes {
     if (set) parts_.emplace_back(name);
   }
 
+  template <typename T>
+  void field(std::string_view name, const T& value) {
+    if constexpr (std::is_same_v<T, bool>) {
+      flag(value, name);
+    } else if constexpr (std::is_same_v<T, std::vector<int>>) {
+      add(text("{}={}", name, list_text(value)));
+    } else {
+      add(text("{}={}", name, value));
+    }
+  }
+
   template <typename Enum>
   void choice(Enum value, std::initializer_list<std::string_view> names) {
     const auto index = static_cast<size_t>(value);
@@ -180,16 +177,16 @@ class Attributes {
   }
 
   void window(const Window& window) {
-    const auto field = [&](auto member) {
+    const auto each = [&](auto member) {
       Shape values;
       for (const WindowAxis& axis : window) values.emplace_back(axis.*member);
       return values;
     };
-    add("size=" + to_text(field(&WindowAxis::size)));
-    list("stride", field(&WindowAxis::stride), 1);
-    list("dilation", field(&WindowAxis::dilation), 1);
-    const Shape before = field(&WindowAxis::pad_before);
-    const Shape after = field(&WindowAxis::pad_after);
+    add("size=" + to_text(each(&WindowAxis::size)));
+    list("stride", each(&WindowAxis::stride), 1);
+    list("dilation", each(&WindowAxis::dilation), 1);
+    const Shape before = each(&WindowAxis::pad_before);
+    const Shape after = each(&WindowAxis::pad_after);
     list(before == after ? "pad" : "pad_before", before, 0);
     if (before != after) list("pad_after", after, 0);
   }
@@ -229,8 +226,6 @@ std::string indented(std::string_view lines) {
 }
 
 }  // namespace
-
-std::string_view name_of(const Op& op) { return kOpNames[op.index()]; }
 
 std::string to_text(const Op& op, std::span<const std::string> symbol_names) {
   Attributes attributes(symbol_names);

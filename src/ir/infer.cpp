@@ -5,6 +5,7 @@
 
 #include "base/checked.hpp"
 #include "ir/node_checks.hpp"
+#include "ir/op_traits.hpp"
 
 namespace cuboid {
 namespace {
@@ -217,7 +218,7 @@ class Inference : NodeChecks {
 
   TensorType operator()(const Quantize& op) {
     takes(3);
-    check_enum(op.type, DType::kBool, "the element type");
+    check_enum(op.type, kLastType, "the element type");
     needs_float(0);
     needs_float(1);
     needs_integer(2);
@@ -230,12 +231,11 @@ class Inference : NodeChecks {
     return {op.type, broadcast_inputs()};
   }
 
-  TensorType operator()(const Dequantize& /*op*/) {
-    takes(3);
-    needs_integer(0);
-    needs_float(1);
-    needs_integer(2);
-    return {input(1).element, broadcast_inputs()};
+  template <Decomposable T>
+  TensorType operator()(const T& /*op*/) {
+    const Graph body = decomposition_of(graph_, node_);
+    requirements_ = body.signature().requirements;
+    return body.type(body.outputs()[0]);
   }
 
   TensorType operator()(const Reshape& op) {

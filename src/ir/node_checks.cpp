@@ -33,7 +33,7 @@ std::optional<bool> decide(const Dim& left, Relation relation, const Dim& right)
 
 // Empty axes are left out, so that the strides of an empty tensor cannot overflow either.
 void check_size(const TensorType& type) {
-  check_enum(type.element, DType::kBool, "the element type");
+  check_enum(type.element, kLastType, "the element type");
   check_rank(type.shape.size());
   int64_t bytes = size_bytes(type.element);
   for (const Dim& dim : type.shape) {

@@ -35,7 +35,7 @@ class PluginInference : NodeChecks {
     for (const TensorType& type : call.outputs) {
       check_size(type);
       checked(type.shape);
-      if (type.element == DType::kF16 || type.element == DType::kBF16) {
+      if (is_half(type.element)) {
         fail("its plugin gives {}, but must give float32 for 16-bit floats", name_of(type.element));
       }
     }

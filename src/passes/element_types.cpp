@@ -7,48 +7,6 @@
 namespace cuboid::passes {
 namespace {
 
-// The operands of a Quantize or Dequantize, in a float type that holds its integers exactly.
-struct QuantizationExpr {
-  Expr expr;
-  DType work = DType::kF32;
-  int x = 0;
-  int scale = 0;
-  int zero_point = 0;
-
-  QuantizationExpr(const Rewriter& edit, const Node& node, DType integers) {
-    const auto is_double = [&](ValueId value) { return edit.element(value) == DType::kF64; };
-    if (size_bytes(integers) > 2 ||
-        std::any_of(node.inputs.begin(), node.inputs.end(), is_double)) {
-      work = DType::kF64;
-    }
-    const auto operand = [&](int i) {
-      return expr.cast(expr.operand(i, edit.element(node.inputs[i])), work);
-    };
-    x = operand(0);
-    scale = operand(1);
-    zero_point = operand(2);
-  }
-};
-
-Expr quantize_expr(const Rewriter& edit, const Node& node, const Quantize& op) {
-  auto [expr, work, x, scale, zero_point] = QuantizationExpr(edit, node, op.type);
-  // Rounding the quotient to the scale's type decides the ties.
-  const int quotient =
-      expr.cast(expr.apply(ScalarOp::kDiv, x, scale), edit.element(node.inputs[1]));
-  int level = expr.apply(ScalarOp::kRound, expr.cast(quotient, work));
-  level = expr.apply(ScalarOp::kAdd, level, zero_point);
-  level = expr.apply(ScalarOp::kMax, level, expr.integer(op.lowest, work));
-  level = expr.apply(ScalarOp::kMin, level, expr.integer(op.highest, work));
-  return expr.simplified(expr.cast(level, op.type));
-}
-
-Expr dequantize_expr(const Rewriter& edit, const Node& node) {
-  auto [expr, work, x, scale, zero_point] =
-      QuantizationExpr(edit, node, edit.element(node.inputs[0]));
-  const int value = expr.apply(ScalarOp::kMul, expr.apply(ScalarOp::kSub, x, zero_point), scale);
-  return expr.simplified(expr.cast(value, edit.element(node.inputs[1])));
-}
-
 bool mentions_half(const Expr& expr) {
   return std::any_of(expr.code.begin(), expr.code.end(),
                      [](const Instruction& instruction) { return is_half(instruction.type); });
@@ -119,14 +77,6 @@ class HalfWidener {
 };
 
 }  // namespace
-
-Replacement expand_quantization(Rewriter& edit, const Node& node) {
-  if (const auto* quantize = node.as<Quantize>()) {
-    return {edit.add(Map{quantize_expr(edit, node, *quantize)}, node.inputs, node.origin)};
-  }
-  if (node.as<Dequantize>() == nullptr) return {};
-  return {edit.add(Map{dequantize_expr(edit, node)}, node.inputs, node.origin)};
-}
 
 Rule widen_halves() { return HalfWidener(); }
 

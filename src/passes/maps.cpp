@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/op_traits.hpp"
 #include "passes/rules.hpp"
 
 namespace cuboid::passes {
@@ -219,10 +220,8 @@ Replacement fuse_maps(Rewriter& edit, const Node& node) {
 
 bool can_take_epilogue(const Graph& graph, ValueId value) {
   const Node& node = graph.producer(value);
-  const bool is_layer = node.as<Conv>() != nullptr || node.as<ConvTranspose>() != nullptr ||
-                        node.as<MatMul>() != nullptr || node.as<Pool>() != nullptr ||
-                        node.as<Resize>() != nullptr;
-  return is_layer && node.epilogue.expr.empty() && graph.type(value).element == DType::kF32;
+  return has_role(node, kTakesEpilogue) && node.epilogue.expr.empty() &&
+         graph.type(value).element == DType::kF32;
 }
 
 // The layer takes the Map's place in the order, where all the other operands are ready.

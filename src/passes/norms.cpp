@@ -1,6 +1,7 @@
 // A Norm becomes statistics and a Map, so that the Map can fuse with what follows.
 #include <algorithm>
 
+#include "ir/op_traits.hpp"
 #include "passes/affine.hpp"
 #include "passes/rules.hpp"
 
@@ -11,23 +12,6 @@ std::vector<int> axes_from_2(size_t rank) {
   std::vector<int> axes;
   for (int axis = 2; axis < static_cast<int>(rank); ++axis) axes.push_back(axis);
   return axes;
-}
-
-// `inputs` are those of NormCoefficients.
-ValueId add_split_norm(Rewriter& edit, const Norm& norm, const std::vector<ValueId>& inputs,
-                       const Origin& origin) {
-  const ValueId scale = edit.add(NormCoefficients{norm}, inputs, origin);
-  const DType type = edit.element(scale);
-  Expr expr;
-  const int x = expr.operand(0, type);
-  const int product = expr.apply(ScalarOp::kMul, x, expr.operand(1, type));
-  expr.apply(ScalarOp::kAdd, product, expr.operand(2, type));
-  return edit.add(Map{expr}, {inputs[0], scale, scale + 1}, origin);
-}
-
-ValueId add_filled_vector(Rewriter& edit, DType type, const Dim& length, double value) {
-  const ValueId one = edit.add_constant(Tensor::of_reals(type, {1}, {&value, 1}));
-  return edit.add(Expand{{length}}, {one});
 }
 
 ValueId add_vector(Rewriter& edit, const std::vector<double>& values) {
@@ -91,20 +75,10 @@ Replacement split_affine_norms(Rewriter& edit, const Node& node) {
   const ValueId gamma = add_vector(edit, per_channel.scale);
   const ValueId beta = add_vector(edit, per_channel.shift);
   norm->op.channel_axis = axis;
-  return {add_split_norm(edit, norm->op, {norm->inputs[0], gamma, beta},
-                         merged(norm->origin, node.origin))};
-}
-
-Replacement split_norms(Rewriter& edit, const Node& node) {
-  const auto* norm = node.as<Norm>();
-  if (norm == nullptr) return {};
-  std::vector<ValueId> inputs = node.inputs;
-  if (norm->channel_axis) {
-    const TensorType& type = edit.result_type(node);
-    inputs.push_back(add_filled_vector(edit, type.element, type.shape[*norm->channel_axis], 1));
-    inputs.push_back(add_filled_vector(edit, type.element, type.shape[*norm->channel_axis], 0));
-  }
-  return {add_split_norm(edit, *norm, inputs, node.origin)};
+  return edit.add_several([&](Graph& graph) {
+    return add_split_norm(graph, norm->op, {norm->inputs[0], gamma, beta},
+                          merged(norm->origin, node.origin));
+  });
 }
 
 }  // namespace cuboid::passes

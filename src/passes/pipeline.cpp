@@ -1,6 +1,7 @@
 #include "passes/pipeline.hpp"
 
 #include "base/error.hpp"
+#include "ir/op_traits.hpp"
 #include "passes/rules.hpp"
 
 namespace cuboid::passes {
@@ -15,10 +16,21 @@ struct Pass {
   Need need = Need::kOptional;
 };
 
+Rule decompose_all_but(OpFilter keeps) {
+  return [keeps = std::move(keeps)](Rewriter& edit, const Node& node) {
+    if (keeps(node.op)) return Replacement{};
+    return edit.add_several(
+        [&](Graph& graph) { return try_decompose(graph, node.op, node.inputs, node.origin); });
+  };
+}
+
+// A norm stays whole until it has taken in the scales around it.
+bool is_norm(const Op& op) { return std::holds_alternative<Norm>(op); }
+
 std::vector<Pass> pipeline(const Optimiser& for_bodies) {
   return {
       // Fewer ops and types, and one spelling for what has several.
-      {"expand_quantization", expand_quantization, Need::kRequired},
+      {"decompose", decompose_all_but(is_norm), Need::kRequired},
       {"widen_halves", widen_halves(), Need::kRequired},
       {"broadcast_in_maps", broadcast_in_maps},
       {"simplify_movement", simplify_movement},
@@ -45,7 +57,7 @@ std::vector<Pass> pipeline(const Optimiser& for_bodies) {
       {"fold_scales_into_weights", fold_scales_into_weights()},
       {"compose_norm_affines", compose_norm_affines},
       {"split_affine_norms", split_affine_norms},
-      {"split_norms", split_norms, Need::kRequired},
+      {"split_norms", decompose_all_but([](const Op& /*op*/) { return false; }), Need::kRequired},
 
       // Fusion. A diamond such as x * sigmoid(x) can pass a Reshape only once it is one Map.
       {"fuse_maps", fuse_maps},
@@ -81,7 +93,7 @@ Graph optimise(const Graph& graph, const PipelineOptions& options) {
   return run_pipeline(graph, options, allowance);
 }
 
-Graph tidy(const Graph& graph, bool keeps_quantisation) {
+Graph tidy(const Graph& graph, const OpFilter& keeps) {
   // Quantised weights stay so, for a runtime that computes in their type.
   const auto fold = [] {
     return [rule = fold_constants()](Rewriter& edit, const Node& node) {
@@ -89,7 +101,8 @@ Graph tidy(const Graph& graph, bool keeps_quantisation) {
                                                                                 : rule(edit, node);
     };
   };
-  std::vector<Rule> rules = {
+  const std::vector<Rule> rules = {
+      decompose_all_but(keeps),
       widen_halves(),
       broadcast_in_maps,
       simplify_movement,
@@ -105,8 +118,7 @@ Graph tidy(const Graph& graph, bool keeps_quantisation) {
       fold_scales_into_weights(),
       fuse_maps,
       fold(),
-      optimise_bodies([&](const Graph& body) { return tidy(body, keeps_quantisation); })};
-  if (!keeps_quantisation) rules.insert(rules.begin(), expand_quantization);
+      optimise_bodies([&](const Graph& body) { return tidy(body, keeps); })};
   int64_t unlimited = INT64_MAX;
   Graph current = without_dead_nodes(graph);
   for (const Rule& rule : rules) current = rewrite(current, rule, unlimited);

@@ -18,15 +18,18 @@ struct PipelineOptions {
 // In the result:
 // - no node is dead, and none but a Scan has only constant inputs unless folding would blow up its
 //   size;
-// - there is no Quantize, Dequantize or Norm (a Norm is NormCoefficients and a Map);
+// - no op has a decomposition (a Norm is NormCoefficients and a Map);
 // - float16 and bfloat16 remain only as Map operands and results, at the graph's edges;
 // - a float32 MatMul by a constant matrix is a pointwise Conv;
 // - only Conv, ConvTranspose, MatMul, Pool and Resize have epilogues, and only in float32;
 // - all this holds in the body of a Scan too, whose inputs and outputs are no halves.
 Graph optimise(const Graph& graph, const PipelineOptions& options = {});
 
+using OpFilter = std::function<bool(const Op&)>;
+
 // Only the rewrites that leave the ops of an imported graph, for writing it in another format.
-// There are no epilogues, and halves remain only at the edges.
-Graph tidy(const Graph& graph, bool keeps_quantisation);
+// There are no epilogues, and halves remain only at the edges. Ops that `keeps` turns down are
+// decomposed.
+Graph tidy(const Graph& graph, const OpFilter& keeps);
 
 }  // namespace cuboid::passes

@@ -49,6 +49,16 @@ ValueId Rewriter::add(Op op, std::vector<ValueId> inputs, Origin origin, Epilogu
   return first;
 }
 
+std::vector<ValueId> Rewriter::add_several(
+    const std::function<std::optional<ValueId>(Graph&)>& build) {
+  const size_t first = target_.nodes().size();
+  const std::optional<ValueId> result = build(target_);
+  for (const Node& node : std::span(target_.nodes()).subspan(first)) {
+    for (const ValueId value : node.reads()) add_uses(value, 1);
+  }
+  return result ? std::vector{*result} : std::vector<ValueId>{};
+}
+
 std::vector<Tensor> Rewriter::evaluate(Op op, const std::vector<ValueId>& inputs) {
   Graph scratch;
   std::vector<Tensor> operands;
@@ -153,7 +163,5 @@ Origin merged(Origin first, const Origin& second) {
   first.merge(second);
   return first;
 }
-
-bool is_half(DType type) { return type == DType::kF16 || type == DType::kBF16; }
 
 }  // namespace cuboid::passes

@@ -55,6 +55,8 @@ class Rewriter {
   }
 
   ValueId add(Op op, std::vector<ValueId> inputs, Origin origin = {}, Epilogue epilogue = {});
+  // For what builds on a plain graph. Gives its result, if it has one, as a rule does.
+  std::vector<ValueId> add_several(const std::function<std::optional<ValueId>(Graph&)>& build);
   ValueId add_constant(Tensor value) { return add(Constant{std::move(value)}, {}); }
   // The results of an op whose inputs are all constants.
   std::vector<Tensor> evaluate(Op op, const std::vector<ValueId>& inputs);
@@ -86,6 +88,5 @@ using Rule = std::function<Replacement(Rewriter&, const Node&)>;
 Graph rewrite(const Graph& graph, const Rule& rule, int64_t& allowance);
 
 Origin merged(Origin first, const Origin& second);
-bool is_half(DType type);
 
 }  // namespace cuboid::passes

@@ -6,7 +6,6 @@
 namespace cuboid::passes {
 
 // element_types.cpp
-Replacement expand_quantization(Rewriter& edit, const Node& node);
 Rule widen_halves();
 
 // constants.cpp
@@ -35,7 +34,6 @@ Replacement whole_pool_to_reduce(Rewriter& edit, const Node& node);
 Replacement recognise_group_norms(Rewriter& edit, const Node& node);
 Replacement compose_norm_affines(Rewriter& edit, const Node& node);
 Replacement split_affine_norms(Rewriter& edit, const Node& node);
-Replacement split_norms(Rewriter& edit, const Node& node);
 
 // spelled_norms.cpp
 Replacement recognise_spelled_norms(Rewriter& edit, const Node& node);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "ir/op_traits.hpp"
 #include "passes/rules.hpp"
 
 namespace cuboid::passes {
@@ -77,12 +78,6 @@ bool takes_any_layout(const Graph& graph, const Node& node) {
          in_layout(node.op, identity(result.shape.size())).has_value();
 }
 
-bool is_channels_last(const Node& node) {
-  return node.as<Conv>() != nullptr || node.as<ConvTranspose>() != nullptr ||
-         node.as<Pool>() != nullptr || node.as<PoolIndices>() != nullptr ||
-         node.as<GridSample>() != nullptr;
-}
-
 // A layout says nothing about where an axis of extent 1 belongs.
 bool layout_covers(const Shape& result, const Shape& input) {
   for (size_t axis = 0; axis < input.size(); ++axis) {
@@ -95,7 +90,7 @@ bool layout_covers(const Shape& result, const Shape& input) {
 std::vector<std::optional<Layout>> find_wishes(const Graph& graph) {
   std::vector<std::optional<Layout>> wishes(graph.value_count());
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
-    if (is_channels_last(*node)) {
+    if (has_role(*node, kChannelsLast)) {
       for (const ValueId input : node->inputs) wishes[input] = identity(graph.shape(input).size());
       continue;
     }
@@ -121,7 +116,8 @@ std::vector<bool> find_values_after_layers(const Graph& graph) {
   std::vector<bool> after(graph.value_count());
   for (const Node& node : graph.nodes()) {
     const bool is_after =
-        is_channels_last(node) || node.as<MatMul>() != nullptr || node.as<Scan>() != nullptr ||
+        has_role(node, kChannelsLast) || has_role(node, kMultiplies) ||
+        node.as<Scan>() != nullptr ||
         std::any_of(node.inputs.begin(), node.inputs.end(), [&](ValueId x) { return after[x]; });
     for (const ValueId output : node.outputs) after[output] = is_after;
   }

@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "ir/graph.hpp"
+#include "ir/op_traits.hpp"
 
 namespace cuboid {
 namespace {
@@ -175,15 +175,15 @@ Known of_node(const Graph& graph, const Node& node, const std::vector<Known>& in
     return pool->kind == Pool::Kind::kMax ? inputs[0] : averaged(inputs[0]);
   if (const auto* resize = node.as<Resize>())
     return resize->interpolation == Interpolation::kNearest ? inputs[0] : averaged(inputs[0]);
-  if (is_any<Conv, ConvTranspose, MatMul>(node)) {
+  if (has_role(node, kMultiplies)) {
     // Weights from 0 to 1 may only smooth or pick probabilities.
     return inputs[0].is_probability() && inputs[1].is_probability() ? Known{} : kLogit;
   }
   if (is_any<Norm>(node)) return {.is_logit = inputs[0].is_logit};
   // One class of a log-softmax is no logit.
   if (is_any<Slice, Gather>(node) && inputs[0].is_logit && inputs[0].highest <= 0) return {};
-  if (is_any<Reshape, Transpose, Slice, Expand, Gather>(node)) return inputs[0];
-  if (!is_any<Concat, Pad>(node)) return {};
+  if (has_role(node, kView) || is_any<Gather>(node)) return inputs[0];
+  if (!has_role(node, kMoves)) return {};
   Known all = inputs[0];
   for (const Known& each : inputs) all = either(all, each);
   return all;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "ir/op_traits.hpp"
 #include "reference/operations.hpp"
 
 namespace cuboid::reference {
@@ -23,6 +24,17 @@ std::vector<Tensor> evaluate_named(const Graph& graph, const Node& node,
 }
 
 }  // namespace
+
+// For an op with no function of its own.
+template <Decomposable T>
+Tensor compute(const T& op, const Call& call) {
+  Graph graph;
+  for (size_t i = 0; i < call.symbols.size(); ++i) graph.add_symbol(text("s{}", i));
+  Inputs inputs;
+  for (const Tensor& input : call.inputs) inputs.push_back(graph.add_constant(input));
+  graph.add_output("result", decompose(graph, op, inputs, {}));
+  return evaluate_bound(graph, {}, call.symbols)[0];
+}
 
 std::vector<Tensor> compute_op(const Op& op, const Call& call) {
   return std::visit([&](const auto& known) { return as_list(compute(known, call)); }, op);

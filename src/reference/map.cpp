@@ -342,13 +342,4 @@ Tensor compute(const Quantize& op, const Call& call) {
   return compute_map(expr.simplified(expr.cast(level, op.type)), call.inputs, call.extents);
 }
 
-Tensor compute(const Dequantize& /*op*/, const Call& call) {
-  Expr expr;
-  const int x = operand_as_double(expr, call, 0);
-  const int scale = operand_as_double(expr, call, 1);
-  const int zero_point = operand_as_double(expr, call, 2);
-  const int value = expr.apply(ScalarOp::kMul, expr.apply(ScalarOp::kSub, x, zero_point), scale);
-  return compute_map(expr.simplified(expr.cast(value, call.type)), call.inputs, call.extents);
-}
-
 }  // namespace cuboid::reference

@@ -33,7 +33,6 @@ Tensor compute(const GridSample& op, const Call& call);
 Tensor compute_map(const Expr& expr, std::span<const Tensor> operands, const Extents& extents);
 Tensor compute(const Map& op, const Call& call);
 Tensor compute(const Quantize& op, const Call& call);
-Tensor compute(const Dequantize& op, const Call& call);
 
 // reductions.cpp
 Tensor compute(const MatMul& op, const Call& call);

@@ -34,7 +34,7 @@ class Device {
   virtual void download(void* host_target, const void* source, int64_t bytes) = 0;
   // The milliseconds that each of `repeats` calls of `work` takes on the default stream.
   virtual std::vector<double> time(const std::function<void()>& work, int repeats) = 0;
-  virtual Peaks peaks(Precision /*precision*/) const { return {}; }
+  virtual Peaks peaks(const Arithmetic& /*arithmetic*/) const { return {}; }
 };
 
 // One fused layer, for `inspect` and profiles.

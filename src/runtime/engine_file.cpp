@@ -124,7 +124,7 @@ Dim read_dim(const stored::Dim& dim, const Signature& signature) {
 }
 
 Port read_port(const stored::Port& port, const Signature& signature) {
-  Port result{port.name()->str(), {stored::enum_of(port.element(), DType::kBool, "element type")}};
+  Port result{port.name()->str(), {stored::enum_of(port.element(), kLastType, "element type")}};
   for (const auto* dim : *port.shape()) result.type.shape.push_back(read_dim(*dim, signature));
   return result;
 }
@@ -216,7 +216,7 @@ EngineFile parse(const FileReader& reader, bool is_whole) {
   EngineFile file{.format = header.version,
                   .producer = root.producer()->str(),
                   .device_kind = root.device_kind()->str(),
-                  .precision = stored::enum_of(root.precision(), Precision::kBf16, "precision"),
+                  .precision = stored::enum_of(root.precision(), kLastPrecision, "precision"),
                   .signature = read_signature(*root.signature()),
                   .tuning_symbols = stored::items_of(*root.tuning_symbols())};
   if (!file.tuning_symbols.empty() && file.tuning_symbols.size() != file.signature.symbols.size()) {

@@ -8,116 +8,36 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "ir/op_traits.hpp"
 #include "ir/plugin.hpp"
 
 namespace cuboid {
 namespace {
 
-// The stored names of the ops, in the variant's order. They never change.
-constexpr std::array<std::string_view, std::variant_size_v<Op>> kOpNames = {
-    "Input",      "Constant",      "DimValues", "Iota",
-    "Conv",       "ConvTranspose", "Pool",      "PoolIndices",
-    "Resize",     "GridSample",    "Map",       "MatMul",
-    "Reduce",     "ArgReduce",     "Norm",      "NormCoefficients",
-    "Softmax",    "Cumulate",      "TopK",      "Quantize",
-    "Dequantize", "Reshape",       "Transpose", "Slice",
-    "Concat",     "Pad",           "Expand",    "Gather",
-    "Scatter",    "Scan",          "Plugin"};
-static_assert(!kOpNames.back().empty(), "every op needs a stored name");
-
-// Calls field(name, member) on each member of `op`, for writing and for reading. The structured
-// bindings stop the build when an op gains a member that is not listed here.
+// Calls field(name, member) on what is stored of `op`, for writing and for reading.
 template <typename T, typename Visitor>
-void for_each_field(T& op, Visitor field) {
-  const auto fields = [&](std::initializer_list<const char*> names, auto&... members) {
-    const auto* name = names.begin();
-    (field(*name++, members), ...);
-  };
-  if constexpr (std::is_same_v<T, Input>) {
-    auto& [type, shape] = op;
-    fields({"type", "shape"}, type, shape);
-  } else if constexpr (std::is_same_v<T, Constant>) {
-    auto& [value] = op;
-    field("value", value);
-  } else if constexpr (std::is_same_v<T, DimValues>) {
-    auto& [extents, values] = op;
-    fields({"extents", "values"}, extents, values);
-  } else if constexpr (std::is_same_v<T, Iota>) {
-    auto& [length] = op;
-    field("length", length);
-  } else if constexpr (std::is_same_v<T, Conv> || std::is_same_v<T, ConvTranspose>) {
-    auto& [window, groups] = op;
-    fields({"window", "groups"}, window, groups);
-  } else if constexpr (std::is_same_v<T, Pool>) {
-    auto& [kind, window, ceil_mode, zeros] = op;
-    fields({"kind", "window", "ceil_mode", "pads_are_zeros"}, kind, window, ceil_mode, zeros);
-  } else if constexpr (std::is_same_v<T, PoolIndices>) {
-    auto& [window, ceil_mode] = op;
-    fields({"window", "ceil_mode"}, window, ceil_mode);
-  } else if constexpr (std::is_same_v<T, Resize>) {
-    auto& [axes, interpolation, coordinates, rounding, antialias, exclude, cubic, outside] = op;
-    fields({"axes", "interpolation", "coordinates"}, axes, interpolation, coordinates);
-    fields({"rounding", "antialias", "exclude_outside"}, rounding, antialias, exclude);
-    fields({"cubic_coefficient", "extrapolation_value"}, cubic, outside);
-  } else if constexpr (std::is_same_v<T, GridSample>) {
-    auto& [interpolation, border, align_corners] = op;
-    fields({"interpolation", "border", "align_corners"}, interpolation, border, align_corners);
-  } else if constexpr (std::is_same_v<T, Map>) {
-    auto& [expr] = op;
-    field("code", expr.code);
-  } else if constexpr (std::is_same_v<T, Reduce>) {
-    auto& [kind, axes] = op;
-    fields({"kind", "axes"}, kind, axes);
-  } else if constexpr (std::is_same_v<T, ArgReduce>) {
-    auto& [axis, largest, last_of_ties] = op;
-    fields({"axis", "largest", "last_of_ties"}, axis, largest, last_of_ties);
-  } else if constexpr (std::is_same_v<T, Norm>) {
-    auto& [axes, channel, group_size, epsilon] = op;
-    fields({"axes", "channel_axis", "group_size", "epsilon"}, axes, channel, group_size, epsilon);
-  } else if constexpr (std::is_same_v<T, NormCoefficients>) {
+void for_each_stored(T& op, Visitor field) {
+  if constexpr (std::is_same_v<T, NormCoefficients>) {
     fail("NormCoefficients is made by the passes, and has no place in a stored graph");
-  } else if constexpr (std::is_same_v<T, Softmax>) {
-    auto& [axis, logarithm] = op;
-    fields({"axis", "logarithm"}, axis, logarithm);
-  } else if constexpr (std::is_same_v<T, Cumulate>) {
-    auto& [kind, axis, exclusive, reverse] = op;
-    fields({"kind", "axis", "exclusive", "reverse"}, kind, axis, exclusive, reverse);
-  } else if constexpr (std::is_same_v<T, TopK>) {
-    auto& [axis, k, largest] = op;
-    fields({"axis", "k", "largest"}, axis, k, largest);
-  } else if constexpr (std::is_same_v<T, Quantize>) {
-    auto& [type, lowest, highest] = op;
-    fields({"type", "lowest", "highest"}, type, lowest, highest);
-  } else if constexpr (std::is_same_v<T, Reshape> || std::is_same_v<T, Expand>) {
-    auto& [shape] = op;
-    field("shape", shape);
-  } else if constexpr (std::is_same_v<T, Transpose>) {
-    auto& [permutation] = op;
-    field("permutation", permutation);
-  } else if constexpr (std::is_same_v<T, Slice>) {
-    auto& [ranges] = op;
-    field("ranges", ranges);
-  } else if constexpr (std::is_same_v<T, Concat> || std::is_same_v<T, Gather>) {
-    auto& [axis] = op;
-    field("axis", axis);
-  } else if constexpr (std::is_same_v<T, Pad>) {
-    auto& [mode, before, after] = op;
-    fields({"mode", "before", "after"}, mode, before, after);
-  } else if constexpr (std::is_same_v<T, Scatter>) {
-    auto& [axis, combine] = op;
-    fields({"axis", "combine"}, axis, combine);
-  } else if constexpr (std::is_same_v<T, Scan>) {
-    auto& [body, states, sequence_axes, output_axes, reverse] = op;
-    fields({"states", "sequence_axes"}, states, sequence_axes);
-    fields({"output_axes", "reverse"}, output_axes, reverse);
   } else if constexpr (std::is_same_v<T, Plugin>) {
     const auto call = std::make_shared<PluginCall>(op.call ? *op.call : PluginCall{});
     auto& [name, version, library, attributes, inputs, outputs, launches, bind] = *call;
-    fields({"name", "version", "library", "attributes"}, name, version, library, attributes);
-    fields({"inputs", "outputs", "launches"}, inputs, outputs, launches);
+    field("name", name);
+    field("version", version);
+    field("library", library);
+    field("attributes", attributes);
+    field("inputs", inputs);
+    field("outputs", outputs);
+    field("launches", launches);
     op.call = call;
   } else {
-    static_assert(std::is_empty_v<T>, "list this op's fields");
+    for_each_field(op, [&]<typename Member>(const char* name, Member& member) {
+      if constexpr (std::is_same_v<Member, Expr>) {
+        field(name, member.code);
+      } else if constexpr (!std::is_same_v<Member, decltype(Scan::body)>) {
+        field(name, member);
+      }
+    });
   }
 }
 
@@ -152,7 +72,7 @@ auto members_of(PluginLaunch& record) {
 }
 
 constexpr bool last_value(bool /*unused*/) { return true; }
-constexpr auto last_value(DType /*unused*/) { return DType::kBool; }
+constexpr auto last_value(DType /*unused*/) { return kLastType; }
 constexpr auto last_value(ScalarOp /*unused*/) { return ScalarOp::kSelect; }
 constexpr auto last_value(Pool::Kind /*unused*/) { return Pool::Kind::kSum; }
 constexpr auto last_value(Interpolation /*unused*/) { return Interpolation::kCubic; }
@@ -267,21 +187,23 @@ struct WordReader {
 
 template <size_t Index = 0>
 Op default_op(std::string_view name) {
-  if constexpr (Index == kOpNames.size()) {
+  if constexpr (Index == std::variant_size_v<Op>) {
     fail(ErrorKind::kUnsupported, "the op \"{}\" is unknown", name);
   } else {
-    return kOpNames[Index] == name ? Op(std::in_place_index<Index>) : default_op<Index + 1>(name);
+    return kFacts<std::variant_alternative_t<Index, Op>>.name == name
+               ? Op(std::in_place_index<Index>)
+               : default_op<Index + 1>(name);
   }
 }
 
 }  // namespace
 
 FlatOp flatten_op(const Op& op, std::vector<Bytes>& weights) {
-  FlatOp flat{.name = std::string(kOpNames[op.index()])};
+  FlatOp flat{.name = std::string(name_of(op))};
   const auto write = [&](const char* name, const auto& member) {
     WordWriter{flat.attributes[name], weights}.put(member);
   };
-  std::visit([&](auto copy) { for_each_field(copy, write); }, op);
+  std::visit([&](auto copy) { for_each_stored(copy, write); }, op);
   return flat;
 }
 
@@ -294,7 +216,7 @@ Op restore_op(FlatOp flat, const std::vector<Bytes>& weights, int symbol_count) 
     if (!reader.words.empty()) fail("the attribute \"{}\" of {} is too long", name, flat.name);
   };
   Op op = default_op(flat.name);
-  std::visit([&](auto& alternative) { for_each_field(alternative, read); }, op);
+  std::visit([&](auto& alternative) { for_each_stored(alternative, read); }, op);
   if (!flat.attributes.empty()) {
     fail(ErrorKind::kUnsupported, "the attribute \"{}\" of {} is unknown",
          flat.attributes.begin()->first, flat.name);

@@ -61,7 +61,7 @@ void add_node(Graph& graph, const stored::Node& node, const std::vector<Bytes>& 
   }
   Origin origin{.names = stored::strings_of(*node.names())};
   if (node.precision() >= 0) {
-    origin.precision = stored::enum_of(node.precision(), Precision::kBf16, "precision");
+    origin.precision = stored::enum_of(node.precision(), kLastPrecision, "precision");
   }
   graph.add(std::move(op), stored::items_of(*node.inputs()), std::move(origin));
 }

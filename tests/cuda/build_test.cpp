@@ -15,6 +15,7 @@
 #include "cuda/exec/program.hpp"
 #include "cuda/networks.hpp"
 #include "cuda/rig.hpp"
+#include "passes/numerics.hpp"
 #include "passes/pipeline.hpp"
 #include "reference/evaluate.hpp"
 #include "runtime/guessed_size.hpp"
@@ -30,7 +31,7 @@ struct Lowered {
   Lowered(const Graph& graph, int capability, Precision precision)
       : device(cuda::typical_device(capability)),
         symbols(graph.signature().symbols.size(), 8),
-        layers(cuda::lower(passes::optimise(graph), precision, setting)) {}
+        layers(cuda::lower(passes::assign_numerics(passes::optimise(graph), precision), setting)) {}
 
   cuda::DeviceSpec device;
   cuda::Workspace workspace;
@@ -235,7 +236,8 @@ TEST_F(BuildPlan, TunesAndTimesOpenSizesWithinTheMemory) {
   const Shape shape = {1, g.symbol("d"), g.symbol("h"), g.symbol("w"), 8};
   const ValueId tokens = g.reshape(g.input(shape), {1, shape[1] * shape[2] * shape[3], 8});
   g.output(g.add(MatMul{}, {tokens, g.transpose(tokens, {0, 2, 1})}));
-  const StoredPlan plan = cuda::build_plan(passes::optimise(g), {.device = gpu_});
+  const StoredPlan plan = cuda::build_plan(
+      passes::assign_numerics(passes::optimise(g), Precision::kFp32), {.device = gpu_});
   const Engine engine{.signature = g.signature(),
                       .device = gpu_,
                       .program = cuda::load_program(plan, g.signature(), gpu_)};
@@ -247,9 +249,11 @@ TEST_F(BuildPlan, NamesATargetThatTheGpuCannotTime) {
   g.output(g.relu(g.input({4})));
   std::string said;
   const Reporter reporter{[&](Reporter::Level, std::string_view line) { said += line; }};
-  cuda::build_plan(g, {.device = gpu_, .architecture = "sm_90", .reporter = reporter});
+  cuda::build_plan(passes::assign_numerics(g, Precision::kFp32),
+                   {.device = gpu_, .architecture = "sm_90", .reporter = reporter});
   EXPECT_EQ(said, "");
-  cuda::build_plan(g, {.device = gpu_, .architecture = "sm_86", .reporter = reporter});
+  cuda::build_plan(passes::assign_numerics(g, Precision::kFp32),
+                   {.device = gpu_, .architecture = "sm_86", .reporter = reporter});
   EXPECT_THAT(said, HasSubstr("sm_86 are chosen by rule and not timed"));
 }
 

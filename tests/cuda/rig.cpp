@@ -10,6 +10,7 @@
 #include "cuda/emulator/emulator.hpp"
 #include "cuda/exec/backend.hpp"
 #include "cuda/exec/program.hpp"
+#include "passes/numerics.hpp"
 #include "passes/pipeline.hpp"
 #include "reference/evaluate.hpp"
 #include "support/dice.hpp"
@@ -144,7 +145,8 @@ void expect_right(const Graph& graph, const Check& check) {
   cuda::Workspace workspace;
   const cuda::Setting setting{device, workspace,
                               check.choose_for.empty() ? check.symbols[0] : check.choose_for};
-  auto layers = cuda::lower(passes::optimise(graph), check.precision, setting);
+  auto layers =
+      cuda::lower(passes::assign_numerics(passes::optimise(graph), check.precision), setting);
   std::string all_names;
   for (cuda::LoweredLayer& layer : layers) {
     for (const Tactic& tactic : layer.tactics.offered) all_names += tactic.name + "; ";

@@ -6,6 +6,7 @@
 #include "cuda/exec/repeats.hpp"
 #include "cuda/rig.hpp"
 #include "ir/scan.hpp"
+#include "passes/numerics.hpp"
 #include "passes/pipeline.hpp"
 #include "support/scans.hpp"
 #include "support/tensors.hpp"
@@ -41,7 +42,8 @@ TEST(Scan, ReadersWaitForAnOutputThatIsWrittenInPieces) {
   cuda::Workspace workspace;
   const std::vector<int64_t> symbols = cuda::with_first_steps({});
   const cuda::Setting setting{device, workspace, symbols};
-  const auto layers = cuda::lower(passes::optimise(g), Precision::kFp32, setting);
+  const auto layers =
+      cuda::lower(passes::assign_numerics(passes::optimise(g), Precision::kFp32), setting);
   cuda::KernelLibrary library(*rig().compiler, rig().cache_folder, 0);
   const auto chosen = cuda::tune(layers, *rig().gpu, setting, library, "", {});
   const Plan plan = cuda::assemble(layers, chosen, setting, library, {});
@@ -55,7 +57,8 @@ TEST(Scan, TunesItsBody) {
   cuda::Workspace workspace;
   const std::vector<int64_t> symbols = cuda::with_first_steps({2, 3});
   const cuda::Setting setting{device, workspace, symbols};
-  const auto layers = cuda::lower(passes::optimise(lstm_graph()), Precision::kFp16, setting);
+  const auto layers = cuda::lower(
+      passes::assign_numerics(passes::optimise(lstm_graph()), Precision::kFp16), setting);
   cuda::KernelLibrary library(*rig().compiler, rig().cache_folder, 0);
   EXPECT_EQ(cuda::tune(layers, *rig().gpu, setting, library, "", {}).size(), layers.size());
 }

@@ -22,8 +22,8 @@ void check_promises(const Graph& graph, const Node& node) {
     for (const Node& inner : scan->body->nodes()) check_promises(*scan->body, inner);
   }
   if (is_source(node) || node.as<Map>() != nullptr) return;
-  EXPECT_FALSE(passes::is_half(type)) << name_of(node.op);
-  for (const ValueId value : node.reads()) EXPECT_FALSE(passes::is_half(graph.type(value).element));
+  EXPECT_FALSE(is_half(type)) << name_of(node.op);
+  for (const ValueId value : node.reads()) EXPECT_FALSE(is_half(graph.type(value).element));
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ StoredPlan build_plan(const Graph& graph, const PlanOptions& options) {
       guess_symbols(graph, options.tuning_symbols, gpu != nullptr ? gpu->free_bytes() : INT64_MAX));
   Workspace workspace;
   const Setting setting{device, workspace, symbols};
-  const std::vector<LoweredLayer> layers = lower(graph, options.precision, setting);
+  const std::vector<LoweredLayer> layers = lower(graph, setting);
 
   std::vector<const Tactic*> chosen;
   if (gpu != nullptr && options.tune) {

@@ -15,14 +15,13 @@ struct PlanOptions {
   // The GPU to build for and time on. Null builds for `architecture` by rule alone.
   std::shared_ptr<Device> device;
   std::string architecture;  // "sm_75"; empty means the device's
-  Precision precision = Precision::kFp32;
   bool tune = true;
   std::vector<int64_t> tuning_symbols;  // the size to choose tactics for; see guess_symbols()
   int threads = 0;                      // for compiling; 0 means all
   Reporter reporter;
 };
 
-// Lowers an optimised graph, and compiles and tunes its kernels.
+// Lowers an optimised graph that has its numerics, and compiles and tunes its kernels.
 StoredPlan build_plan(const Graph& graph, const PlanOptions& options);
 
 }  // namespace cuboid::cuda

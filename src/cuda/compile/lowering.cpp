@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "base/error.hpp"
-#include "cuda/compile/conv_neighbours.hpp"
 #include "cuda/compile/scan.hpp"
 #include "cuda/compile/storage.hpp"
 #include "cuda/compile/tactics/conv/conv_families.hpp"
@@ -12,6 +11,7 @@
 #include "cuda/compile/tactics/reduce/pool.hpp"
 #include "cuda/compile/tactics/reduce/reductions.hpp"
 #include "cuda/compile/tactics/sample/sampling.hpp"
+#include "ir/op_traits.hpp"
 #include "ir/scan.hpp"
 
 namespace cuboid::cuda {
@@ -19,14 +19,36 @@ namespace {
 
 Dim bytes_of(const View& view) { return element_count(view.shape) * size_bytes(view.type); }
 
+// One constant of each node, its `reads()[index]`, end to end.
+Tensor joined_constants(const std::vector<const Node*>& nodes, size_t index, const Graph& graph) {
+  int64_t count = 0;
+  for (const Node* node : nodes) count += graph.constant(node->reads()[index])->count();
+  Tensor joined(DType::kF32, {count});
+  auto* end = joined.mutable_data<float>();
+  for (const Node* node : nodes) {
+    const Tensor& part = *graph.constant(node->reads()[index]);
+    end = std::copy_n(part.data<float>(), part.count(), end);
+  }
+  return joined;
+}
+
+// The maxima of 2 x 2 blocks of each plane, and perhaps more along the depth.
+bool halves_planes(const Pool& pool) {
+  return pool.kind == Pool::Kind::kMax && !pool.ceil_mode && pool.window.size() >= 2 &&
+         pool.window.size() <= 3 &&
+         std::all_of(pool.window.end() - 2, pool.window.end(), [](const WindowAxis& axis) {
+           return axis == WindowAxis{.size = 2, .stride = 2};
+         });
+}
+
 class Lowering {
  public:
-  Lowering(const Graph& graph, Precision precision, const Setting& setting, const BodyPorts& ports)
+  Lowering(const Graph& graph, const Setting& setting, const BodyPorts& ports)
       : graph_(graph),
-        precision_(precision),
         setting_(setting),
         ports_(ports),
-        storage_(graph, precision, setting.workspace, ports.outputs),
+        candidates_(graph),
+        storage_(graph, candidates_, setting.workspace, ports.outputs),
         views_(graph.value_count()) {}
 
   std::vector<LoweredLayer> run() {
@@ -196,7 +218,6 @@ class Lowering {
     ScanProblem problem{.node = *node_,
                         .steps = step_count(graph_, *node_),
                         .inputs = views_of(node_->inputs),
-                        .precision = precision_of(*node_, precision_),
                         .step_symbol = ports_.step_symbol};
     for (const ValueId value : std::span(node_->outputs).subspan(op.states))
       problem.stacks.push_back(result(value));
@@ -221,9 +242,11 @@ class Lowering {
     add_node_layer({"plugin", plugin_kernels(op, inputs, views_of(node_->outputs))});
   }
 
-  template <typename Op>
-  void lower(const Op& /*op*/) {
-    expect(false, "the passes remove this op");
+  // run() has placed the first two, and the passes leave none of the others.
+  template <typename T>
+    requires std::is_same_v<T, Input> || std::is_same_v<T, Constant> || Decomposable<T>
+  void lower(const T& /*op*/) {
+    expect(false, "a graph is optimised before it is lowered");
   }
 
   // ---- Statistics ----
@@ -268,14 +291,8 @@ class Lowering {
   // only reader.
   std::optional<size_t> prologue_source(const Node& map) const {
     const ValueId value = map.outputs[0];
-    if (!storage_.has_one_use(value) || storage_.readers(value).empty()) return std::nullopt;
-    const Node& reader = graph_.nodes()[storage_.readers(value)[0]];
-    if ((reader.as<Conv>() == nullptr && reader.as<ConvTranspose>() == nullptr) ||
-        reader.inputs[0] != value || graph_.type(value).element != DType::kF32 ||
-        reader.origin.precision != map.origin.precision) {
-      return std::nullopt;
-    }
-    const bool is_tf32 = precision_of(reader, precision_) == Precision::kTf32;
+    if (!candidates_.is_prologue(map)) return std::nullopt;
+    const bool is_tf32 = graph_.nodes()[candidates_.readers(value)[0]].numerics.products.tf32;
     std::optional<size_t> source;
     for (size_t i = 0; i < map.inputs.size(); ++i) {
       const View& operand = *views_[map.inputs[i]];
@@ -314,19 +331,23 @@ class Lowering {
   }
 
   void take_statistics(ConvProblem& problem) {
-    for (const NodeId id : storage_.readers(node_->outputs[0])) {
-      const Node& reader = graph_.nodes()[id];
-      std::optional<Statistics> wanted = statistics_of(reader);
+    for (const Node* reader : candidates_.statistics(*node_)) {
+      std::optional<Statistics> wanted = statistics_of(*reader);
       if (!wanted || !are_channel_statistics(problem.output.target, *wanted)) continue;
       problem.statistics = std::move(wanted);
-      for (const ValueId value : reader.outputs) result(value);
-      origin_.merge(reader.origin);
+      for (const ValueId value : reader->outputs) result(value);
+      origin_.merge(reader->origin);
       return;
     }
   }
 
   void take_siblings(ConvProblem& problem) {
-    const std::vector<const Node*> siblings = siblings_of(*node_, graph_, storage_);
+    constexpr size_t kMostSiblings = 4;
+    const auto siblings = candidates_.siblings(*node_, kMostSiblings, [&](const Node& other) {
+      const View& place = storage_.destination(other.outputs[0]);
+      return place.channels().is_multiple_of(kChannelPadding) &&
+             place.type == problem.output.target.type;
+    });
     if (siblings.size() == 1) return;
     Output& output = problem.output;
     problem.filters = 0;
@@ -344,11 +365,6 @@ class Lowering {
     for (size_t i = 0; i < output.fused.operands.size(); ++i)
       output.fused.operands[i] =
           setting_.workspace.constant(joined_constants(siblings, 2 + i, graph_).reshaped(row));
-  }
-
-  Precision conv_precision() const {
-    const bool is_float32 = graph_.type(node_->inputs[0]).element == DType::kF32;
-    return is_float32 ? precision_of(*node_, precision_) : Precision::kFp32;
   }
 
   void add_conv_layer(const ConvProblem& problem, Tactics tactics, std::vector<View> results,
@@ -372,7 +388,7 @@ class Lowering {
                         .channels = weights.back(),
                         .filters = floor_div(weights.front(), groups),
                         .weights = input(1),
-                        .precision = conv_precision(),
+                        .arithmetic = node_->numerics.products,
                         .output = fused_result()};
     take_input(problem);
     problem.geometry = geometry_of(problem.x.shape, problem.output.target.shape, window);
@@ -384,9 +400,11 @@ class Lowering {
     take_siblings(problem);
     const Dim products = (is_transposed ? problem.x.rows() : problem.rows()) * problem.filters *
                          groups * problem.channels * problem.taps();
+    const Node* pool = is_transposed ? nullptr : candidates_.pool(*node_);
     if (!problem.output.pieces.empty()) {
       add_conv_layer(problem, conv_tactics(setting_, problem), problem.output.pieces, products);
-    } else if (const Node* pool = plane_pool_after(*node_, graph_, storage_)) {
+    } else if (pool != nullptr && halves_planes(*pool->as<Pool>()) &&
+               element_count(graph_.shape(pool->outputs[0])) != 0) {
       origin_.merge(pool->origin);
       const View pooled = result(pool->outputs[0]);
       add_conv_layer(problem, conv_pool_tactics(setting_, problem, *pool->as<Pool>(), pooled),
@@ -408,7 +426,7 @@ class Lowering {
                         .channels = input().channels(),
                         .filters = input(1).channels(),
                         .weights = transposed(input(1), last_two_swapped),
-                        .precision = conv_precision(),
+                        .arithmetic = node_->numerics.products,
                         .output = fused_result()};
     const Shape& shape = problem.output.target.shape;
     problem.batch = Shape(shape.begin(), shape.end() - 2);
@@ -419,9 +437,9 @@ class Lowering {
   }
 
   const Graph& graph_;
-  Precision precision_;
   const Setting& setting_;
   const BodyPorts& ports_;
+  fusion::Candidates candidates_;
   Storage storage_;
   std::vector<std::optional<View>> views_;
   std::vector<LoweredLayer> layers_;
@@ -431,14 +449,14 @@ class Lowering {
 
 }  // namespace
 
-std::vector<LoweredLayer> lower(const Graph& graph, Precision precision, const Setting& setting) {
+std::vector<LoweredLayer> lower(const Graph& graph, const Setting& setting) {
   const BodyPorts none{.step_symbol = static_cast<int>(graph.signature().symbols.size())};
-  return Lowering(graph, precision, setting, none).run();
+  return Lowering(graph, setting, none).run();
 }
 
-std::vector<LoweredLayer> lower_body(const Graph& body, Precision precision, const Setting& setting,
+std::vector<LoweredLayer> lower_body(const Graph& body, const Setting& setting,
                                      const BodyPorts& ports) {
-  return Lowering(body, precision, setting, ports).run();
+  return Lowering(body, setting, ports).run();
 }
 
 }  // namespace cuboid::cuda

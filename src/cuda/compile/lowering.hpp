@@ -23,9 +23,9 @@ struct BodyPorts {
   int step_symbol = 0;  // for a Scan inside this body
 };
 
-// The layers of an optimised graph, in order. A pure function of the graph and the setting.
-std::vector<LoweredLayer> lower(const Graph& graph, Precision precision, const Setting& setting);
-std::vector<LoweredLayer> lower_body(const Graph& body, Precision precision, const Setting& setting,
+// The layers of an optimised graph that has its numerics, in order. A pure function.
+std::vector<LoweredLayer> lower(const Graph& graph, const Setting& setting);
+std::vector<LoweredLayer> lower_body(const Graph& body, const Setting& setting,
                                      const BodyPorts& ports);
 
 }  // namespace cuboid::cuda

@@ -18,23 +18,15 @@ View item_of(const View& sequence, int axis, const Dim& position) {
   return item;
 }
 
-// Two of the state, along a first axis. One that only convolutions read is stored as they want it;
-// any other may gather small amounts over many steps, so it keeps its type.
+// Two of the state, along a first axis.
 View state_buffer(const Graph& body, ValueId state, const std::vector<NodeId>& readers,
-                  Precision precision, Workspace& workspace) {
+                  Workspace& workspace) {
   const auto convolves = [&](NodeId id) {
-    const Node& reader = body.nodes()[id];
-    const std::vector<ValueId> reads = reader.reads();
-    return reader.as<Conv>() != nullptr && reads[0] == state &&
-           std::count(reads.begin(), reads.end(), state) == 1;
+    return body.nodes()[id].as<Conv>() != nullptr && body.nodes()[id].inputs[0] == state;
   };
-  auto [type, shape] = body.type(state);
+  const DType type = body.stored_type(state);
+  Shape shape = body.shape(state);
   shape.insert(shape.begin(), 2);
-  if (type == DType::kF32 && !readers.empty() &&
-      std::all_of(readers.begin(), readers.end(), convolves)) {
-    if (precision == Precision::kFp16) type = DType::kF16;
-    if (precision == Precision::kBf16) type = DType::kBF16;
-  }
   const bool is_padded = std::any_of(readers.begin(), readers.end(), convolves) &&
                          shape.back().is_constant() && shape.back().value() > 4;
   return is_padded ? workspace.padded(type, shape) : workspace.dense(type, shape);
@@ -81,8 +73,7 @@ LoweredScan lower_scan(const ScanProblem& problem, const Setting& setting) {
   BodyPorts ports{.origin = problem.node.origin, .step_symbol = problem.step_symbol + 1};
   for (int i = 0; i < op.states; ++i) {
     const ValueId state = body.inputs()[i];
-    const View both =
-        state_buffer(body, state, readers[state], problem.precision, setting.workspace);
+    const View both = state_buffer(body, state, readers[state], setting.workspace);
     // Nothing would make the steps wait for a first state that they do not read.
     const bool is_read = !readers[state].empty() ||
                          std::count(body.outputs().begin(), body.outputs().end(), state) > 0;
@@ -105,7 +96,7 @@ LoweredScan lower_scan(const ScanProblem& problem, const Setting& setting) {
     ports.outputs.push_back(item_of(problem.stacks[i], op.output_axes[i], position));
     scan.results.push_back(problem.stacks[i]);
   }
-  add_as_repeat(lower_body(body, problem.precision, setting, ports), problem.steps, scan);
+  add_as_repeat(lower_body(body, setting, ports), problem.steps, scan);
   return scan;
 }
 

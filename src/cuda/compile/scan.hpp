@@ -11,7 +11,6 @@ struct ScanProblem {
   Dim steps;
   std::vector<View> inputs;
   std::vector<View> stacks;  // where the stacked outputs are to be written
-  Precision precision = Precision::kFp32;
   int step_symbol = 0;
 };
 

@@ -2,51 +2,10 @@
 
 #include <algorithm>
 
+#include "ir/op_traits.hpp"
+
 namespace cuboid::cuda {
 namespace {
-
-bool multiplies(const Node& node) {
-  return node.as<Conv>() != nullptr || node.as<ConvTranspose>() != nullptr ||
-         node.as<MatMul>() != nullptr;
-}
-
-bool is_window(const Node& node) {
-  return node.as<Conv>() != nullptr || node.as<ConvTranspose>() != nullptr ||
-         node.as<Pool>() != nullptr;
-}
-
-bool is_view(const Node& node) {
-  return node.as<Reshape>() != nullptr || node.as<Transpose>() != nullptr ||
-         node.as<Slice>() != nullptr || node.as<Expand>() != nullptr;
-}
-
-bool works_in_float32(const Node& node) {
-  return node.as<Reduce>() != nullptr || node.as<Cumulate>() != nullptr ||
-         node.as<Scan>() != nullptr || node.as<Plugin>() != nullptr;
-}
-
-// Whether a small error in an operand can become a large one in the result.
-bool has_steps(const Expr& expr) {
-  return std::any_of(expr.code.begin(), expr.code.end(), [&](const Instruction& step) {
-    return step.op == ScalarOp::kFloor || step.op == ScalarOp::kCeil ||
-           (step.op == ScalarOp::kCast && is_integer(step.type) &&
-            is_float(expr.code[step.arguments[0]].type));
-  });
-}
-
-// Values that end as sampling positions or indices, back to the nearest convolution.
-std::vector<bool> find_coordinates(const Graph& graph) {
-  std::vector<bool> is_coordinate(graph.value_count());
-  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
-    if (node->as<GridSample>() != nullptr) is_coordinate[node->inputs[1]] = true;
-    const Map* map = node->as<Map>();
-    if (!is_coordinate[node->outputs[0]] && (map == nullptr || !has_steps(map->expr))) continue;
-    for (const ValueId value : multiplies(*node) ? node->epilogue.operands : node->reads()) {
-      is_coordinate[value] = true;
-    }
-  }
-  return is_coordinate;
-}
 
 std::vector<int> inverse(const std::vector<int>& permutation) {
   std::vector<int> result(permutation.size());
@@ -56,68 +15,42 @@ std::vector<int> inverse(const std::vector<int>& permutation) {
 
 }  // namespace
 
-Precision precision_of(const Node& node, Precision engine) {
-  return node.origin.precision.value_or(engine);
-}
-
-Storage::Storage(const Graph& graph, Precision precision, Workspace& workspace,
+Storage::Storage(const Graph& graph, const fusion::Candidates& candidates, Workspace& workspace,
                  const std::vector<View>& body_outputs)
     : graph_(graph),
+      candidates_(candidates),
       workspace_(workspace),
-      readers_(graph.readers()),
+      has_channels_(graph.value_count()),
       destinations_(graph.value_count()) {
-  for (const auto& readers : readers_) uses_.push_back(static_cast<int>(readers.size()));
-  for (const ValueId value : graph.outputs()) ++uses_[value];
-  choose_types(precision);
+  find_channels();
   for (const ValueId value : graph.outputs()) {
     outputs_.push_back(graph.is_body() ? body_outputs[outputs_.size()]
                                        : workspace.callers(Address::Space::kOutput,
                                                            static_cast<int>(outputs_.size()),
                                                            graph.type(value)));
     // A value that layers read too stays in the layout that suits them, unless it is this one.
-    if (!destinations_[value] && (has_one_use(value) || !has_channels_[value]))
+    if (!destinations_[value] && (candidates_.has_one_use(value) || !has_channels_[value]))
       destinations_[value] = outputs_.back();
   }
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node)
     place_backwards(*node);
 }
 
-void Storage::choose_types(Precision engine) {
-  const std::vector<bool> is_coordinate = find_coordinates(graph_);
-  types_.resize(graph_.value_count());
-  has_channels_.resize(graph_.value_count());
+void Storage::find_channels() {
+  const auto wants_vectors = [&](NodeId id) {
+    return has_role(graph_.nodes()[id], kChannelVectors);
+  };
   for (const Node& node : graph_.nodes()) {
-    const Precision precision = precision_of(node, engine);
     for (const ValueId value : node.outputs) {
       const Shape& shape = graph_.shape(value);
-      const auto all_readers = [&](bool (*test)(const Node&)) {
-        return !readers_[value].empty() &&
-               std::all_of(readers_[value].begin(), readers_[value].end(),
-                           [&](NodeId reader) { return test(graph_.nodes()[reader]); });
+      const auto passes_channels_on = [&](ValueId input) {
+        return has_channels_[input] && !shape.empty() &&
+               (shape.back() == graph_.shape(input).back() || node.as<Concat>() != nullptr);
       };
-      bool follows_half = false;
-      has_channels_[value] = is_window(node) || all_readers(is_window);
-      for (const ValueId input : node.inputs) {
-        follows_half |= is_half(types_[input]) && graph_.type(input).element == DType::kF32;
-        has_channels_[value] =
-            has_channels_[value] ||
-            (has_channels_[input] && !shape.empty() &&
-             (shape.back() == graph_.shape(input).back() || node.as<Concat>() != nullptr));
-      }
-      types_[value] = graph_.type(value).element;
-      if (is_view(node)) {
-        types_[value] = types_[node.inputs[0]];
-        continue;
-      }
-      const bool is_narrow =
-          multiplies(node) || all_readers(multiplies) ||
-          (follows_half && !works_in_float32(node) && !all_readers(works_in_float32));
-      if (types_[value] != DType::kF32 || !is_narrow || is_coordinate[value] ||
-          node.inputs.empty() || node.as<NormCoefficients>() != nullptr) {
-        continue;
-      }
-      if (precision == Precision::kFp16) types_[value] = DType::kF16;
-      if (precision == Precision::kBf16) types_[value] = DType::kBF16;
+      const std::vector<NodeId>& readers = candidates_.readers(value);
+      has_channels_[value] = has_role(node, kChannelVectors) ||
+                             (!readers.empty() && std::ranges::all_of(readers, wants_vectors)) ||
+                             std::ranges::any_of(node.inputs, passes_channels_on);
     }
   }
 }
@@ -128,8 +61,8 @@ const View& Storage::destination(ValueId value) {
     // Up to 4 channels are repacked for tensor cores anyway, so padding would only add traffic.
     const bool is_padded =
         has_channels_[value] && shape.back().is_constant() && shape.back().value() > 4;
-    destinations_[value] = is_padded ? workspace_.padded(types_[value], shape)
-                                     : workspace_.dense(types_[value], shape);
+    destinations_[value] = is_padded ? workspace_.padded(graph_.stored_type(value), shape)
+                                     : workspace_.dense(graph_.stored_type(value), shape);
   }
   return *destinations_[value];
 }
@@ -149,14 +82,14 @@ void Storage::place_backwards(const Node& node) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId input = node.inputs[i];
       const View piece = concat_piece(node, i);
-      const bool suits_readers = piece.type == types_[input] && row_pitch(piece) &&
+      const bool suits_readers = piece.type == graph_.stored_type(input) && row_pitch(piece) &&
                                  has_whole_vectors(piece, kChannelPadding);
-      if (!destinations_[input] && (has_one_use(input) || suits_readers))
+      if (!destinations_[input] && (candidates_.has_one_use(input) || suits_readers))
         destinations_[input] = piece;
     }
     return;
   }
-  if (node.inputs.empty() || !has_one_use(node.inputs[0])) return;
+  if (node.inputs.empty() || !candidates_.has_one_use(node.inputs[0])) return;
   const ValueId input = node.inputs[0];
   const std::optional<View>& placed = destinations_[node.outputs[0]];
   if (const auto* transpose = node.as<Transpose>(); transpose != nullptr && placed) {

@@ -41,11 +41,6 @@ struct DeviceSpec {
   bool has_mma(DType operands) const { return std::ranges::count(mma_operands, operands) > 0; }
 };
 
-inline DType operand_type_of(Precision precision) {
-  if (precision == Precision::kFp16) return DType::kF16;
-  return precision == Precision::kBf16 ? DType::kBF16 : DType::kF32;
-}
-
 // A typical GPU of a generation. One that is not known takes after the last before it.
 DeviceSpec typical_device(int capability);
 

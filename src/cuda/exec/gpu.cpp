@@ -58,11 +58,11 @@ DeviceSpec Gpu::spec() const {
   return spec;
 }
 
-Peaks Gpu::peaks(Precision precision) const {
+Peaks Gpu::peaks(const Arithmetic& arithmetic) const {
   const DeviceSpec device = spec();
-  const DType operands = operand_type_of(precision);
+  const DType operands = arithmetic.operands;
   const double flops_per_cycle =
-      precision != Precision::kFp32 && device.has_mma(operands)
+      arithmetic.is_reduced() && device.has_mma(operands)
           ? device.rates.tensor_flops_per_cycle * 2 / static_cast<double>(size_bytes(operands))
           : device.rates.fp32_flops_per_cycle;
   const double hertz = 1e3 * attribute(DeviceAttribute::kClockKilohertz);

@@ -37,7 +37,7 @@ class Gpu final : public Device, public std::enable_shared_from_this<Gpu> {
   void upload(void* target, const void* host_source, int64_t bytes) override;
   void download(void* host_target, const void* source, int64_t bytes) override;
   std::vector<double> time(const std::function<void()>& work, int repeats) override;
-  Peaks peaks(Precision precision) const override;
+  Peaks peaks(const Arithmetic& arithmetic) const override;
 
   // Owns a handle of this GPU, which `release` gives back with the context current.
   std::shared_ptr<void> own(Handle handle, Status (*release)(Handle));

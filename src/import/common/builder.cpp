@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "import/common/symbolic.hpp"
+#include "ir/op_traits.hpp"
 #include "reference/evaluate.hpp"
 
 namespace cuboid::importer {
@@ -17,13 +18,6 @@ constexpr double kLargestTensorBytes = 0x1p40;
 constexpr int64_t kSmallElements = 4096;
 constexpr int64_t kLargestGrownElements = int64_t{1} << 21;
 constexpr size_t kGrowthBudgetBytes = size_t{1} << 29;
-
-// Ops that do much work per element are too slow in the reference at any real size.
-bool is_heavy(const Node& node) {
-  return node.as<Conv>() != nullptr || node.as<ConvTranspose>() != nullptr ||
-         node.as<MatMul>() != nullptr || node.as<Pool>() != nullptr ||
-         node.as<PoolIndices>() != nullptr;
-}
 
 void refuse_huge(const GraphBuilder& builder, const TensorType& type) {
   auto bytes = static_cast<double>(size_bytes(type.element));
@@ -116,7 +110,7 @@ bool GraphBuilder::should_fold(const Node& node) const {
   if (!is_static(shape)) return false;
   const int64_t elements = element_count(shape).value();
   if (!folds_.allows(elements)) return false;
-  if (is_heavy(node)) return std::max(elements, input_elements) <= kSmallElements;
+  if (has_role(node, kHeavy)) return std::max(elements, input_elements) <= kSmallElements;
   if (elements <= kSmallElements) return true;
   // Weights are always rearranged; a Concat that repeats its input is growth.
   if (elements <= input_elements && node.as<Concat>() == nullptr) return true;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/op_traits.hpp"
 #include "reference/evaluate.hpp"
 
 namespace cuboid::importer {
@@ -204,9 +205,7 @@ bool only_moves(const Node& node) {
   if (const auto* scatter = node.as<Scatter>()) {
     return scatter->combine == Scatter::Combine::kReplace;
   }
-  return node.as<Reshape>() != nullptr || node.as<Transpose>() != nullptr ||
-         node.as<Slice>() != nullptr || node.as<Concat>() != nullptr || node.as<Pad>() != nullptr ||
-         node.as<Expand>() != nullptr || node.as<Gather>() != nullptr;
+  return has_role(node, kMoves);
 }
 
 std::optional<Ratios> evaluate_move(const Graph& graph, const Node& node,

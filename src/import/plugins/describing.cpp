@@ -11,8 +11,6 @@
 namespace cuboid::importer {
 namespace {
 
-bool is_half(DType type) { return type == DType::kF16 || type == DType::kBF16; }
-
 Dim combined(const Dim& left, cuboid_dim_op op, const Dim& right) {
   switch (op) {
     case CUBOID_DIM_ADD:

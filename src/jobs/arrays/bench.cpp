@@ -143,8 +143,8 @@ Json bench(const std::string& source, const std::vector<InputFile>& files,
                     {"wall_ms", wall_ms}});
   }
   if (bench_options.profile) {
-    members["layers"] =
-        profile_json(context.profile(on_device), engine.device->peaks(engine.precision));
+    members["layers"] = profile_json(context.profile(on_device),
+                                     engine.device->peaks(arithmetic_of(engine.precision)));
   }
   return members;
 }

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/error.hpp"
+#include "ir/op_traits.hpp"
 #include "ir/scan.hpp"
 
 namespace cuboid {
@@ -159,8 +160,10 @@ class Step {
   }
 
   Items through(const Map& /*op*/) const { return common(); }
-  Items through(const Quantize& /*op*/) const { return common(); }
-  Items through(const Dequantize& /*op*/) const { return common(); }
+  template <Decomposable T>
+  Items through(const T& /*op*/) const {
+    return follow(decomposition_of(graph_, node_), inputs_, batch_)[0];
+  }
   Items through(const MatMul& /*op*/) const {
     need(!inputs_[0] || inputs_[0]->axis != last_axis());
     need(!inputs_[1] || inputs_[1]->axis != last_axis() - 1);

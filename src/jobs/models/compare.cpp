@@ -12,9 +12,9 @@
 #include "jobs/arrays/array_files.hpp"
 #include "jobs/models/departure.hpp"
 #include "jobs/models/rounding.hpp"
+#include "passes/numerics.hpp"
 #include "passes/pipeline.hpp"
 #include "runtime/context.hpp"
-#include "runtime/engine_file.hpp"
 #include "runtime/ports.hpp"
 #include "runtime/reports.hpp"
 
@@ -144,8 +144,7 @@ class Comparison {
     const std::vector<Tensor> expected =
         Context(open_optimised(graph, nullptr, options_)).run(model_.inputs);
     if (is_simulated())
-      graph = with_gpu_rounding(graph, stored_types(trial.graph, *options_.precision),
-                                *options_.precision);
+      graph = with_gpu_rounding(passes::assign_numerics(graph, *options_.precision));
     BuildOptions options = options_;
     options.tune = options.tune && shown.empty();
     Context context(open_optimised(graph, gpu_, options));
@@ -243,9 +242,7 @@ Json compare(const std::string& source, const std::vector<InputFile>& files,
   if (files.empty() && !model_options.expected.empty())
     fail("--expected needs the --inputs that it is the result of");
   BuildOptions options = given;
-  if (!options.precision)
-    options.precision =
-        is_engine_file(source) ? read_engine_file(source).precision : Precision::kFp32;
+  options.precision = precision_for(source, options);
   const std::vector<LayerPrecision> kept = std::exchange(options.layer_precisions, {});
   const FedGraph model = read_graph_for(source, files, options);
   const Precision narrowest =

@@ -76,8 +76,9 @@ std::string why_passed_over(const fs::path& path, const std::vector<std::string>
                : "";
   }
   const std::string header = other_half(path);
-  const bool is_half = !stem_of(fs::path(header).filename()).empty() && other_half(header) == path;
-  if (is_half || !could_be_scan(path)) return "";
+  const bool is_paired =
+      !stem_of(fs::path(header).filename()).empty() && other_half(header) == path;
+  if (is_paired || !could_be_scan(path)) return "";
   return "it could be a scan, but a folder's scans are named NAME.nii, .nii.gz, .hdr with .img, or "
          ".npy; convert or rename it, or move it away";
 }

@@ -12,7 +12,6 @@ namespace cuboid::cuda {
 // Channels are padded to this many, which makes a voxel of 16-bit floats whole 16-byte units.
 constexpr int64_t kChannelPadding = 8;
 
-inline bool is_half(DType type) { return type == DType::kF16 || type == DType::kBF16; }
 inline DType arithmetic_type(DType type) { return is_half(type) ? DType::kF32 : type; }
 
 // A strided tensor in GPU memory. Transposes, slices, broadcasts and the pieces of a Concat are all

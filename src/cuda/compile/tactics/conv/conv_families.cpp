@@ -35,7 +35,7 @@ std::vector<std::pair<Form, ConvProblem>> forms_of(const Setting& setting,
   const ConvProblem joined = with_groups_joined(given).value_or(given);
   const ConvProblem plain = with_phases_interleaved(joined).value_or(joined);
   std::vector<std::pair<Form, ConvProblem>> forms = {{kAsGiven, given}, {kPlainest, plain}};
-  if (given.precision == Precision::kFp32) return forms;
+  if (!given.arithmetic.is_reduced()) return forms;
   forms.emplace_back(kDeepened, with_space_to_depth(setting, plain, false).value_or(plain));
   if (const auto unfolded = with_space_to_depth(setting, plain, true))
     forms.emplace_back(kDeepened, *unfolded);

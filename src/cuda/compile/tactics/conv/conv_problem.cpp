@@ -45,10 +45,6 @@ Kernel split_sum_kernel(const ConvProblem& problem, const View& parts) {
 
 }  // namespace
 
-DType ConvProblem::operand_type() const {
-  return is_16_bit() ? operand_type_of(precision) : arithmetic_type(x.type);
-}
-
 ConvTacticBuilder::ConvTacticBuilder(const Setting& setting, const ConvProblem& problem, DType type,
                                      int64_t width, bool takes_prologue)
     : setting_(setting), problem_(problem), x_(problem.x), kernels_(problem.preparation) {

@@ -33,7 +33,7 @@ struct ConvProblem {
   View weights;
   // For a matmul: x is [batch..., rows, channels] and the weights [batch..., filters, channels].
   std::optional<Shape> batch;
-  Precision precision = Precision::kFp32;
+  Arithmetic arithmetic;
   Output output;
   std::optional<Interleave> interleave;
   std::optional<Statistics> statistics;  // of the output
@@ -49,7 +49,6 @@ struct ConvProblem {
 
   Dim rows() const { return geometry.samples * element_count(geometry.out); }
   int64_t taps() const { return tap_count(geometry.window); }
-  bool is_16_bit() const { return precision == Precision::kFp16 || precision == Precision::kBf16; }
   // What the fastest families take.
   bool is_ordinary() const {
     return constant_weights && !is_transposed && groups == 1 && geometry.rank() == 3;
@@ -58,7 +57,7 @@ struct ConvProblem {
     return groups == 1 ||
            (channels.is_multiple_of(kChannelPadding) && filters.is_multiple_of(kChannelPadding));
   }
-  DType operand_type() const;  // of the multiplications
+  DType operand_type() const { return arithmetic.operands; }
   int64_t unit_lanes() const { return 16 / size_bytes(operand_type()); }
 };
 

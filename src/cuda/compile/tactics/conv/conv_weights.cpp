@@ -46,7 +46,7 @@ View packed_weights(const Setting& setting, const ConvProblem& problem, const st
   if (const auto known = problem.packed->find(layout); known != problem.packed->end())
     return known->second;
   const DType type = problem.operand_type();
-  const bool is_tf32 = problem.precision == Precision::kTf32 && setting.device.has_mma(type);
+  const bool is_tf32 = problem.arithmetic.tf32 && setting.device.has_mma(type);
   auto pack = [=, weights = *problem.constant_weights, unit_at = std::move(unit_at)] {
     const Extents& extents = weights.extents();
     const int64_t unit_bytes = lanes * size_bytes(type);

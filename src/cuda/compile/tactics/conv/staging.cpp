@@ -46,7 +46,7 @@ double estimate_us(const Setting& setting, const WarpTiles& tiles, int64_t block
 
 bool suits_staging(const Setting& setting, const ConvProblem& problem) {
   const bool suits_wgmma =
-      setting.device.features.wgmma && problem.is_16_bit() && problem.is_ordinary();
+      setting.device.features.wgmma && is_half(problem.operand_type()) && problem.is_ordinary();
   return setting.device.has_mma(problem.operand_type()) && !suits_wgmma;
 }
 

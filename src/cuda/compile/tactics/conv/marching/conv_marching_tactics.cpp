@@ -153,7 +153,7 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const March
 }  // namespace
 
 Offer offer_marching(const Setting& setting, const ConvProblem& given) {
-  if (!setting.device.features.wgmma || !given.is_16_bit()) return {};
+  if (!setting.device.features.wgmma || !is_half(given.operand_type())) return {};
   if (!given.is_ordinary() && !(given.has_groups_in_steps && given.geometry.rank() == 3))
     return {.declined =
                 "it takes constant weights, one group or narrow ones, and up to three axes"};

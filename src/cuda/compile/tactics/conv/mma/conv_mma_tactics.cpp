@@ -27,7 +27,7 @@ Dim steps_per_split(const ConvProblem& problem, int64_t splits) {
 }
 
 bool has_prologue(const ConvProblem& problem) {
-  return !problem.prologue.expr.empty() && problem.is_16_bit();
+  return !problem.prologue.expr.empty() && is_half(problem.operand_type());
 }
 
 // A prologue is repeated for every tap and tile of filters, so it pays only where those are few.
@@ -178,7 +178,7 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
 
 Offer offer_mma(const Setting& setting, const ConvProblem& problem) {
   if (!setting.device.has_mma(problem.operand_type()))
-    return {.declined = text("no tensor cores for {}", name_of(problem.precision))};
+    return {.declined = text("no tensor cores for {}", name_of(problem.arithmetic))};
   if (!problem.has_groups_of_whole_vectors()) return {.declined = kNotWholeVectors};
   return offer_best(setting, problem, schedules(setting, problem), 4, tactic_of);
 }

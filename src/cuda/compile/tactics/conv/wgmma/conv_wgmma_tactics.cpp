@@ -252,7 +252,7 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
 }  // namespace
 
 Offer offer_wgmma(const Setting& setting, const ConvProblem& problem) {
-  if (!setting.device.features.wgmma || !problem.is_16_bit()) return {};
+  if (!setting.device.features.wgmma || !is_half(problem.operand_type())) return {};
   if (const char* reason = why_not(problem)) return {.declined = reason};
   const WindowAxis& along_w = problem.geometry.window[2];
   std::vector<Schedule> both;

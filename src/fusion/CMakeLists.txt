@@ -1,0 +1,1 @@
+cuboid_component(fusion SOURCES candidates.cpp USES ir)

@@ -1,0 +1,108 @@
+#include "passes/numerics.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.hpp"
+#include "ir/op_traits.hpp"
+
+namespace cuboid::passes {
+namespace {
+
+// Whether a small error in an operand can become a large one in the result.
+bool has_steps(const Expr& expr) {
+  return std::any_of(expr.code.begin(), expr.code.end(), [&](const Instruction& step) {
+    return step.op == ScalarOp::kFloor || step.op == ScalarOp::kCeil ||
+           (step.op == ScalarOp::kCast && is_integer(step.type) &&
+            is_float(expr.code[step.arguments[0]].type));
+  });
+}
+
+// Values that end as sampling positions or indices, back to the nearest convolution.
+std::vector<bool> find_coordinates(const Graph& graph) {
+  std::vector<bool> is_coordinate(graph.value_count());
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    if (node->as<GridSample>() != nullptr) is_coordinate[node->inputs[1]] = true;
+    const Map* map = node->as<Map>();
+    if (!is_coordinate[node->outputs[0]] && (map == nullptr || !has_steps(map->expr))) continue;
+    for (const ValueId value :
+         has_role(*node, kMultiplies) ? node->epilogue.operands : node->reads()) {
+      is_coordinate[value] = true;
+    }
+  }
+  return is_coordinate;
+}
+
+Graph assign(const Graph& given, Precision engine, int states);
+
+Graph with_assigned_bodies(const Graph& graph, Precision engine) {
+  for (size_t i = 0; i < graph.inputs().size(); ++i)
+    expect(std::cmp_equal(graph.inputs()[i], i), "an optimised graph starts with its inputs");
+  return graph.rebuilt([&](Graph& target) {
+    for (Node node : graph.nodes()) {
+      if (node.as<Input>() != nullptr) continue;
+      if (auto* scan = std::get_if<Scan>(&node.op))
+        scan->body = std::make_shared<Graph>(
+            assign(*scan->body, node.origin.precision.value_or(engine), scan->states));
+      target.add(node.op, node.inputs, node.origin, node.epilogue);
+    }
+    return graph.outputs();
+  });
+}
+
+// A state that only convolutions read is stored as they want it. Any other may gather small amounts
+// over many steps.
+bool is_only_convolved(const Graph& graph, ValueId state, const std::vector<NodeId>& readers) {
+  return !readers.empty() && std::ranges::all_of(readers, [&](NodeId id) {
+    const Node& reader = graph.nodes()[id];
+    return reader.as<Conv>() != nullptr && reader.inputs[0] == state &&
+           std::ranges::count(reader.reads(), state) == 1;
+  });
+}
+
+bool may_be_narrow(const Graph& graph, const Node& node, const std::vector<NodeId>& readers) {
+  if (node.inputs.empty() || node.as<NormCoefficients>() != nullptr) return false;
+  const auto all_readers = [&](Roles role) {
+    return !readers.empty() && std::ranges::all_of(readers, [&](NodeId id) {
+      return has_role(graph.nodes()[id], role);
+    });
+  };
+  const bool follows_narrow = std::ranges::any_of(node.inputs, [&](ValueId input) {
+    return graph.stored_type(input) != graph.type(input).element;
+  });
+  return has_role(node, kMultiplies) || all_readers(kMultiplies) ||
+         (follows_narrow && !has_role(node, kNeedsFloat32) && !all_readers(kNeedsFloat32));
+}
+
+// The first `states` inputs are those of a Scan.
+Graph assign(const Graph& given, Precision engine, int states) {
+  Graph graph = with_assigned_bodies(given, engine);
+  const std::vector<bool> is_coordinate = find_coordinates(graph);
+  const std::vector<std::vector<NodeId>> readers = graph.readers();
+  for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
+    const Node& node = graph.nodes()[id];
+    const Arithmetic asked = arithmetic_of(node.origin.precision.value_or(engine));
+    const DType given_type =
+        graph.type(node.inputs.empty() ? node.outputs[0] : node.inputs[0]).element;
+    Numerics numerics = {given_type == DType::kF32 ? asked : Arithmetic{given_type}};
+    for (const ValueId value : node.outputs) {
+      const DType type = graph.type(value).element;
+      const bool is_narrow =
+          id < states ? is_only_convolved(graph, value, readers[value])
+                      : !is_coordinate[value] && may_be_narrow(graph, node, readers[value]);
+      if (has_role(node, kView)) {
+        numerics.stored.push_back(graph.stored_type(node.inputs[0]));
+      } else {
+        numerics.stored.push_back(type == DType::kF32 && is_narrow ? asked.operands : type);
+      }
+    }
+    graph.set_numerics(id, std::move(numerics));
+  }
+  return graph;
+}
+
+}  // namespace
+
+Graph assign_numerics(const Graph& graph, Precision engine) { return assign(graph, engine, 0); }
+
+}  // namespace cuboid::passes

@@ -1,0 +1,1 @@
+cuboid_test(fusion SOURCES candidates_test.cpp USES fusion test_support)
