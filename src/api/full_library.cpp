@@ -29,6 +29,7 @@ cuboid_status cuboid_build(const char* path, const char* engine_path, const cubo
     cuboid_options all = or_defaults(options);
     RecipeDocument recipe = gather_recipe(required(path, "path"), all.segment.recipe);
     add_clip_settings(recipe, all.classify, path, all.build);
+    check_label_count(recipe, path, all.build);
     note_score_kind(recipe, path, all.build);
     all.build.recipe = recipe.to_text();
     return build_engine(path, required(engine_path, "engine_path"), all.build);

@@ -119,6 +119,17 @@ RecipeDocument parse_recipe(const std::string& content) {
   document.scan.erase("labels");
   document.scan.erase("clip");
   document.names_may_be_partial = take("partial-labels", "false") == "true";
+  const auto has = [&](const char* key, const char* letters) {
+    return document.scan.contains(key) &&
+           document.scan[key].find_first_of(letters) != std::string::npos;
+  };
+  if (!root.contains("format") && has("mirror", "012") && has("window", "x,:") &&
+      finite_numbers(document.scan["window"], "\"window\" takes extents, such as 96x96").size() ==
+          2) {
+    fail(
+        "it has no \"format\", on which the meaning of \"mirror\" depends in 2-D; add \"format\": "
+        "2 if it counts the model's own two axes, or 1 if it counts three");
+  }
   if (version == 1) upgrade_from_format_1(document);
   return document;
 }

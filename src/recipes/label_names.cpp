@@ -55,11 +55,6 @@ LabelNames without_first(const LabelNames& names) {
   return shifted;
 }
 
-// Only the count tells a heading such as "name" from a class of that name.
-bool is_list_under_heading(const LabelNames& names, int64_t classes) {
-  return counts(names, 0, classes + 1) && is_heading_of_names(names.at(0));
-}
-
 [[noreturn]] void fail_to_match(const LabelNames& names, int64_t classes, const char* advice) {
   fail(
       "the model has {} classes, 0 to {}, but there are {} names, from {} (\"{}\") to {} (\"{}\"); "
@@ -108,19 +103,12 @@ LabelNames read_label_names(const std::string& path) {
 
 LabelNames names_of_classes(const LabelNames& names, int64_t classes) {
   if (names.empty() || counts(names, 0, classes)) return names;
-  if (counts(names, 1, classes + 1) || is_list_under_heading(names, classes))
-    return without_first(names);
+  if (counts(names, 1, classes + 1)) return without_first(names);
   fail_to_match(names, classes, kOtherModel);
 }
 
 LabelNames names_of_labels(const LabelNames& names, int64_t classes) {
-  if (names.empty() || counts(names, 1, classes)) return names;
-  if (is_list_under_heading(names, classes)) return without_first(names);
-  if (counts(names, 0, classes)) {
-    LabelNames named = names;
-    if (is_heading_of_names(named[0])) named.erase(0);
-    return named;
-  }
+  if (names.empty() || counts(names, 0, classes) || counts(names, 1, classes)) return names;
   fail_to_match(names, classes,
                 counts(names, 0, classes - 1)
                     ? "a plain list starts with the background, so add that, or number the lines"

@@ -88,7 +88,8 @@ int as_numbers(std::string_view heading) {
 }
 
 bool is_heading_of_colours(std::string_view heading) {
-  return is_one_of(letters_of(heading), {"color", "colour", "rgb", "rgba", "hex"});
+  return is_one_of(letters_of(heading), {"color", "colour", "rgb", "rgba", "hex", "r", "g", "b",
+                                         "a", "red", "green", "blue", "alpha"});
 }
 
 // "0 0 0 0  0 0 0 "Clear Label"" in ITK-SNAP; "0 Unknown 0 0 0 0" in FreeSurfer and 3D Slicer.
@@ -114,8 +115,13 @@ struct Entry {
   std::string_view name;
 };
 
+std::string_view before_comment(std::string_view line, std::string_view mark) {
+  const size_t quote = line.rfind('"');
+  return line.substr(0, line.find(mark, quote == std::string_view::npos ? 0 : quote));
+}
+
 std::optional<Entry> coloured(std::string_view line) {
-  const Cells cells = cells_of(line.substr(0, line.find(" #")), ' ');
+  const Cells cells = cells_of(before_comment(line, " #"), ' ');
   const auto label = cells.empty() ? std::nullopt : label_number(cells[0]);
   const auto name = label ? name_among_colours(cells) : std::nullopt;
   return name ? std::optional(Entry{*label, *name}) : std::nullopt;
@@ -164,6 +170,10 @@ std::optional<LabelNames> from_entries(const Lines& lines,
   const auto first =
       first_row(lines, [&](std::string_view line) { return read(line).has_value(); });
   if (!first) return std::nullopt;
+  const std::optional<Entry> opening = read(lines[*first]);
+  if (*first == 1 && read == numbered && opening && opening->label == 1 &&
+      !trimmed(lines[0]).ends_with(':'))
+    fail("\"{}\" could be a title, or the name of 0; put # or 0 before it", trimmed(lines[0]));
   LabelNames names;
   for (const std::string_view line : std::span(lines).subspan(*first)) {
     if (const auto entry = read(line)) add(names, entry->label, entry->name, line);
@@ -186,14 +196,21 @@ class Table {
     std::vector<size_t> numbers;
     std::vector<size_t> words;
     for (size_t column = 0; column < width_; ++column) {
+      if (is_heading_of_colours(heading(column))) continue;
       if (all_in(column, [](auto cell) { return label_number(cell).has_value(); })) {
         numbers.push_back(column);
-      } else if (!all_in(column, is_number) && !is_heading_of_colours(heading(column))) {
+      } else if (!all_in(column, is_number)) {
         words.push_back(column);
       }
     }
     if (numbers.empty()) return std::nullopt;
     const size_t labels = column_of_labels(numbers);
+    if (labels > 0 && !headings_.empty() && as_numbers(heading(labels)) == 0) {
+      fail(
+          "the column \"{}\" may not hold the labels' numbers; head it \"id\" if it does, and else "
+          "delete it",
+          trimmed(heading(labels)));
+    }
     // The names may be numbers too.
     for (size_t column = 0; words.empty() && column < width_; ++column) {
       const bool is_second = headings_.empty() && width_ == 2 && column == 1;
@@ -262,12 +279,12 @@ class Table {
 std::optional<LabelNames> from_table(const Lines& lines, std::string_view comment, char separator) {
   const auto first = first_row(lines, [&](std::string_view line) {
     const Cells cells = cells_of(line, separator);
-    return cells.size() > 1 &&
+    return std::ranges::count_if(cells, [](auto cell) { return !trimmed(cell).empty(); }) > 1 &&
            std::ranges::any_of(cells, [](auto cell) { return label_number(cell).has_value(); });
   });
   if (!first) return std::nullopt;
   Cells headings = cells_of(*first > 0 ? lines[*first - 1] : comment, separator);
-  if (*first == 0 && std::ranges::none_of(headings, is_heading_of_names)) headings.clear();
+  if (*first == 0 && std::ranges::none_of(headings, as_names)) headings.clear();
   return Table(std::span(lines).subspan(*first), headings, separator).names();
 }
 
@@ -322,7 +339,7 @@ LabelNames from_list(Lines lines) {
     }
     return counted(std::span(lines).subspan(1));
   }
-  return counted(lines);
+  return counted(std::span(lines).subspan(as_names(lines[0]) > 0 && lines.size() > 1 ? 1 : 0));
 }
 
 }  // namespace
@@ -334,8 +351,6 @@ std::optional<int> label_number(std::string_view cell) {
   return label >= 0 ? label : std::nullopt;
 }
 
-bool is_heading_of_names(std::string_view cell) { return as_names(cell) > 0; }
-
 LabelNames names_in_lines(std::string_view content) {
   if (std::cmp_greater(std::ranges::count(content, '\n'), kMostLines))
     fail("it has more than the limit of {} lines", kMostLines);
@@ -345,7 +360,7 @@ LabelNames names_in_lines(std::string_view content) {
     if (trimmed(line).starts_with('#')) {
       if (lines.empty()) comment = line;
     } else if (!trimmed(line).empty()) {
-      lines.push_back(line);
+      lines.push_back(before_comment(line, " # "));
     }
   }
   if (lines.empty()) fail("it is empty");

@@ -14,7 +14,4 @@ LabelNames names_in_lines(std::string_view content);
 // From "3", or "3.0" as in a column of floats.
 std::optional<int> label_number(std::string_view cell);
 
-// Such as "name", "Class name" or "structure".
-bool is_heading_of_names(std::string_view cell);
-
 }  // namespace cuboid

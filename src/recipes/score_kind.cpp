@@ -22,6 +22,7 @@ struct Known {
   bool is_whole = false;
   bool is_logit = false;  // it is linear in the result of a layer of weights, or of a log-softmax
   bool is_fixed = false;
+  bool is_quantised = false;  // it stands for fractions, so it is no label even if it is whole
 
   bool is_probability() const { return lowest >= 0 && highest <= kLargestProbability; }
 };
@@ -35,7 +36,8 @@ Known either(const Known& a, const Known& b) {
           .highest = std::max(a.highest, b.highest),
           .is_whole = a.is_whole && b.is_whole,
           .is_logit = (a.is_logit && (b.is_logit || b.is_fixed)) || (b.is_logit && a.is_fixed),
-          .is_fixed = a.is_fixed && b.is_fixed};
+          .is_fixed = a.is_fixed && b.is_fixed,
+          .is_quantised = a.is_quantised || b.is_quantised};
 }
 
 Known averaged(Known known) {
@@ -43,9 +45,20 @@ Known averaged(Known known) {
   return known;
 }
 
+// What has bounds was a probability, so more than two levels of it are a scale.
+Known rounded(const Known& known) {
+  if (known.is_whole) return known;
+  return {.lowest = std::floor(known.lowest),
+          .highest = std::ceil(known.highest),
+          .is_whole = true,
+          .is_quantised =
+              known.is_quantised || (known.lowest >= 0 && known.highest > kLargestProbability &&
+                                     std::isfinite(known.highest))};
+}
+
 Known of_type(Known known, DType type) {
   if (is_float(type)) return known;
-  return type == DType::kBool ? Known{0, 1, true} : Known{.is_whole = true};
+  return type == DType::kBool ? Known{0, 1, true} : rounded(known);
 }
 
 Known of_number(double value) {
@@ -106,10 +119,11 @@ Known of_instruction(const Instruction& step, const std::vector<Known>& earlier)
     case ScalarOp::kNeg:
       return negated(argument(0));
     case ScalarOp::kSign:
+      return {-1, 1, true};
     case ScalarOp::kFloor:
     case ScalarOp::kCeil:
     case ScalarOp::kRound:
-      return {.is_whole = true};
+      return rounded(argument(0));
     case ScalarOp::kExp:
       return {std::exp(argument(0).lowest), std::exp(argument(0).highest)};
     case ScalarOp::kSigmoid:
@@ -179,6 +193,7 @@ Known of_node(const Graph& graph, const Node& node, const std::vector<Known>& in
     // Weights from 0 to 1 may only smooth or pick probabilities.
     return inputs[0].is_probability() && inputs[1].is_probability() ? Known{} : kLogit;
   }
+  if (is_any<Quantize>(node)) return {.is_quantised = true};
   if (is_any<Norm>(node)) return {.is_logit = inputs[0].is_logit};
   // One class of a log-softmax is no logit.
   if (is_any<Slice, Gather>(node) && inputs[0].is_logit && inputs[0].highest <= 0) return {};
@@ -211,6 +226,7 @@ ScoreKind score_kind(const Graph& graph) {
   }
   const Known& scores = values[graph.outputs()[0]];
   if (scores.is_probability()) return ScoreKind::kProbabilities;
+  if (scores.is_quantised) return ScoreKind::kUnknown;
   if (scores.is_whole) return ScoreKind::kLabels;
   return scores.is_logit ? ScoreKind::kLogits : ScoreKind::kUnknown;
 }

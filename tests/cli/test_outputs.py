@@ -61,10 +61,7 @@ def test_an_older_result_is_replaced_and_keeps_its_permissions(cuboid, tmp_path,
 def test_a_file_of_another_kind_is_never_replaced(cuboid, tmp_path, name, other):
     shutil.copy(tmp_path / other, tmp_path / name)
     words = [*WRITERS[name].format(name).split(), "--device=cpu"]
-    if (words[0], other) == ("run", "raw.npy"):  # arrays are what it writes
-        assert cuboid.json(*words)["outputs"][0]["shape"] == [1, 2, 4, 5, 6]
-    else:
-        cuboid.refuses(*words, saying=[name, "is there already"])
+    cuboid.refuses(*words, saying=[name, "is there already"])
 
 
 @pytest.mark.parametrize(

@@ -119,6 +119,15 @@ def test_channels_come_from_several_scans_or_a_further_axis(cuboid, tmp_path, sh
     cuboid.refuses("segment", model, *singles, *OUT, saying=["1.nii", "resample"])
 
 
+def test_a_thin_last_axis_is_not_taken_for_the_channels(cuboid, tmp_path):
+    data = np.random.default_rng(1).random((2, 6, 7, 1, 3), "f4")
+    nodes = [models.helper.make_node("Conv", ["x", "w"], ["y"])]
+    ports, weights = [models.port("x", "f4", [1, 3, 7, 6, 2])], np.eye(4, 3, dtype="f4")
+    model = models.save(tmp_path / "m.onnx", nodes, ports, ["y"], w=weights[..., None, None, None])
+    labels = segment(cuboid, model, scan(tmp_path, data))
+    np.testing.assert_array_equal(labels, data.argmax(-1)[..., 0])
+
+
 def test_slices_are_not_taken_for_missing_channels(cuboid, tmp_path):
     model = models.identity(tmp_path, "f4", [1, 7, "d", "h", "w"])
     cuboid.refuses("segment", model, scan(tmp_path), *OUT, saying=["7 channel"])

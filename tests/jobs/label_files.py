@@ -7,7 +7,9 @@ READABLE = {
     "list": LIST,
     "list under a comment": "# organs\n" + LIST,
     "list under a heading": "name\n" + LIST,
-    "heading in place of the background": "name\nliver\nleft kidney\nrib, 1st",
+    "comments behind": "1 liver # large\n2 left kidney\n3 rib, 1st",
+    "pandas' series": ',0\n0,air\n1,liver\n2,left kidney\n3,"rib, 1st"',
+    "colours alone": 'name,r,g,b\nair,0,0,0\nliver,3,1,1\nleft kidney,2,2,2\n"rib, 1st",1,3,3',
     "list with quotes": 'background\nliver\n"left kidney"\n"rib, 1st"',
     "deepstream": "background;liver;left kidney;rib, 1st;\n",
     "csv": 'id,name\n3,"rib, 1st"\n1,liver\n2,left kidney\n0,air',
@@ -35,7 +37,7 @@ READABLE = {
     '3,"rib, 1st",1,3',
     "freesurfer": "#No. Label Name: R G B A\n\n1\tliver\t\t70 130 180 0\n2  left kidney  1 2 3 0\n"
     "3  rib, 1st  205 62 78 0  # new",
-    "itk-snap": '# ITK-SnAP\n 0 0 0 0 0 0 0 "Clear Label"\n 1 255 0 0 0.5 1 1 "liver"\n'
+    "itk-snap": '# ITK-SnAP\n 0 0 0 0 0 0 0 "Clear #0"\n 1 255 0 0 0.5 1 1 "liver"\n'
     ' 2 0 255 0 1 1 1 "left kidney"\n 3 0 0 255 1 1 1 "rib, 1st"',
     "json list": '["air", "liver", "left kidney", "rib, 1st"]',
     "json after a comment": '// organs\n{"rib, 1st": 3, "liver": 1, "left kidney": 2}',
@@ -62,5 +64,8 @@ AMBIGUOUS = [
     ("id,colour\n1,red\n2,blue\n3,green", "name in every line"),
     ("id\n1\n2\n3", "none of names"),
     ("id,name,colour,seen", "only headings"),
+    ("name\nliver\nkidney\nrib", "starts with the background"),
+    ("name,count\nair,3\nliver,0\nkidney,1\nrib,2", '"count" may not hold'),
+    ("no disease\n1 vessel\n2 vessels\n3 vessels", "could be a title"),
     ("# nothing\n", "empty"),
 ]

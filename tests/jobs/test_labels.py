@@ -63,3 +63,8 @@ def test_every_region_needs_a_name(cuboid, words):
 def test_a_long_list_of_objects_is_refused(cuboid, tmp_path, words):
     (tmp_path / "names").write_text(json.dumps([{}] * 2_000_000))
     cuboid.refuses(*words, saying=["list of names"])
+
+
+def test_build_checks_the_count_too(cuboid, tmp_path, words):
+    (tmp_path / "names").write_text("air\nliver")
+    cuboid.refuses("build", words[1], "-o", "net.engine", "--labels=names", saying=["4 classes"])

@@ -246,3 +246,13 @@ def test_a_2d_model_counts_its_own_axes(cuboid, tmp_path, in_folder, axes):
 @pytest.mark.parametrize("classes", [3, 7])
 def test_a_model_of_another_data_set_is_refused(cuboid, in_folder, classes):
     cuboid.refuses(*in_folder(RESULTS, classes=classes), saying=[f"{classes} classes", "4 names"])
+
+
+def test_a_second_channel_is_not_taken_for_another_scan(cuboid, tmp_path, in_folder):
+    model = in_folder(RESULTS)[1]
+    (tmp_path / "in").mkdir()
+    for name in ("a_0000", "a_0001", "b_0000"):
+        save(tmp_path / "in" / f"{name}.nii", smooth_volume((5, 6, 7)))
+    report = cuboid.json("segment", model, "in", "-o", "out", "--plans", RESULTS, status=1)
+    assert [case["output"] for case in report["cases"]] == ["out/b.nii.gz"]
+    assert "1 channel" in report["failures"][0]["error"]

@@ -127,6 +127,7 @@ def test_a_preparation_is_never_guessed(cuboid, tmp_path, segment):
     "content, words",
     [
         ('{"format": 3}', ["format 3", "update"]),
+        ('{"window": [8, 8], "mirror": 1}', ['no "format"']),
         ('{"spaceing": 1}', ["spaceing", "spacing"]),
         ('{"overlap": 1.5}', ["overlap", "1.5"]),
         ('{"size": 8, "size": 9}', ["twice"]),

@@ -66,7 +66,13 @@ def test_one_channel_is_cut_by_its_graph_and_not_its_values(cuboid, tmp_path, de
 
 
 @pytest.mark.parametrize(
-    "ending", [torch.relu, torch.tanh, lambda y: torch.cat([-y, y], 1).log_softmax(1)[:, 1:]]
+    "ending",
+    [
+        torch.relu,
+        torch.tanh,
+        lambda y: torch.cat([-y, y], 1).log_softmax(1)[:, 1:],
+        lambda y: (y.sigmoid() * 255).round().to(torch.uint8),
+    ],
 )
 def test_what_the_graph_does_not_show_is_asked_for(cuboid, voxels, ending):
     model = model_of(cuboid, lambda x: ending(layer(x, 0.0)))
@@ -106,6 +112,12 @@ def test_an_ensemble_has_one_kind_of_scores(cuboid, voxels):
         cuboid.refuses(*words, "--ensemble=softmax.onnx", *flags, saying=["cannot be averaged"])
     cuboid.refuses(*words, "--ensemble=relu.onnx", saying=["relu.onnx", "--scores"])
     cuboid(*words, "--ensemble=relu.onnx", "--scores=logits")
+    mixed = ["segment", "relu.onnx", *WORDS, "--ensemble=softmax.onnx", "--scores=logits"]
+    cuboid.refuses(*mixed, saying=["cannot be averaged"])
+    for kind in ("logits", "probabilities"):
+        cuboid("build", "relu.onnx", "-o", kind, "--scores", kind, *cuboid.segment_flags)
+    for other in ("probabilities", "relu.onnx"):
+        cuboid.refuses("segment", "logits", *WORDS, "--ensemble", other, saying=["be averaged"])
 
 
 @pytest.mark.parametrize("name", ["s.npy", "s.nii.gz"])

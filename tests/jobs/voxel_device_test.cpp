@@ -17,6 +17,7 @@ std::vector<Tensor> through_all_steps(VoxelDevice& device) {
                          .slope = 0.5,
                          .geometry = Geometry{.pixdim = {1, 1, 1.5, 5}}};
   const Recipe recipe = {.orient = "PRS",
+                         .reader = Reader::kNibabel,
                          .axes = "kji",
                          .intensity = {{Intensity::Kind::kZScoreInMask}},
                          .spacing = {3, 0.9, 1.2},

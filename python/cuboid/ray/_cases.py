@@ -125,7 +125,7 @@ def _settings(command: Command, model: Path, given: Mapping[str, object]) -> Set
     files += check(files[0], **{key: untyped[key] for key in _IMPORT_OPTIONS if key in untyped})[
         "files"
     ]
-    if "plans" in options and "dataset" not in options:
+    if "plans" in options and "dataset" not in options and os.path.isfile(untyped["plans"][0]):
         files.append(os.path.join(os.path.dirname(untyped["plans"][0]), "dataset.json"))
     decisive = {name: options[name] for name in sorted(options) if name not in _HARDWARE_OPTIONS}
     digest = _digest(command, files, _state_of(files), Call(decisive).pairs)

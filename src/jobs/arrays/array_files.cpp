@@ -129,7 +129,9 @@ std::vector<NamedArray> read_arrays(const std::string& path) {
 }
 
 const OutputKind kArraysOutput = {
-    "a NumPy file", [](const Bytes& content) { return is_npy(content) || is_npz(content); }};
+    "a .npz file, or a .npy file that cuboid wrote", [](const Bytes& content) {
+      return as_written_by_cuboid(content).has_value() || is_npz(content);
+    }};
 const OutputKind kDumpOutput = {"a dump that cuboid wrote", [](const Bytes& content) {
                                   const std::optional<Tensor> array = as_written_by_cuboid(content);
                                   return array ? array->extents().size() > 4 : is_npz(content);

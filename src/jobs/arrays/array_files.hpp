@@ -17,7 +17,7 @@ struct NamedArray {
 // Reads a .npy or a .npz file, known by its content.
 std::vector<NamedArray> read_arrays(const std::string& path);
 
-extern const OutputKind kArraysOutput;  // any .npy or .npz file
+extern const OutputKind kArraysOutput;  // any .npz file, but no user's .npy, which may be a scan
 extern const OutputKind kDumpOutput;    // one with what a job gave its model
 
 // The first leaves the commit to its caller.

@@ -102,7 +102,9 @@ Classifier::Classifier(const std::string& model, const RecipeDocument& document,
   // Either the model needs its shapes, or this says why it cannot be read.
   if (is_unfinished) kind = score_kind(read_graph(model, build_options));
   const bool has_logits = gives_logits(model, kind, document);
-  scorer_.emplace(open_engine(model, build_options), recipe_, options_, document.names, has_logits);
+  // Format 1 stored names for scans alone, and never checked them.
+  scorer_.emplace(open_engine(model, build_options), recipe_, options_,
+                  document.names_may_be_partial ? LabelNames{} : document.names, has_logits);
 }
 
 void Classifier::warn_of_padding(const VideoSource& video, int64_t frames) const {

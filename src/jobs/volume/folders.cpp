@@ -124,7 +124,7 @@ void make_result_folder(const std::string& path, const std::string& scans) {
 }  // namespace
 
 Batch batch_in(const std::string& folder, const std::string& output, const ExtraFiles& extras,
-               bool takes_one_channel) {
+               bool are_single) {
   Batch batch;
   const std::vector results = {output, extras.logits, extras.preview, extras.prepared};
   std::map<std::string, std::string> scans = scans_by_stem(folder, results, batch.passed_over);
@@ -139,7 +139,7 @@ Batch batch_in(const std::string& folder, const std::string& output, const Extra
     if (name.ends_with(kFirstChannel) && name != kFirstChannel) {
       const std::string base = name.substr(0, name.size() - kFirstChannel.size());
       const auto next = [&] { return text("{}_{:04}", base, files.scans.size()); };
-      if (!taken.contains(base) && !(takes_one_channel && scans.contains(next()))) {
+      if (!taken.contains(base) && !(are_single && scans.contains(next()))) {
         while (auto channel = scans.extract(next())) files.scans.push_back(channel.mapped());
         name = base;
       }

@@ -18,8 +18,8 @@ struct Batch {
 };
 
 // The scans in `folder`, by name. nnU-Net's NAME_0000, NAME_0001... are the channels of NAME,
-// unless the model takes only one. Makes the folders for the results.
+// unless `are_single`. Makes the folders for the results.
 Batch batch_in(const std::string& folder, const std::string& output, const ExtraFiles& extras,
-               bool takes_one_channel);
+               bool are_single);
 
 }  // namespace cuboid

@@ -11,8 +11,16 @@
 namespace cuboid {
 namespace {
 
-// The channels are the end of the shape that is fixed, or the shorter end if both are.
-bool looks_channels_last(const Shape& shape) {
+// The channels are the end of the shape that the scores do not share. Failing that they are the end
+// that is fixed, or the shorter end if both are.
+bool looks_channels_last(const Signature& signature) {
+  const Shape& shape = signature.inputs[0].type.shape;
+  if (!signature.outputs.empty() && signature.outputs[0].type.shape.size() == shape.size()) {
+    const Shape& scores = signature.outputs[0].type.shape;
+    const bool fits_first = std::equal(shape.begin() + 2, shape.end(), scores.begin() + 2);
+    const bool fits_last = std::equal(shape.begin() + 1, shape.end() - 1, scores.begin() + 1);
+    if (fits_first != fits_last) return fits_last;
+  }
   const Dim& first = shape[1];
   const Dim& last = shape.back();
   return last.is_constant() && (!first.is_constant() || last.value() < first.value());
@@ -46,7 +54,7 @@ WindowNetwork::WindowNetwork(std::string path, BuildOptions options,
         path_, ports_text(declared_, declared_.inputs));
   }
   const Port& port = declared_.inputs[0];
-  channels_last_ = looks_channels_last(port.type.shape);
+  channels_last_ = looks_channels_last(declared_);
   if (port.type.shape[0].is_constant()) batch_ = port.type.shape[0].value();
   if (window.empty()) return;
   window_ =
@@ -139,9 +147,12 @@ void WindowNetwork::check_unchanged() const {
 ScoreKind WindowNetwork::score_kind() const {
   if (score_kind_) return *score_kind_;
   check_unchanged();
-  const std::optional<Graph> graph = peek_graph(path_, options_);
-  return score_kind_.emplace(graph ? cuboid::score_kind(*graph)
-                                   : recipe_of(stored_recipe(path_).scan).scores);
+  if (const ScoreKind stored = recipe_of(stored_recipe(path_).scan).scores;
+      stored != ScoreKind::kUnknown)
+    return score_kind_.emplace(stored);
+  if (const std::optional<Graph> graph = peek_graph(path_, options_))
+    return score_kind_.emplace(cuboid::score_kind(*graph));
+  return score_kind_.emplace(gives_integers() ? ScoreKind::kLabels : ScoreKind::kUnknown);
 }
 
 // A model is built for the first size, which is fastest. When a second comes, it is built once more

@@ -32,7 +32,7 @@ class WindowNetwork {
   int64_t batch() const { return batch_; }  // the windows of one run
   int64_t classes() const { return output_.channels; }
   bool gives_integers() const { return !is_float(output_.type()); }
-  // By its graph; a stripped engine's recipe stands in for that.
+  // As an engine's own recipe says, or else its graph.
   ScoreKind score_kind() const;
   std::string output_name() const { return engine().signature.outputs[0].name; }
 

@@ -74,6 +74,28 @@ Recipe complete_recipe(const RecipeDocument& document) {
   return recipe_of(settings);
 }
 
+void check_label_count(const RecipeDocument& document, const std::string& model,
+                       const BuildOptions& options) {
+  if (document.names.empty() || document.names_may_be_partial ||
+      !recipe_of(document.scan).regions.empty())
+    return;
+  const std::vector<Port> outputs = peek_inputs(model, options).outputs;
+  if (outputs.empty() || outputs[0].type.rank() < 5) return;
+  const Shape& shape = outputs[0].type.shape;
+  // Only a scan settles which end holds the classes, so the names may fit either.
+  const int64_t classes = document.names.rbegin()->first + 1;
+  const auto may_fit = [&](const Dim& extent) { return extent == classes || extent == 1; };
+  const Dim& likely = shape[1].is_constant() ? shape[1] : shape.back();
+  if (may_fit(shape[1]) || may_fit(shape.back()) || !likely.is_constant() ||
+      !is_float(outputs[0].type.element))
+    return;
+  try {
+    names_of_labels(document.names, likely.value());
+  } catch (const Error& error) {
+    fail("the labels do not fit \"{}\": {}", model, error.what());
+  }
+}
+
 void note_score_kind(RecipeDocument& document, const std::string& model,
                      const BuildOptions& options) {
   if (!options.strip || document.scan.contains("scores")) return;
@@ -88,8 +110,8 @@ void check_same_preparation(const std::string& model, const RecipeDocument& reci
   own.erase("scores");
   if (own.empty()) return;
   const RecipeDocument others = gather_recipe(other, sources);
-  for (const char* key :
-       {"orient", "axes", "crop-nonzero", "spacing", "intensity", "size", "rule", "regions"}) {
+  for (const char* key : {"orient", "reader", "axes", "crop-nonzero", "spacing", "intensity",
+                          "size", "rule", "regions"}) {
     if (only_key(recipe, key) == only_key(others, key)) continue;
     fail(
         "the recipes of \"{}\" and \"{}\" differ in \"{}\", but an ensemble has one recipe; "

@@ -13,6 +13,10 @@ RecipeDocument gather_recipe(const std::string& model, const RecipeSources& sour
 // Fails unless it says all that cannot be guessed, and says what to add.
 Recipe complete_recipe(const RecipeDocument& document);
 
+// For an engine that is being built, as far as its output's shape tells.
+void check_label_count(const RecipeDocument& document, const std::string& model,
+                       const BuildOptions& options);
+
 // A stripped engine has no graph to say what its scores are, so its recipe must.
 void note_score_kind(RecipeDocument& document, const std::string& model,
                      const BuildOptions& options);

@@ -26,6 +26,11 @@ ScoreKind kind_of(std::span<const WindowNetwork> networks, const Recipe& recipe)
           name_of(network.score_kind()));
     }
   }
+  if (known != nullptr && unknown != nullptr && recipe.scores != ScoreKind::kUnknown &&
+      recipe.scores != known->score_kind()) {
+    fail("\"{}\" gives {}, which cannot be averaged with the {} of \"{}\"", known->path(),
+         name_of(known->score_kind()), name_of(recipe.scores), unknown->path());
+  }
   if (recipe.scores != ScoreKind::kUnknown) return recipe.scores;
   if (unknown == nullptr) return networks[0].score_kind();
   if (networks.size() == 1) return ScoreKind::kUnknown;
@@ -69,8 +74,8 @@ Labelling labelling_for(std::span<const WindowNetwork> networks, const Recipe& r
     labelling.rule = text("arg-max over {} classes", classes);
     return labelling;
   }
-  const bool are_whole = networks[0].gives_integers() && recipe.scores == ScoreKind::kUnknown;
-  if ((kind == ScoreKind::kLabels || are_whole) && !recipe.threshold && recipe.regions.empty())
+  const bool is_mask = networks[0].gives_integers() && kind == ScoreKind::kProbabilities;
+  if ((kind == ScoreKind::kLabels || is_mask) && !recipe.threshold && recipe.regions.empty())
     return {.classes = 1, .are_labels = true, .background = {0}, .rule = "the model's own labels"};
   if (!recipe.threshold && kind != ScoreKind::kLogits && kind != ScoreKind::kProbabilities) {
     fail(

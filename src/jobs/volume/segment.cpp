@@ -90,6 +90,10 @@ void Segmenter::load() {
   // A model that cannot segment is told so before it is asked for a recipe.
   networks.emplace_back(model_, build_options_, recipe_of(document_.scan).window);
   recipe_ = complete_recipe(document_);
+  // What the first engine says of its own scores says nothing of the others'.
+  if (!options_.ensemble.empty() && !options_.recipe.flags.contains("scores") &&
+      options_.recipe.file.empty())
+    recipe_.scores = ScoreKind::kUnknown;
   recipe_.mirrored();  // fails before a long build does
   for (const std::string& path : options_.ensemble) {
     check_same_preparation(model_, document_, path, options_.recipe);
@@ -202,7 +206,8 @@ Json Segmenter::segment_case(const Case& files, std::future<ScanFiles> reading,
 Json Segmenter::segment_folder(const std::string& folder, const std::string& output) {
   load();
   const auto [cases, passed_over] =
-      batch_in(folder, output, options_.extras, networks_[0].fixed_channels() == 1);
+      batch_in(folder, output, options_.extras,
+               networks_[0].fixed_channels() == 1 && recipe_.rule != Rule::kNnUnet);
   std::vector<std::string> scans;
   for (const Case& files : cases) scans.insert(scans.end(), files.scans.begin(), files.scans.end());
   Outputs outputs = guard(scans);
