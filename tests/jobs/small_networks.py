@@ -8,6 +8,15 @@ import torch
 from torch import nn
 
 
+class Applies(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 def segmenter(channels=1, classes=4, seed=0, rank=3):
     torch.manual_seed(seed)
     conv, norm = {2: (nn.Conv2d, nn.InstanceNorm2d), 3: (nn.Conv3d, nn.InstanceNorm3d)}[rank]

@@ -3,19 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from small_networks import export
+from small_networks import Applies, export
 from videos import counting_frames, write_video
 
 CLIPS = ["--preset=raw", "--device=cpu", "--top=9"]
-
-
-class Applies(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def scores_of(cuboid, function, *flags):

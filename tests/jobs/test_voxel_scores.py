@@ -3,21 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from small_networks import export, load, save, smooth_volume
+from small_networks import Applies, export, load, save, smooth_volume
 from torch.nn import functional
 
 pytestmark = pytest.mark.usefixtures("as_stored")
 
 WORDS = ["scan.nii", "-o", "l.nii"]
-
-
-class Applies(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def layer(x, *biases):
