@@ -13,6 +13,7 @@
 #include "cuda/emulator/emulator.hpp"
 #include "cuda/exec/backend.hpp"
 #include "cuda/exec/program.hpp"
+#include "cuda/exec/repeats.hpp"
 #include "cuda/networks.hpp"
 #include "cuda/rig.hpp"
 #include "passes/numerics.hpp"
@@ -30,7 +31,8 @@ using testing::HasSubstr;
 struct Lowered {
   Lowered(const Graph& graph, int capability, Precision precision)
       : device(cuda::typical_device(capability)),
-        symbols(graph.signature().symbols.size(), 8),
+        symbols(cuda::plan_symbols(Extents(graph.signature().symbols.size(), 8),
+                                   device.multiprocessors)),
         layers(cuda::lower(passes::assign_numerics(passes::optimise(graph), precision), setting)) {}
 
   cuda::DeviceSpec device;

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "cuda/exec/backend.hpp"
 #include "cuda/networks.hpp"
 #include "cuda/rig.hpp"
 
@@ -15,7 +16,7 @@ using enum Precision;
 // Spares the emulator the families that other cases hold.
 void keep_staging_families(cuda::Tactics& tactics) {
   const auto is_other = [](const cuda::Tactic& tactic) {
-    return tactic.family != "staged" && tactic.family != "halo";
+    return tactic.family != "staged" && tactic.family != "halo" && tactic.family != "sweep";
   };
   const auto is_unfused = [](const cuda::Tactic& tactic) {
     return !tactic.name.starts_with("pooling");
@@ -170,7 +171,7 @@ INSTANTIATE_TEST_SUITE_P(Shapes, Convolution, testing::ValuesIn(conv_cases()),
 
 std::vector<ConvCase> cases_of_each_generation() {
   const Window uneven = {axis(2, 1, 1, 0), axis(3, 1, 0, 2), axis(2, 1, 1, 1)};
-  const std::vector<std::string> all = {"mma", "staged", "halo", "wgmma", "marching"};
+  const std::vector<std::string> all = {"mma", "staged", "halo", "sweep", "wgmma", "marching"};
   std::vector<ConvCase> cases;
   for (const auto& [capability, precision] : {std::pair(75, kFp16),
                                               {75, kTf32},
@@ -178,7 +179,8 @@ std::vector<ConvCase> cases_of_each_generation() {
                                               {86, kFp16},
                                               {86, kTf32},
                                               {89, kFp16},
-                                              {90, kFp16}}) {
+                                              {90, kFp16},
+                                              {90, kTf32}}) {
     cases.push_back({text("sm_{}_{}", capability, name_of(precision)),
                      {1, 2, 5, 7, 43},
                      40,
@@ -214,6 +216,21 @@ std::vector<ConvCase> cases_without_wgmma() {
 INSTANTIATE_TEST_SUITE_P(WithoutWgmma, Convolution, testing::ValuesIn(cases_without_wgmma()),
                          [](const auto& given) { return given.param.name; });
 
+// Some shapes again in TF32, whose vectors hold half the channels.
+std::vector<ConvCase> cases_in_tf32() {
+  const std::set<std::string> emulated = {"strided", "dilated", "depthwise_strided",
+                                          "deep_and_small"};
+  std::vector<ConvCase> cases = conv_cases();
+  std::erase_if(cases, [&](const ConvCase& given) {
+    return given.precision != kFp16 || (cuda::why_no_gpu() && !emulated.contains(given.name));
+  });
+  for (ConvCase& given : cases) given.precision = kTf32;
+  return cases;
+}
+
+INSTANTIATE_TEST_SUITE_P(InTf32, Convolution, testing::ValuesIn(cases_in_tf32()),
+                         [](const auto& given) { return given.param.name; });
+
 // Small sizes get small tiles, so these choose for a large one, and run just past the tiles' edges.
 TEST(LargeTiles, AreRightAtTheirEdges) {
   using Layer = std::tuple<int, Precision, int64_t, int64_t>;
@@ -234,7 +251,7 @@ TEST(LargeTiles, AreRightAtTheirEdges) {
     g.output(biased(g, g.conv(x, filters, {axis(2, 1, 1, 0), axis(3, 1, 1, 1), axis(2, 1, 0, 1)})));
     expect_right(g, {.precision = precision,
                      .symbols = {edges},
-                     .families = {"staged", "halo"},
+                     .families = {"staged", "halo", "sweep"},
                      .capability = capability,
                      .choose_for = {56, 56, 64},
                      .tamper = keep_staging_families});
@@ -245,15 +262,46 @@ TEST(FusedConvolution, StemAndNormInTf32) {
   GraphBuilder g;
   const Window plane = {axis(1, 1, 0, 0), axis(3, 1, 1, 1), axis(2, 1, 1, 0)};
   g.output(g.conv(normed(g, g.conv(g.input({2, 2, 5, 9, 1}), 10, plane)), 12, plane));
-  expect_right(
-      g, {.precision = kTf32, .families = {"unfolded, halo"}, .tamper = keep_staging_families});
+  expect_right_also_on(86, g,
+                       {.precision = kTf32,
+                        .families = {"unfolded, marching", "unfolded, halo", "unfolded, sweep"}});
+}
+
+TEST(FusedConvolution, NormAfterAHugeBiasInTf32) {
+  GraphBuilder g;
+  const ValueId x = g.conv(g.input({2, 3, 8, 9, 8}), 12, window_of({1, 1, 3}, 1, 1));
+  g.output(normed(g, g.map(ScalarOp::kAdd, {x, g.scalar(1000, 5)}), 2));
+  expect_right(g, {.precision = kTf32, .families = {"marching"}});
+}
+
+TEST(FusedConvolution, MaxPoolsInTf32) {
+  GraphBuilder g;
+  const Window cube = window_of({3, 3, 3}, 1, 1);
+  const ValueId y = g.add(Pool{.window = window_of({2, 2, 2}, 2)},
+                          {biased(g, g.conv(g.input({1, 4, 7, 19, 8}), 12, cube))});
+  g.output(g.relu(g.add(Pool{.window = cube}, {y})));
+  expect_right(g, {.precision = kTf32, .families = {"pooling marching", "max pool"}});
+}
+
+// Each input lies just under the next TF32 number, so truncating would lose a thousandth.
+TEST(Tf32, RoundsItsInputsInEveryFamily) {
+  for (const int64_t channels : {4, 16}) {
+    GraphBuilder g;
+    Tensor weights(DType::kF32, {8, 1, 1, 2, channels});
+    std::fill_n(weights.mutable_data<float>(), weights.count(), 1.0F);
+    const Window pair = {axis(1, 1, 0, 0), axis(1, 1, 0, 0), axis(2, 1, 0, 0)};
+    g.output(g.add(Conv{pair}, {g.input({1, 1, 4, 9, channels}), g.add(Constant{weights}, {})}));
+    Tensor x(DType::kF32, {1, 1, 4, 9, channels});
+    std::fill_n(x.mutable_data<float>(), x.count(), 1.00097F);
+    expect_right_also_on(86, g, {.precision = kTf32, .inputs = {x}, .tolerance = 1e-4});
+  }
 }
 
 TEST(Emulator, FailsAKernelThatDoesNotAwaitItsCopies) {
   if (!rig().is_emulated) GTEST_SKIP() << "on a GPU this is a race";
   GraphBuilder g;
   g.output(g.conv(g.input({1, 2, 3, 5, 16}), 16, window_of({3, 3, 3}, 1, 1)));
-  for (const std::string_view family : {"mma", "staged", "halo"}) {
+  for (const std::string_view family : {"mma", "staged", "halo", "sweep"}) {
     const auto without_waits = [&](cuda::Tactics& tactics) {
       std::erase_if(tactics.offered, [&](const auto& tactic) { return tactic.family != family; });
       tactics.offered.resize(1);
@@ -279,7 +327,7 @@ TEST(FusedConvolution, NormsOnBothSides) {
 
 TEST(FusedConvolution, NormsOnBothSidesOnTuring) {
   expect_right(norms_on_both_sides(), {.precision = kFp16,
-                                       .families = {"halo"},
+                                       .families = {"halo", "sweep"},
                                        .capability = 75,
                                        .tamper = keep_staging_families});
 }
@@ -339,7 +387,7 @@ TEST(FusedConvolution, MaxPoolOnOddExtents) {
   expect_right_also_on(86, g,
                        {.precision = kFp16,
                         .symbols = {{19}, {4}},
-                        .families = {"pooling marching", "pooling halo"}});
+                        .families = {"pooling marching", "pooling halo", "pooling sweep"}});
 }
 
 TEST(FusedConvolution, CheapFormsOfActivations) {
@@ -393,10 +441,11 @@ GraphBuilder far_corner_of_a_volume(int64_t side) {
 TEST(HugeTensor, ConvolutionOf2To32Elements) {
   if (rig().is_emulated) GTEST_SKIP() << "needs a GPU with 20 GB";
   const Graph oracle = far_corner_of_a_volume(9);
-  expect_right(far_corner_of_a_volume(512), {.precision = kFp16,
-                                             .families = {"marching", "mma", "staged", "halo"},
-                                             .multiprocessors = rig().gpu->multiprocessors(),
-                                             .oracle = &oracle});
+  expect_right(far_corner_of_a_volume(512),
+               {.precision = kFp16,
+                .families = {"marching", "mma", "staged", "halo", "sweep"},
+                .multiprocessors = rig().gpu->multiprocessors(),
+                .oracle = &oracle});
 }
 
 TEST(MatMul, BroadcastBatchesOfAnySize) {

@@ -10,6 +10,7 @@
 #include "cuda/emulator/emulator.hpp"
 #include "cuda/exec/backend.hpp"
 #include "cuda/exec/program.hpp"
+#include "cuda/exec/repeats.hpp"
 #include "passes/numerics.hpp"
 #include "passes/pipeline.hpp"
 #include "reference/evaluate.hpp"
@@ -72,10 +73,10 @@ bool is_expected(const std::string& part, int capability, Precision precision) {
     return std::ranges::any_of(
         words, [&](const char* word) { return part.find(word) != std::string::npos; });
   };
-  if (is_of({"wgmma", "sliding", "TMA", "marching"}))
-    return capability == 90 && precision != Precision::kTf32;
-  if (is_of({"staged", "halo"}) && capability == 90) return precision == Precision::kTf32;
-  if (!is_of({"mma", "staged", "halo", "split", "space to depth", "unfolded"})) return true;
+  if (is_of({"wgmma", "sliding", "TMA", "marching"})) return capability == 90;
+  if (is_of({"staged", "halo", "sweep"}) && capability == 90) return false;
+  if (!is_of({"mma", "staged", "halo", "sweep", "split", "space to depth", "unfolded"}))
+    return true;
   return capability >= (precision == Precision::kFp16 ? 75 : 80);
 }
 
@@ -143,8 +144,9 @@ void expect_right(const Graph& graph, const Check& check) {
                              (device.features.wgmma && !rig().gpu->spec().features.wgmma)))
     GTEST_SKIP() << "this GPU cannot run the kernels of sm_" << device.capability;
   cuda::Workspace workspace;
-  const cuda::Setting setting{device, workspace,
-                              check.choose_for.empty() ? check.symbols[0] : check.choose_for};
+  const std::vector<int64_t> chosen_for = cuda::plan_symbols(
+      check.choose_for.empty() ? check.symbols[0] : check.choose_for, check.multiprocessors);
+  const cuda::Setting setting{device, workspace, chosen_for, check.multiprocessors};
   auto layers =
       cuda::lower(passes::assign_numerics(passes::optimise(graph), check.precision), setting);
   std::string all_names;

@@ -40,7 +40,7 @@ TEST(Scan, ReadersWaitForAnOutputThatIsWrittenInPieces) {
 
   const cuda::DeviceSpec device = cuda::typical_device(rig().gpu->capability());
   cuda::Workspace workspace;
-  const std::vector<int64_t> symbols = cuda::with_first_steps({});
+  const std::vector<int64_t> symbols = cuda::plan_symbols({}, device.multiprocessors);
   const cuda::Setting setting{device, workspace, symbols};
   const auto layers =
       cuda::lower(passes::assign_numerics(passes::optimise(g), Precision::kFp32), setting);
@@ -55,7 +55,7 @@ TEST(Scan, ReadersWaitForAnOutputThatIsWrittenInPieces) {
 TEST(Scan, TunesItsBody) {
   const cuda::DeviceSpec device = cuda::typical_device(rig().gpu->capability());
   cuda::Workspace workspace;
-  const std::vector<int64_t> symbols = cuda::with_first_steps({2, 3});
+  const std::vector<int64_t> symbols = cuda::plan_symbols({2, 3}, device.multiprocessors);
   const cuda::Setting setting{device, workspace, symbols};
   const auto layers = cuda::lower(
       passes::assign_numerics(passes::optimise(lstm_graph()), Precision::kFp16), setting);
@@ -77,7 +77,7 @@ Plan plan_of(const std::vector<std::vector<int>>& after, std::vector<cuda::Repea
 std::vector<std::string> runs_of(const Plan& plan, const Extents& symbols) {
   std::vector<std::string> runs;
   cuda::for_each_run(
-      plan, cuda::Schedule(plan), symbols,
+      plan, cuda::Schedule(plan), cuda::plan_symbols(symbols, 1),
       [&](const cuda::Launch& launch, std::span<const int64_t>, const std::vector<int>& parents) {
         runs.push_back(
             text("{}{}", launch.layer, to_text(Extents(parents.begin(), parents.end()))));

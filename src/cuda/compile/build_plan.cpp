@@ -33,8 +33,9 @@ StoredPlan build_plan(const Graph& graph, const PlanOptions& options) {
   const std::string cache_folder = Environment::read().cache_folder;
   KernelLibrary library(*compiler, cache_folder, options.threads);
 
-  const std::vector<int64_t> symbols = with_first_steps(
-      guess_symbols(graph, options.tuning_symbols, gpu != nullptr ? gpu->free_bytes() : INT64_MAX));
+  const std::vector<int64_t> symbols = plan_symbols(
+      guess_symbols(graph, options.tuning_symbols, gpu != nullptr ? gpu->free_bytes() : INT64_MAX),
+      device.multiprocessors);
   Workspace workspace;
   const Setting setting{device, workspace, symbols};
   const std::vector<LoweredLayer> layers = lower(graph, setting);

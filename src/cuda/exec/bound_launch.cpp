@@ -9,7 +9,7 @@ namespace cuboid::cuda {
 namespace {
 
 // Values of the driver's enums for tensor maps.
-constexpr int kMapOfUint16 = 1;
+constexpr int kMapOfUint16 = 1, kMapOfTf32 = 11;
 constexpr int kPromoteTo128Bytes = 2;
 
 int swizzle_code(int bytes) { return bytes == 128 ? 3 : bytes / 32; }
@@ -88,19 +88,20 @@ void BoundLaunch::encode_map(size_t index, const Memory& memory, const Driver& d
   const DevicePointer base = base_of(map.base, memory) + bound.offset_bytes;
   const auto rank = static_cast<uint32_t>(map.extents.size());
   const int swizzle = swizzle_code(map.swizzle_bytes);
+  const int element = map.element == TensorMap::Element::kTf32 ? kMapOfTf32 : kMapOfUint16;
   Block& target = arguments_[index];
   if (map.lower_corner.empty()) {
-    driver.check(driver.encode_tiled_map(&target, kMapOfUint16, rank, base, bound.extents,
-                                         bound.strides_bytes, bound.box, bound.steps, 0, swizzle,
-                                         kPromoteTo128Bytes, 0),
-                 "describing a tensor");
+    driver.check(
+        driver.encode_tiled_map(&target, element, rank, base, bound.extents, bound.strides_bytes,
+                                bound.box, bound.steps, 0, swizzle, kPromoteTo128Bytes, 0),
+        "describing a tensor");
     return;
   }
-  driver.check(driver.encode_im2col_map(&target, kMapOfUint16, rank, base, bound.extents,
-                                        bound.strides_bytes, bound.lower_corner, bound.upper_corner,
-                                        bound.box[0], bound.box[1], bound.steps, 0, swizzle,
-                                        kPromoteTo128Bytes, 0),
-               "describing a tensor");
+  driver.check(
+      driver.encode_im2col_map(&target, element, rank, base, bound.extents, bound.strides_bytes,
+                               bound.lower_corner, bound.upper_corner, bound.box[0], bound.box[1],
+                               bound.steps, 0, swizzle, kPromoteTo128Bytes, 0),
+      "describing a tensor");
   // Drivers up to CUDA 13.1 set a bit that is wrong for im2col maps of small tensors.
   constexpr int kLastFaultyDriver = 13010;
   constexpr uint64_t kSmallTensorBytes = 128 << 10;

@@ -22,8 +22,10 @@ struct Address {
   Dim offset_bytes;
 };
 
-// A descriptor for the tensor memory accelerator, over 16-bit elements; innermost axis first.
+// A descriptor for the tensor memory accelerator; innermost axis first.
 struct TensorMap {
+  // The copy of a float rounds it to TF32, which tensor cores would only truncate it to.
+  enum class Element : uint8_t { k16Bits, kTf32 };
   Address base;
   std::vector<Dim> extents;
   std::vector<Dim> strides_bytes;  // of every axis but the first
@@ -32,6 +34,7 @@ struct TensorMap {
   std::vector<Dim> lower_corner;  // empty for a tiled map, else one per spatial axis (im2col)
   std::vector<Dim> upper_corner;
   int swizzle_bytes = 0;
+  Element element = Element::k16Bits;
 };
 
 // The kernel is the function `run` of its module. It takes one structure: the 128-byte maps, then
@@ -59,6 +62,8 @@ struct Repeat {
   Dim steps;  // at least 1
 };
 constexpr int kStepSymbols = 4;
+// After the steps comes one more symbol: the multiprocessors of the GPU that runs the plan.
+constexpr int kPlanSymbols = kStepSymbols + 1;
 
 struct PlanLayer {
   std::string nodes;

@@ -80,7 +80,8 @@ flatbuffers::Offset<stored::Address> Encoder::one(const Address& address) {
 flatbuffers::Offset<stored::TensorMap> Encoder::one(const TensorMap& map) {
   return stored::CreateTensorMap(out_, one(map.base), all(map.extents), all(map.strides_bytes),
                                  out_.CreateVector(map.box), out_.CreateVector(map.steps),
-                                 all(map.lower_corner), all(map.upper_corner), map.swizzle_bytes);
+                                 all(map.lower_corner), all(map.upper_corner), map.swizzle_bytes,
+                                 static_cast<uint8_t>(map.element));
 }
 
 flatbuffers::Offset<stored::Launch> Encoder::one(const Launch& launch) {
@@ -149,7 +150,7 @@ class Decoder {
 
   Dim dim(const stored::Dim* entry) const {
     const std::vector<int64_t> code = items_of(*entry->code());
-    return Dim::decode(code, static_cast<int>(signature_.symbols.size()) + kStepSymbols);
+    return Dim::decode(code, static_cast<int>(signature_.symbols.size()) + kPlanSymbols);
   }
 
   std::vector<Dim> dims(const flatbuffers::Vector<flatbuffers::Offset<stored::Dim>>* list) const {
@@ -174,13 +175,15 @@ class Decoder {
                   .steps = {entry.steps()->begin(), entry.steps()->end()},
                   .lower_corner = dims(entry.lower_corner()),
                   .upper_corner = dims(entry.upper_corner()),
-                  .swizzle_bytes = entry.swizzle_bytes()};
+                  .swizzle_bytes = entry.swizzle_bytes(),
+                  .element = static_cast<TensorMap::Element>(entry.element())};
     const size_t rank = map.extents.size();
     const bool tiled = map.lower_corner.empty();
     require_sound(rank <= 5 && map.strides_bytes.size() + 1 == rank && map.steps.size() == rank &&
                       map.box.size() == (tiled ? rank : 2) &&
                       map.upper_corner.size() == map.lower_corner.size() &&
-                      (tiled || map.lower_corner.size() + 2 == rank),
+                      (tiled || map.lower_corner.size() + 2 == rank) &&
+                      map.element <= TensorMap::Element::kTf32,
                   "a tensor map");
     return map;
   }

@@ -92,7 +92,7 @@ class GpuExecutor final : public Executor {
     const Gpu::Scope scope(gpu_);
     graph_.reset();
     launches_.clear();
-    symbols_.assign(symbols.begin(), symbols.end());
+    symbols_ = plan_symbols({symbols.begin(), symbols.end()}, gpu_.multiprocessors());
     place_buffers();
     // The caller's tensors are not known yet, so the graph starts out pointing at the arena.
     std::fill(memory_.inputs.begin(), memory_.inputs.end(), device_pointer(arena_.get()));
@@ -108,7 +108,7 @@ class GpuExecutor final : public Executor {
         fail(error.kind(), "node {}: {}", loaded_.plan.layers[launch.layer].nodes, error.what());
       }
     };
-    for_each_run(loaded_.plan, loaded_.schedule, symbols, add_run);
+    for_each_run(loaded_.plan, loaded_.schedule, symbols_, add_run);
     for (size_t i = 0; i < steps.size(); ++i) steps[i].launch = &launches_[i];
     graph_.emplace(gpu_, std::move(steps));
   }

@@ -18,7 +18,7 @@ class Expansion {
       : plan_(plan),
         schedule_(schedule),
         visit_(visit),
-        symbols_(with_first_steps({symbols.begin(), symbols.end()})),
+        symbols_(symbols.begin(), symbols.end()),
         latest_runs_(plan.launches.size()) {}
 
   // `repeats` holds at least those inside the range, and none around it.
@@ -66,8 +66,9 @@ class Expansion {
 
 }  // namespace
 
-std::vector<int64_t> with_first_steps(std::vector<int64_t> symbols) {
+std::vector<int64_t> plan_symbols(std::vector<int64_t> symbols, int64_t multiprocessors) {
   symbols.resize(symbols.size() + kStepSymbols, 1);
+  symbols.push_back(multiprocessors);
   return symbols;
 }
 
@@ -107,7 +108,8 @@ void chain_repeats(Plan& plan) {
 void for_each_run(const Plan& plan, const Schedule& schedule, std::span<const int64_t> symbols,
                   const LaunchVisitor& visit) {
   Expansion(plan, schedule, symbols, visit)
-      .add_range(0, static_cast<int>(plan.launches.size()), plan.repeats, symbols.size());
+      .add_range(0, static_cast<int>(plan.launches.size()), plan.repeats,
+                 symbols.size() - kPlanSymbols);
 }
 
 }  // namespace cuboid::cuda

@@ -10,8 +10,8 @@
 
 namespace cuboid::cuda {
 
-// The signature's symbols, then those of the steps, each at its first.
-std::vector<int64_t> with_first_steps(std::vector<int64_t> symbols);
+// The signature's symbols, then the plan's own; each step is at its first.
+std::vector<int64_t> plan_symbols(std::vector<int64_t> symbols, int64_t multiprocessors);
 
 // Whether the repeats lie within the launches and within each other, in order.
 bool has_sound_repeats(const Plan& plan);
@@ -24,6 +24,7 @@ using LaunchVisitor = std::function<void(const Launch& launch, std::span<const i
                                          std::vector<int> parents)>;
 
 // Visits the launches in order, those of a repeat once for each step. Fails on too many.
+// `symbols` are from plan_symbols().
 void for_each_run(const Plan& plan, const Schedule& schedule, std::span<const int64_t> symbols,
                   const LaunchVisitor& visit);
 

@@ -85,20 +85,24 @@ cuda::Status load_module(Handle* module, const void* image) {
 }
 
 // Keeps to the limits that the real driver checks.
-cuda::Status encode_map(void* target, uint32_t rank, DevicePointer base, const uint64_t* extents,
-                        const uint64_t* strides_bytes, uint32_t channels, uint32_t rows,
-                        const uint32_t* steps, int swizzle) {
+cuda::Status encode_map(void* target, int element, uint32_t rank, DevicePointer base,
+                        const uint64_t* extents, const uint64_t* strides_bytes, uint32_t channels,
+                        uint32_t rows, const uint32_t* steps, int swizzle) {
+  constexpr int kUint16 = 1, kTf32 = 11;
+  if (element != kUint16 && element != kTf32) return kInvalidValue;
   EmulatedMap map{.base = reinterpret_cast<const unsigned char*>(base),
                   .channels = static_cast<short>(channels),
                   .rows = static_cast<short>(rows),
-                  .swizzle_bytes = static_cast<short>(16 << swizzle)};
+                  .swizzle_bytes = static_cast<short>(16 << swizzle),
+                  .element_bytes = static_cast<short>(element == kTf32 ? 4 : 2)};
   std::copy_n(extents, rank, map.extents);
   std::copy_n(strides_bytes, rank - 1, map.strides_bytes);
   std::copy_n(steps, rank, map.steps);
   std::memcpy(target, &map, sizeof(map));
   const bool is_aligned = std::all_of(strides_bytes, strides_bytes + rank - 1,
                                       [](uint64_t stride) { return stride % 16 == 0; });
-  return is_aligned && base % 16 == 0 && rows <= 1024 && 2 * channels <= 16U << swizzle
+  return is_aligned && base % 16 == 0 && rows <= 1024 &&
+                 map.element_bytes * channels <= 16U << swizzle
              ? kSuccess
              : kInvalidValue;
 }
@@ -150,23 +154,23 @@ void add_kernel_calls(cuda::Driver& driver) {
     run_grid(function, arguments[0], blocks, threads, shared_bytes);
     return kSuccess;
   };
-  driver.encode_tiled_map = [](void* map, int, uint32_t rank, DevicePointer base,
+  driver.encode_tiled_map = [](void* map, int element, uint32_t rank, DevicePointer base,
                                const uint64_t* extents, const uint64_t* strides,
                                const uint32_t* box, const uint32_t* steps, int, int swizzle, int,
                                int) {
     if (*std::max_element(box, box + rank) > 256 || *std::max_element(steps, steps + rank) > 8)
       return kInvalidValue;
     const cuda::Status status =
-        encode_map(map, rank, base, extents, strides, box[0], box[1], steps, swizzle);
+        encode_map(map, element, rank, base, extents, strides, box[0], box[1], steps, swizzle);
     static_cast<EmulatedMap*>(map)->box_height = static_cast<short>(rank > 2 ? box[2] : 1);
     return status;
   };
-  driver.encode_im2col_map = [](void* map, int, uint32_t rank, DevicePointer base,
+  driver.encode_im2col_map = [](void* map, int element, uint32_t rank, DevicePointer base,
                                 const uint64_t* extents, const uint64_t* strides, const int* lower,
                                 const int* upper, uint32_t channels, uint32_t pixels,
                                 const uint32_t* steps, int, int swizzle, int, int) {
     const cuda::Status status =
-        encode_map(map, rank, base, extents, strides, channels, pixels, steps, swizzle);
+        encode_map(map, element, rank, base, extents, strides, channels, pixels, steps, swizzle);
     std::copy_n(lower, 3, static_cast<EmulatedMap*>(map)->lower_corner);
     std::copy_n(upper, 3, static_cast<EmulatedMap*>(map)->upper_corner);
     return status;

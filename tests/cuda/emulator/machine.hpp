@@ -25,4 +25,5 @@ struct EmulatedMap {
   short rows;
   short box_height;
   short swizzle_bytes;
+  short element_bytes;  // 4: floats, which the copy rounds to TF32
 };

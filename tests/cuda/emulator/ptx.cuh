@@ -224,10 +224,11 @@ inline void copy_row(void* target, const EmulatedMap& map, int row, const u8* so
   require(shared_address(target) % (8 * map.swizzle_bytes) == 0);
   for (int i = 0; i < map.channels; ++i) {
     const bool exists = source != nullptr && u32(channel + i) < map.extents[0];
-    const u32 address =
-        swizzled(shared_address(target) + 2 * (row * map.channels + i), map.swizzle_bytes);
-    *reinterpret_cast<u16*>(self->shared + address) =
-        exists ? reinterpret_cast<const u16*>(source)[channel + i] : 0;
+    const u32 address = shared_address(target) + map.element_bytes * (row * map.channels + i);
+    u32 value = 0;
+    if (exists) memcpy(&value, source + map.element_bytes * (channel + i), map.element_bytes);
+    if (map.element_bytes == 4) value = round_to_tf32(f32(), value);
+    memcpy(self->shared + swizzled(address, map.swizzle_bytes), &value, map.element_bytes);
   }
 }
 inline void copy_box(void* target, const TensorMap* given, u64* barrier, int column,
@@ -238,7 +239,7 @@ inline void copy_box(void* target, const TensorMap* given, u64* barrier, int col
     copy_row(target, map, row,
              exists ? map.base + (first_row + row) * map.strides_bytes[0] : nullptr, column);
   }
-  settle(barrier, 0, -2 * map.rows * map.channels);
+  settle(barrier, 0, -map.element_bytes * map.rows * map.channels);
 }
 inline void copy_voxels(void* target, const TensorMap* given, u64* barrier, int channel, int sample,
                         const int (&corner_dhw)[3]) {
@@ -253,7 +254,7 @@ inline void copy_voxels(void* target, const TensorMap* given, u64* barrier, int 
                                                      : nullptr;
     copy_row(target, map, row, source, channel);
   }
-  settle(barrier, 0, -2 * height * width * map.channels);
+  settle(barrier, 0, -map.element_bytes * height * width * map.channels);
 }
 inline void copy_im2col(void* target, const TensorMap* given, u64* barrier, int channel, int sample,
                         const int (&corner_dhw)[3], const int (&offset_dhw)[3]) {
@@ -276,7 +277,7 @@ inline void copy_im2col(void* target, const TensorMap* given, u64* barrier, int 
     }
     sample += axis == 3;
   }
-  settle(barrier, 0, -2 * map.rows * map.channels);
+  settle(barrier, 0, -map.element_bytes * map.rows * map.channels);
 }
 
 template <int>
@@ -303,8 +304,8 @@ inline u32 word_at(u64 descriptor, int row, int word) {
                                        swizzled(start + row / 8 * row_step + within, span));
 }
 
-template <typename Half, int kSums>
-__attribute__((noinline)) void wgmma(Half type, f32 (&d)[kSums], u64 a, u64 b) {
+template <typename T, int kSums>
+__attribute__((noinline)) void wgmma(T type, f32 (&d)[kSums], u64 a, u64 b) {
   const int thread = thread_index() % 128;
   for (int i = 0; i < kSums; ++i) {
     const int row = thread / 32 * 16 + thread % 32 / 4 + i / 2 % 2 * 8,

@@ -12,6 +12,11 @@ namespace {
 // Half the range of an int, as tiles count past the end of a tensor.
 constexpr int64_t kLargest32BitIndex = int64_t{1} << 30;
 
+bool surely_fits_32_bits(const Dim& value) {
+  return value.lower_bound().value_or(INT64_MIN) >= -kLargest32BitIndex &&
+         value.upper_bound().value_or(INT64_MAX) <= kLargest32BitIndex;
+}
+
 std::string choice_by_index(const std::vector<std::string>& values) {
   std::string code;
   for (size_t i = 0; i + 1 < values.size(); ++i) code += text("i == {} ? {} : ", i, values[i]);
@@ -79,15 +84,13 @@ std::string KernelSource::scalar_text(const Dim& value) {
 
 void KernelSource::needs_int32(const Dim& value) {
   std::vector<Dim>& values = kernel_.launch.int32_values;
-  const bool surely_fits = value.is_constant() && std::abs(value.value()) <= kLargest32BitIndex;
-  if (!surely_fits && std::find(values.begin(), values.end(), value) == values.end()) {
+  if (!surely_fits_32_bits(value) &&
+      std::find(values.begin(), values.end(), value) == values.end()) {
     values.push_back(value);
   }
 }
 
-void KernelSource::needs_index(const Dim& value) {
-  needs_64_bits_ |= !value.is_constant() || std::abs(value.value()) > kLargest32BitIndex;
-}
+void KernelSource::needs_index(const Dim& value) { needs_64_bits_ |= !surely_fits_32_bits(value); }
 
 std::string KernelSource::size_text(const Dim& value) {
   needs_index(value);

@@ -44,7 +44,14 @@ inline const Tactic& best_by_rule(const Tactics& tactics) {
 struct Setting {
   const DeviceSpec& device;
   Workspace& workspace;
-  const std::vector<int64_t>& symbols;  // the size to choose for; kernels must suit any
+  // From plan_symbols(): the size and the GPU to choose for. Kernels must suit any.
+  const std::vector<int64_t>& symbols;
+  int64_t most_multiprocessors = 1024;  // a bound keeps indices in 32 bits
+
+  // Of the GPU that will run the engine, for grids. Estimates take device.multiprocessors.
+  Dim multiprocessors() const {
+    return min(Dim::symbol(static_cast<int>(symbols.size()) - 1), most_multiprocessors);
+  }
 
   int64_t typical(const Dim& dim) const { return dim.evaluate(symbols); }
   // The time to read or write a tensor once.

@@ -306,9 +306,9 @@ DEVICE void await_wgmma_groups() {
 }
 
 // Each width has its own operand list, so the layer's source defines these macros.
-template <typename Half, int kSums>
-DEVICE void wgmma(Half, f32 (&d)[kSums], u64 a, u64 b) {
-  asm volatile("wgmma.mma_async.sync.aligned." CUBOID_WGMMA_SHAPE ", 1, 1, 1, 0, 0;"
+template <typename T, int kSums>
+DEVICE void wgmma(T, f32 (&d)[kSums], u64 a, u64 b) {
+  asm volatile("wgmma.mma_async.sync.aligned." CUBOID_WGMMA_SHAPE ";"
                : CUBOID_WGMMA_SUMS(d)
                : "l"(a), "l"(b));
 }

@@ -1,10 +1,24 @@
-// Max pooling of 16-bit floats, two to an instruction. A thread makes a small box of outputs for 8
-// channels and reduces one axis at a time, so overlapping windows share loads and comparisons.
+// Max pooling of floats, 16-bit ones two to an instruction. A thread makes a small box of outputs
+// for a unit of channels and reduces one axis at a time, so overlapping windows share loads and
+// comparisons.
 // Layer: X, kPadsAreZeros, kTileD, kTileH, kTileW, in, out, pad, samples, size, stride, tile,
 // tiles, vectors, x, x_pitch.
 #include "common/output.cuh"
 
-typedef Vector<Layer::X, 8> Lanes;
+typedef Layer::X X;
+constexpr int kLanes = 16 / sizeof(X);
+typedef Vector<X, kLanes> Lanes;
+static_assert(IsSame<Wide<X>, f32>::value, "A tiled max pool takes floats of up to 32 bits.");
+
+template <typename Half>
+DEVICE void keep_larger(Vector<Half, 8>& best, const Vector<Half, 8>& value) {
+  UNROLL
+  for (int i = 0; i < 4; ++i) best.words[i] = packed_max(Half(), best.words[i], value.words[i]);
+}
+DEVICE void keep_larger(Vector<f32, 4>& best, const Vector<f32, 4>& value) {
+  UNROLL
+  for (int i = 0; i < 4; ++i) best.lanes[i] = max_or_nan(best[i], value[i]);
+}
 
 DEVICE constexpr int footprint(int axis) {
   return (Layer::tile(axis) - 1) * Layer::stride(axis) + Layer::size(axis);
@@ -14,16 +28,14 @@ DEVICE constexpr int footprint(int axis) {
 DEVICE void offer(Lanes& best, const Lanes& value, int axis, int output, int at) {
   const int tap = at - output * Layer::stride(axis);
   if (tap == 0) best = value;
-  if (tap <= 0 || tap >= Layer::size(axis)) return;
-  UNROLL
-  for (int i = 0; i < 4; ++i) best.words[i] = packed_max(Layer::X(), best.words[i], value.words[i]);
+  if (tap > 0 && tap < Layer::size(axis)) keep_larger(best, value);
 }
 
 KERNEL(Layer::kThreads, 1) {
   constexpr int kD = Layer::kTileD, kH = Layer::kTileH, kW = Layer::kTileW;
   await_earlier_kernels();
   Index sample = global_thread();
-  const int channel = take(sample, layer.vectors()) * 8;
+  const int channel = take(sample, layer.vectors()) * kLanes;
   int first[3], corner[3];
   UNROLL
   for (int axis = 2; axis >= 0; --axis) {
@@ -32,9 +44,12 @@ KERNEL(Layer::kThreads, 1) {
   }
   if (sample >= layer.samples()) return;
 
-  const f32 border = Layer::kPadsAreZeros ? 0 : -infinity();
-  const u32 border_word = pack(Layer::X(), border, border);
-  const Layer::X* x =
+  f32 outside[kLanes];
+  UNROLL
+  for (f32& lane : outside) lane = Layer::kPadsAreZeros ? 0 : -infinity();
+  Lanes border;
+  border.assign(outside);
+  const X* x =
       layer.x() + channel +
       (((sample * layer.in(0) + corner[0]) * layer.in(1) + corner[1]) * layer.in(2) + corner[2]) *
           layer.x_pitch();
@@ -47,11 +62,11 @@ KERNEL(Layer::kThreads, 1) {
       Lanes row[kW];
       UNROLL
       for (int w = 0; w < footprint(2); ++w) {
-        Lanes value = {{border_word, border_word, border_word, border_word}};
+        Lanes value = border;
         if (is_within(corner[0] + d, layer.in(0)) && is_within(corner[1] + h, layer.in(1)) &&
             is_within(corner[2] + w, layer.in(2))) {
-          value = load_vector<8>(x + ((Index(d) * layer.in(1) + h) * layer.in(2) + w) *
-                                         layer.x_pitch());
+          value = load_vector<kLanes>(x + ((Index(d) * layer.in(1) + h) * layer.in(2) + w) *
+                                              layer.x_pitch());
         }
         UNROLL
         for (int o = 0; o < kW; ++o) offer(row[o], value, 2, o, w);
@@ -70,10 +85,10 @@ KERNEL(Layer::kThreads, 1) {
   for (int i = 0; i < kD * kH * kW; ++i) {
     const int d = first[0] + i / (kH * kW), h = first[1] + i / kW % kH, w = first[2] + i % kW;
     if (d >= layer.out(0) || h >= layer.out(1) || w >= layer.out(2)) continue;
-    f32 values[8];
+    f32 values[kLanes];
     UNROLL
-    for (int c = 0; c < 8; ++c) values[c] = box[i / (kH * kW)][i / kW % kH][i % kW][c];
-    finish<8>(layer, ((sample * layer.out(0) + d) * layer.out(1) + h) * layer.out(2) + w, channel,
-              values);
+    for (int c = 0; c < kLanes; ++c) values[c] = box[i / (kH * kW)][i / kW % kH][i % kW][c];
+    finish<kLanes>(layer, ((sample * layer.out(0) + d) * layer.out(1) + h) * layer.out(2) + w,
+                   channel, values);
   }
 }

@@ -24,6 +24,7 @@ constexpr std::array kFamilies = {
     Family{"mma", offer_mma, kDeepened},
     Family{"staged", offer_staged, kDeepened},
     Family{"halo", offer_halo, kDeepened, /*pools_planes=*/true},
+    Family{"sweep", offer_sweep, kDeepened, /*pools_planes=*/true},
     Family{"wgmma", offer_wgmma, kDeepened},
     Family{"marching", offer_marching, kDeepened | kGroupsInSteps, /*pools_planes=*/true},
     Family{.name = "portable", .offer = offer_portable, .forms = kPlainest, .is_last_resort = true},
@@ -53,8 +54,8 @@ void append(const Tactic& last, Tactics& tactics) {
 
 bool can_pool_planes(const ConvProblem& problem) {
   const std::vector<View>& operands = problem.output.fused.operands;
-  return is_half(problem.output.target.type) && problem.geometry.window[1].dilation == 1 &&
-         problem.geometry.window[2].dilation == 1 &&
+  return is_float(problem.output.target.type) && problem.arithmetic.is_reduced() &&
+         problem.geometry.window[1].dilation == 1 && problem.geometry.window[2].dilation == 1 &&
          std::all_of(operands.begin(), operands.end(),
                      [](const View& view) { return is_fixed_from(view, 0); });
 }

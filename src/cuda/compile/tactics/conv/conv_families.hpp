@@ -14,6 +14,7 @@ struct Offer {
 Offer offer_mma(const Setting& setting, const ConvProblem& problem);
 Offer offer_staged(const Setting& setting, const ConvProblem& problem);
 Offer offer_halo(const Setting& setting, const ConvProblem& problem);
+Offer offer_sweep(const Setting& setting, const ConvProblem& problem);
 Offer offer_wgmma(const Setting& setting, const ConvProblem& problem);
 Offer offer_marching(const Setting& setting, const ConvProblem& problem);
 Offer offer_portable(const Setting& setting, const ConvProblem& problem);

@@ -96,11 +96,11 @@ std::optional<ConvProblem> with_groups_in_steps(const ConvProblem& problem) {
   if (!problem.constant_weights || problem.groups == 1 || problem.is_transposed ||
       problem.pools_planes)
     return std::nullopt;
-  constexpr int64_t kStepChannels = 16;
+  const int64_t step_channels = 2 * problem.unit_lanes();
   const int64_t joined =
-      std::lcm(kStepChannels / std::gcd(kStepChannels, problem.channels.value()),
+      std::lcm(step_channels / std::gcd(step_channels, problem.channels.value()),
                kChannelPadding / std::gcd(kChannelPadding, problem.filters.value()));
-  if (4 * kStepChannels % (joined * problem.channels.value()) != 0 || joined >= problem.groups)
+  if (4 * step_channels % (joined * problem.channels.value()) != 0 || joined >= problem.groups)
     return std::nullopt;
   ConvProblem result = joined == 1 ? problem : with_sets_of_groups(problem, joined);
   result.has_groups_in_steps = true;

@@ -103,7 +103,7 @@ void ConvTacticBuilder::define_result(KernelSource& source, int64_t width, int64
 }
 
 void ConvTacticBuilder::define_statistics(KernelSource& source, const Dim& rows) {
-  if (problem_.statistics && !problem_.interleave && is_half(problem_.output.target.type)) {
+  if (problem_.statistics && !problem_.interleave && problem_.arithmetic.is_reduced()) {
     partial_sums_ = partial_sums_buffer(setting_, problem_.output.target, rows);
   }
   define_partial_sums(source, partial_sums_, problem_.statistics);
@@ -114,7 +114,8 @@ Tactic ConvTacticBuilder::finish(const std::string& name, Kernel kernel, double 
   kernels_.push_back(std::move(kernel));
   if (split_results_) kernels_.push_back(split_sum_kernel(problem_, *split_results_));
   if (partial_sums_) {
-    kernels_.push_back(statistics_from_partial_sums(y, *partial_sums_, *problem_.statistics));
+    kernels_.push_back(
+        statistics_from_partial_sums(setting_, y, *partial_sums_, *problem_.statistics));
   } else if (problem_.statistics) {
     for (Kernel& pass : channel_statistics_kernels(setting_, y, *problem_.statistics)) {
       kernels_.push_back(std::move(pass));
@@ -144,18 +145,18 @@ double memory_floor_us(const Setting& setting, const ConvProblem& problem) {
                setting.device.rates.bytes_per_us);
 }
 
-int64_t fragment_width(int64_t columns) {
-  if (columns % 32 == 0) return 8;
+// At most a unit, so that each store of a quad fills whole sectors.
+int64_t ConvProblem::fragment_width(int64_t columns) const {
+  if (columns % 32 == 0 && size_bytes(output.target.type) <= 2) return 8;
   return columns % 16 == 0 ? 4 : 2;
 }
 
-int64_t filter_of_column(int64_t column, int64_t columns) {
-  const int64_t width = fragment_width(columns);
-  const int64_t within = column % (4 * width);
-  return column - within + (column % 8 / 2 * width) + (within / 8 * 2) + (column % 2);
+int64_t filter_of_column(int64_t column, int64_t fragment_width) {
+  const int64_t within = column % (4 * fragment_width);
+  return column - within + (column % 8 / 2 * fragment_width) + (within / 8 * 2) + (column % 2);
 }
 
-int64_t store_batch(int64_t columns, int64_t most_columns) {
+int64_t ConvProblem::store_batch(int64_t columns, int64_t most_columns) const {
   const int64_t group = 4 * fragment_width(columns);
   int64_t batch = std::clamp<int64_t>(most_columns / group, 1, 4);
   while (columns % (batch * group) != 0) --batch;

@@ -59,6 +59,12 @@ struct ConvProblem {
   }
   DType operand_type() const { return arithmetic.operands; }
   int64_t unit_lanes() const { return 16 / size_bytes(operand_type()); }
+  int64_t vectors() const { return ceil_div(channels, unit_lanes()).value(); }  // of a group
+
+  // How many neighbouring filters a thread holds of a tile this wide; see fragments.cuh.
+  int64_t fragment_width(int64_t columns) const;
+  // How many groups of columns to fetch operands for at once, within a budget of `most_columns`.
+  int64_t store_batch(int64_t columns, int64_t most_columns) const;
 };
 
 constexpr const char* kNotOrdinary = "it takes constant weights, one group and up to three axes";
@@ -111,11 +117,7 @@ double overlapped_us(const Setting& setting, double cycles, double memory_us,
 // The time to read a problem's operands and write its result once.
 double memory_floor_us(const Setting& setting, const ConvProblem& problem);
 
-// How many neighbouring filters a thread holds of a tile this wide; see fragments.cuh.
-int64_t fragment_width(int64_t columns);
-int64_t filter_of_column(int64_t column, int64_t columns);
-// How many groups of columns to fetch operands for at once, within a budget of `most_columns`.
-int64_t store_batch(int64_t columns, int64_t most_columns);
+int64_t filter_of_column(int64_t column, int64_t fragment_width);
 
 // Keeps the `count` lowest estimates.
 template <typename Candidate>

@@ -4,7 +4,6 @@
 
 #include "base/checked.hpp"
 #include "base/text.hpp"
-#include "cuda/compile/tactics/conv/conv_problem.hpp"
 
 namespace cuboid::cuda {
 
@@ -40,8 +39,9 @@ int64_t bytes_to_spread(const Setting& setting, int64_t needed_bytes, const Dim&
 TensorMap channels_last_map(const View& x, const Shape& extents, const Extents& steps,
                             std::vector<int> box) {
   TensorMap map{.extents = {x.channels()}, .box = std::move(box), .steps = {1}};
-  map.swizzle_bytes = 2 * map.box[0];
-  Dim stride_bytes = *row_pitch(x) * 2;
+  map.swizzle_bytes = static_cast<int>(size_bytes(x.type)) * map.box[0];
+  if (x.type == DType::kF32) map.element = TensorMap::Element::kTf32;
+  Dim stride_bytes = *row_pitch(x) * size_bytes(x.type);
   for (size_t axis = 0; axis < extents.size(); ++axis) {
     map.strides_bytes.push_back(stride_bytes);
     map.extents.push_back(extents[axis]);
@@ -51,17 +51,21 @@ TensorMap channels_last_map(const View& x, const Shape& extents, const Extents& 
   return map;
 }
 
-void define_wgmma(KernelSource& source, DType half, int64_t columns, int64_t stages,
+void define_wgmma(KernelSource& source, DType operands, int64_t columns, int64_t stages,
                   const RegisterSplit& registers, int64_t blocks_per_multiprocessor) {
   std::vector<std::string> slots;
-  std::vector<std::string> operands;
+  std::vector<std::string> sums;
   for (int64_t i = 0; i < columns / 2; ++i) {
     slots.push_back(text("%{}", i));
-    operands.push_back(text("\"+f\"(d[{}])", i));
+    sums.push_back(text("\"+f\"(d[{}])", i));
   }
-  source.macro(text("CUBOID_WGMMA_SHAPE \"m64n{0}k16.f32.{1}.{1} {{{2}}}, %{3}, %{4}\"", columns,
-                    device_type(half), join(slots, ","), columns / 2, (columns / 2) + 1));
-  source.macro("CUBOID_WGMMA_SUMS(d) " + join(operands, ","));
+  // The sums and both sides are scaled by 1. Only 16-bit sides could be transposed.
+  const bool is_tf32 = operands == DType::kF32;
+  source.macro(
+      text("CUBOID_WGMMA_SHAPE \"m64n{0}k{1}.f32.{2}.{2} {{{3}}}, %{4}, %{5}, 1, 1, 1{6}\"",
+           columns, is_tf32 ? 8 : 16, is_tf32 ? "tf32" : device_type(operands), join(slots, ","),
+           columns / 2, (columns / 2) + 1, is_tf32 ? "" : ", 0, 0"));
+  source.macro("CUBOID_WGMMA_SUMS(d) " + join(sums, ","));
   source.constant("kStages", stages);
   source.constant("kProducerRegisters", registers.producer);
   source.constant("kConsumerRegisters", registers.consumer);

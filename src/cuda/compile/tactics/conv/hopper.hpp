@@ -3,10 +3,15 @@
 #include <cstdint>
 #include <optional>
 
-#include "cuda/compile/tactics/tactic.hpp"
+#include "cuda/compile/tactics/conv/conv_problem.hpp"
 
 // What the tactics of the wgmma kernels share.
 namespace cuboid::cuda {
+
+inline bool suits_wgmma(const Setting& setting, const ConvProblem& problem) {
+  return setting.device.features.wgmma && is_float(problem.operand_type()) &&
+         problem.arithmetic.is_reduced() && setting.device.has_mma(problem.operand_type());
+}
 
 // How a block's registers are dealt out; both are 0 where an even share is enough.
 struct RegisterSplit {
@@ -20,7 +25,7 @@ std::optional<RegisterSplit> split_registers(int64_t producers, int64_t producer
                                              int64_t columns, int64_t blocks_per_multiprocessor);
 
 // Defines the wgmma instruction of this width, and what hopper.cuh needs.
-void define_wgmma(KernelSource& source, DType half, int64_t columns, int64_t stages,
+void define_wgmma(KernelSource& source, DType operands, int64_t columns, int64_t stages,
                   const RegisterSplit& registers, int64_t blocks_per_multiprocessor);
 
 // The shared memory to ask for. Blocks that start early crowd onto the first multiprocessors to

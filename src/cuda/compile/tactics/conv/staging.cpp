@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/checked.hpp"
+#include "cuda/compile/tactics/conv/hopper.hpp"
 
 namespace cuboid::cuda {
 
@@ -45,18 +46,17 @@ double estimate_us(const Setting& setting, const WarpTiles& tiles, int64_t block
 }
 
 bool suits_staging(const Setting& setting, const ConvProblem& problem) {
-  const bool suits_wgmma =
-      setting.device.features.wgmma && is_half(problem.operand_type()) && problem.is_ordinary();
-  return setting.device.has_mma(problem.operand_type()) && !suits_wgmma;
+  return setting.device.has_mma(problem.operand_type()) &&
+         !(suits_wgmma(setting, problem) && problem.is_ordinary());
 }
 
-void define_warp_tiles(KernelSource& source, const Setting& setting, const WarpTiles& tiles) {
+void define_warp_tiles(KernelSource& source, const WarpTiles& tiles, bool is_async) {
   source.constant("kSlices", tiles.slices);
   source.constant("kColumns", tiles.columns);
   source.constant("kWarpsAcross", tiles.across);
   source.constant("kStages", tiles.stages);
   source.constant("kBlocksPerMultiprocessor", tiles.blocks_per_multiprocessor);
-  source.flag("kAsync", setting.device.features.async_copies);
+  source.flag("kAsync", is_async);
 }
 
 }  // namespace cuboid::cuda

@@ -39,6 +39,6 @@ double estimate_us(const Setting& setting, const WarpTiles& tiles, int64_t block
 // Whether mma.sync is the best that this GPU has for the problem.
 bool suits_staging(const Setting& setting, const ConvProblem& problem);
 
-void define_warp_tiles(KernelSource& source, const Setting& setting, const WarpTiles& tiles);
+void define_warp_tiles(KernelSource& source, const WarpTiles& tiles, bool is_async);
 
 }  // namespace cuboid::cuda

@@ -34,6 +34,8 @@ Kernel walking_kernel(const Geometry& geometry, int kind, bool pads_are_zeros, c
   return finish_row_items(source, output, widest_vector(x));
 }
 
+int64_t unit_lanes(const View& x) { return 16 / size_bytes(x.type); }
+
 Kernel tiled_kernel(const Geometry& geometry, const Pool& op, const Box& box, const View& x,
                     const Output& output) {
   KernelSource source("reduce/max_pool_tiled.cuh");
@@ -44,19 +46,20 @@ Kernel tiled_kernel(const Geometry& geometry, const Pool& op, const Box& box, co
   source.table("tile", {box.begin(), box.end()});
   Shape tiles;
   for (int axis = 0; axis < 3; ++axis) tiles.push_back(ceil_div(geometry.out[axis], box[axis]));
-  const Dim vectors = ceil_div(x.channels(), kChannelPadding);
+  const Dim vectors = ceil_div(x.channels(), unit_lanes(x));
   source.extents("tiles", tiles);
   source.extent("vectors", vectors);
-  define_output(source, output, kChannelPadding);
+  define_output(source, output, unit_lanes(x));
   return source.finish_items(geometry.samples * element_count(tiles) * vectors, 128);
 }
 
 bool suits_tiles(const Geometry& geometry, const Pool& op, const View& x) {
-  if (op.kind != Pool::Kind::kMax || !is_half(x.type) || geometry.rank() != 3) return false;
+  if (op.kind != Pool::Kind::kMax || arithmetic_type(x.type) != DType::kF32 || geometry.rank() != 3)
+    return false;
   // The kernel has one value for all that lies outside, but an overhang is not a zero.
   if (op.pads_are_zeros && op.ceil_mode) return false;
   constexpr int64_t kMostTaps = 64;
-  return has_whole_vectors(x, kChannelPadding) && tap_count(geometry.window) <= kMostTaps &&
+  return has_whole_vectors(x, unit_lanes(x)) && tap_count(geometry.window) <= kMostTaps &&
          geometry.each(&WindowAxis::dilation) == std::vector<int64_t>(3, 1);
 }
 
@@ -76,8 +79,8 @@ Tactics pool_tactics(const Setting& setting, const Pool& op, const View& x, cons
 
   for (const Box& box : {Box{1, 1, 1}, Box{1, 2, 2}, Box{2, 2, 2}, Box{4, 1, 2}, Box{4, 2, 2}}) {
     double loads = 1;
-    auto threads =
-        static_cast<double>(setting.typical(geometry.samples * ceil_div(x.channels(), 8)));
+    auto threads = static_cast<double>(
+        setting.typical(geometry.samples * ceil_div(x.channels(), unit_lanes(x))));
     bool shares_loads = true;
     for (int axis = 0; axis < 3; ++axis) {
       const WindowAxis& along = geometry.window[axis];

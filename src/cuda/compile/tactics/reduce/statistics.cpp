@@ -54,6 +54,9 @@ Kernel pass_kernel(const View& x, const Statistics& wanted, const Pass& pass) {
   source.constant("kVectors", lanes / own);
   source.flag("kFromPartialSums", pass.reads_partial);
   source.flag("kPivoted", pass.is_pivoted);
+  // 16-bit values have already lost what a large mean swamps.
+  const bool may_retake = !pass.is_pivoted && wanted.norm && x.type == DType::kF32;
+  source.flag("kMayRetake", may_retake);
   source.extent("parts", pass.parts);
   source.size("rows", rows_per_sample(x));
   source.size("x_pitch", *row_pitch(x));
@@ -65,7 +68,7 @@ Kernel pass_kernel(const View& x, const Statistics& wanted, const Pass& pass) {
     if (view == nullptr) return source.unused_pointer(name, name == "x" ? x.type : DType::kF32);
     return is_written ? source.output(name, *view) : source.input(name, *view);
   };
-  pointer("x", pass.is_pivoted ? &x : nullptr, false);
+  pointer("x", pass.is_pivoted || may_retake ? &x : nullptr, false);
   pointer("partial", pass.partial ? &*pass.partial : nullptr, true);
   pointer("y", finishes ? &wanted.y : nullptr, true);
   pointer("shift", result == Result::kCoefficients ? &wanted.shift : nullptr, true);
@@ -124,7 +127,7 @@ Kernels channel_statistics_kernels(const Setting& setting, const View& x,
   const int64_t slab = std::min(channels, kWidestSlab);
   const int64_t rows_per_round = 256 * kChannelPadding / slab;
   const Dim wanted_blocks =
-      ceil_div(Dim(4 * setting.device.multiprocessors), x.shape[0] * ceil_div(channels, slab));
+      ceil_div(4 * setting.multiprocessors(), x.shape[0] * ceil_div(channels, slab));
   const Dim parts = max(min(ceil_div(rows, 4 * rows_per_round), wanted_blocks), 1);
   const View partial = partial_sums_buffer(setting, x, parts);
   return {pass_kernel(x, wanted, {.slab = slab, .parts = parts, .partial = partial}),
@@ -148,14 +151,14 @@ void define_partial_sums(KernelSource& source, const std::optional<View>& partia
   }
 }
 
-Kernel statistics_from_partial_sums(const View& x, const View& partial, const Statistics& wanted) {
-  return pass_kernel(
-      x, wanted,
-      {.slab = narrowest_slab(wanted),
-       .threads = partial.shape[1].upper_bound().value_or(INT64_MAX) > 512 ? 1024 : 256,
-       .partial = partial,
-       .reads_partial = true,
-       .is_pivoted = false});
+Kernel statistics_from_partial_sums(const Setting& setting, const View& x, const View& partial,
+                                    const Statistics& wanted) {
+  return pass_kernel(x, wanted,
+                     {.slab = narrowest_slab(wanted),
+                      .threads = setting.typical(partial.shape[1]) > 512 ? 1024 : 256,
+                      .partial = partial,
+                      .reads_partial = true,
+                      .is_pivoted = false});
 }
 
 }  // namespace cuboid::cuda

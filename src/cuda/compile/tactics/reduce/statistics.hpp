@@ -30,6 +30,7 @@ void define_partial_sums(KernelSource& source, const std::optional<View>& partia
                          const std::optional<Statistics>& wanted);
 // Finishes from those sums, which have no pivot: they suit 16-bit tensors, whose own rounding
 // hides the variance under a large mean sooner than float32 sums do.
-Kernel statistics_from_partial_sums(const View& x, const View& partial, const Statistics& wanted);
+Kernel statistics_from_partial_sums(const Setting& setting, const View& x, const View& partial,
+                                    const Statistics& wanted);
 
 }  // namespace cuboid::cuda

@@ -6,11 +6,10 @@
 // that too, as it goes by the address alone. The depth taps sit side by side in the columns: one
 // pass over a plane feeds kSlots output planes, whose sums then shift by one slot.
 //
-// A stride along W is undone on the way in, by storing the phases of a row apart. A dilated axis is
-// walked as separate lattices. The columns of all tiles form one line, cut evenly among the blocks.
+// A stride along W is undone on the way in, by storing the phases of a row apart.
 //
 // In a grouped convolution, a block loads only the channels of its own groups. A depthwise one runs
-// as groups of 16 with diagonal weights, which is still faster than without tensor cores.
+// as groups of one step with diagonal weights, which is still faster than without tensor cores.
 // Layer: OutputValue, kBlocksPerMultiprocessor, kChunkVectors, kConsumers, kFilters, kKeepsSquares,
 // kKeepsStatistics, kPartialPitch, kPhaseW, kPhases, kPools, kSteps, kTileH, kTileW, kVectors,
 // dilation, first_unit, in, out, output_store, partial, second_unit, stride, weights, workers,
@@ -38,8 +37,7 @@ DEVICE void multiply_plane(f32 (&sums)[kProducts][kColumns / 2], u32 plane, u32 
       const u32 corner = patch / kAcross * 8 * kRowStep + patch % kAcross * 8 * kVoxelUnits;
       const u32 a = plane + corner + group * (Layer::kVectors / kGroups) + Layer::first_unit(step);
       const u32 b = weights + group * Layer::kPhases * kPhaseUnits + step * 2 * kColumns;
-      wgmma(Half(), sums[p], descriptor(a, layout),
-            descriptor(b, matrix_layout(kColumns * 16, 128)));
+      wgmma(X(), sums[p], descriptor(a, layout), descriptor(b, matrix_layout(kColumns * 16, 128)));
     }
   }
   close_wgmma_group();
@@ -177,8 +175,8 @@ KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
     publish_shared_writes();
     constexpr int kBytes = sizeof(shared.weights);
     arrive_expecting(&shared.has_weights, kBytes);
-    bulk_copy(shared.weights, layer.weights() + i64(share.filter_tile) * (kBytes / 2), kBytes,
-              &shared.has_weights);
+    bulk_copy(shared.weights, layer.weights() + i64(share.filter_tile) * (kBytes / sizeof(X)),
+              kBytes, &shared.has_weights);
   }
   sync_block();
   await_earlier_kernels();

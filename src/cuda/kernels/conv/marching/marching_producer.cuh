@@ -1,17 +1,19 @@
 #pragma once
 
 // Brings the marching convolution's planes into shared memory: by the copy engine, by asynchronous
-// copies where a voxel is too narrow for that, or through registers where there is a prologue.
-// Layer: InputFixed, kChannels, kChunkVectors, kGrouped, kHaloH, kHaloW, kHasPrologue,
-// kLoadsTogether, kPhaseW, kPhases, kPrefetches, kRagged, kSheetUnits, kVectors, in, input_fixed,
+// copies where a voxel is too narrow for that, or through registers for a prologue or to round to
+// TF32.
+// Layer: InputFixed, kChannels, kChunkVectors, kGrouped, kHaloH, kHaloW, kLoadsTogether,
+// kPassesRegisters, kPhaseW, kPhases, kPrefetches, kRagged, kSheetUnits, kVectors, in, input_fixed,
 // stride, voxels, x, x_map, x_pitch.
+#include "conv/fragments.cuh"
 #include "conv/marching/marching_tiles.cuh"
 #include "conv/prologue.cuh"
 
 constexpr bool kUsesCopyEngine = Layer::kChunkVectors > 1;
 constexpr int kProducerThreads = Layer::kThreads - kConsumerThreads;
 // Loads into registers stall their warp, so such producers take turns at the planes.
-constexpr int kTeams = Layer::kHasPrologue ? kProducerThreads / 128 : 1;
+constexpr int kTeams = Layer::kPassesRegisters ? kProducerThreads / 128 : 1;
 constexpr int kTeamThreads = kUsesCopyEngine ? 1 : kProducerThreads / kTeams;
 
 DEVICE void copy_sheets(const Layer& layer, const Share& share, const Stretch& stretch, int d,
@@ -26,8 +28,8 @@ DEVICE void copy_sheets(const Layer& layer, const Share& share, const Stretch& s
                            input_at(layer, stretch, 2, sheet % Layer::stride(2))};
     copy_voxels(&shared.planes[ring.stage][sheet * Layer::kSheetUnits], layer.x_map(),
                 &shared.full[ring.stage],
-                (first_vector + sheet / Layer::stride(2) * Layer::kChunkVectors) * 8, share.sample,
-                corner);
+                (first_vector + sheet / Layer::stride(2) * Layer::kChunkVectors) * kUnitLanes,
+                share.sample, corner);
   }
 }
 
@@ -40,7 +42,8 @@ struct PlaneLoader {
 
   u32 thread = u32(thread_index()) % kTeamThreads;
   int vector = thread % Layer::kVectors;
-  int count = Layer::kRagged ? smaller(8, Layer::kChannels - 8 * vector) : 8;
+  int count =
+      Layer::kRagged ? smaller(kUnitLanes, Layer::kChannels - kUnitLanes * vector) : kUnitLanes;
   u32 offsets_bytes[kLoads];
   u32 is_inside;
 
@@ -49,7 +52,7 @@ struct PlaneLoader {
     return (kTeamThreads % Layer::kVectors == 0 || thread < kRound * Layer::kVectors) &&
            ((load + 1) * kRound <= kVoxels || voxel_of(load) < kVoxels);
   }
-  DEVICE const Unit* source_of(const Half* plane, int load) const {
+  DEVICE const Unit* source_of(const X* plane, int load) const {
     return reinterpret_cast<const Unit*>(reinterpret_cast<const u8*>(plane) + offsets_bytes[load]);
   }
   DEVICE Unit* target_of(Unit* plane, int load) const {
@@ -68,30 +71,31 @@ struct PlaneLoader {
       const int h = input_at(layer, stretch, 1, voxel_of(i) / Layer::kHaloW);
       const int w = input_at(layer, stretch, 2, voxel_of(i) % Layer::kHaloW);
       const bool inside = is_mine(i) && is_within(h, layer.in(1)) && is_within(w, layer.in(2));
-      offsets_bytes[i] = inside ? u32((h * layer.in(2) + w) * int(layer.x_pitch())) * 2 : 0;
+      offsets_bytes[i] =
+          inside ? u32((h * layer.in(2) + w) * int(layer.x_pitch())) * u32(sizeof(X)) : 0;
       is_inside |= u32(inside) << i;
     }
   }
 
-  DEVICE void copy(const Half* source, Shared& shared, const Ring& ring) const {
+  DEVICE void copy(const X* source, Shared& shared, const Ring& ring) const {
     await_phase(&shared.empty[ring.stage], ring.parity ^ 1);
     UNROLL
     for (int i = 0; i < kLoads; ++i) {
       if (!is_mine(i)) continue;
       start_copy(target_of(shared.planes[ring.stage], i), source_of(source, i),
-                 is_inside >> i & 1 ? 2 * count : 0);
+                 is_inside >> i & 1 ? int(sizeof(X)) * count : 0);
     }
     arrive_after_copies(&shared.full[ring.stage]);
   }
 
-  DEVICE void prefetch(const Half* source) const {
+  DEVICE void prefetch(const X* source) const {
     UNROLL
     for (int i = 0; i < kLoads; ++i) prefetch_line_to_l2(source_of(source, i));
   }
 
   // Through registers, so that the prologue applies once per element and the border stays zero.
-  DEVICE void transform(const Layer& layer, const Layer::InputFixed<8>& fixed, const Half* source,
-                        Shared& shared, const Ring& ring) const {
+  DEVICE void transform(const Layer& layer, const Layer::InputFixed<kUnitLanes>& fixed,
+                        const X* source, Shared& shared, const Ring& ring) const {
     UNROLL
     for (int first = 0; first < kLoads; first += Layer::kLoadsTogether) {
       Unit units[Layer::kLoadsTogether];
@@ -107,7 +111,8 @@ struct PlaneLoader {
       }
       UNROLL
       for (int i = first; i < smaller(first + Layer::kLoadsTogether, kLoads); ++i) {
-        const Unit result = with_prologue(layer, units[i - first], fixed, count);
+        Unit result = with_prologue(layer, units[i - first], fixed, count);
+        round_operands(X(), result.words);
         Unit* target = target_of(shared.planes[ring.stage], i);
         if (is_inside >> i & 1) {
           *target = result;
@@ -124,8 +129,9 @@ struct PlaneLoader {
 DEVICE void produce(const Layer& layer, Shared& shared, const Share& share, int team) {
   PlaneLoader loader;
   const Index plane_size = Index(layer.in(1)) * layer.in(2) * layer.x_pitch();
-  const Half* x = layer.x() + share.sample * layer.in(0) * plane_size + 8 * loader.vector;
-  const auto fixed = layer.input_fixed<8>(share.sample * layer.voxels(), 8 * loader.vector);
+  const X* x = layer.x() + share.sample * layer.in(0) * plane_size + kUnitLanes * loader.vector;
+  const auto fixed =
+      layer.input_fixed<kUnitLanes>(share.sample * layer.voxels(), kUnitLanes * loader.vector);
   Ring ring;
   u32 turn = 0;
   for (Index at = share.begin; at < share.end;) {
@@ -133,20 +139,16 @@ DEVICE void produce(const Layer& layer, Shared& shared, const Share& share, int 
     at += stretch.count;
     loader.aim(layer, stretch);
     const int planes = (stretch.count + kSlots - 1) * Layer::kPhases;
-    const auto depth_of = [&](int plane) {
-      return input_at(layer, stretch, 0,
-                      plane / Layer::kPhases * Layer::stride(0) + plane % Layer::kPhases);
-    };
     NO_UNROLL
     for (int plane = 0; plane < planes; ++plane) {
-      const int d = depth_of(plane);
+      const int d = depth_of(layer, stretch, plane);
       if (!is_within(d, layer.in(0))) continue;
       if constexpr (kUsesCopyEngine) {
         copy_sheets(layer, share, stretch, d, shared, ring);
-      } else if constexpr (!Layer::kHasPrologue) {
+      } else if constexpr (!Layer::kPassesRegisters) {
         loader.copy(x + d * plane_size, shared, ring);
       } else if (kTeams == 1 || turn++ % kTeams == team) {
-        const int next = depth_of(plane + kTeams);
+        const int next = depth_of(layer, stretch, plane + kTeams);
         if (Layer::kPrefetches && plane + kTeams < planes && next < layer.in(0))
           loader.prefetch(x + next * plane_size);
         loader.transform(layer, fixed, x + d * plane_size, shared, ring);

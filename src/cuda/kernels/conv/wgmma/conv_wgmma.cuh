@@ -5,22 +5,22 @@
 // With kSharedTaps > 1 a stage serves all taps along W, each from a few rows further down. Rows
 // then count through line() positions along W, of which those past the output's width are thrown
 // away.
-// Layer: Half, kBlocksPerMultiprocessor, kChannels, kChunk, kColumns, kConsumers, kFilterTiles,
-// kFilters, kPointwise, kSharedBytes, kSharedTaps, kSlices, kSplits, kStages, kStoreBatch, kTaps,
+// Layer: X, kBlocksPerMultiprocessor, kChunk, kColumns, kConsumers, kFilterTiles, kFilters,
+// kPointwise, kSharedBytes, kSharedTaps, kSlices, kSplits, kStages, kStoreBatch, kTaps, kVectors,
 // dilation, line, out, pad, rows, size, stride, tiles, weights, x_map.
 #include "conv/fragments.cuh"
 #include "conv/hopper.cuh"
 
 constexpr int kConsumers = Layer::kConsumers, kSlices = Layer::kSlices;  // of 64 rows, each
 constexpr int kTileRows = 64 * kConsumers * kSlices, kColumns = Layer::kColumns;
-constexpr int kChunk = Layer::kChunk, kChunks = (Layer::kChannels + kChunk - 1) / kChunk;
-constexpr int kSteps = kChunk / 16;
-constexpr int kLastSteps = (Layer::kChannels - (kChunks - 1) * kChunk + 15) / 16;
+constexpr int kChunk = Layer::kChunk, kChunks = (Layer::kVectors + kChunk - 1) / kChunk;
+constexpr int kChunkBytes = 16 * kChunk, kChunkChannels = kChunkBytes / sizeof(Layer::X);
+constexpr int kSteps = kChunk / 2, kLastSteps = (Layer::kVectors - (kChunks - 1) * kChunk + 1) / 2;
 constexpr int kStepBytes = kColumns * 32;  // of weights
 constexpr int kSharedTaps = Layer::kSharedTaps, kTapSets = Layer::kTaps / kSharedTaps;
 constexpr int kSetSteps = kSharedTaps * ((kChunks - 1) * kSteps + kLastSteps);
 constexpr int kLoadedRows = kTileRows + (kSharedTaps - 1) * Layer::dilation(2);
-constexpr int kRowsBytes = (kLoadedRows + 7) / 8 * 8 * kChunk * 2;
+constexpr int kRowsBytes = (kLoadedRows + 7) / 8 * 8 * kChunkBytes;
 constexpr int kWeightsBytes = kSharedTaps * kSteps * kStepBytes;
 constexpr int kStages = Layer::kStages;
 
@@ -34,7 +34,7 @@ static_assert(sizeof(Shared) <= Layer::kSharedBytes,
               "The stages must fit the launch's shared memory.");
 static_assert(kColumns % 8 == 0 && kColumns <= 256,
               "wgmma takes a multiple of 8 columns, up to 256.");
-static_assert(kChunk == 16 || kChunk == 32 || kChunk == 64,
+static_assert(kChunk == 2 || kChunk == 4 || kChunk == 8,
               "A chunk must span a swizzle of 32, 64 or 128 bytes.");
 static_assert(Layer::kThreads == 128 * (kConsumers + 1),
               "A block must be its consumers and one producer.");
@@ -98,12 +98,13 @@ DEVICE void produce(const Layer& layer, Shared& shared) {
           (chunk == kChunks - 1 ? kLastSteps : kSteps) * kSharedTaps * kStepBytes;
       u64* full = &shared.full[ring.stage];
       await_phase(&shared.empty[ring.stage], ring.parity ^ 1);
-      arrive_expecting(full, kLoadedRows * kChunk * 2 + weights_bytes);
+      arrive_expecting(full, kLoadedRows * kChunkBytes + weights_bytes);
       if (Layer::kPointwise) {
-        copy_box(shared.rows[ring.stage], layer.x_map(), full, chunk * kChunk, tile.first_row);
+        copy_box(shared.rows[ring.stage], layer.x_map(), full, chunk * kChunkChannels,
+                 tile.first_row);
       } else {
-        copy_im2col(shared.rows[ring.stage], layer.x_map(), full, chunk * kChunk, sample, corner,
-                    offset);
+        copy_im2col(shared.rows[ring.stage], layer.x_map(), full, chunk * kChunkChannels, sample,
+                    corner, offset);
       }
       bulk_copy(shared.weights[ring.stage], weights, weights_bytes, full);
       weights += weights_bytes;
@@ -113,16 +114,16 @@ DEVICE void produce(const Layer& layer, Shared& shared) {
 
 template <int kCount>
 DEVICE void multiply(f32 (&sums)[kSlices][kColumns / 2], u32 rows, u32 weights) {
-  constexpr u64 kRowsLayout = matrix_layout(16, 8 * kChunk * 2, kChunk * 2);
+  constexpr u64 kRowsLayout = matrix_layout(16, 8 * kChunkBytes, kChunkBytes);
   constexpr u64 kWeightsLayout = matrix_layout(kColumns * 16, 128);
   open_wgmma_group();
   UNROLL
   for (int step = 0; step < kSharedTaps * kCount; ++step) {
-    const int first_unit = step / kCount * Layer::dilation(2) * kChunk / 8 + step % kCount * 2;
+    const int first_unit = step / kCount * Layer::dilation(2) * kChunk + step % kCount * 2;
     UNROLL
     for (int slice = 0; slice < kSlices; ++slice) {
-      wgmma(Layer::Half(), sums[slice],
-            descriptor(rows + slice * 8 * kChunk + first_unit, kRowsLayout),
+      wgmma(Layer::X(), sums[slice],
+            descriptor(rows + slice * 64 * kChunk + first_unit, kRowsLayout),
             descriptor(weights + step * kStepBytes / 16, kWeightsLayout));
     }
   }
@@ -144,7 +145,7 @@ DEVICE RowPair rows_of(const Layer& layer, const Tile& tile, int first) {
 
 DEVICE void consume(const Layer& layer, Shared& shared, int consumer) {
   const int thread = thread_index() % 128;
-  const u32 rows = matrix_start(shared.rows) + consumer * kSlices * 8 * kChunk;
+  const u32 rows = matrix_start(shared.rows) + consumer * kSlices * 64 * kChunk;
   const u32 weights = matrix_start(shared.weights);
   Ring ring;
   for (int index = block_index(); index < layer.tiles(); index += block_count()) {

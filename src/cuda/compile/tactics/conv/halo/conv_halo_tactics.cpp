@@ -30,9 +30,6 @@ struct Schedule : WarpTiles {
 int64_t span_of(const WindowAxis& axis, int64_t outputs) {
   return ((outputs - 1) * axis.stride) + axis.span();
 }
-int64_t vector_count(const ConvProblem& problem) {
-  return ceil_div(problem.channels.value(), problem.unit_lanes());
-}
 bool has_prologue(const ConvProblem& problem) { return !problem.prologue.expr.empty(); }
 int64_t step_units(const Window& window, const Schedule& s) {
   return window[1].size * 2 * s.tile_columns();
@@ -46,7 +43,7 @@ bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
   constexpr int64_t kOtherRegisters = 36, kPrologueRegisters = 20, kRegistersPerLoad = 5;
   constexpr int64_t kMostTogether = 12, kMostStageProducts = 320, kMostHeldUnits = 5;
   const Window& window = problem.geometry.window;
-  s.chunks = ceil_div(vector_count(problem), s.chunk);
+  s.chunks = ceil_div(problem.vectors(), s.chunk);
   s.steps = ceil_div(window[0].size * window[2].size * s.chunk, 2);
   s.halo_voxels =
       span_of(window[0], s.box[0]) * span_of(window[1], s.box[1]) * span_of(window[2], s.box[2]);
@@ -105,7 +102,7 @@ BlockWork work_of(const ConvProblem& problem, const Schedule& s) {
 // The ways to lay the warps of `tiles` over a box, with each size of chunk.
 std::vector<Schedule> layouts(const ConvProblem& problem, const WarpTiles& tiles) {
   constexpr int64_t kLargestChunk = 8;
-  const int64_t vectors = vector_count(problem);
+  const int64_t vectors = problem.vectors();
   std::set<int64_t> chunks = {std::min<int64_t>(vectors, 2), std::min<int64_t>(vectors, 4),
                               std::min(vectors, kLargestChunk)};
   if (vectors % 6 == 0) chunks.insert(6);
@@ -155,6 +152,7 @@ View halo_weights(const Setting& setting, const ConvProblem& problem, const Sche
   const Window& window = problem.geometry.window;
   const int64_t per_step = step_units(window, s);
   const int64_t columns = s.tile_columns();
+  const int64_t width = problem.fragment_width(s.columns);
   const int64_t count = ceil_div(problem.filters.value(), columns) * s.chunks * s.steps * per_step;
   const auto unit_at = [=](int64_t i) {
     const int64_t step = i / per_step;
@@ -162,10 +160,9 @@ View halo_weights(const Setting& setting, const ConvProblem& problem, const Sche
     const int64_t tap_d = unit / s.chunk / window[2].size;
     if (tap_d >= window[0].size) return WeightUnit{};
     const int64_t tap_dh = (tap_d * window[1].size) + (i % per_step / columns / 2);
-    return WeightUnit{
-        (step / s.steps / s.chunks * columns) + filter_of_column(i % columns, s.columns),
-        (tap_dh * window[2].size) + (unit / s.chunk % window[2].size),
-        (step / s.steps % s.chunks * s.chunk) + (unit % s.chunk)};
+    return WeightUnit{(step / s.steps / s.chunks * columns) + filter_of_column(i % columns, width),
+                      (tap_dh * window[2].size) + (unit / s.chunk % window[2].size),
+                      (step / s.steps % s.chunks * s.chunk) + (unit % s.chunk)};
   };
   return packed_weights(setting, problem, text("halo {} {} {}", s.columns, s.across, s.chunk),
                         count, unit_at, problem.unit_lanes());
@@ -179,9 +176,9 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
   ConvTacticBuilder builder(setting, problem, problem.operand_type(), problem.unit_lanes(), true);
   KernelSource source("conv/halo/conv_halo.cuh");
   builder.define_input(source);
-  builder.define_result(source, fragment_width(s.columns));
+  builder.define_result(source, problem.fragment_width(s.columns));
   builder.define_statistics(source, element_count(tiles));
-  define_warp_tiles(source, setting, s);
+  define_warp_tiles(source, s, setting.device.features.async_copies);
   for (const auto& [name, value] : {std::pair("kSliceW", s.slice_w),
                                     {"kChunkVectors", s.chunk},
                                     {"kStageSteps", s.stage_steps},

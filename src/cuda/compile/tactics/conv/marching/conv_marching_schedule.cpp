@@ -10,11 +10,16 @@ bool has_prologue(const ConvProblem& problem) {
   return !problem.prologue.expr.empty() && problem.groups == 1;
 }
 
+// Of the ways into shared memory, only cp.async cannot round to TF32.
+bool passes_registers(const ConvProblem& problem, const MarchingSchedule& s) {
+  return has_prologue(problem) || (s.chunk_vectors == 1 && problem.operand_type() == DType::kF32);
+}
+
 // The ways to load a plane that are worth an estimate. Scattering a voxel's units one by one runs
 // at half the speed of memory, but needs no padding to an even count.
 std::set<int64_t> chunk_vector_counts(const ConvProblem& problem) {
   const Window& window = problem.geometry.window;
-  const int64_t vectors = ceil_div(problem.channels.value(), kChannelPadding);
+  const int64_t vectors = problem.vectors();
   constexpr int64_t kLongestStep = 8;
   const bool suits_copy_engine = std::max(window[1].dilation, step_along_w(window)) <= kLongestStep;
   if (problem.groups > 1) {
@@ -36,10 +41,11 @@ int64_t sums_kept(const ConvProblem& problem) {
 
 bool fit(const Setting& setting, const ConvProblem& problem, MarchingSchedule& s) {
   const Window& window = problem.geometry.window;
-  s.teams = has_prologue(problem) ? s.producers : 1;
-  s.slots = ceil_div(window[0].size, window[0].stride);
-  s.phases = std::min(window[0].size, window[0].stride);
-  s.vectors = ceil_div(problem.channels.value(), kChannelPadding);
+  s.passes_registers = passes_registers(problem, s);
+  s.teams = s.passes_registers ? s.producers : 1;
+  s.slots = March::slots(window);
+  s.phases = March::phases(window);
+  s.vectors = problem.vectors();
   if (s.chunk_vectors > 1) s.vectors = round_up(s.vectors, 2);
   if (problem.groups > 1) s.groups = s.chunk_vectors / s.vectors;
   s.steps = ceil_div(window[1].size * window[2].size * s.vectors, 2);
@@ -65,12 +71,13 @@ bool fit(const Setting& setting, const ConvProblem& problem, MarchingSchedule& s
       std::count_if(problem.output.fused.operands.begin(), problem.output.fused.operands.end(),
                     [](const View& operand) { return !is_fixed_from(operand, 0); });
   const int64_t fixed = std::ssize(problem.output.fused.operands) - varying;
-  const int64_t per_patch =
-      (s.columns() / 2) + (varying * s.filters / 4) + (problem.interleave ? s.filters / 4 : 4);
+  const int64_t per_patch = (s.columns() / 2) +
+                            (varying * s.filters * size_bytes(problem.operand_type()) / 8) +
+                            (problem.interleave ? s.filters / 4 : 4);
   const int64_t consumer_needs =
       (s.products() * per_patch) + ((fixed + sums_kept(problem)) * s.groups * s.filters / 4) + 32;
   const int64_t producer_needs = (s.loads() * (window[2].stride > 1 ? 2 : 1)) +
-                                 (has_prologue(problem) ? 52 + (4 * s.loads_together()) : 40);
+                                 (s.passes_registers ? 52 + (4 * s.loads_together()) : 40);
   const auto registers = split_registers(s.producers, producer_needs, s.consumers, consumer_needs,
                                          s.columns(), s.blocks_per_multiprocessor);
   if (!registers || s.stages < 2) return false;
@@ -79,16 +86,11 @@ bool fit(const Setting& setting, const ConvProblem& problem, MarchingSchedule& s
 }
 
 double estimate_us(const Setting& setting, const ConvProblem& problem, const MarchingSchedule& s) {
-  const int64_t workers = setting.typical(worker_count(setting, problem, s));
+  const March march = march_of(setting, problem, s);
   const int64_t filter_tiles = filter_tile_count(problem, s);
-  const int64_t blocks = workers * filter_tiles * setting.typical(problem.geometry.samples);
-  const double per_multiprocessor = real(ceil_div(blocks, setting.device.multiprocessors));
-  const double share = real(ceil_div(setting.typical(line_length(problem.geometry, s)), workers));
-  const double depth = real(setting.typical(tile_counts(problem.geometry, s)[0]));
-  const double padding =
-      real(setting.typical(problem.geometry.window[0].pad_before)) * 2 / real(s.phases);
-  const double planes =
-      share + real(s.slots - 1) + (share / depth * std::max(real(s.slots - 1) - padding, 0.0));
+  const double per_multiprocessor =
+      real(ceil_div(setting.typical(march.blocks()), setting.device.multiprocessors));
+  const double planes = march.typical_planes();
 
   // Fitted to timings on Hopper; cycles, unless a name says otherwise.
   constexpr double kStorePlane = 60, kStoreProduct = 20, kStoreFilter = 2.5, kStoreWithSums = 3.5;
@@ -106,18 +108,19 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Mar
                       (real(s.columns()) / 2) + kStoreProduct));
   const double own_load =
       real(s.phases) / real(s.teams) *
-      (kLoadPlane + (real(s.loads()) * (has_prologue(problem) ? kLoadWithPrologue : kLoadUnit)));
+      (kLoadPlane +
+       (real(s.loads()) *
+        (has_prologue(problem) ? kLoadWithPrologue * real(problem.unit_lanes()) / 8 : kLoadUnit)));
   const double load_wait =
-      has_prologue(problem)
+      s.passes_registers
           ? kLoadWait * real(s.phases * ceil_div(s.loads(), s.loads_together())) / real(s.teams)
           : 0;
   const double voxels = real(s.phases * s.halo_h * s.halo_w);
-  const double copy =
-      s.chunk_vectors > 1
-          ? voxels * real(ceil_div(s.vectors, s.chunk_vectors)) *
-                std::max(kCopyVoxel, real(s.chunk_vectors) / kCopyUnitsPerCycle)
-          : voxels * real(s.vectors) *
-                (has_prologue(problem) || s.sheets == 1 ? kDenseUnit : kScatteredUnit);
+  const double copy = s.chunk_vectors > 1
+                          ? voxels * real(ceil_div(s.vectors, s.chunk_vectors)) *
+                                std::max(kCopyVoxel, real(s.chunk_vectors) / kCopyUnitsPerCycle)
+                          : voxels * real(s.vectors) *
+                                (s.passes_registers || s.sheets == 1 ? kDenseUnit : kScatteredUnit);
   const double together = std::min(per_multiprocessor, real(s.blocks_per_multiprocessor));
   const double plane = std::max(
       {together * own_tensor * real(s.consumers) * kTensorSlack,
@@ -133,29 +136,14 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Mar
 
 }  // namespace
 
-Shape tile_counts(const Geometry& geometry, const MarchingSchedule& s) {
-  const std::array<int64_t, 3> tile = {1, s.tile_h, s.tile_w};
-  Shape counts;
-  for (int axis = 0; axis < 3; ++axis) {
-    counts.push_back(ceil_div(geometry.out[axis], geometry.window[axis].dilation * tile[axis]));
-  }
-  return counts;
-}
-
-Dim line_length(const Geometry& geometry, const MarchingSchedule& s) {
-  return element_count(tile_counts(geometry, s)) *
-         element_count(geometry.each(&WindowAxis::dilation));
-}
-
 int64_t filter_tile_count(const ConvProblem& problem, const MarchingSchedule& s) {
   return ceil_div(problem.groups * problem.filters.value(), s.groups * s.filters);
 }
 
-Dim worker_count(const Setting& setting, const ConvProblem& problem, const MarchingSchedule& s) {
-  const Dim teams = problem.geometry.samples * filter_tile_count(problem, s);
-  const Dim room =
-      floor_div(Dim(setting.device.multiprocessors * s.blocks_per_multiprocessor), teams);
-  return max(min(room, line_length(problem.geometry, s)), 1);
+March march_of(const Setting& setting, const ConvProblem& problem, const MarchingSchedule& s) {
+  return {setting,
+          problem.geometry,
+          {s.tile_h, s.tile_w, filter_tile_count(problem, s), s.blocks_per_multiprocessor}};
 }
 
 std::vector<MarchingSchedule> marching_schedules(const Setting& setting,

@@ -5,6 +5,7 @@
 #include "base/checked.hpp"
 #include "cuda/compile/tactics/conv/conv_problem.hpp"
 #include "cuda/compile/tactics/conv/hopper.hpp"
+#include "cuda/compile/tactics/conv/march.hpp"
 
 namespace cuboid::cuda {
 
@@ -19,6 +20,7 @@ struct MarchingSchedule {
   int64_t chunk_vectors = 1;  // more than one: the copy engine loads, into swizzled sheets
   int64_t groups = 1;         // of a block
 
+  bool passes_registers = false;
   int64_t teams = 1;  // of producers, which take turns
   int64_t slots = 0;
   int64_t phases = 0;
@@ -49,10 +51,8 @@ struct MarchingSchedule {
 
 inline int64_t step_along_w(const Window& window) { return window[2].stride * window[2].dilation; }
 
-Shape tile_counts(const Geometry& geometry, const MarchingSchedule& s);
-Dim line_length(const Geometry& geometry, const MarchingSchedule& s);
 int64_t filter_tile_count(const ConvProblem& problem, const MarchingSchedule& s);
-Dim worker_count(const Setting& setting, const ConvProblem& problem, const MarchingSchedule& s);
+March march_of(const Setting& setting, const ConvProblem& problem, const MarchingSchedule& s);
 
 // Those that fit a multiprocessor, with their estimates.
 std::vector<MarchingSchedule> marching_schedules(const Setting& setting,

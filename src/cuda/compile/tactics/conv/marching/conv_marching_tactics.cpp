@@ -7,25 +7,12 @@
 namespace cuboid::cuda {
 namespace {
 
-// 8 channels of one tap within a plane, and where they start in a stage.
+// A vector of one tap within a plane, and where they start in a stage.
 struct DepthUnit {
   int64_t offset_units;
   int64_t tap;
   int64_t vector;
 };
-
-// A window that is one voxel within the plane sees the plane as a line, which is cut into rows of
-// 8 so that no tile is wasted on a ragged edge.
-ConvProblem with_plane_as_rows_of_8(ConvProblem problem) {
-  Geometry& geometry = problem.geometry;
-  const Dim area = geometry.in[1] * geometry.in[2];
-  if (is_pointwise({geometry.window[1], geometry.window[2]}) && area.is_multiple_of(8) &&
-      !problem.interleave && !problem.pools_planes) {
-    geometry.in[1] = geometry.out[1] = floor_div(area, 8);
-    geometry.in[2] = geometry.out[2] = 8;
-  }
-  return problem;
-}
 
 // By rising offset, since the second half of a step must not lie before the first.
 std::vector<DepthUnit> depth_units(const Window& window, const MarchingSchedule& s) {
@@ -49,18 +36,21 @@ std::vector<DepthUnit> depth_units(const Window& window, const MarchingSchedule&
 View marching_weights(const Setting& setting, const ConvProblem& problem, const MarchingSchedule& s,
                       const std::vector<DepthUnit>& units) {
   const Window& window = problem.geometry.window;
+  const int64_t width = problem.fragment_width(s.filters);
   const int64_t count = filter_tile_count(problem, s) * s.groups * s.weight_units();
   return packed_weights(
-      setting, problem, text("marching {} {}", s.filters, s.chunk_vectors), count, [=](int64_t i) {
+      setting, problem, text("marching {} {}", s.filters, s.chunk_vectors), count,
+      [=](int64_t i) {
         const int64_t unit = i / s.columns() % (2 * s.steps);
         const int64_t phase = i / s.columns() / (2 * s.steps) % s.phases;
         const int64_t tap_d =
             ((s.slots - 1 - (i / s.filters % s.slots)) * window[0].stride) + phase;
         if (unit >= std::ssize(units) || tap_d >= window[0].size) return WeightUnit{};
         return WeightUnit{
-            (i / s.weight_units() * s.filters) + filter_of_column(i % s.filters, s.filters),
+            (i / s.weight_units() * s.filters) + filter_of_column(i % s.filters, width),
             (tap_d * window[1].size * window[2].size) + units[unit].tap, units[unit].vector};
-      });
+      },
+      problem.unit_lanes());
 }
 
 void define_depth_units(KernelSource& source, const std::vector<DepthUnit>& units) {
@@ -80,7 +70,7 @@ void define_plane_map(KernelSource& source, const Geometry& geometry, const View
   if (s.chunk_vectors == 1)
     return source.member("DEVICE const TensorMap* x_map() const { return nullptr; }");
   const Extents steps = {step_along_w(geometry.window), geometry.window[1].dilation, 1, 1};
-  const std::vector<int> box = {static_cast<int>(8 * s.chunk_vectors),
+  const std::vector<int> box = {static_cast<int>(16 / size_bytes(x.type) * s.chunk_vectors),
                                 static_cast<int>(s.phase_w * steps[0]),
                                 static_cast<int>(s.halo_h * steps[1]), 1, 1};
   source.tensor_map(
@@ -92,28 +82,24 @@ void define_plane_map(KernelSource& source, const Geometry& geometry, const View
 
 Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const MarchingSchedule& s) {
   const Geometry& geometry = problem.geometry;
-  const Dim workers = worker_count(setting, problem, s);
-  const int64_t filter_tiles = filter_tile_count(problem, s);
+  const March march = march_of(setting, problem, s);
   // The last of several groups may reach past the tensors.
   const int64_t filters =
       (problem.groups > 1 ? problem.output.target.channels() : problem.filters).value();
   const std::vector<DepthUnit> units = depth_units(geometry.window, s);
-  ConvTacticBuilder builder(setting, problem, problem.operand_type(), kChannelPadding,
+  ConvTacticBuilder builder(setting, problem, problem.operand_type(), problem.unit_lanes(),
                             problem.groups == 1);
   KernelSource source("conv/marching/conv_marching.cuh");
   builder.define_input(source);
-  builder.define_result(source, fragment_width(s.filters));
-  builder.define_statistics(source, workers);
+  builder.define_result(source, problem.fragment_width(s.filters));
+  builder.define_statistics(source, march.workers());
   define_wgmma(source, problem.operand_type(), s.columns(), s.stages, s.registers,
                s.blocks_per_multiprocessor);
   define_depth_units(source, units);
-  for (const auto& [name, value] : {std::pair("kTileH", s.tile_h),
-                                    {"kTileW", s.tile_w},
-                                    {"kConsumers", s.consumers},
+  for (const auto& [name, value] : {std::pair("kConsumers", s.consumers),
                                     {"kGroupFilters", s.filters},
                                     {"kBlockGroups", s.groups},
-                                    {"kSlots", s.slots},
-                                    {"kPhases", s.phases},
+
                                     {"kVectors", s.groups * s.vectors},
                                     {"kSteps", s.steps},
                                     {"kLoadsTogether", s.loads_together()},
@@ -122,24 +108,25 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const March
                                     {"kPhaseW", s.phase_w},
                                     {"kChunkVectors", s.chunk_vectors},
                                     {"kSheetUnits", s.sheet_units},
-                                    {"kFilterTiles", filter_tiles},
+
                                     {"kChannels", problem.channels.value()},
                                     {"kFilters", filters}}) {
     source.constant(name, value);
   }
-  source.flag("kRagged", !problem.channels.is_multiple_of(kChannelPadding));
+  source.flag("kRagged", !problem.channels.is_multiple_of(problem.unit_lanes()));
+  source.flag("kPassesRegisters", s.passes_registers);
   source.flag("kWholeTiles", filters % (s.groups * s.filters) == 0);
   source.flag("kGrouped", problem.groups > 1);
   source.flag("kPools", problem.pools_planes);
   // Of a tensor that is too large to have stayed in the L2 cache.
   source.flag("kPrefetches", setting.memory_us(problem.x) > 8);
   define_plane_map(source, geometry, builder.x(), s);
-  source.extents("tiles", tile_counts(geometry, s));
-  source.extent("workers", workers);
-  source.size("line", line_length(geometry, s));
-  source.needs_int32(geometry.in[1] * geometry.in[2] * *row_pitch(builder.x()));
+  march.define(source);
+  // Offsets within a plane are bytes, in 32 bits without a sign.
+  source.needs_int32(geometry.in[1] * geometry.in[2] * *row_pitch(builder.x()) *
+                     (size_bytes(problem.operand_type()) / 2));
   source.input("weights", marching_weights(setting, problem, s, units));
-  const Dim blocks = geometry.samples * workers * filter_tiles;
+  const Dim blocks = march.blocks();
   const Kernel kernel =
       source.finish(blocks, static_cast<int>(128 * (s.consumers + s.producers)),
                     bytes_to_spread(setting, s.fixed_bytes() + (s.stages * s.stage_bytes()), blocks,
@@ -153,16 +140,12 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const March
 }  // namespace
 
 Offer offer_marching(const Setting& setting, const ConvProblem& given) {
-  if (!setting.device.features.wgmma || !is_half(given.operand_type())) return {};
+  if (!suits_wgmma(setting, given)) return {};
   if (!given.is_ordinary() && !(given.has_groups_in_steps && given.geometry.rank() == 3))
     return {.declined =
                 "it takes constant weights, one group or narrow ones, and up to three axes"};
-  const ConvProblem problem = with_plane_as_rows_of_8(given);
-  const Window& window = problem.geometry.window;
-  if (std::any_of(window.begin(), window.end(),
-                  [](const WindowAxis& axis) { return axis.stride > 1 && axis.dilation > 1; })) {
-    return {.declined = "it takes a stride or a dilation on an axis, not both"};
-  }
+  const ConvProblem problem = with_plane_as_rows(given, 8);
+  if (!March::can_walk(problem.geometry.window)) return {.declined = kCannotWalk};
   constexpr int64_t kMostChannels = 256;
   std::vector<MarchingSchedule> fitting;
   if (problem.channels.value() <= kMostChannels) fitting = marching_schedules(setting, problem);

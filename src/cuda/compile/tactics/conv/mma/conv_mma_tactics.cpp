@@ -146,20 +146,20 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
   builder.define_input(source);
   const Segments segments =
       define_matrices(source, setting, problem, builder, lanes, takes_prologue(problem));
-  builder.define_result(source, fragment_width(s.columns), s.splits);
+  builder.define_result(source, problem.fragment_width(s.columns), s.splits);
   const Dim filter_tiles = ceil_div(problem.filters, s.columns);
   const Dim teams = segments.count * filter_tiles * problem.groups * s.splits;
   Dim workers = ceil_div(segments.rows, s.rows());
   if (s.is_resident) {
     const Dim room =
-        floor_div(Dim(setting.device.multiprocessors * s.blocks_per_multiprocessor), max(teams, 1));
+        floor_div(setting.multiprocessors() * s.blocks_per_multiprocessor, max(teams, 1));
     workers = min(workers, max(room, 1));
   }
   source.constant("kSlices", s.slices);
   source.constant("kColumns", s.columns);
   source.constant("kBatch", s.batch);
   source.constant("kChunkSteps", s.chunk_steps);
-  source.constant("kStoreBatch", store_batch(s.columns, 64));
+  source.constant("kStoreBatch", problem.store_batch(s.columns, 64));
   source.constant("kBlocksPerMultiprocessor", s.blocks_per_multiprocessor);
   source.flag("kResident", s.is_resident);
   source.flag("kConstantWeights", problem.constant_weights.has_value());

@@ -138,12 +138,12 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
   builder.define_input(source);
   const Segments segments =
       define_matrices(source, setting, problem, builder, problem.unit_lanes(), false);
-  builder.define_result(source, fragment_width(s.columns), s.splits);
-  define_warp_tiles(source, setting, s);
+  builder.define_result(source, problem.fragment_width(s.columns), s.splits);
+  define_warp_tiles(source, s, setting.device.features.async_copies);
   const Dim row_tiles = ceil_div(segments.rows, s.tile_rows());
   const Dim filter_tiles = ceil_div(problem.filters, s.tile_columns());
   source.constant("kStageUnits", s.stage_units);
-  source.constant("kStoreBatch", store_batch(s.columns, 64));
+  source.constant("kStoreBatch", problem.store_batch(s.columns, 64));
   source.flag("kConstantWeights", problem.constant_weights.has_value());
   source.flag("kWholeTiles", problem.filters.is_multiple_of(s.tile_columns()));
   source.extent("row_tiles", row_tiles);

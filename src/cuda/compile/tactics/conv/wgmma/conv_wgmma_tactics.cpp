@@ -14,7 +14,7 @@ struct Schedule {
   int64_t slices = 0;  // of 64 rows, per consumer
   int64_t columns = 0;
   int64_t blocks_per_multiprocessor = 0;
-  int64_t chunk = 0;        // channels in a stage
+  int64_t chunk = 0;        // vectors in a stage
   int64_t shared_taps = 1;  // along W, which a stage serves from one set of rows
   int64_t halo = 0;         // the further rows that they need
   int64_t stages = 0;
@@ -25,7 +25,7 @@ struct Schedule {
   int64_t rows() const { return 64 * consumers * slices; }
   int64_t sums() const { return slices * columns / 2; }
   int64_t stage_bytes() const {
-    return (round_up(rows() + halo, 8) + (shared_taps * columns)) * chunk * 2;
+    return (round_up(rows() + halo, 8) + (shared_taps * columns)) * chunk * 16;
   }
 };
 
@@ -58,7 +58,8 @@ Dim counted_rows(const Geometry& geometry, const Schedule& s) {
 const char* why_not(const ConvProblem& problem) {
   const Geometry& geometry = problem.geometry;
   if (!problem.is_ordinary()) return kNotOrdinary;
-  if (problem.channels.value() < 16) return "TMA starves below 16 channels";
+  if (problem.channels.value() < 2 * problem.unit_lanes())
+    return "TMA starves below 32 bytes a voxel";
   for (int axis = 0; axis < 3; ++axis) {
     if (!is_corner(lower_corner(geometry, axis)) || !is_corner(upper_corner(geometry, axis)))
       return "TMA's im2col corners must lie within -16 and 15";
@@ -69,7 +70,7 @@ const char* why_not(const ConvProblem& problem) {
 }
 
 int64_t stage_count(const ConvProblem& problem, const Schedule& s) {
-  return problem.taps() / s.shared_taps * ceil_div(problem.channels.value(), s.chunk);
+  return problem.taps() / s.shared_taps * ceil_div(problem.vectors(), s.chunk);
 }
 
 int64_t tile_count(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
@@ -82,8 +83,8 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
   const int64_t per_multiprocessor = ceil_div(tiles, setting.device.multiprocessors);
   const int64_t together = std::min(per_multiprocessor, s.blocks_per_multiprocessor);
   const double stages = real(ceil_div(stage_count(problem, s), s.splits));
-  const double steps = real(ceil_div(problem.channels.value(), 16)) /
-                       real(ceil_div(problem.channels.value(), s.chunk));
+  const double steps =
+      real(ceil_div(problem.vectors(), 2)) / real(ceil_div(problem.vectors(), s.chunk));
   const double products = steps * real(s.shared_taps * s.consumers * s.slices);
   const double bytes = real(s.rows() + (s.shared_taps * s.columns)) * steps * 32;
   const double busy = std::min(real(tiles) / real(setting.device.multiprocessors), 1.0);
@@ -126,12 +127,11 @@ bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
   if (!registers) return false;
   s.registers = *registers;
   s.halo = (s.shared_taps - 1) * problem.geometry.window[2].dilation;
-  const int64_t channels = problem.channels.value();
   const int64_t room =
       setting.device.shared_bytes_per_block(s.blocks_per_multiprocessor) - kBarrierBytes;
-  s.chunk = channels <= 16 ? 16 : channels <= 32 ? 32 : 64;
-  if (s.shared_taps > 1 && s.chunk == 64 && room < 4 * s.stage_bytes()) s.chunk = 32;
-  s.stages = std::min<int64_t>(room / s.stage_bytes(), s.chunk == 64 ? 8 : 12);
+  s.chunk = problem.vectors() <= 2 ? 2 : problem.vectors() <= 4 ? 4 : 8;
+  if (s.shared_taps > 1 && s.chunk == 8 && room < 4 * s.stage_bytes()) s.chunk = 4;
+  s.stages = std::min<int64_t>(room / s.stage_bytes(), s.chunk == 8 ? 8 : 12);
   return s.stages >= 3 && is_corner(line_corner(problem.geometry, s));
 }
 
@@ -157,10 +157,12 @@ std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& probl
                    .shared_taps = shared_taps};
         if (!fit(setting, problem, s)) continue;
         // Split so as to fill the multiprocessors once.
+        constexpr int64_t kLeastSplitUnits = 24;
         const int64_t tiles = std::max<int64_t>(tile_count(setting, problem, s), 1);
-        const int64_t filling = std::min({setting.device.multiprocessors / tiles,
-                                          stage_count(problem, s) * shared_taps * s.chunk / 192,
-                                          stage_count(problem, s), int64_t{32}});
+        const int64_t filling =
+            std::min({setting.device.multiprocessors / tiles,
+                      stage_count(problem, s) * shared_taps * s.chunk / kLeastSplitUnits,
+                      stage_count(problem, s), int64_t{32}});
         for (const int64_t splits : std::set<int64_t>{1, std::max<int64_t>(filling, 1)}) {
           s.splits = splits;
           s.estimate_us = estimate_us(setting, problem, s);
@@ -176,7 +178,8 @@ std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& probl
 
 TensorMap rows_map(const ConvProblem& problem, const View& x, const Schedule& s) {
   const Geometry& geometry = problem.geometry;
-  const std::vector<int> box = {static_cast<int>(s.chunk), static_cast<int>(s.rows() + s.halo)};
+  const std::vector<int> box = {static_cast<int>(s.chunk * problem.unit_lanes()),
+                                static_cast<int>(s.rows() + s.halo)};
   if (geometry.is_pointwise()) return channels_last_map(x, {problem.rows()}, {1}, box);
   const Window& window = geometry.window;
   TensorMap map =
@@ -189,31 +192,34 @@ TensorMap rows_map(const ConvProblem& problem, const View& x, const Schedule& s)
   return map;
 }
 
-// [tile of filters][set of taps][chunk][tap of the set][8 channels][column]
+// [tile of filters][set of taps][chunk][tap of the set][vector][column]
 View tiled_weights(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
-  const int64_t vectors = 2 * ceil_div(problem.channels.value(), 16);
-  const int64_t chunk = s.shared_taps == 1 ? vectors : s.chunk / 8;
+  const int64_t vectors = round_up(problem.vectors(), 2);
+  const int64_t chunk = s.shared_taps == 1 ? vectors : s.chunk;
+  const int64_t fragment = problem.fragment_width(s.columns);
   const int64_t taps = problem.taps();
   const int64_t count = round_up(problem.filters.value(), s.columns) * taps * vectors;
-  return packed_weights(setting, problem, text("wgmma {} {} {}", s.columns, s.shared_taps, chunk),
-                        count, [=](int64_t i) {
-                          const int64_t depth = i / s.columns % (taps * vectors);
-                          const int64_t in_set = depth % (s.shared_taps * vectors);
-                          const int64_t first = in_set / (s.shared_taps * chunk) * chunk;
-                          const int64_t in_chunk = in_set - (first * s.shared_taps);
-                          const int64_t width = std::min(chunk, vectors - first);
-                          return WeightUnit{(i / s.columns / vectors / taps * s.columns) +
-                                                filter_of_column(i % s.columns, s.columns),
-                                            ((depth - in_set) / vectors) + (in_chunk / width),
-                                            first + (in_chunk % width)};
-                        });
+  return packed_weights(
+      setting, problem, text("wgmma {} {} {}", s.columns, s.shared_taps, chunk), count,
+      [=](int64_t i) {
+        const int64_t depth = i / s.columns % (taps * vectors);
+        const int64_t in_set = depth % (s.shared_taps * vectors);
+        const int64_t first = in_set / (s.shared_taps * chunk) * chunk;
+        const int64_t in_chunk = in_set - (first * s.shared_taps);
+        const int64_t width = std::min(chunk, vectors - first);
+        return WeightUnit{(i / s.columns / vectors / taps * s.columns) +
+                              filter_of_column(i % s.columns, fragment),
+                          ((depth - in_set) / vectors) + (in_chunk / width),
+                          first + (in_chunk % width)};
+      },
+      problem.unit_lanes());
 }
 
 Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
-  ConvTacticBuilder builder(setting, problem, problem.operand_type(), kChannelPadding, false);
+  ConvTacticBuilder builder(setting, problem, problem.operand_type(), problem.unit_lanes(), false);
   KernelSource source("conv/wgmma/conv_wgmma.cuh");
   builder.define_input(source);
-  builder.define_result(source, fragment_width(s.columns), s.splits);
+  builder.define_result(source, problem.fragment_width(s.columns), s.splits);
   define_wgmma(source, problem.operand_type(), s.columns, s.stages, s.registers,
                s.blocks_per_multiprocessor);
   const int64_t filter_tiles = ceil_div(problem.filters.value(), s.columns);
@@ -226,10 +232,12 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
   source.constant("kSlices", s.slices);
   source.constant("kColumns", s.columns);
   source.constant("kChunk", s.chunk);
-  source.constant("kChannels", problem.channels.value());
+  source.constant("kVectors", problem.vectors());
   source.constant("kFilters", problem.filters.value());
   source.constant("kFilterTiles", filter_tiles);
-  source.constant("kStoreBatch", store_batch(s.columns, (registers - s.sums() - 16) * 3 / 2));
+  source.constant("kStoreBatch",
+                  problem.store_batch(s.columns, (registers - s.sums() - 16) * 3 /
+                                                     size_bytes(problem.operand_type())));
   source.flag("kWholeTiles", problem.filters.is_multiple_of(s.columns));
   source.extent("rows", problem.rows());
   source.extent("tiles", tiles);
@@ -238,7 +246,7 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
   source.constant("kSharedTaps", s.shared_taps);
   source.tensor_map("x_map", rows_map(problem, builder.x(), s), builder.x());
   source.input("weights", tiled_weights(setting, problem, s));
-  const Dim blocks = min(tiles, setting.device.multiprocessors * s.blocks_per_multiprocessor);
+  const Dim blocks = min(tiles, setting.multiprocessors() * s.blocks_per_multiprocessor);
   const Kernel kernel =
       source.finish(blocks, static_cast<int>(128 * (s.consumers + 1)),
                     bytes_to_spread(setting, (s.stages * s.stage_bytes()) + kBarrierBytes, blocks,
@@ -252,7 +260,7 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
 }  // namespace
 
 Offer offer_wgmma(const Setting& setting, const ConvProblem& problem) {
-  if (!setting.device.features.wgmma || !is_half(problem.operand_type())) return {};
+  if (!suits_wgmma(setting, problem)) return {};
   if (const char* reason = why_not(problem)) return {.declined = reason};
   const WindowAxis& along_w = problem.geometry.window[2];
   std::vector<Schedule> both;
