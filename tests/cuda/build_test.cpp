@@ -129,6 +129,42 @@ TEST(Kernels, OpenWithTheMembersOfLayerThatTheyUse) {
   }
 }
 
+TEST(Plan, FillsTheGpuThatRunsIt) {
+  GraphBuilder g;
+  g.output(g.conv(g.input({1, 64, 64, 64, 32}), 32, window_of({3, 3, 3}, 1, 1)));
+  for (const auto& [capability, family] :
+       {std::pair(86, "sweep"), {90, "marching"}, {90, "wgmma"}}) {
+    const Lowered lowered(g, capability, Precision::kTf32);
+    const auto& offered = lowered.layers.at(0).tactics.offered;
+    const auto tactic = std::ranges::find(offered, family, &cuda::Tactic::family);
+    ASSERT_NE(tactic, offered.end()) << family;
+    const Dim& blocks = tactic->kernels.back().launch.blocks;
+    const int64_t on_small = blocks.evaluate(cuda::plan_symbols({}, 24));
+    EXPECT_GE(on_small, 24) << family;
+    EXPECT_EQ(blocks.evaluate(cuda::plan_symbols({}, 96)), 4 * on_small) << family;
+  }
+}
+
+// A GeForce's tensor cores are slow beside its memory, and a T4's memory beside its tensor cores.
+TEST(Estimates, FollowTheRatesOfTheGeneration) {
+  const auto estimate_us = [](int capability, int64_t channels, int64_t size) {
+    GraphBuilder g;
+    g.output(g.conv(g.relu(g.conv(g.input({1, 64, 64, 64, 8}), channels, window_of({1, 1, 1}))),
+                    channels, window_of({size, size, size})));
+    const Lowered lowered(g, capability, Precision::kFp16);
+    return cuda::best_by_rule(lowered.layers.back().tactics).estimate_us;
+  };
+  for (const int capability : {75, 80, 86, 89, 120}) {
+    const cuda::DeviceSpec device = cuda::typical_device(capability);
+    const double products = 62.0 * 62 * 62 * 27 * 128 * 128 / (16 * 8 * 16);
+    const double tensor_us = products * device.rates.mma_cycles / device.rates.cycles_per_us /
+                             static_cast<double>(device.multiprocessors);
+    EXPECT_NEAR(estimate_us(capability, 128, 3) / tensor_us, 1.4, 0.4) << capability;
+    const double memory_us = 64.0 * 64 * 64 * 16 * (2 + 4) / device.rates.bytes_per_us;
+    EXPECT_NEAR(estimate_us(capability, 16, 1) / memory_us, 1.4, 0.4) << capability;
+  }
+}
+
 class Tuner : public testing::Test {
  protected:
   static GraphBuilder one_convolution() {

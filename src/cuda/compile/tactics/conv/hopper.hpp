@@ -39,10 +39,14 @@ int64_t bytes_to_spread(const Setting& setting, int64_t needed_bytes, const Dim&
 TensorMap channels_last_map(const View& x, const Shape& extents, const Extents& steps,
                             std::vector<int> box);
 
+constexpr int64_t kSliceRows = 64, kStepBytes = 32;  // of one wgmma
+constexpr double kSharedBytesPerCycle = 128;
+
 // One wgmma is bound by arithmetic, or by reading its two sides from shared memory.
 inline double wgmma_cycles(int64_t columns) {
-  const auto width = static_cast<double>(columns);
-  return columns >= 64 ? width / 2 : 16 + (width / 4);
+  constexpr double kColumnsPerCycle = 2;
+  return std::max(real(columns) / kColumnsPerCycle,
+                  real((kSliceRows + columns) * kStepBytes) / kSharedBytesPerCycle);
 }
 
 }  // namespace cuboid::cuda

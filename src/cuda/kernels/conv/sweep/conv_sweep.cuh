@@ -2,11 +2,11 @@
 //
 // A block holds all weights of its filters, and marches a tile of kTileH x kTileW outputs along the
 // depth. One pass over an input plane feeds kSlots output planes, whose sums then shift by one
-// slot. A stage is one chunk of a plane, as a sheet for each vector. The next stage is fetched
-// while this one is multiplied, and lands between its steps.
-// Layer: InputFixed, kAsync, kBlocksPerMultiprocessor, kChannels, kChunkVectors, kHasPrologue,
-// kPhases, kRagged, kSharedBytes, kSheetUnits, kSlots, kTileH, kTileW, dilation, in, input_fixed,
-// size, stride, voxels, weights, workers, x, x_pitch.
+// slot. A stage is one chunk of a plane, as a sheet for each vector. The next stage
+// arrives while this one is multiplied.
+// Layer: InputFixed, kAsync, kBlocksPerMultiprocessor, kChannels, kChunkVectors, kFillsTiles,
+// kHasPrologue, kPhases, kRagged, kSharedBytes, kSheetUnits, kSlots, kTileH, kTileW, dilation, in,
+// input_fixed, size, stride, voxels, weights, workers, x, x_pitch.
 #include "conv/march.cuh"
 #include "conv/prologue.cuh"
 #include "conv/slices.cuh"
@@ -106,28 +106,14 @@ struct StageLoader {
   }
 };
 
-// The loads that have landed once `steps` steps are done. The first steps leave them time to
-// arrive.
+// Through registers, a stage lands during all steps but the last, which fetches the one after it.
+// So nothing but products stands next to the barrier, where no other warp could hide it.
+constexpr int kFetchingStep = Layer::kAsync ? 0 : larger(kSteps - 2, 0);
 DEVICE constexpr int landed_after(int steps) {
-  constexpr int kWaiting = (kSteps + 1) / 2;
-  return steps < kWaiting ? 0
-                          : (steps - kWaiting + 1) * StageLoader::kLoads / (kSteps - kWaiting + 1);
+  return smaller(steps, kFetchingStep + 1) * StageLoader::kLoads / (kFetchingStep + 1);
 }
 
 DEVICE int offset_of_unit(u32 unit) { return unit % kChunk * kSheetUnits + unit / kChunk; }
-
-// The barrier between two stages. A warp may store its results on either side of it, so that of
-// two warps that share a tensor core, one multiplies while the other stores.
-struct StageBarrier {
-  bool is_due = false;
-
-  DEVICE void pass() {
-    if (!is_due) return;
-    if (Layer::kAsync) await_copy_groups<0>();
-    sync_threads(Layer::kThreads);
-    is_due = false;
-  }
-};
 
 KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
@@ -146,35 +132,36 @@ KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
   const int half = lane_index() / 16;
   const Unit* own_weights = shared.weights + WeightFragments::lane_half() * kSlots * kColumns +
                             WeightFragments::lane_column();
-  const bool stores_late = warp_uniform(warp_down()) / 4 % 2 == 1;
   GroupStatistics statistics[kColumns / kGroupColumns] = {};
   StageLoader loader;
-  StageBarrier barrier;
   int buffer = 0;
   for (Index at = share.begin; at < share.end;) {
     const Stretch stretch = stretch_at(layer, at, share.end);
     at += stretch.count;
     const int planes = (stretch.count + kSlots - 1) * Layer::kPhases;
-    int first = 0;
-    while (first < planes && depth_of(layer, stretch, first) < 0) ++first;
-    barrier.pass();
+    int next_stage = 0;
+    while (next_stage < planes * kChunks && depth_of(layer, stretch, next_stage / kChunks) < 0)
+      next_stage += kChunks;
+    const auto fetch = [&](int into) {
+      const int plane = u32(next_stage) / kChunks, chunk = u32(next_stage++) % kChunks;
+      loader.fetch(layer, share.sample, plane < planes ? depth_of(layer, stretch, plane) : -1,
+                   chunk, shared.sheets[into]);
+    };
     loader.aim(layer, stretch);
-    loader.fetch(layer, share.sample, depth_of(layer, stretch, first), 0, shared.sheets[buffer]);
+    if (Layer::kAsync) await_copy_groups<0>();
+    fetch(buffer);
     loader.land(layer, shared.sheets[buffer], 0, StageLoader::kLoads);
+    if (!Layer::kAsync) fetch(buffer ^ 1);
     await_copy_groups<0>();
-    barrier.is_due = true;
 
     SliceSums sums[kSlots] = {};
     NO_UNROLL
     for (int plane = 0; plane < planes; ++plane) {
       const int d = depth_of(layer, stretch, plane), phase = plane % Layer::kPhases;
-      const int next_d = plane + 1 < planes ? depth_of(layer, stretch, plane + 1) : -1;
       NO_UNROLL
       for (int chunk = 0; chunk < kChunks && is_within(d, layer.in(0)); ++chunk, buffer ^= 1) {
-        barrier.pass();
-        Unit* next = shared.sheets[buffer ^ 1];
-        const bool is_last = chunk == kChunks - 1;
-        loader.fetch(layer, share.sample, is_last ? next_d : d, is_last ? 0 : chunk + 1, next);
+        if (Layer::kAsync) await_copy_groups<0>();
+        sync_block();
         UNROLL
         for (int step = 0; step < kSteps; ++step) {
           // An odd unit out meets itself again, under zero weights.
@@ -184,13 +171,12 @@ KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
           multiply_lines<kHaloW, 1>(
               sums, shared.sheets[buffer] + own + unit,
               own_weights + ((phase * kChunks + chunk) * kSteps + step) * kStepUnits);
-          loader.land(layer, next, landed_after(step), landed_after(step + 1));
+          loader.land(layer, shared.sheets[buffer ^ 1], landed_after(step), landed_after(step + 1));
+          if (step == kFetchingStep) fetch(buffer ^ 1);
         }
-        barrier.is_due = true;
       }
       if (phase < Layer::kPhases - 1) continue;
 
-      if (stores_late) barrier.pass();
       const int finished = plane / Layer::kPhases - (kSlots - 1);
       const auto rows_of = [&](int slice) {
         RowPair pair;
@@ -200,6 +186,7 @@ KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
                   stretch.first[1] + (warp_h + slice) * Layer::dilation(1),
                   stretch.first[2] + (warp_w + lane_index() / 4 + 8 * i) * Layer::dilation(2), pair,
                   i);
+          pair.exists[i] |= Layer::kFillsTiles;
         }
         return pair;
       };
@@ -219,7 +206,6 @@ KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
       }
     }
   }
-  barrier.pass();
   await_copy_groups<0>();
   UNROLL
   for (int column = 0; column < kColumns; column += kGroupColumns)

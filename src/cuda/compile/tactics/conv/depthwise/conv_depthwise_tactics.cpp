@@ -27,13 +27,14 @@ bool fit(const ConvProblem& problem, Schedule& s) {
   s.halo = (((s.tile_h - 1) * window[1].stride) + window[1].span()) *
            (((s.tile_w - 1) * window[2].stride) + window[2].span());
   const int64_t plane = s.halo * s.width * (is_half(problem.operand_type()) ? 3 : 4) / 2;
-  s.holds_weights = problem.taps() * s.width <= 64;
-  s.registers = round_up(
-      plane +
-          ((slot_count(problem) * s.tile_h * s.tile_w) + (s.holds_weights ? problem.taps() : 8)) *
-              s.width +
-          32,
-      8);
+  constexpr int64_t kMostHeldWeights = 64, kWeightsInFlight = 8, kOtherRegisters = 32;
+  s.holds_weights = problem.taps() * s.width <= kMostHeldWeights;
+  s.registers = round_up(plane +
+                             ((slot_count(problem) * s.tile_h * s.tile_w) +
+                              (s.holds_weights ? problem.taps() : kWeightsInFlight)) *
+                                 s.width +
+                             kOtherRegisters,
+                         8);
   constexpr int64_t kMostUnrolledProducts = 6000;
   return s.registers <= 255 &&
          problem.taps() * s.width * s.tile_h * s.tile_w <= kMostUnrolledProducts;
@@ -59,7 +60,8 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
       vector_count(problem, s);
   const int64_t warps =
       ceil_div(ceil_div(threads, 32), kSchedulers * setting.device.multiprocessors);
-  const int64_t resident = std::min<int64_t>(kRegistersPerLane / s.registers, 16);
+  constexpr int64_t kMostResidentWarps = 16;  // of a scheduler
+  const int64_t resident = std::min(kRegistersPerLane / s.registers, kMostResidentWarps);
   const int64_t outputs = s.tile_h * s.tile_w;
   const double steps =
       real(setting.typical(run_length(problem, s)) + (s.runs > 1 ? slot_count(problem) - 1 : 0));

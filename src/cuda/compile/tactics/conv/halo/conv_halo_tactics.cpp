@@ -164,8 +164,9 @@ View halo_weights(const Setting& setting, const ConvProblem& problem, const Sche
                       (tap_dh * window[2].size) + (unit / s.chunk % window[2].size),
                       (step / s.steps % s.chunks * s.chunk) + (unit % s.chunk)};
   };
-  return packed_weights(setting, problem, text("halo {} {} {}", s.columns, s.across, s.chunk),
-                        count, unit_at, problem.unit_lanes());
+  return packed_weights(setting, problem,
+                        text("halo {} {} {} {}", s.columns, width, s.across, s.chunk), count,
+                        unit_at, problem.unit_lanes());
 }
 
 Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Schedule& s) {

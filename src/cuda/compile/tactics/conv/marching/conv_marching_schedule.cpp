@@ -60,24 +60,31 @@ bool fit(const Setting& setting, const ConvProblem& problem, MarchingSchedule& s
   if (s.chunk_vectors > 1 &&
       std::max(s.halo_h * window[1].dilation, s.phase_w * step_along_w(window)) > kLongestBox)
     return false;
-  if (s.columns() > 256 || s.loads() > 24) return false;
+  constexpr int64_t kMostColumns = 256, kMostLoads = 24;
+  if (s.columns() > kMostColumns || s.loads() > kMostLoads) return false;
 
   const int64_t room =
       setting.device.shared_bytes_per_block(s.blocks_per_multiprocessor) - s.fixed_bytes();
-  constexpr int64_t kEnoughBytesInFlight = 64 << 10;
-  s.stages = std::min(room / s.stage_bytes(),
-                      std::clamp<int64_t>(kEnoughBytesInFlight / s.stage_bytes(), 4, 8));
+  constexpr int64_t kEnoughBytesInFlight = 64 << 10, kEnoughStages = 4, kMostStages = 8;
+  s.stages = std::min(
+      room / s.stage_bytes(),
+      std::clamp<int64_t>(kEnoughBytesInFlight / s.stage_bytes(), kEnoughStages, kMostStages));
   const auto varying =
       std::count_if(problem.output.fused.operands.begin(), problem.output.fused.operands.end(),
                     [](const View& operand) { return !is_fixed_from(operand, 0); });
   const int64_t fixed = std::ssize(problem.output.fused.operands) - varying;
+  constexpr int64_t kPlaceRegisters = 4, kOtherRegisters = 32, kUnitRegisters = 4;
+  constexpr int64_t kCopierRegisters = 40, kTransformerRegisters = 52;
   const int64_t per_patch = (s.columns() / 2) +
                             (varying * s.filters * size_bytes(problem.operand_type()) / 8) +
-                            (problem.interleave ? s.filters / 4 : 4);
-  const int64_t consumer_needs =
-      (s.products() * per_patch) + ((fixed + sums_kept(problem)) * s.groups * s.filters / 4) + 32;
-  const int64_t producer_needs = (s.loads() * (window[2].stride > 1 ? 2 : 1)) +
-                                 (s.passes_registers ? 52 + (4 * s.loads_together()) : 40);
+                            (problem.interleave ? s.filters / 4 : kPlaceRegisters);
+  const int64_t consumer_needs = (s.products() * per_patch) +
+                                 ((fixed + sums_kept(problem)) * s.groups * s.filters / 4) +
+                                 kOtherRegisters;
+  const int64_t producer_needs =
+      (s.loads() * (window[2].stride > 1 ? 2 : 1)) +
+      (s.passes_registers ? kTransformerRegisters + (kUnitRegisters * s.loads_together())
+                          : kCopierRegisters);
   const auto registers = split_registers(s.producers, producer_needs, s.consumers, consumer_needs,
                                          s.columns(), s.blocks_per_multiprocessor);
   if (!registers || s.stages < 2) return false;
@@ -94,7 +101,7 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Mar
 
   // Fitted to timings on Hopper; cycles, unless a name says otherwise.
   constexpr double kStorePlane = 60, kStoreProduct = 20, kStoreFilter = 2.5, kStoreWithSums = 3.5;
-  constexpr double kLoadPlane = 30, kLoadUnit = 6, kLoadWithPrologue = 42, kLoadWait = 900;
+  constexpr double kLoadPlane = 30, kLoadUnit = 6, kLoadLaneWithPrologue = 5.25, kLoadWait = 900;
   constexpr double kCopyVoxel = 1.5, kCopyUnitsPerCycle = 2.5, kDenseUnit = 0.6, kScatteredUnit = 2;
   constexpr double kTensorSlack = 1.08, kIssueSlack = 1.3, kHandOver = 200, kPlaneWait = 1300;
   constexpr double kWeightBytesPerCycle = 40, kStart = 1500;
@@ -110,7 +117,7 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Mar
       real(s.phases) / real(s.teams) *
       (kLoadPlane +
        (real(s.loads()) *
-        (has_prologue(problem) ? kLoadWithPrologue * real(problem.unit_lanes()) / 8 : kLoadUnit)));
+        (has_prologue(problem) ? kLoadLaneWithPrologue * real(problem.unit_lanes()) : kLoadUnit)));
   const double load_wait =
       s.passes_registers
           ? kLoadWait * real(s.phases * ceil_div(s.loads(), s.loads_together())) / real(s.teams)

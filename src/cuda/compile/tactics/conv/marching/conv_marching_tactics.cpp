@@ -39,7 +39,7 @@ View marching_weights(const Setting& setting, const ConvProblem& problem, const 
   const int64_t width = problem.fragment_width(s.filters);
   const int64_t count = filter_tile_count(problem, s) * s.groups * s.weight_units();
   return packed_weights(
-      setting, problem, text("marching {} {}", s.filters, s.chunk_vectors), count,
+      setting, problem, text("marching {} {} {}", s.filters, width, s.chunk_vectors), count,
       [=](int64_t i) {
         const int64_t unit = i / s.columns() % (2 * s.steps);
         const int64_t phase = i / s.columns() / (2 * s.steps) % s.phases;
@@ -119,7 +119,8 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const March
   source.flag("kGrouped", problem.groups > 1);
   source.flag("kPools", problem.pools_planes);
   // Of a tensor that is too large to have stayed in the L2 cache.
-  source.flag("kPrefetches", setting.memory_us(problem.x) > 8);
+  constexpr double kUncachedMicroseconds = 8;
+  source.flag("kPrefetches", setting.memory_us(problem.x) > kUncachedMicroseconds);
   define_plane_map(source, geometry, builder.x(), s);
   march.define(source);
   // Offsets within a plane are bytes, in 32 bits without a sign.

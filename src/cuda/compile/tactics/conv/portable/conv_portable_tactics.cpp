@@ -29,7 +29,8 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Til
   const double step =
       (real(instructions * kThreads) * 2 / setting.device.rates.fp32_flops_per_cycle) + kWaitCycles;
   return overlapped_us(setting,
-                       real(ceil_div(blocks, setting.device.multiprocessors) * depth) * step, 0);
+                       real(ceil_div(blocks, setting.device.multiprocessors) * depth) * step,
+                       memory_floor_us(setting, problem));
 }
 
 Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Tile& tile) {

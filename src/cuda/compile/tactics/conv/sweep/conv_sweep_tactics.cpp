@@ -133,6 +133,9 @@ std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& probl
         s.estimate_us = estimate_us(
             setting, s, setting.typical(march.blocks()),
             work_of(problem, s, static_cast<int64_t>(march.typical_planes())), memory_us);
+        // With one warp to a tensor core, nothing hides its stores and barriers.
+        constexpr double kLoneWarpSlack = 1.25;
+        if (s.warps * s.blocks_per_multiprocessor <= kSchedulers) s.estimate_us *= kLoneWarpSlack;
         alike.push_back(s);
       }
     }
@@ -158,7 +161,7 @@ View sweep_weights(const Setting& setting, const ConvProblem& problem, const Sch
                       (((tap_d * window[1].size) + tap_h) * window[2].size) + (unit / s.chunk),
                       (step / s.steps % s.chunks * s.chunk) + (unit % s.chunk)};
   };
-  return packed_weights(setting, problem, text("sweep {} {}", s.columns, s.chunk),
+  return packed_weights(setting, problem, text("sweep {} {} {}", s.columns, width, s.chunk),
                         ceil_div(problem.filters.value(), s.columns) * s.weight_units(), unit_at,
                         problem.unit_lanes());
 }
@@ -178,8 +181,13 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
   source.constant("kFilters", problem.filters.value());
   source.flag("kRagged", !problem.channels.is_multiple_of(problem.unit_lanes()));
   source.flag("kWholeTiles", problem.filters.is_multiple_of(s.columns));
+  const Geometry& geometry = problem.geometry;
+  source.flag("kFillsTiles", !problem.pools_planes &&
+                                 geometry.each(&WindowAxis::dilation) == Extents(3, 1) &&
+                                 geometry.out[1].is_multiple_of(s.tile_h) &&
+                                 geometry.out[2].is_multiple_of(s.tile_w));
   source.flag("kPools", problem.pools_planes);
-  source.needs_int32(problem.geometry.in[1] * problem.geometry.in[2] * *row_pitch(builder.x()));
+  source.needs_int32(geometry.in[1] * geometry.in[2] * *row_pitch(builder.x()));
   source.input("weights", sweep_weights(setting, problem, s));
   return builder.finish(
       text("sweep {}x{}x{} by {} in {}/{}", s.tile_h, s.tile_w, s.columns,
@@ -196,7 +204,7 @@ Offer offer_sweep(const Setting& setting, const ConvProblem& given) {
   const ConvProblem problem = with_plane_as_rows(given, 16);
   const std::vector<Schedule> fitting = schedules(setting, problem);
   if (fitting.empty()) return {.declined = "the weights and two stages exceed shared memory"};
-  return offer_best(setting, problem, fitting, 4, tactic_of);
+  return offer_best(setting, problem, fitting, 3, tactic_of);
 }
 
 }  // namespace cuboid::cuda

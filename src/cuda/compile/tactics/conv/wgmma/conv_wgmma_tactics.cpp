@@ -22,7 +22,7 @@ struct Schedule {
   RegisterSplit registers;
   double estimate_us = 0;
 
-  int64_t rows() const { return 64 * consumers * slices; }
+  int64_t rows() const { return kSliceRows * consumers * slices; }
   int64_t sums() const { return slices * columns / 2; }
   int64_t stage_bytes() const {
     return (round_up(rows() + halo, 8) + (shared_taps * columns)) * chunk * 16;
@@ -86,11 +86,11 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
   const double steps =
       real(ceil_div(problem.vectors(), 2)) / real(ceil_div(problem.vectors(), s.chunk));
   const double products = steps * real(s.shared_taps * s.consumers * s.slices);
-  const double bytes = real(s.rows() + (s.shared_taps * s.columns)) * steps * 32;
+  const double bytes = real(s.rows() + (s.shared_taps * s.columns)) * steps * kStepBytes;
   const double busy = std::min(real(tiles) / real(setting.device.multiprocessors), 1.0);
 
   // Fitted to timings on Hopper.
-  constexpr double kTensorSlack = 1.05, kSharedBytesPerCycle = 128, kSharedWriteShare = 0.7;
+  constexpr double kTensorSlack = 1.05, kSharedWriteShare = 0.7;
   constexpr double kCopyBytesPerCycle = 62, kCrowdedCopyBytesPerCycle = 42, kCopyCyclesPerRow = 1.5;
   constexpr double kCopyWaitCycles = 900, kLoneConsumerCycles = 20, kStoreStartCycles = 500;
   constexpr double kCyclesPerSum = 8, kCyclesPerSumWithResidual = 12, kUnhiddenStoreShare = 0.3;
@@ -99,7 +99,8 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
   // Cycles of a multiprocessor for one stage, by what bounds it.
   const double tensor = products * wgmma_cycles(s.columns) * kTensorSlack;
   const double shared =
-      ((products * real(64 + s.columns) * 32) + (kSharedWriteShare * bytes)) / kSharedBytesPerCycle;
+      ((products * real(kSliceRows + s.columns) * kStepBytes) + (kSharedWriteShare * bytes)) /
+      kSharedBytesPerCycle;
   const double copy =
       std::max({bytes / kCopyBytesPerCycle, bytes * busy / kCrowdedCopyBytesPerCycle,
                 real(s.rows()) * kCopyCyclesPerRow});
@@ -120,8 +121,12 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
 }
 
 bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
-  constexpr int64_t kProducerNeeds = 40;
-  const int64_t consumer_needs = s.sums() + (s.sums() > 128 ? 36 : 48);
+  constexpr int64_t kProducerNeeds = 40, kOtherRegisters = 48;
+  constexpr int64_t kManySums = 128, kOtherRegistersWithManySums = 36;
+  constexpr int64_t kLeastStages = 3, kStagesForWideChunks = 4, kMostWideStages = 8,
+                    kMostStages = 12;
+  const int64_t consumer_needs =
+      s.sums() + (s.sums() > kManySums ? kOtherRegistersWithManySums : kOtherRegisters);
   const auto registers = split_registers(1, kProducerNeeds, s.consumers, consumer_needs, s.columns,
                                          s.blocks_per_multiprocessor);
   if (!registers) return false;
@@ -130,9 +135,11 @@ bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
   const int64_t room =
       setting.device.shared_bytes_per_block(s.blocks_per_multiprocessor) - kBarrierBytes;
   s.chunk = problem.vectors() <= 2 ? 2 : problem.vectors() <= 4 ? 4 : 8;
-  if (s.shared_taps > 1 && s.chunk == 8 && room < 4 * s.stage_bytes()) s.chunk = 4;
-  s.stages = std::min<int64_t>(room / s.stage_bytes(), s.chunk == 8 ? 8 : 12);
-  return s.stages >= 3 && is_corner(line_corner(problem.geometry, s));
+  if (s.shared_taps > 1 && s.chunk == 8 && room < kStagesForWideChunks * s.stage_bytes())
+    s.chunk = 4;
+  s.stages =
+      std::min<int64_t>(room / s.stage_bytes(), s.chunk == 8 ? kMostWideStages : kMostStages);
+  return s.stages >= kLeastStages && is_corner(line_corner(problem.geometry, s));
 }
 
 std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& problem,
@@ -157,12 +164,12 @@ std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& probl
                    .shared_taps = shared_taps};
         if (!fit(setting, problem, s)) continue;
         // Split so as to fill the multiprocessors once.
-        constexpr int64_t kLeastSplitUnits = 24;
+        constexpr int64_t kLeastSplitUnits = 24, kMostSplits = 32;
         const int64_t tiles = std::max<int64_t>(tile_count(setting, problem, s), 1);
         const int64_t filling =
             std::min({setting.device.multiprocessors / tiles,
                       stage_count(problem, s) * shared_taps * s.chunk / kLeastSplitUnits,
-                      stage_count(problem, s), int64_t{32}});
+                      stage_count(problem, s), kMostSplits});
         for (const int64_t splits : std::set<int64_t>{1, std::max<int64_t>(filling, 1)}) {
           s.splits = splits;
           s.estimate_us = estimate_us(setting, problem, s);
@@ -200,7 +207,7 @@ View tiled_weights(const Setting& setting, const ConvProblem& problem, const Sch
   const int64_t taps = problem.taps();
   const int64_t count = round_up(problem.filters.value(), s.columns) * taps * vectors;
   return packed_weights(
-      setting, problem, text("wgmma {} {} {}", s.columns, s.shared_taps, chunk), count,
+      setting, problem, text("wgmma {} {} {} {}", s.columns, fragment, s.shared_taps, chunk), count,
       [=](int64_t i) {
         const int64_t depth = i / s.columns % (taps * vectors);
         const int64_t in_set = depth % (s.shared_taps * vectors);
