@@ -58,7 +58,9 @@ Flags::Flags(CLI::App& command, Arguments& arguments) : app_(command), arguments
 
 Flags& Flags::placement() {
   value("device", "DEVICE", "auto (default), cpu, cuda or cuda:N");
-  value("precision", "TYPE", "fp32 (default), tf32, fp16 or bf16, on a GPU");
+  value("precision", "TYPE",
+        "fp32, tf32, fp16 or bf16, on a GPU (default: the model's types, with TF32)");
+  toggle("--no-tf32", "Keep the model's types, with exact FP32 for float32");
   CLI::Option* layers =
       option("layer-precisions", "NODE:TYPE,..",
              "Other precisions for some nodes; * matches any text", ",--layerPrecisions");

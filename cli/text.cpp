@@ -87,14 +87,12 @@ void add_steps(std::vector<Row>& rows, const Json& report) {
 std::vector<Row> file_rows(const Json& report) {
   std::vector<Row> rows = {{"format", word(report.at("format"))}};
   if (report.contains("plans")) {
-    const bool for_gpu = !report.at("plans").empty();
-    rows.push_back({"built", "by " + word(report.at("producer")) + " for " +
-                                 word(report.at("built_for")) +
-                                 (for_gpu ? " in " + word(report.at("precision")) : "")});
+    rows.push_back(
+        {"built", "by " + word(report.at("producer")) + " for " + word(report.at("built_for"))});
     rows.push_back({"graph", report.at("has_graph") == true ? "stored" : "stripped"});
     for (const Json& plan : report.at("plans")) {
-      rows.push_back({"plan", word(plan.at("architecture")) + ", " +
-                                  counted(plan.at("layers").size(), "layer") + ", " +
+      rows.push_back({"plan", word(plan.at("architecture")) + " in " + word(plan.at("precision")) +
+                                  ", " + counted(plan.at("layers").size(), "layer") + ", " +
                                   memory(plan.at("bytes"))});
     }
     if (report.at("recipe").is_string()) {

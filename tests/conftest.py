@@ -7,6 +7,9 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 
+# Tolerances are those of FP32, on any GPU and in PyTorch too. Tests of the default unset this.
+os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+
 
 class Command:
     """The cuboid program, run in a test's own folder."""

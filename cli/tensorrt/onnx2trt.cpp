@@ -16,7 +16,7 @@ constexpr const char* kUsage = R"(Usage: onnx2trt model.onnx [options]
 cuboid's translation of TensorRT's tool. The engine is cuboid's own, and TensorRT cannot load it.
 
   -o FILE   The engine to write; without it, the model is only checked
-  -d 32|16  The precision
+  -d 32|16  The model's types, with TF32 as in TensorRT; or FP16
   -m FILE   Write the model as standard ONNX
   -t FILE   Write the layers as text; so does -T
   -l        List the layers
@@ -92,7 +92,7 @@ int onnx2trt(const std::vector<std::string>& words) {
   const auto& request = std::get<Request>(read);
   const bool is_quiet = request.verbosity < 0;
   Options options;
-  options.set("precision", request.precision);
+  if (request.precision == "fp16") options.set("precision", "fp16");
   console.listen_to(options, is_quiet);
   const auto say = [&](const std::string& text) {
     if (!is_quiet) std::fputs(printable_lines(text).c_str(), stdout);

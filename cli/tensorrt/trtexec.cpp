@@ -186,6 +186,7 @@ class Trtexec {
     return options;
   }
 
+  // Empty for the default, which is TensorRT's too.
   std::string precision() const {
     bool wants_half = flags_.has("fp16") || flags_.has("best");
     for (const std::string narrow : {"int8", "fp8", "int4"}) {
@@ -193,14 +194,14 @@ class Trtexec {
         log('W', "--" + narrow + " runs in FP16: cuboid has no narrower kernels");
       wants_half |= flags_.has(narrow);
     }
-    for (const Json& input : ports_.at("inputs")) wants_half |= input.at("type") == "float16";
     if (wants_half) return "fp16";
-    return flags_.has("bf16") ? "bf16" : (flags_.has("noTF32") ? "fp32" : "tf32");
+    return flags_.has("bf16") ? "bf16" : "";
   }
 
   Options build_options() const {
     Options options = placed();
     if (flags_.number("builderOptimizationLevel", 3) == 0) options.set("tune", "false");
+    if (flags_.has("noTF32")) options.set("tf32", "false");
     // One size is built in, as in TensorRT. With a range, the engine is left open to any.
     const Shapes lowest = shapes("minShapes");
     const Shapes highest = shapes("maxShapes");
@@ -232,7 +233,7 @@ class Trtexec {
     const std::string usual = precision();
     while (true) {
       Options options = build_options();
-      options.set("precision", usual);
+      if (!usual.empty()) options.set("precision", usual);
       for (const auto& [name, type] : layers) options.set("layer-precisions", name + ":" + type);
       try {
         std::string report;

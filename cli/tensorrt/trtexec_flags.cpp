@@ -17,7 +17,7 @@ struct Group {
 constexpr auto kWorking = std::to_array<Group>({
     {"onnx saveEngine loadEngine", "Any model that cuboid reads, and cuboid's own engines"},
     {"shapes minShapes optShapes maxShapes profile useProfile", "The engine is tuned for the opt shapes, and takes any size"},
-    {"fp16 bf16 best int8 fp8 int4 noTF32 stronglyTyped", "The default is TF32. The narrower types run in FP16"},
+    {"fp16 bf16 best int8 fp8 int4 noTF32 stronglyTyped", "The default is the model's types, with TF32. The narrower types run in FP16"},
     {"layerPrecisions precisionConstraints", "By the model's node names, with * for any text. An exact name beats a *"},
     {"inputIOFormats outputIOFormats", "Inputs and outputs keep the model's types and layouts"},
     {"workspace memPoolSize", "Read in any spelling, and shown beside what the engine takes"},

@@ -19,7 +19,7 @@ constexpr auto kProperties = std::to_array<Property>({
     {"model", "An engine, or a model file"},
     {"upright", "true if frames come upright, though a tag still says that they are turned"},
     {"device", "auto, cpu, cuda or cuda:N"},
-    {"precision", "fp32, tf32, fp16 or bf16"},
+    {"precision", "fp32, tf32, fp16 or bf16; by default the model's types, with TF32"},
     {"preset", "As for `cuboid classify`"},
     {"labels", "A file of the classes' names"},
     {"every", "Seconds between the starts of clips; by default one follows another"},

@@ -84,6 +84,7 @@ void set_reader(ModelOptions& options, std::string_view value) {
 constexpr auto kKeys = std::to_array<Key>({
     {"device", [](auto& all, auto value) { set_device(all.build, value); }},
     {"precision", [](auto& all, auto value) { all.build.precision = precision(value); }},
+    {"tf32", [](auto& all, auto value) { all.build.allows_tf32 = flag(value); }},
     {"layer-precisions", [](auto& all, auto value) {
        add_layer_precisions(all.build.layer_precisions, value); }},
     {"for", [](auto& all, auto value) { set_reader(all.model, value); }},

@@ -29,7 +29,8 @@ Environment Environment::read() {
           .nvrtc_path = variable("CUBOID_NVRTC"),
           .acted_gpu = variable("CUBOID_ACT_AS"),
           .cuda_folder = either("CUDA_HOME", "CUDA_PATH"),
-          .python_prefix = either("VIRTUAL_ENV", "CONDA_PREFIX")};
+          .python_prefix = either("VIRTUAL_ENV", "CONDA_PREFIX"),
+          .allows_tf32 = variable("NVIDIA_TF32_OVERRIDE") != "0"};
 }
 
 }  // namespace cuboid

@@ -12,6 +12,7 @@ struct Environment {
   std::string acted_gpu;      // CUBOID_ACT_AS: a generation to treat the GPU as, like sm_75
   std::string cuda_folder;    // CUDA_HOME, else CUDA_PATH
   std::string python_prefix;  // VIRTUAL_ENV, else CONDA_PREFIX: where pip may have put NVRTC
+  bool allows_tf32 = true;    // unless NVIDIA_TF32_OVERRIDE is 0
 
   static Environment read();
 };

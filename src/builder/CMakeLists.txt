@@ -2,6 +2,6 @@
 cuboid_component(loader SOURCES loader.cpp USES runtime cuda_exec)
 
 cuboid_component(builder
-  SOURCES builder.cpp inspection.cpp layer_precisions.cpp
+  SOURCES builder.cpp inspection.cpp layer_precisions.cpp precisions.cpp
   USES loader import passes cpu cuda_compile)
 target_compile_definitions(cuboid_builder PRIVATE CUBOID_VERSION="${PROJECT_VERSION}")

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <nlohmann/json.hpp>
+#include "base/environment.hpp"
 #include "base/error.hpp"
 #include "builder/inspection.hpp"
 #include "builder/layer_precisions.hpp"
@@ -18,8 +19,6 @@
 
 namespace cuboid {
 namespace {
-
-constexpr Precision kDefaultPrecision = Precision::kFp32;  // for a model
 
 // A model or an engine file, read. A model is an engine file without plans.
 struct Source {
@@ -36,12 +35,19 @@ Source read_source(const std::string& path, const BuildOptions& options) {
   } else {
     source.graph = with_layer_precisions(import_model(path, import_options(options)),
                                          options.layer_precisions);
-    source.file.precision = kDefaultPrecision;
     source.file.signature = source.graph->signature();
     source.file.tuning_symbols = tuning_symbols_for(source.file.signature, options);
   }
   options.reporter.progress("optimising", 0, 0);  // a chance to cancel
   return source;
+}
+
+// The options have the last word over what an engine was built with.
+PrecisionChoice overridden(PrecisionChoice choice, const BuildOptions& options) {
+  if (!options.allows_tf32 && choice.named == Precision::kTf32) choice.named = Precision::kFp32;
+  if (options.precision) choice.named = options.precision;
+  choice.allows_tf32 &= options.allows_tf32 && Environment::read().allows_tf32;
+  return choice;
 }
 
 // Readies the graph for lowering. For an engine, `reason` says why its plans do not serve.
@@ -57,7 +63,7 @@ void restore(Source& source, const std::string& reason, const BuildOptions& opti
         with_layer_precisions(restore_graph(source.file, source.path), options.layer_precisions);
     source.file.signature = source.graph->signature();
   }
-  source.file.precision = options.precision.value_or(source.file.precision);
+  source.file.precision = overridden(source.file.precision, options);
 }
 
 void note_lowering(const Source& source, const std::string& reason, std::string_view device,
@@ -66,16 +72,41 @@ void note_lowering(const Source& source, const std::string& reason, std::string_
   reporter.note(text("lowering the engine \"{}\" again for {}: {}", source.path, device, reason));
 }
 
-StoredPlan plan_for(const Graph& optimised, const EngineFile& file,
-                    const std::shared_ptr<Device>& gpu, const std::string& architecture,
-                    const BuildOptions& options) {
-  return cuda::build_plan(passes::assign_numerics(optimised, file.precision),
-                          {.device = gpu,
-                           .architecture = architecture,
-                           .tune = options.tune,
-                           .tuning_symbols = file.tuning_symbols,
-                           .threads = options.threads,
-                           .reporter = options.reporter});
+StoredPlan lower_for_gpu(const Graph& optimised, Precision usual, const EngineFile& file,
+                         const std::shared_ptr<Device>& gpu, const std::string& architecture,
+                         const BuildOptions& options) {
+  StoredPlan plan = cuda::build_plan(passes::assign_numerics(optimised, usual),
+                                     {.device = gpu,
+                                      .architecture = architecture,
+                                      .tune = options.tune,
+                                      .tuning_symbols = file.tuning_symbols,
+                                      .threads = options.threads,
+                                      .reporter = options.reporter});
+  plan.precision = usual;
+  return plan;
+}
+
+// One plan for each architecture; an empty one stands for that of `gpu`.
+std::vector<StoredPlan> plans_of(const Source& source, const std::shared_ptr<Device>& gpu,
+                                 const std::vector<std::string>& architectures,
+                                 const BuildOptions& options) {
+  const PrecisionChoice& choice = source.file.precision;
+  std::vector<StoredPlan> plans;
+  bool would_gain = false;
+  for (const std::string& architecture : architectures) {
+    const cuda::DeviceSpec device = cuda::generation_of(gpu.get(), architecture);
+    const Precisions precisions = precisions_on(device, *source.graph, choice);
+    plans.push_back(lower_for_gpu(passes::optimise(precisions.graph), precisions.usual, source.file,
+                                  gpu, architecture, options));
+    plans.back().precision = precisions.reported;
+    would_gain |= would_gain_by_fp16(device, precisions);
+  }
+  if (would_gain && !choice.named && choice.allows_tf32) {
+    options.reporter.note(
+        "the precision fp16 is usually faster; `cuboid compare --precision fp16` tells whether it "
+        "suits this model and your data");
+  }
+  return plans;
 }
 
 // With "auto", a GPU that kernels cannot be made for, as when NVRTC is missing, yields to the CPU.
@@ -83,7 +114,7 @@ std::optional<StoredPlan> plan_unless_cpu_must_serve(const Source& source,
                                                      const std::shared_ptr<Device>& gpu,
                                                      const BuildOptions& options) {
   try {
-    return plan_for(passes::optimise(*source.graph), source.file, gpu, "", options);
+    return plans_of(source, gpu, {""}, options).front();
   } catch (const Error& error) {
     if (options.device != DeviceKind::kAuto || error.kind() != ErrorKind::kDevice) throw;
     options.reporter.warn(text("using the CPU instead of the GPU: {}", error.what()));
@@ -93,9 +124,8 @@ std::optional<StoredPlan> plan_unless_cpu_must_serve(const Source& source,
 
 std::shared_ptr<const Engine> lower_for_cpu(Source source, const BuildOptions& options) {
   if (source.is_engine) importer::Plugins(options.plugins).attach_to(*source.graph);
-  if (source.file.precision != Precision::kFp32) {
-    options.reporter.note(
-        text("the CPU computes in FP32; {} applies to a GPU", name_of(source.file.precision)));
+  if (const auto named = source.file.precision.named; named && named != Precision::kFp32) {
+    options.reporter.note(text("the CPU computes in FP32; {} applies to a GPU", name_of(*named)));
   }
   Graph optimised = passes::optimise(*source.graph);
   source.graph.reset();  // so that each weight is freed once it is packed
@@ -123,10 +153,7 @@ std::vector<StoredPlan> plans_for(const Source& source, const BuildOptions& opti
   if (!options.targets.empty()) {
     // A named target needs no GPU, and is timed on one only if that is asked for too.
     const auto gpu = options.device == DeviceKind::kCuda ? choose_gpu(options) : nullptr;
-    const Graph optimised = passes::optimise(*source.graph);
-    for (const std::string& target : options.targets) {
-      plans.push_back(plan_for(optimised, source.file, gpu, target, options));
-    }
+    plans = plans_of(source, gpu, options.targets, options);
   } else if (const auto gpu = choose_gpu(options)) {
     if (auto plan = plan_unless_cpu_must_serve(source, gpu, options)) plans.push_back(*plan);
   }
@@ -218,15 +245,23 @@ std::shared_ptr<const Engine> open_optimised(const Graph& graph, const std::shar
                                            .device = cpu::open_device(),
                                            .program = cpu::create_program(graph, options.threads)});
   }
-  const EngineFile file = {.precision = options.precision.value_or(kDefaultPrecision),
-                           .signature = graph.signature(),
+  const EngineFile file = {.signature = graph.signature(),
                            .tuning_symbols = tuning_symbols_for(graph.signature(), options)};
-  return load_plan(file, plan_for(graph, file, gpu, "", options), gpu);
+  const Precision usual = options.precision.value_or(Precision::kFp32);
+  return load_plan(file, lower_for_gpu(graph, usual, file, gpu, "", options), gpu);
 }
 
-Precision precision_for(const std::string& path, const BuildOptions& options) {
-  if (options.precision) return *options.precision;
-  return is_engine_file(path) ? read_engine_description(path).precision : kDefaultPrecision;
+Precisions precisions_for(const std::string& path, const Graph& graph, const Device* gpu,
+                          const BuildOptions& options) {
+  const EngineFile file = is_engine_file(path) ? read_engine_file(path) : EngineFile{};
+  const PrecisionChoice choice = overridden(file.precision, options);
+  std::optional<cuda::DeviceSpec> device;
+  if (gpu != nullptr) {
+    device = cuda::generation_of(gpu);
+  } else if (!file.plans.empty() && !choice.named) {
+    device = cuda::generation_of(nullptr, file.plans.front().architecture);
+  }
+  return precisions_on(device, graph, choice);
 }
 
 Signature peek_inputs(const std::string& path, const BuildOptions& options) {

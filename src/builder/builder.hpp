@@ -6,6 +6,7 @@
 
 #include "base/json.hpp"
 #include "builder/options.hpp"
+#include "builder/precisions.hpp"
 #include "import/import.hpp"
 #include "runtime/engine.hpp"
 
@@ -26,11 +27,14 @@ Json build_engine(const std::string& path, const std::string& engine_path,
 // As imported, or as an engine file stores it.
 Graph read_graph(const std::string& path, const BuildOptions& options);
 // Lowers a graph that is optimised already, for `gpu`, or for the CPU if that is null.
+// It computes in FP32 unless the options name a precision.
 std::shared_ptr<const Engine> open_optimised(const Graph& graph, const std::shared_ptr<Device>& gpu,
                                              const BuildOptions& options);
 
-// That of the options, or else the engine's own, or else the default.
-Precision precision_for(const std::string& path, const BuildOptions& options);
+// What `graph`, read from `path`, computes in on `gpu`. With no GPU, an engine's first plan stands
+// in for one.
+Precisions precisions_for(const std::string& path, const Graph& graph, const Device* gpu,
+                          const BuildOptions& options);
 
 // The inputs that it declares, for a job that must know them to shape its data. Outputs may
 // be missing. Says nothing to the reporter.

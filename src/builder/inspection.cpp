@@ -19,8 +19,17 @@ Json plan_json(const StoredPlan& plan, const Signature& signature) {
       plan.backend == "cuda" ? cuda::describe_layers(plan, signature) : std::vector<LayerReport>{};
   return {{"backend", plan.backend},
           {"architecture", plan.architecture},
+          {"precision", name_of(plan.precision)},
           {"bytes", plan.description.size() + plan.payload.size()},
           {"layers", layers_json(layers)}};
+}
+
+// That of its first plan. An engine for the CPU gives what it would keep on any GPU.
+Precision precision_of(const EngineFile& file) {
+  if (!file.plans.empty()) return file.plans.front().precision;
+  if (file.precision.named || !file.graph) return file.precision.named.value_or(Precision::kFp32);
+  const Graph graph = restore_graph(*file.graph, file.signature);
+  return precisions_on(cuda::DeviceSpec{}, graph, file.precision).reported;
 }
 
 Json model_json(const std::string& path, const BuildOptions& options) {
@@ -98,7 +107,7 @@ Json engine_file_json(const EngineFile& file) {
   Json members = signature_json(format_of(file), file.signature);
   members.update({{"producer", file.producer},
                   {"built_for", file.device_kind},
-                  {"precision", name_of(file.precision)},
+                  {"precision", name_of(precision_of(file))},
                   {"has_graph", file.graph.has_value()},
                   {"recipe", file.recipe.empty() ? Json() : Json(file.recipe)},
                   {"plugins", plugins},

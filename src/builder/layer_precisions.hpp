@@ -11,4 +11,7 @@ namespace cuboid {
 // node.
 Graph with_layer_precisions(const Graph& graph, const std::vector<LayerPrecision>& entries);
 
+// Gives it to the nodes whose result is of `type`, unless they have a precision already.
+Graph with_precision_for_type(const Graph& graph, DType type, Precision precision);
+
 }  // namespace cuboid

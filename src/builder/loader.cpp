@@ -44,19 +44,32 @@ std::vector<int64_t> tuning_symbols_for(const Signature& signature, const BuildO
   return shapes.empty() ? stored : symbols_for(signature, shapes, stored);
 }
 
+std::optional<std::string> why_precision_differs(const EngineFile& file, const StoredPlan& plan,
+                                                 const BuildOptions& options) {
+  if (!options.layer_precisions.empty()) return "some layers are given another precision";
+  const auto [named, allows_tf32] = file.precision;
+  if (options.precision) {
+    if (options.precision == named || options.precision == plan.precision) return std::nullopt;
+    return text("it was built in {}, not {}", name_of(plan.precision), name_of(*options.precision));
+  }
+  // A model that keeps its 16-bit types may have float32 nodes too.
+  const bool may_use_tf32 = plan.precision == Precision::kTf32 ||
+                            (!named && allows_tf32 && plan.precision != Precision::kFp32);
+  if (may_use_tf32 && !options.allows_tf32) return "it was built with TF32 allowed";
+  return std::nullopt;
+}
+
 std::variant<StoredPlan, std::string> find_plan(const EngineFile& file, const Device& gpu,
                                                 const BuildOptions& options) {
   if (file.plans.empty()) return "it was built for the CPU";
-  if (options.precision && options.precision != file.precision) {
-    return text("it was built in {}, not {}", name_of(file.precision), name_of(*options.precision));
-  }
-  if (!options.layer_precisions.empty()) return "some layers are given another precision";
   std::vector<std::string> reasons;
   for (const StoredPlan& plan : file.plans) {
     if (plan.backend != "cuda") {
       reasons.push_back(text("it was built for \"{}\"", plan.backend));
     } else if (const auto reason = cuda::why_plan_does_not_fit(plan, gpu)) {
       reasons.push_back(*reason);
+    } else if (const auto difference = why_precision_differs(file, plan, options)) {
+      return *difference;
     } else {
       return plan;
     }
@@ -68,7 +81,7 @@ std::shared_ptr<const Engine> load_plan(const EngineFile& file, const StoredPlan
                                         const std::shared_ptr<Device>& gpu) {
   return std::make_shared<Engine>(Engine{.signature = file.signature,
                                          .tuning_symbols = file.tuning_symbols,
-                                         .precision = file.precision,
+                                         .precision = plan.precision,
                                          .device = gpu,
                                          .program = cuda::load_program(plan, file.signature, gpu)});
 }

@@ -17,6 +17,10 @@ EngineFile read_engine_for(const std::string& path, const BuildOptions& options)
 std::vector<int64_t> tuning_symbols_for(const Signature& signature, const BuildOptions& options,
                                         const std::vector<int64_t>& stored = {});
 
+// Why `plan`, of `file`, does not compute as the options ask, or nothing if it does.
+std::optional<std::string> why_precision_differs(const EngineFile& file, const StoredPlan& plan,
+                                                 const BuildOptions& options);
+
 // The plan of `file` that runs on `gpu` as the options ask, or why there is none.
 std::variant<StoredPlan, std::string> find_plan(const EngineFile& file, const Device& gpu,
                                                 const BuildOptions& options);

@@ -27,7 +27,9 @@ struct LayerPrecision {
 struct BuildOptions {
   DeviceKind device = DeviceKind::kAuto;
   int device_ordinal = 0;
-  std::optional<Precision> precision;  // unset: an engine's own, and FP32 for a model
+  std::optional<Precision>
+      precision;            // unset: an engine's own, and the device's default for a model
+  bool allows_tf32 = true;  // where no precision is named
   std::vector<LayerPrecision> layer_precisions;
   NamedShapes shapes;       // pins a model's inputs; an engine must accept them
   NamedShapes data_shapes;  // of the data at hand, as in ImportOptions

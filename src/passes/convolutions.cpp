@@ -19,8 +19,9 @@ std::optional<int> first_flattened_axis(const Shape& transposed, const Permutati
   return std::nullopt;
 }
 
-// Empty when a product is not finite.
-std::optional<Tensor> scaled_filters(const Tensor& weights, const std::vector<double>& scale) {
+// Empty when a product is not finite, or a filter for float16 would leave that type's normal range.
+std::optional<Tensor> scaled_filters(const Tensor& weights, const std::vector<double>& scale,
+                                     bool is_for_float16) {
   Tensor result(DType::kF32, weights.extents());
   const int64_t filters = weights.extents()[0];
   const int64_t filter_size = weights.count() / filters;
@@ -29,10 +30,14 @@ std::optional<Tensor> scaled_filters(const Tensor& weights, const std::vector<do
   bool finite = true;
   for (int64_t filter = 0; filter < filters; ++filter) {
     const auto factor = static_cast<float>(scale[scale.size() == 1 ? 0 : filter]);
+    float largest = 0;
     for (int64_t i = filter * filter_size; i < (filter + 1) * filter_size; ++i) {
       target[i] = source[i] * factor;
       finite &= std::isfinite(target[i]);
+      largest = std::max(largest, std::abs(target[i]));
     }
+    if (is_for_float16 && largest != 0 && (largest < 0x1p-14F || largest > 65504))
+      return std::nullopt;
   }
   if (!finite) return std::nullopt;
   return result;
@@ -52,7 +57,8 @@ Replacement fold_scale(Rewriter& edit, const Node& node, FoldBudget& budget) {
   if (affine.axis && affine.axis != weights->rank() - 1) return {};
   if (!affine.scales()) return composed ? Replacement{add_affine(edit, affine)} : Replacement{};
   if (!budget.allows(weights->count())) return {};  // layers may share their weights
-  const std::optional<Tensor> scaled = scaled_filters(*weights, affine.scale);
+  const std::optional<Tensor> scaled =
+      scaled_filters(*weights, affine.scale, producer.origin.precision == Precision::kFp16);
   if (!scaled) return {};
   budget.spend(scaled->bytes());
 

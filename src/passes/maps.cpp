@@ -192,7 +192,10 @@ Replacement fuse_maps(Rewriter& edit, const Node& node) {
   const auto absorb = [&](ValueId value) {
     const Node& producer = edit.graph().producer(value);
     if (producer.as<Map>() == nullptr || !producer.epilogue.expr.empty()) return false;
-    if (producer.origin.precision != origin.precision) return false;
+    // Maps compute in float32, so one that leads to a 16-bit result loses nothing by joining it.
+    const bool only_narrows = !producer.origin.precision && origin.precision &&
+                              is_half(arithmetic_of(*origin.precision).operands);
+    if (producer.origin.precision != origin.precision && !only_narrows) return false;
     if (reads_inside[value] != edit.uses(value) || producer.inputs.size() > kMostOperands)
       return false;
     if (is_stretched(edit.shape(value), shape) && !is_worth_repeating(edit.graph(), producer)) {

@@ -94,6 +94,7 @@ struct StoredPlan {
   std::string architecture;  // "sm_90"
   Bytes description;
   Bytes payload;  // packed weights and code; aligned to 256 bytes in the file
+  Precision precision = Precision::kFp32;  // what it computes in
 };
 
 }  // namespace cuboid

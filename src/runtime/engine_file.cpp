@@ -94,7 +94,8 @@ Bytes write_description(const EngineFile& file, BlobList& blobs) {
     const uint32_t description = blobs.add(plan.description, kPlanAlignmentBytes);
     const uint32_t payload = blobs.add(plan.payload, kPlanAlignmentBytes);
     plans.push_back(stored::CreatePlanDirect(builder, plan.backend.c_str(),
-                                             plan.architecture.c_str(), description, payload));
+                                             plan.architecture.c_str(), description, payload,
+                                             static_cast<int8_t>(plan.precision)));
   }
   int32_t graph = -1;
   std::vector<uint32_t> weights;
@@ -109,12 +110,14 @@ Bytes write_description(const EngineFile& file, BlobList& blobs) {
     plugins.push_back(stored::CreatePluginDirect(builder, op.c_str(), version, library.c_str()));
   }
   const auto signature = write_signature(builder, file.signature);
+  const auto [named, allows_tf32] = file.precision;
   return stored::finished(
       builder, stored::CreateEngineDirect(builder, file.producer.c_str(), file.device_kind.c_str(),
-                                          static_cast<uint8_t>(file.precision), signature,
-                                          &file.tuning_symbols, &blobs.places, graph, &weights,
-                                          &plans, plugins.empty() ? nullptr : &plugins,
-                                          file.recipe.empty() ? nullptr : file.recipe.c_str()));
+                                          static_cast<uint8_t>(named.value_or(Precision::kFp32)),
+                                          signature, &file.tuning_symbols, &blobs.places, graph,
+                                          &weights, &plans, plugins.empty() ? nullptr : &plugins,
+                                          file.recipe.empty() ? nullptr : file.recipe.c_str(),
+                                          !named, allows_tf32));
 }
 
 // ---- Reading ----
@@ -201,8 +204,10 @@ void add_graph_and_plans(EngineFile& file, const stored::Engine& root,
     for (const uint32_t index : *root.weights()) file.graph->weights.push_back(blob(index));
   }
   for (const auto* plan : *root.plans()) {
+    const int precision = plan->precision() >= 0 ? plan->precision() : root.precision();
     file.plans.push_back({plan->backend()->str(), plan->architecture()->str(),
-                          blob(plan->description()), blob(plan->payload())});
+                          blob(plan->description()), blob(plan->payload()),
+                          stored::enum_of(precision, kLastPrecision, "precision")});
   }
 }
 
@@ -216,9 +221,11 @@ EngineFile parse(const FileReader& reader, bool is_whole) {
   EngineFile file{.format = header.version,
                   .producer = root.producer()->str(),
                   .device_kind = root.device_kind()->str(),
-                  .precision = stored::enum_of(root.precision(), kLastPrecision, "precision"),
+                  .precision = {.allows_tf32 = root.allows_tf32()},
                   .signature = read_signature(*root.signature()),
                   .tuning_symbols = stored::items_of(*root.tuning_symbols())};
+  if (!root.has_default_precision())
+    file.precision.named = stored::enum_of(root.precision(), kLastPrecision, "precision");
   if (!file.tuning_symbols.empty() && file.tuning_symbols.size() != file.signature.symbols.size()) {
     fail("its tuning size does not fit its inputs");
   }

@@ -21,11 +21,17 @@ struct StoredPlugin {
   std::string library;  // the file's name, for messages; it is never opened
 };
 
+// What was asked for. Without a name, each device has its default.
+struct PrecisionChoice {
+  std::optional<Precision> named;
+  bool allows_tf32 = true;  // in that default
+};
+
 struct EngineFile {
   uint32_t format = kEngineFormatVersion;  // of the file that was read; a write gives the latest
   std::string producer;                    // "cuboid 0.1.0"
   std::string device_kind;                 // what it was built for: "cpu" or "cuda"
-  Precision precision = Precision::kFp32;
+  PrecisionChoice precision;
   Signature signature;
   std::vector<int64_t> tuning_symbols;  // empty when no size was named
   std::optional<StoredGraph> graph;     // as imported; absent when stripped

@@ -117,7 +117,7 @@ class EngineFileTest : public testing::Test {
     write_engine_file(
         {.producer = "a test",
          .device_kind = "cuda",
-         .precision = Precision::kBf16,
+         .precision = {Precision::kBf16},
          .signature = graph.signature(),
          .tuning_symbols = {12},
          .graph = store_graph(graph),
@@ -143,7 +143,7 @@ TEST_F(EngineFileTest, HoldsWhatWasWritten) {
   const EngineFile file = read_engine_file(path);
   EXPECT_EQ(file.producer, "a test");
   EXPECT_EQ(file.device_kind, "cuda");
-  EXPECT_EQ(file.precision, Precision::kBf16);
+  EXPECT_EQ(file.precision.named, Precision::kBf16);
   EXPECT_EQ(file.tuning_symbols, Extents{12});
   ASSERT_EQ(file.plans.size(), 1);
   EXPECT_EQ(file.plans[0].architecture, "sm_90");

@@ -25,6 +25,14 @@ class Difference:
         return self.excess > 1
 
 
+def allows_tf32() -> bool:
+    """PyTorch's own setting for convolutions. Its older spelling fails once the newer is used."""
+    cudnn = torch.backends.cudnn
+    if hasattr(cudnn, "conv"):
+        return bool(cudnn.conv.fp32_precision == "tf32")
+    return bool(cudnn.allow_tf32)
+
+
 @contextlib.contextmanager
 def as_reference(device: torch.device) -> Iterator[None]:
     """No TF32, which PyTorch's convolutions use by default, and no trace in the random state."""

@@ -17,7 +17,7 @@ from torch import fx
 from .._errors import Error, InvalidError, UnsupportedError, warn
 from .._options import LOG
 from .._turns import Turns
-from ._accuracy import as_reference, compare, made_up
+from ._accuracy import allows_tf32, as_reference, compare, made_up
 from ._convert import NotExported, check_options, reason_of
 from ._flow import Flow, storages_in
 from ._memory import with_room
@@ -199,7 +199,8 @@ class _Graph:
     def _key(self, arguments: Sequence[Any]) -> tuple[Any, Any]:
         """Dynamo has checked types and devices, and shares a graph between modules of one class."""
         weights = tuple([id(arguments[index]) for index in self._weights])
-        return weights, tuple([_identity(arguments[index]) for index in self._others])
+        others = [_identity(arguments[index]) for index in self._others]
+        return weights, (*others, allows_tf32())
 
     def _take_replaced_as_inputs(self, arguments: Sequence[Any]) -> None:
         """A tensor that a module swaps between calls is its state, and would cost a build each."""
@@ -249,7 +250,7 @@ class _Graph:
         inputs = [fixed[index].clone() for index in slots]
         devices = [each.device for each in tensors_in(fixed) if not each.is_cpu]
         device = devices[0] if devices else torch.device("cpu")
-        options = dict(self._options, device=str(device))
+        options = {"tf32": allows_tf32(), **self._options, "device": str(device)}
 
         def result_of(tensors: Sequence[torch.Tensor]) -> Any:
             given = dict(zip(slots, tensors, strict=True))
@@ -288,7 +289,8 @@ class _Graph:
             flat, left = partition.run, partition.left
         with as_reference(device), job.copies() as copies:  # it also repeats the random numbers
             got = flat(copies)
-        precision = options.get("precision") or "fp32"
+        usual = "tf32" if options["tf32"] and device.type == "cuda" else "fp32"
+        precision = options.get("precision") or usual
         difference = compare(flattener.names, got, wanted, precision, tensors_in(fixed))
         if difference.matters:
             raise UnsupportedError(f"its engine differs from PyTorch: {difference.words}")

@@ -11,6 +11,7 @@ from torch import nn
 
 from .._errors import InvalidError, UnsupportedError, warn
 from .._options import Precision
+from ._accuracy import allows_tf32
 from ._calling import describe_call
 from ._candidates import Conversion
 from ._conditions import all_broken, extent_is
@@ -152,6 +153,7 @@ def compile(
     if device is None:
         device = next((each.device for each in inputs if not each.is_cpu), "cpu")
     options["precision"] = precision
+    options.setdefault("tf32", allows_tf32())
     options["device"] = "auto" if device == "auto" else str(device_named(device))
     check_options(options)
     openings = Openings.of(dynamic, dict(zip(names, inputs, strict=True)))

@@ -114,7 +114,7 @@ def torch2trt(
     return compile(
         module,
         example,
-        precision="fp16" if fp16_mode or int8_mode else "fp32",
+        precision="fp16" if fp16_mode or int8_mode else None,
         dynamic=dynamic,
         input_names=input_names,
         output_names=output_names,

@@ -10,11 +10,15 @@
 
 namespace cuboid::cuda {
 
+DeviceSpec generation_of(const Device* gpu, const std::string& architecture) {
+  if (!architecture.empty()) return typical_device(capability_of(architecture));
+  expect(gpu != nullptr, "a plan is for a GPU or an architecture");
+  return typical_device(dynamic_cast<const Gpu&>(*gpu).capability());
+}
+
 StoredPlan build_plan(const Graph& graph, const PlanOptions& options) {
   auto* gpu = dynamic_cast<Gpu*>(options.device.get());
-  expect(gpu != nullptr || !options.architecture.empty(), "a plan is for a GPU or an architecture");
-  const int capability =
-      options.architecture.empty() ? gpu->capability() : capability_of(options.architecture);
+  const int capability = generation_of(gpu, options.architecture).capability;
   if (gpu != nullptr && gpu->capability() != capability) {
     if (options.tune) {
       options.reporter.note(

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/reporter.hpp"
+#include "cuda/exec/device_spec.hpp"
 #include "ir/graph.hpp"
 #include "runtime/backend.hpp"
 
@@ -20,6 +21,9 @@ struct PlanOptions {
   int threads = 0;                      // for compiling; 0 means all
   Reporter reporter;
 };
+
+// A GPU of that architecture, or if it is empty, of the generation of `gpu`.
+DeviceSpec generation_of(const Device* gpu, const std::string& architecture = "");
 
 // Lowers an optimised graph that has its numerics, and compiles and tunes its kernels.
 StoredPlan build_plan(const Graph& graph, const PlanOptions& options);

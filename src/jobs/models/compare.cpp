@@ -52,12 +52,12 @@ Precision narrowest_precision(const Graph& graph, Precision usual) {
 class Comparison {
  public:
   Comparison(const FedGraph& model, Precision narrowest, double tolerance,
-             const BuildOptions& options)
+             std::shared_ptr<Device> gpu, BuildOptions options)
       : model_(model),
         narrowest_(narrowest),
         tolerance_(tolerance),
-        options_(options),
-        gpu_(choose_gpu(options)) {
+        options_(std::move(options)),
+        gpu_(std::move(gpu)) {
     std::vector<Extents> extents;
     for (const Tensor& input : model.inputs) extents.push_back(input.extents());
     symbols_ = bind_symbols(model.graph.signature(), extents);
@@ -114,7 +114,9 @@ class Comparison {
         found.push_back(id);
     };
     for (const Layer& layer : trial.layers) {
-      if (options_.precision != Precision::kFp16 || layer.departure.largest <= kLargestHalf)
+      const std::optional<Precision> own = graph.nodes()[layer.node].origin.precision;
+      if ((own != Precision::kFp16 && options_.precision != Precision::kFp16) ||
+          layer.departure.largest <= kLargestHalf)
         continue;
       add(layer.node);
       std::ranges::for_each(readers[graph.nodes()[layer.node].outputs[0]], add);
@@ -242,14 +244,17 @@ Json compare(const std::string& source, const std::vector<InputFile>& files,
   if (files.empty() && !model_options.expected.empty())
     fail("--expected needs the --inputs that it is the result of");
   BuildOptions options = given;
-  options.precision = precision_for(source, options);
   const std::vector<LayerPrecision> kept = std::exchange(options.layer_precisions, {});
-  const FedGraph model = read_graph_for(source, files, options);
+  FedGraph model = read_graph_for(source, files, options);
+  const std::shared_ptr<Device> gpu = choose_gpu(options);
+  const Precisions precisions = precisions_for(source, model.graph, gpu.get(), options);
+  model.graph = precisions.graph;
+  options.precision = precisions.usual;
   const Precision narrowest =
       narrowest_precision(with_layer_precisions(model.graph, kept), *options.precision);
   const double tolerance =
       model_options.tolerance.value_or(kTolerances.at(static_cast<size_t>(narrowest)));
-  const Comparison comparison(model, narrowest, tolerance, options);
+  const Comparison comparison(model, narrowest, tolerance, gpu, options);
   const Trial trial = comparison.attempt(kept);
 
   Json members = trial.placement;
@@ -258,13 +263,13 @@ Json compare(const std::string& source, const std::vector<InputFile>& files,
   const Layer* first = agrees ? nullptr : comparison.first_departure(trial);
   std::vector<Json> layers;
   for (const Layer& layer : trial.layers) layers.push_back(layer_json(trial, layer));
-  members.update({{"precision", name_of(*options.precision)},
+  members.update({{"precision", name_of(precisions.reported)},
                   {"simulated", comparison.is_simulated()},
                   {"tolerance", tolerance},
                   {"outputs", outputs_json(trial)},
                   {"layers", layers},
                   {"first", first != nullptr ? layer_json(trial, *first) : Json()},
-                  {"remedy", agrees || options.precision == Precision::kFp32
+                  {"remedy", agrees || precisions.reported == Precision::kFp32
                                  ? Json()
                                  : remedy_json(comparison, trial, kept)}});
   if (!model_options.expected.empty()) {

@@ -106,12 +106,17 @@ std::string configuration(const std::string& name, const EngineFile& engine, boo
 
 // An engine is copied as it is, so a flag that asks for another must not pass in silence.
 void check_engine_fits(const std::string& source, const BuildOptions& options) {
-  const Precision own = read_engine_for(source, options).precision;
-  if (options.precision.value_or(own) == own && options.layer_precisions.empty()) return;
-  fail(
-      "the engine \"{}\" is in {}, and is served as it is; give other precisions to `cuboid "
-      "build`, and export its result",
-      source, name_of(own));
+  EngineFile file = read_engine_for(source, options);
+  if (file.plans.empty())
+    file.plans.push_back({.precision = file.precision.named.value_or(Precision::kFp32)});
+  for (const StoredPlan& plan : file.plans) {
+    if (const auto reason = why_precision_differs(file, plan, options)) {
+      fail(
+          "the engine \"{}\" is served as it is, but {}; give other precisions to `cuboid build`, "
+          "and export its result",
+          source, *reason);
+    }
+  }
 }
 
 // A folder that vanishes unless it is moved into place.

@@ -323,3 +323,13 @@ def test_torch2trt_reports_what_it_does_not_honour(only_tracer):
     [message] = (str(warning.message) for warning in caught)
     assert [name for name in [*ignored, "use_onnx", "fp16_mode"] if name in message] == [*ignored]
     assert cuboid.inspect(fast.engine)["precision"] == "fp16"
+
+
+@pytest.mark.parametrize("allows, wanted", [(True, "tf32"), (False, "fp32")])
+def test_pytorchs_setting_of_tf32_is_heeded(only_tracer, monkeypatch, allows, wanted):
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE")
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", allows)
+    module, x = nn.Conv1d(8, 8, 1), torch.randn(1, 8, 4)
+    for fast in (cuboid.torch.compile(module, x), torch2trt(module, [x])):
+        moved = cuboid.build(fast.engine.serialize(), target="sm_86")
+        assert cuboid.inspect(moved)["precision"] == wanted
