@@ -36,6 +36,13 @@ Precisions precisions_on(const std::optional<cuda::DeviceSpec>& gpu, const Graph
   return result;
 }
 
+std::optional<int64_t> fewest_integer_channels(const cuda::DeviceSpec& gpu, Precision precision) {
+  const bool has_halves = is_half(arithmetic_of(precision).operands);
+  // Integers have only mma.sync, and no family that loads the inputs under a window once.
+  if (!gpu.has_mma(DType::kI8) || (has_halves && gpu.features.wgmma)) return std::nullopt;
+  return has_halves ? 64 : 16;
+}
+
 bool would_gain_by_fp16(const cuda::DeviceSpec& gpu, const Precisions& precisions) {
   return gpu.has_mma(DType::kF16) && !is_half(arithmetic_of(precisions.reported).operands) &&
          multiplies_in(DType::kF32, precisions.graph);
