@@ -8,6 +8,7 @@ foreach(folder support base ir reference passes fusion import runtime cpu cuda j
                onnx_backend install plugins python tensorrt triton faults)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(bench)
 add_subdirectory(fuzz)
 add_subdirectory(limits)
 include(quick.cmake)

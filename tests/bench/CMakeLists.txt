@@ -1,0 +1,1 @@
+cuboid_pytest(bench_gpu test_gpu_bench.py)
