@@ -118,6 +118,104 @@ TEST(Lines, Reductions) {
   expect_right(g);
 }
 
+Tensor with_values(Tensor tensor, int64_t first, int64_t end, double value) {
+  for (int64_t i = first; i < end; ++i) tensor.set_real(i, value);
+  return tensor;
+}
+
+// Holds each layer to a number of launches, so that the test reaches the path that it is about.
+auto launches(size_t count) {
+  return [=](cuda::Tactics& tactics) { EXPECT_EQ(tactics.offered[0].kernels.size(), count); };
+}
+
+GraphBuilder one_of_each_line_op(const Shape& shape) {
+  GraphBuilder g;
+  Shape open = shape;
+  if (open[1] == 0) open[1] = g.symbol("length");
+  const ValueId x = g.input(open);
+  g.output(g.add(Reduce{Reduce::Kind::kMean, {1}}, {x}));
+  g.output(g.add(ArgReduce{.axis = 1, .last_of_ties = true}, {x}));
+  g.output(g.add(Softmax{1}, {x}));
+  g.output(g.add(Cumulate{.axis = 1, .reverse = true}, {x}));
+  return g;
+}
+
+TEST(Lines, FewLongOnesAreCutIntoParts) {
+  // The maximum is a tie across parts, and the second line's first part is all masked.
+  const Tensor ties = with_values(random_tensor(DType::kF32, {2, 70001}, 1), 30000, 40000, 2);
+  expect_right(one_of_each_line_op({2, 70001}),
+               {.inputs = {with_values(ties, 70001, 110000, -INFINITY)}, .tamper = launches(2)});
+}
+
+TEST(Lines, AnOpenLengthIsCutWhenItIsLong) {
+  for (const int64_t typical : {3, 40}) {  // a thread for each line, and a warp
+    expect_right(
+        one_of_each_line_op({3, 0}),
+        {.symbols = {{typical}, {1}, {typical * 64}, {typical * 900}}, .tamper = launches(2)});
+  }
+}
+
+TEST(Lines, ANormOfOneLongLine) {
+  GraphBuilder g;
+  g.output(g.add(Norm{.axes = {1}}, {g.input({2, g.symbol("length")})}));
+  // The parts' means differ, and are large beside the spread.
+  const Tensor x = with_values(random_tensor(DType::kF32, {2, 9001}, 3, 299, 301), 10, 3000, 303);
+  expect_right(g, {.inputs = {x}, .tolerance = 1e-4, .choose_for = {40}});
+}
+
+TEST(Sort, MergesRunsStably) {
+  GraphBuilder g;
+  const ValueId x = g.input({2, 1301, 3});
+  for (const TopK& op : {TopK{1, 1301, true}, TopK{1, 300, false}, TopK{1, 7, false}}) {
+    const ValueId values = g.add(op, {x});
+    g.output(values);
+    g.output(values + 1);
+  }
+  Tensor data = random_tensor(DType::kF32, {2, 1301, 3}, 1, -40, 40);
+  for (int64_t i = 0; i < data.count(); ++i)
+    data.set_real(i, i % 97 == 0 ? NAN : std::round(data.real(i)));
+  expect_right(g, {.inputs = {data}, .tolerance = 1e-30, .tamper = launches(3)});
+}
+
+TEST(Sort, TakesAnOpenLength) {
+  GraphBuilder g;
+  const Dim length = g.symbol("length");
+  const ValueId values = g.add(TopK{1, length, true}, {g.input({2, length}, DType::kI32)});
+  g.output(values);
+  g.output(values + 1);
+  expect_right(g, {.symbols = {{5}, {1}, {256}, {257}, {1024}, {4100}}});
+}
+
+TEST(Scatter, CombinesGroupsOfAnySize) {
+  GraphBuilder g;
+  const Dim length = g.symbol("length");
+  const ValueId x = g.input({300, 2}, DType::kI32);
+  const ValueId indices = g.input({length, 1}, DType::kI64);
+  g.output(
+      g.add(Scatter{0, Scatter::Combine::kAdd}, {x, indices, g.input({length, 2}, DType::kI32)}));
+  // In the longest, one target takes enough updates for three levels of the tree.
+  for (const int64_t count : {1, 700, 70000}) {
+    const Tensor spread = random_tensor(DType::kI64, {count, 1}, 2, -300, 300);
+    expect_right(g, {.symbols = {{count}},
+                     .inputs = {random_tensor(DType::kI32, {300, 2}, 1, -99, 99),
+                                with_values(spread, count / 20, count, count > 1 ? 150 : -1),
+                                random_tensor(DType::kI32, {count, 2}, 3, -99, 99)}});
+  }
+}
+
+TEST(Scatter, ReportsAnIndexOutOfRangeWhenItCombines) {
+  GraphBuilder g;
+  const ValueId x = g.input({4});
+  g.output(g.add(Scatter{0, Scatter::Combine::kAdd}, {x, g.input({4}, DType::kI64), x}));
+  GraphBuilder oracle;  // the reference would refuse it first
+  oracle.output(oracle.input({4}));
+  oracle.input({4}, DType::kI64);
+  const Check check{.inputs = {floats({4}, {1, 2, 3, 4}), int64s({4}, {0, 4, -5, 1})},
+                    .oracle = &oracle};
+  EXPECT_NE(error_of([&] { expect_right(g, check); }).find("an index is out of range"),
+            std::string::npos);
+}
+
 TEST(Lines, NormsUnderALargeMean) {
   GraphBuilder g;
   const ValueId x = g.input({2, 9, 25, 21, 16});
@@ -138,6 +236,19 @@ TEST(Pool, EveryRule) {
   }
   g.output(g.add(PoolIndices{window}, {x}));
   expect_right(g);
+}
+
+TEST(Pool, LanesShareAHugeWindow) {
+  for (const int64_t side : {11, 33}) {  // a warp, and a block
+    GraphBuilder g;
+    const ValueId x = g.input({1, side, side, side + 1, 2});
+    const Window window = {axis(side, 1, 0, 0), axis(side + 1, 1, 1, 0), axis(side, 1, 0, 0)};
+    g.output(g.add(Pool{.kind = Pool::Kind::kMean, .window = window}, {x}));
+    g.output(
+        g.add(Pool{.window = window, .pads_are_zeros = true}, {g.map(kNeg, {g.map(kAbs, {x})})}));
+    g.output(g.add(PoolIndices{window}, {g.map(kRound, {x})}));
+    expect_right(g);
+  }
 }
 
 TEST(Pool, TilesOf16BitMaxima) {

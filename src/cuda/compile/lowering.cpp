@@ -7,9 +7,11 @@
 #include "cuda/compile/storage.hpp"
 #include "cuda/compile/tactics/conv/conv_families.hpp"
 #include "cuda/compile/tactics/move/movement.hpp"
+#include "cuda/compile/tactics/move/scatter.hpp"
 #include "cuda/compile/tactics/plugin.hpp"
 #include "cuda/compile/tactics/reduce/pool.hpp"
 #include "cuda/compile/tactics/reduce/reductions.hpp"
+#include "cuda/compile/tactics/reduce/sort.hpp"
 #include "cuda/compile/tactics/sample/sampling.hpp"
 #include "ir/op_traits.hpp"
 #include "ir/scan.hpp"
@@ -182,13 +184,13 @@ class Lowering {
     add_node_layer("gather", gather_kernel(op, input(), input(1), result()));
   }
   void lower(const Cumulate& op) {
-    add_node_layer("lines", cumulate_kernel(op, input(), result()));
+    add_node_layer({"lines", cumulate_kernels(setting_, op, input(), result())});
   }
   void lower(const Softmax& op) {
-    add_node_layer("lines", softmax_kernel(setting_, op, input(), result()));
+    add_node_layer({"lines", softmax_kernels(setting_, op, input(), result())});
   }
   void lower(const ArgReduce& op) {
-    add_node_layer("lines", arg_reduce_kernel(setting_, op, input(), result()));
+    add_node_layer({"lines", arg_reduce_kernels(setting_, op, input(), result())});
   }
   void lower(const GridSample& op) {
     add_node_layer("sample", grid_sample_kernel(op, input(), input(1), result()));
@@ -203,7 +205,8 @@ class Lowering {
     add_node_layer(pool_tactics(setting_, op, input(), fused_result()));
   }
   void lower(const TopK& op) {
-    add_node_layer("rank", top_k_kernel(op, input(), result(), result(node_->outputs[1])));
+    add_node_layer(
+        {"sort", top_k_kernels(setting_, op, input(), result(), result(node_->outputs[1]))});
   }
   void lower(const Scatter& op) {
     add_node_layer(
@@ -277,12 +280,12 @@ class Lowering {
 
   void lower(const Reduce& op) {
     if (!lower_channel_statistics())
-      add_node_layer("lines", reduce_kernel(setting_, op, input(), result()));
+      add_node_layer({"lines", reduce_kernels(setting_, op, input(), result())});
   }
 
   void lower(const NormCoefficients& /*op*/) {
     if (!lower_channel_statistics())
-      add_node_layer("lines", norm_lines_kernel(setting_, input(), *statistics_of(*node_)));
+      add_node_layer({"lines", norm_lines_kernels(setting_, input(), *statistics_of(*node_))});
   }
 
   // ---- Convolutions ----

@@ -1,4 +1,4 @@
-// Layer: kLargest, kLastOfTies, y, y_offset.
+// Layer: kLargest, kLastOfTies, kLeavesPartials, y, y_offset.
 #include "common/ranking.cuh"
 #include "reduce/lines.cuh"
 
@@ -15,7 +15,7 @@ KERNEL(Layer::kThreads, 1) {
   await_earlier_kernels();
   const Line line = this_line(layer);
   const Best best = fold_line(
-      line, Best{Value(0), -1},
+      layer, line, Best{Value(0), -1},
       [&](Index position) { return Best{element(layer, line, position), position}; },
       [](Best a, Best b) {
         if (a.position < 0 || b.position < 0) return a.position < 0 ? b : a;
@@ -23,5 +23,6 @@ KERNEL(Layer::kThreads, 1) {
         if (beats(b.value, a.value)) return b;
         return (a.position > b.position) == Layer::kLastOfTies ? a : b;
       });
-  if (line.exists && line.lane == 0) layer.y()[layer.y_offset(line.index)] = best.position;
+  if (Layer::kLeavesPartials) return leave_partial(layer, line, best);
+  if (line.exists && this_lane() == 0) layer.y()[layer.y_offset(line.index)] = best.position;
 }

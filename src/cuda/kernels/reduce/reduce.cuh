@@ -1,4 +1,4 @@
-// Layer: Total, kKind, y, y_offset.
+// Layer: Total, kKind, kLeavesPartials, length, y, y_offset.
 #include "reduce/lines.cuh"
 
 enum ReduceKind { kSum, kMean, kMax, kMin, kProduct };
@@ -12,12 +12,13 @@ KERNEL(Layer::kThreads, 1) {
                          : kKind == kMin ? Limits<Total>::highest()
                                          : Total(kKind == kProduct);
   Total total = fold_line(
-      line, identity, [&](Index position) { return Total(element(layer, line, position)); },
+      layer, line, identity, [&](Index position) { return Total(element(layer, line, position)); },
       [](Total a, Total b) {
         if (kKind == kMax) return op_max(a, b);
         if (kKind == kMin) return op_min(a, b);
         return kKind == kProduct ? op_mul(a, b) : op_add(a, b);
       });
-  if (kKind == kMean) total = op_div(total, Total(line.length));
-  if (line.exists && line.lane == 0) put(layer.y()[layer.y_offset(line.index)], Value(total));
+  if (Layer::kLeavesPartials) return leave_partial(layer, line, total);
+  if (kKind == kMean) total = op_div(total, Total(layer.length()));
+  if (line.exists && this_lane() == 0) put(layer.y()[layer.y_offset(line.index)], Value(total));
 }

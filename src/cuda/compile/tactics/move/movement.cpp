@@ -161,6 +161,16 @@ Kernel pad_kernel(const Pad& op, const View& x, const View& fill, const View& ta
   return finish_row_items(source, {.target = target}, pads_channels ? 1 : widest_vector(x));
 }
 
+Dim line_count(const View& view, int axis) {
+  Shape starts = view.shape;
+  starts[axis] = 1;
+  return element_count(starts);
+}
+
+int64_t longest_line(const Dim& length) {
+  return std::min<int64_t>(length.upper_bound().value_or(INT32_MAX), INT32_MAX);
+}
+
 void define_lines(KernelSource& source, const std::string& name, const View& view, int axis) {
   Shape lines = view.shape;
   lines[axis] = 1;
@@ -181,50 +191,6 @@ Kernel gather_kernel(const Gather& op, const View& x, const View& indices, const
   source.input("indices", indices);
   source.status_pointer();
   return finish_row_items(source, {.target = target}, 1);
-}
-
-Kernels scatter_kernels(const Setting& setting, const Scatter& op, const View& x,
-                        const View& indices, const View& updates, const View& target) {
-  enum Pass : uint8_t { kCombine, kClaim, kWrite };  // as in scatter.cuh
-  Shape line_shape = target.shape;
-  line_shape[op.axis] = 1;
-  const Dim lines = element_count(line_shape);
-  const Dim length = updates.shape[op.axis];
-  const View claims = setting.workspace.dense(DType::kI32, {element_count(target.shape)});
-  const auto pass_kernel = [&](Pass pass) {
-    KernelSource source("move/scatter.cuh");
-    source.constant("kPass", pass);
-    source.constant("kCombination", static_cast<int>(op.combine));
-    source.size("lines", lines);
-    source.size("length", length);
-    source.size("extent", target.shape[op.axis]);
-    source.needs_int32(length);
-    define_lines(source, "indices", broadcast(indices, updates.shape), op.axis);
-    define_lines(source, "updates", updates, op.axis);
-    define_lines(source, "y", target, op.axis);
-    source.input("indices", indices);
-    source.input("updates", updates);
-    source.output("y", target);
-    if (pass == kCombine) {
-      source.unused_pointer("claims", DType::kI32);
-    } else {
-      source.output("claims", claims);
-    }
-    source.status_pointer();
-    return source.finish_items(pass == kCombine ? lines : lines * length);
-  };
-
-  Kernels kernels = {copy_kernel(x, target)};
-  if (op.combine != Scatter::Combine::kReplace) {
-    kernels.push_back(pass_kernel(kCombine));
-    return kernels;
-  }
-  Expr unclaimed;
-  unclaimed.integer(-1, DType::kI32);
-  kernels.push_back(map_kernel(unclaimed, {}, claims));
-  kernels.push_back(pass_kernel(kClaim));
-  kernels.push_back(pass_kernel(kWrite));
-  return kernels;
 }
 
 }  // namespace cuboid::cuda

@@ -17,9 +17,10 @@ Kernel iota_kernel(const View& target);
 Kernel dim_values_kernel(const DimValues& op, const View& target);
 Kernel pad_kernel(const Pad& op, const View& x, const View& fill, const View& target);
 Kernel gather_kernel(const Gather& op, const View& x, const View& indices, const View& target);
-Kernels scatter_kernels(const Setting& setting, const Scatter& op, const View& x,
-                        const View& indices, const View& updates, const View& target);
 
+Dim line_count(const View& view, int axis);
+// The most that `length` can be, in a kernel that holds it in 32 bits.
+int64_t longest_line(const Dim& length);
 // Defines name_offset(line) and name_step() for the lines of `view` along `axis`.
 void define_lines(KernelSource& source, const std::string& name, const View& view, int axis);
 

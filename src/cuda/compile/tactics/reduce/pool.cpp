@@ -5,6 +5,7 @@
 #include "base/checked.hpp"
 #include "base/text.hpp"
 #include "cuda/compile/tactics/move/movement.hpp"
+#include "cuda/compile/tactics/reduce/lanes.hpp"
 #include "cuda/compile/tactics/windows.hpp"
 
 namespace cuboid::cuda {
@@ -31,7 +32,18 @@ Kernel walking_kernel(const Geometry& geometry, int kind, bool pads_are_zeros, c
   std::vector<Dim> pads_after;
   for (const WindowAxis& axis : geometry.window) pads_after.push_back(axis.pad_after);
   source.extents("pad_after", pads_after);
-  return finish_row_items(source, output, widest_vector(x));
+  const int64_t width = widest_vector(x);
+  const Dim vectors = ceil_div(x.channels(), width);
+  source.constant("kWidth", width);
+  source.size("rows", output.target.rows());
+  source.size("vectors", vectors);
+  define_output(source, output, width);
+  constexpr int64_t kMostTapsPerLane = 1024;
+  const int64_t lanes = ceil_div(tap_count(geometry.window), kMostTapsPerLane);
+  return finish_lanes(source, output.target.rows() * vectors,
+                      lanes == 1            ? 1
+                      : lanes <= kWarpLanes ? kWarpLanes
+                                            : kMostLanes);
 }
 
 Kernel tiled_kernel(const Geometry& geometry, const Pool& op, const Box& box, const View& x,

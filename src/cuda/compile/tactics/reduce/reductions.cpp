@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
-#include "cuda/compile/tactics/move/movement.hpp"
+#include "cuda/compile/tactics/reduce/lanes.hpp"
 
 namespace cuboid::cuda {
 namespace {
+
+// What a kernel has a result for.
+enum class Writes : uint8_t { kLines, kElements };
 
 // A tensor as lines that run over `axes`; defines what lines.cuh needs.
 class Lines {
@@ -31,25 +34,50 @@ class Lines {
     source_.output(name, y);
   }
 
-  // Few long lines are shared by a block each; short or interleaved ones get a thread each.
-  Kernel finish(const Setting& setting) {
-    const int64_t lines = setting.typical(element_count(starts_));
-    const int64_t length = setting.typical(element_count(along_));
-    const int64_t busy = setting.device.multiprocessors * 256;
-    if (length < 16 || (!is_contiguous_ && lines >= busy)) return finish(1);
-    if (length < 512 || lines * 32 >= 2 * busy) return finish(32);
-    return finish(length >= 32768 ? 1024 : 256);
-  }
-
-  Kernel finish(int lanes) {
-    constexpr int64_t kBytesPerWarp = 16;
-    const int threads = std::max(lanes, 256);
-    source_.constant("kLanes", lanes);
-    return source_.finish(ceil_div(element_count(starts_), threads / lanes), threads,
-                          threads / 32 * kBytesPerWarp);
+  // With open extents, whether lines are cut is known only at bind. If not, the first launch is
+  // empty.
+  Kernels finish(const Setting& setting, Writes writes, int most_lanes = kMostLanes) {
+    constexpr int64_t kThreadsToFillAnyGpu = 1 << 18;
+    constexpr int64_t kTermsWorthAPart = 64;  // for each lane
+    constexpr int64_t kMostParts = 512;       // every part may read the results of all
+    constexpr int64_t kPartialWords = 3;
+    const Dim lines = element_count(starts_);
+    const Dim length = element_count(along_);
+    const int lanes = std::min(lanes_for(setting), most_lanes);
+    const Dim parts = max(min(min(ceil_div(length, lanes * kTermsWorthAPart), kMostParts),
+                              floor_div(kThreadsToFillAnyGpu / lanes, max(lines, 1))),
+                          1);
+    source_.size("parts", parts);
+    source_.size("part_length", ceil_div(length, parts));
+    source_.constant("kPartialBytes", kPartialWords * size_bytes(DType::kI64));
+    const auto launch = [&](bool leaves_partials, bool spans_parts, const Dim& items) {
+      KernelSource source = source_;
+      source.flag("kLeavesPartials", leaves_partials);
+      source.flag("kSpansParts", spans_parts);
+      return finish_lanes(source, items, lanes);
+    };
+    if (parts == 1) {
+      source_.unused_pointer("partials", DType::kI64);
+      return {launch(false, false, lines)};
+    }
+    const Dim partials = lines * parts * min(parts - 1, 1);
+    source_.output("partials", setting.workspace.dense(DType::kI64, {partials * kPartialWords}));
+    const bool spans_parts = writes == Writes::kElements;
+    return {launch(true, true, partials),
+            launch(false, spans_parts, spans_parts ? lines * parts : lines)};
   }
 
  private:
+  // Few long lines are shared by a block each; short or interleaved ones get a thread each.
+  int lanes_for(const Setting& setting) const {
+    const int64_t lines = setting.typical(element_count(starts_));
+    const int64_t length = setting.typical(element_count(along_));
+    const int64_t busy = setting.device.multiprocessors * 256;
+    if (length < 16 || (!is_contiguous_ && lines >= busy)) return 1;
+    if (length < 512 || lines * 32 >= 2 * busy) return kWarpLanes;
+    return length >= 32768 ? kMostLanes : kBlockLanes;
+  }
+
   KernelSource& source_;
   Shape starts_;
   Shape along_;
@@ -68,7 +96,7 @@ View split_into_groups(const View& view, int axis, int64_t group_size) {
 
 }  // namespace
 
-Kernel reduce_kernel(const Setting& setting, const Reduce& op, const View& x, const View& y) {
+Kernels reduce_kernels(const Setting& setting, const Reduce& op, const View& x, const View& y) {
   KernelSource source("reduce/reduce.cuh");
   DType total = arithmetic_type(x.type);
   if (op.kind == Reduce::Kind::kMean && !is_float(total) && total != DType::kU64)
@@ -77,29 +105,29 @@ Kernel reduce_kernel(const Setting& setting, const Reduce& op, const View& x, co
   source.constant("kKind", static_cast<int>(op.kind));
   Lines lines(source, x, op.axes);
   lines.result("y", y);
-  return lines.finish(setting);
+  return lines.finish(setting, Writes::kLines);
 }
 
-Kernel arg_reduce_kernel(const Setting& setting, const ArgReduce& op, const View& x,
-                         const View& y) {
+Kernels arg_reduce_kernels(const Setting& setting, const ArgReduce& op, const View& x,
+                           const View& y) {
   KernelSource source("reduce/arg_reduce.cuh");
   source.flag("kLargest", op.largest);
   source.flag("kLastOfTies", op.last_of_ties);
   Lines lines(source, x, {op.axis});
   lines.result("y", y);
-  return lines.finish(setting);
+  return lines.finish(setting, Writes::kLines);
 }
 
-Kernel softmax_kernel(const Setting& setting, const Softmax& op, const View& x, const View& y) {
+Kernels softmax_kernels(const Setting& setting, const Softmax& op, const View& x, const View& y) {
   KernelSource source("reduce/softmax.cuh");
   source.flag("kLogarithm", op.logarithm);
   source.size("y_step", y.strides_elems[op.axis]);
   Lines lines(source, x, {op.axis});
   lines.result("y", y);
-  return lines.finish(setting);
+  return lines.finish(setting, Writes::kElements);
 }
 
-Kernel norm_lines_kernel(const Setting& setting, const View& x, const Statistics& wanted) {
+Kernels norm_lines_kernels(const Setting& setting, const View& x, const Statistics& wanted) {
   const Norm& norm = *wanted.norm;
   // Without a channel axis, a new last axis of extent 1 serves as one.
   const int axis = norm.channel_axis.value_or(x.rank());
@@ -122,10 +150,10 @@ Kernel norm_lines_kernel(const Setting& setting, const View& x, const Statistics
     lines.result(name, result);
     source.size(std::string(name) + "_step", result.strides_elems[axis + 1]);
   }
-  return lines.finish(setting);
+  return lines.finish(setting, Writes::kLines);
 }
 
-Kernel cumulate_kernel(const Cumulate& op, const View& x, const View& y) {
+Kernels cumulate_kernels(const Setting& setting, const Cumulate& op, const View& x, const View& y) {
   KernelSource source("reduce/cumulate.cuh");
   source.type("Total", is_float(x.type) ? DType::kF64 : x.type);
   source.flag("kProduct", op.kind == Cumulate::Kind::kProduct);
@@ -134,25 +162,7 @@ Kernel cumulate_kernel(const Cumulate& op, const View& x, const View& y) {
   source.size("y_step", y.strides_elems[op.axis]);
   Lines lines(source, x, {op.axis});
   lines.result("y", y);
-  return lines.finish(1);
-}
-
-Kernel top_k_kernel(const TopK& op, const View& x, const View& values, const View& indices) {
-  Shape starts = x.shape;
-  starts[op.axis] = 1;
-  KernelSource source("reduce/top_k.cuh");
-  source.type("X", x.type);
-  source.flag("kLargest", op.largest);
-  source.size("k", op.k);
-  source.size("lines", element_count(starts));
-  source.size("length", x.shape[op.axis]);
-  define_lines(source, "x", x, op.axis);
-  define_lines(source, "y", values, op.axis);
-  define_lines(source, "indices", indices, op.axis);
-  source.input("x", x);
-  source.output("y", values);
-  source.output("indices", indices);
-  return source.finish_items(element_count(x.shape));
+  return lines.finish(setting, Writes::kElements, kWarpLanes);
 }
 
 }  // namespace cuboid::cuda
