@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 
 add_executable(cuboid
   arguments.cpp console.cpp main.cpp text.cpp
-  engine_commands.cpp model_commands.cpp video_commands.cpp volume_commands.cpp
+  engine_commands.cpp model_commands.cpp selftest_command.cpp video_commands.cpp volume_commands.cpp
   tensorrt/onnx2trt.cpp tensorrt/output_files.cpp tensorrt/raw_tensors.cpp
   tensorrt/scratch_folder.cpp tensorrt/trtexec.cpp tensorrt/trtexec_flags.cpp
   tensorrt/trtexec_reports.cpp)

@@ -13,7 +13,8 @@ namespace {
 const std::vector<Command>& all_commands() {
   static const std::vector<Command> kCommands = [] {
     std::vector<Command> all;
-    for (const auto group : {engine_commands, model_commands, volume_commands, video_commands}) {
+    for (const auto group :
+         {engine_commands, model_commands, volume_commands, video_commands, selftest_commands}) {
       for (const Command& command : group()) all.push_back(command);
     }
     return all;
@@ -25,7 +26,7 @@ void declare_commands(CLI::App& app, Arguments& arguments) {
   for (const Command& command : all_commands()) {
     CLI::App& declared = *app.add_subcommand(command.name, command.about);
     declared.callback([&] { arguments.command = &command; });
-    Flags flags(declared, arguments);
+    Flags flags(declared, arguments, command.takes_model);
     command.declare(flags);
   }
 }
@@ -42,8 +43,15 @@ std::string usage_error(const CLI::App* app, const CLI::Error& error) {
 
 }  // namespace
 
-Flags::Flags(CLI::App& command, Arguments& arguments) : app_(command), arguments_(arguments) {
-  app_.add_option("model", arguments.model, "An ONNX, Keras or TensorFlow model, or an engine")
+Flags::Flags(CLI::App& command, Arguments& arguments, bool takes_model)
+    : app_(command), arguments_(arguments) {
+  if (takes_model) model();
+  app_.add_flag("--json", arguments.json, "Print the report as JSON");
+  app_.add_flag("-q,--quiet", arguments.quiet, "Show no notes or progress");
+}
+
+void Flags::model() {
+  app_.add_option("model", arguments_.model, "An ONNX, Keras or TensorFlow model, or an engine")
       ->type_name("FILE")
       ->required();
   list("shape", "NAME=AxBx..", "Pin an input's shape, over what the file declares");
@@ -52,8 +60,6 @@ Flags::Flags(CLI::App& command, Arguments& arguments) : app_(command), arguments
   value("signature", "NAME", "The signature of a SavedModel (default: serving_default)");
   value("weights", "FILE", "The weights of a Keras architecture (.json)");
   list("plugin", "FILE", "A shared library that adds operators");
-  app_.add_flag("--json", arguments.json, "Print the report as JSON");
-  app_.add_flag("-q,--quiet", arguments.quiet, "Show no notes or progress");
 }
 
 Flags& Flags::placement() {

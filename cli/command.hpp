@@ -19,10 +19,12 @@ struct Command {
   std::string (*text)(const Arguments& arguments, const nlohmann::json& report);
   bool (*failed)(const nlohmann::json& report) = nullptr;             // though there is a report
   std::string (*result_text)(const nlohmann::json& entry) = nullptr;  // of a timeline
+  bool takes_model = true;
 };
 
 std::vector<Command> engine_commands();
 std::vector<Command> model_commands();
+std::vector<Command> selftest_commands();
 std::vector<Command> video_commands();
 std::vector<Command> volume_commands();
 

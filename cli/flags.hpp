@@ -15,8 +15,8 @@ namespace cuboid::cli {
 // library checks its value.
 class Flags {
  public:
-  // Declares the model, and the flags that every command has.
-  Flags(CLI::App& command, Arguments& arguments);
+  // Declares the flags that every command has, and perhaps the model with its own.
+  Flags(CLI::App& command, Arguments& arguments, bool takes_model);
 
   Flags& placement();
   Flags& inputs();
@@ -29,6 +29,7 @@ class Flags {
   Flags& toggle(const std::string& flag, const char* about);
 
  private:
+  void model();
   CLI::Option* option(const std::string& key, const char* form, const char* about,
                       const char* aliases = "");
 

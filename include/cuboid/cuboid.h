@@ -163,6 +163,8 @@ CUBOID_API cuboid_status cuboid_compare(const char* path, const cuboid_options* 
                                         char** report);
 CUBOID_API cuboid_status cuboid_export(const char* path, const char* output_path,
                                        const cuboid_options* options, char** report);
+/* Succeeds when the kernels can be tried on a GPU; the report says whether all passed. */
+CUBOID_API cuboid_status cuboid_selftest(const cuboid_options* options, char** report);
 /* For a folder of scans it succeeds though some fail; the report lists those. */
 CUBOID_API cuboid_status cuboid_segment(const char* path, const char* const* scans,
                                         size_t scan_count, const char* output_path,

@@ -214,6 +214,10 @@ inline std::string compare(const std::string& path, const Options& options = {})
   return detail::report(cuboid_compare, path.c_str(), options.get());
 }
 
+inline std::string selftest(const Options& options = {}) {
+  return detail::report(cuboid_selftest, options.get());
+}
+
 inline std::string export_model(const std::string& path, const std::string& output_path,
                                 const Options& options = {}) {
   return detail::report(cuboid_export, path.c_str(), output_path.c_str(), options.get());

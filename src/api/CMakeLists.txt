@@ -21,6 +21,6 @@ function(cuboid_public_library name)
 endfunction()
 
 cuboid_public_library(cuboid
-  SOURCES full_library.cpp job_calls.cpp model_calls.cpp
-  USES arrays models video volume)
+  SOURCES full_library.cpp job_calls.cpp model_calls.cpp selftest_call.cpp
+  USES arrays models selftest video volume)
 cuboid_public_library(cuboid_runtime SOURCES runtime_library.cpp USES loader)

@@ -1,6 +1,11 @@
 # The part that libcuboid_runtime has too: it loads a stored plan, and lowers nothing.
 cuboid_component(loader SOURCES loader.cpp USES runtime cuda_exec)
 
+cuboid_component(selftest
+  SOURCES selftest/networks.cpp selftest/selftest.cpp
+  USES passes reference cuda_compile)
+target_compile_definitions(cuboid_selftest PRIVATE CUBOID_VERSION="${PROJECT_VERSION}")
+
 cuboid_component(builder
   SOURCES builder.cpp inspection.cpp layer_precisions.cpp
   USES loader import passes cpu cuda_compile)

@@ -1,4 +1,4 @@
-foreach(topic disks caches drivers memory)
+foreach(topic disks caches drivers memory selftest)
   cuboid_pytest(faults_${topic} test_faulty_${topic}.py)
 endforeach()
 
