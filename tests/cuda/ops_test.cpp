@@ -227,6 +227,37 @@ TEST(Lines, NormsUnderALargeMean) {
                    .tolerance = 1e-4});
 }
 
+std::vector<Dim> grids_of(const Graph& graph, int64_t multiprocessors) {
+  std::vector<Dim> grids;
+  expect_right(graph, {.multiprocessors = multiprocessors, .tamper = [&](cuda::Tactics& tactics) {
+                         for (const cuda::Kernel& kernel : tactics.offered[0].kernels)
+                           grids.push_back(kernel.launch.blocks);
+                       }});
+  return grids;
+}
+
+TEST(Lines, GridsDoNotDependOnTheGpuThatBuilds) {
+  GraphBuilder g;
+  g.output(g.add(Reduce{Reduce::Kind::kSum, {0}}, {g.input({20, 600})}));
+  EXPECT_EQ(grids_of(g, 2), grids_of(g, 132));
+}
+
+TEST(Lines, WrongLanesFailToCompileWithASentence) {
+  std::unique_ptr<cuda::Compiler> nvrtc;
+  if (const std::string why = error_of([&] { nvrtc = cuda::open_nvrtc(75, 0); }); !nvrtc)
+    GTEST_SKIP() << why;
+  GraphBuilder g;
+  g.output(g.add(Softmax{1}, {g.input({3, 40})}));
+  std::string source;
+  expect_right(g, {.tamper = [&](cuda::Tactics& tactics) {
+                 source = tactics.offered[0].kernels[0].source;
+               }});
+  constexpr std::string_view kRight = "kLanes = 32";
+  source.replace(source.find(kRight), kRight.size(), "kLanes = 48");
+  EXPECT_NE(error_of([&] { nvrtc->compile(source); }).find("one thread, a warp or the block."),
+            std::string::npos);
+}
+
 TEST(Pool, EveryRule) {
   GraphBuilder g;
   const ValueId x = g.input({2, 5, 8, 9, 6});

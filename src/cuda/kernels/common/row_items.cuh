@@ -3,6 +3,9 @@
 // Layer: kWidth, rows, vectors.
 #include "common/output.cuh"
 
+static_assert(Layer::kWidth >= 1 && (Layer::kWidth & (Layer::kWidth - 1)) == 0,
+              "A vector's width must be a power of two.");
+
 // For kernels in which a thread makes kWidth channels of one row.
 struct RowItem {
   Index row;

@@ -1,6 +1,9 @@
-// Layer: X, indices, indices_offset, vectors, x, x_offset, x_step.
+// Layer: X, kWidth, indices, indices_offset, vectors, x, x_offset, x_step.
 #include "common/row_items.cuh"
 #include "move/indexing.cuh"
+
+static_assert(Layer::kWidth == 1,
+              "A gather moves one element a thread, since each has its own index.");
 
 KERNEL(Layer::kThreads, 1) {
   await_earlier_kernels();

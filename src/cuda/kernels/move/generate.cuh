@@ -1,6 +1,8 @@
 // A tensor whose elements follow from their index and the input's shape.
-// Layer: element, vectors.
+// Layer: kWidth, element, vectors.
 #include "common/row_items.cuh"
+
+static_assert(Layer::kWidth == 1, "A thread generates one element.");
 
 KERNEL(Layer::kThreads, 1) {
   await_earlier_kernels();

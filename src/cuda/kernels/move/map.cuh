@@ -4,6 +4,10 @@
 // output_fixed, output_store, output_value, output_varying, rows, run.
 #include "common/output.cuh"
 
+static_assert(Layer::kWidth >= 1 && (Layer::kWidth & (Layer::kWidth - 1)) == 0,
+              "A vector's width must be a power of two.");
+static_assert(Layer::kItems >= 1, "A thread must take at least one vector.");
+
 KERNEL(Layer::kThreads, 1) {
   constexpr int kWidth = Layer::kWidth, kItems = Layer::kItems;
   await_earlier_kernels();

@@ -3,6 +3,8 @@
 #include "common/row_items.cuh"
 
 enum PadMode { kConstant, kReflect, kEdge, kWrap, kSymmetric };
+static_assert(Layer::kRank >= 1, "Only a tensor with an axis can be padded.");
+static_assert(sizeof(Layer::X) * Layer::kWidth <= sizeof(Unit), "A vector must fit a unit.");
 
 DEVICE int wrapped(int position, int period) {
   const int remainder = position % period;

@@ -5,6 +5,9 @@
 // updates_offset, updates_step, y, y_offset, y_step.
 #include "move/indexing.cuh"
 
+static_assert(IsSame<decltype(Layer().claims()), int*>::value,
+              "A claim is a position in 32 bits, which is what atomic_max takes.");
+
 KERNEL(Layer::kThreads, 1) {
   await_earlier_kernels();
   Index position = global_thread();

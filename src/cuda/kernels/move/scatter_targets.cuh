@@ -2,6 +2,9 @@
 // Layer: count, indices, indices_offset, targets.
 #include "move/indexing.cuh"
 
+static_assert(IsSame<decltype(Layer().targets()), i64*>::value,
+              "A target must hold any index, and -1.");
+
 KERNEL(Layer::kThreads, 1) {
   await_earlier_kernels();
   const Index i = global_thread();

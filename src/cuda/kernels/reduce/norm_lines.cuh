@@ -4,6 +4,8 @@
 // gamma, gamma_step, length, scale, scale_offset, scale_step, shift, shift_offset, shift_step.
 #include "reduce/lines.cuh"
 
+static_assert(Value(0.5) != 0, "A norm is of floats.");
+
 struct Moments {
   Value count;
   Value excess;   // of the mean, over the line's first element

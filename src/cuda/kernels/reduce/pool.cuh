@@ -7,6 +7,7 @@
 #include "reduce/pool_rules.cuh"
 
 typedef Wide<Layer::X> Value;
+static_assert(sizeof(Layer::X) * Layer::kWidth <= sizeof(Unit), "A vector must fit a unit.");
 
 struct Best {
   Value value;

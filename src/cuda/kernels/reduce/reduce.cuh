@@ -2,6 +2,7 @@
 #include "reduce/lines.cuh"
 
 enum ReduceKind { kSum, kMean, kMax, kMin, kProduct };
+static_assert(sizeof(Layer::Total) >= sizeof(Value), "A total must hold any one element.");
 
 KERNEL(Layer::kThreads, 1) {
   typedef Layer::Total Total;  // a mean of integers needs more room than they have

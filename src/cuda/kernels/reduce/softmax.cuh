@@ -1,6 +1,8 @@
 // Layer: kLanes, kLeavesPartials, kLogarithm, y, y_offset, y_step.
 #include "reduce/lines.cuh"
 
+static_assert(Value(0.5) != 0, "A softmax is of floats.");
+
 // The sum of exp(x - peak).
 struct Mass {
   Value peak;

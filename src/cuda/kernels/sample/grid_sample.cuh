@@ -8,6 +8,9 @@ typedef Wide<Layer::Grid> Real;
 enum Interpolation { kNearest, kLinear, kCubic };
 enum Border { kZeros, kEdge, kReflection };
 constexpr int kTaps = 1 << Layer::kInterpolation;  // per axis
+static_assert(Layer::kRank >= 1 && Layer::kRank * Layer::kInterpolation < 31,
+              "A grid must have an axis, and an int must count a point's corners.");
+static_assert(sizeof(Layer::X) * Layer::kWidth <= sizeof(Unit), "A vector must fit a unit.");
 
 struct Taps {
   int positions[kTaps];  // negative for one that reads zero

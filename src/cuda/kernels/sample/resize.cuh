@@ -10,6 +10,12 @@ typedef Layer::Real Real;
 enum Interpolation { kNearest, kLinear, kCubic };
 enum Rounding { kHalfDown, kHalfUp, kFloor, kCeil };
 constexpr int kWidth = Layer::kWidth;
+static_assert(Layer::kResized >= 1, "A launch must resize an axis.");
+static_assert(!Layer::kFilters || Layer::kResized == 1, "A wide filter takes one axis a launch.");
+static_assert(Layer::kInterpolation == kNearest || Layer::kResized <= 3,
+              "A launch blends at most three axes, since their corners are unrolled.");
+static_assert(kWidth == 1 || Layer::slot(Layer::kRank - 1) < 0,
+              "Channels move as vectors only when they are not resized.");
 
 // Where an output lies in the input.
 struct Source {

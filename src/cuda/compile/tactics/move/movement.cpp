@@ -92,18 +92,24 @@ Kernel map_kernel(const Expr& expr, const std::vector<View>& operands, const Vie
   const Dim channels = views[0].channels();
   const bool has_narrow_type = std::any_of(
       views.begin(), views.end(), [](const View& view) { return size_bytes(view.type) <= 2; });
-  int64_t width = has_narrow_type || transposes ? 8 : 4;
+  constexpr int64_t kFloatsPerUnit = 4;
+  constexpr int64_t kHalvesPerUnit = 8;
+  int64_t width = has_narrow_type || transposes ? kHalvesPerUnit : kFloatsPerUnit;
   if (const Dim room = channels + views[0].padding; room.is_constant()) {
     width = std::min<int64_t>(width, std::bit_ceil(static_cast<uint64_t>(room.value())));
   }
   const Dim vectors = ceil_div(channels, width);
-  const bool has_short_runs = transposes && vectors != 1 && vectors != 2;
-  const Dim run = has_short_runs ? Dim(2) : vectors;
-  const Dim items = views[0].rows() * (has_short_runs ? padded_channels(vectors, 2) : vectors);
+  constexpr int64_t kVectorsPerSector = 2;
+  const bool has_short_runs = transposes && vectors != 1 && vectors != kVectorsPerSector;
+  const Dim run = has_short_runs ? Dim(kVectorsPerSector) : vectors;
+  const Dim items =
+      views[0].rows() * (has_short_runs ? padded_channels(vectors, kVectorsPerSector) : vectors);
   // A small tensor wants many threads, and a large one many loads in flight.
   constexpr int64_t kManyItems = 1 << 19;
   constexpr int64_t kThreads = 256;
-  const int64_t items_per_thread = items.is_constant() && items.value() < kManyItems ? 1 : 2;
+  constexpr int64_t kLoadsInFlight = 2;
+  const int64_t items_per_thread =
+      items.is_constant() && items.value() < kManyItems ? 1 : kLoadsInFlight;
 
   KernelSource source("move/map.cuh");
   source.constant("kWidth", width);

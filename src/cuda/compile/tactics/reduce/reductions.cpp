@@ -72,10 +72,16 @@ class Lines {
   int lanes_for(const Setting& setting) const {
     const int64_t lines = setting.typical(element_count(starts_));
     const int64_t length = setting.typical(element_count(along_));
-    const int64_t busy = setting.device.multiprocessors * 256;
-    if (length < 16 || (!is_contiguous_ && lines >= busy)) return 1;
-    if (length < 512 || lines * 32 >= 2 * busy) return kWarpLanes;
-    return length >= 32768 ? kMostLanes : kBlockLanes;
+    // For the largest GPUs, so that an engine that a small one built still fills them.
+    constexpr int64_t kInterleavedLinesForThreads = 1 << 15;
+    constexpr int64_t kLinesForWarps = 1 << 11;
+    constexpr int64_t kShortestForWarp = kWarpLanes / 2;
+    constexpr int64_t kShortestForBlock = int64_t{2} * kBlockLanes;
+    constexpr int64_t kShortestForMostLanes = int64_t{32} * kMostLanes;
+    if (length < kShortestForWarp || (!is_contiguous_ && lines >= kInterleavedLinesForThreads))
+      return 1;
+    if (length < kShortestForBlock || lines >= kLinesForWarps) return kWarpLanes;
+    return length < kShortestForMostLanes ? kBlockLanes : kMostLanes;
   }
 
   KernelSource& source_;
