@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/checked.hpp"
+#include "cuda/compile/tactics/reduce/lanes.hpp"
 
 namespace cuboid::cuda {
 namespace {
@@ -24,7 +25,7 @@ Dim rows_per_sample(const View& x) {
 
 struct Pass {
   int64_t slab = 0;
-  int threads = 256;
+  int threads = kBlockLanes;
   Dim parts = 1;
   std::optional<View> partial;
   bool reads_partial = false;
@@ -35,7 +36,9 @@ Kernel pass_kernel(const View& x, const Statistics& wanted, const Pass& pass) {
   const int64_t channels = x.channels().value();
   const auto lanes = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(pass.slab)));
   // Partial sums are few, so the time goes into adding across threads: each takes fewer channels.
-  const int64_t own = pass.reads_partial ? std::min(lanes / 8, kChannelPadding) : kChannelPadding;
+  constexpr int64_t kThreadsAcrossSlab = 8;
+  const int64_t own =
+      pass.reads_partial ? std::min(lanes / kThreadsAcrossSlab, kChannelPadding) : kChannelPadding;
   const int64_t slabs = ceil_div(channels, pass.slab);
   const bool finishes = pass.reads_partial || !pass.partial;
   const Result result = !finishes     ? Result::kPartialSums
@@ -71,7 +74,7 @@ Kernel pass_kernel(const View& x, const Statistics& wanted, const Pass& pass) {
   pointer("shift", result == Result::kCoefficients ? &wanted.shift : nullptr, true);
   constexpr int64_t kPairBytes = 16;
   return source.finish(x.shape[0] * pass.parts * slabs, pass.threads,
-                       ((pass.threads / 32) + 1) * lanes * kPairBytes);
+                       ((pass.threads / kWarpLanes) + 1) * lanes * kPairBytes);
 }
 
 }  // namespace
@@ -116,16 +119,20 @@ Kernels channel_statistics_kernels(const Setting& setting, const View& x,
   // One launch is quicker while each thread has few rows to add.
   constexpr int64_t kRowsForOneLaunch = 4096;
   if (rows.is_constant() && rows.value() * narrowest <= kRowsForOneLaunch * kChannelPadding) {
-    const bool is_short = rows.value() <= 512;
+    constexpr int64_t kMostRowsForSmallBlock = 512;
+    constexpr int64_t kSlabOfShortRows = 2 * kChannelPadding;
+    const bool is_short = rows.value() <= kMostRowsForSmallBlock;
     return {pass_kernel(x, wanted,
-                        {.slab = is_short ? std::lcm(narrowest, int64_t{16}) : narrowest,
-                         .threads = is_short ? 256 : 1024})};
+                        {.slab = is_short ? std::lcm(narrowest, kSlabOfShortRows) : narrowest,
+                         .threads = is_short ? kBlockLanes : kMostLanes})};
   }
   const int64_t slab = std::min(channels, kWidestSlab);
-  const int64_t rows_per_round = 256 * kChannelPadding / slab;
+  constexpr int64_t kLeastRoundsPerPart = 4;
+  const int64_t rows_per_round = kBlockLanes * kChannelPadding / slab;
   const Dim wanted_blocks =
       ceil_div(Dim(4 * setting.device.multiprocessors), x.shape[0] * ceil_div(channels, slab));
-  const Dim parts = max(min(ceil_div(rows, 4 * rows_per_round), wanted_blocks), 1);
+  const Dim parts =
+      max(min(ceil_div(rows, kLeastRoundsPerPart * rows_per_round), wanted_blocks), 1);
   const View partial = partial_sums_buffer(setting, x, parts);
   return {pass_kernel(x, wanted, {.slab = slab, .parts = parts, .partial = partial}),
           pass_kernel(x, wanted, {.slab = narrowest, .partial = partial, .reads_partial = true})};
