@@ -92,18 +92,24 @@ Kernel map_kernel(const Expr& expr, const std::vector<View>& operands, const Vie
   const Dim channels = views[0].channels();
   const bool has_narrow_type = std::any_of(
       views.begin(), views.end(), [](const View& view) { return size_bytes(view.type) <= 2; });
-  int64_t width = has_narrow_type || transposes ? 8 : 4;
+  constexpr int64_t kFloatsPerUnit = 4;
+  constexpr int64_t kHalvesPerUnit = 8;
+  int64_t width = has_narrow_type || transposes ? kHalvesPerUnit : kFloatsPerUnit;
   if (const Dim room = channels + views[0].padding; room.is_constant()) {
     width = std::min<int64_t>(width, std::bit_ceil(static_cast<uint64_t>(room.value())));
   }
   const Dim vectors = ceil_div(channels, width);
-  const bool has_short_runs = transposes && vectors != 1 && vectors != 2;
-  const Dim run = has_short_runs ? Dim(2) : vectors;
-  const Dim items = views[0].rows() * (has_short_runs ? padded_channels(vectors, 2) : vectors);
+  constexpr int64_t kVectorsPerSector = 2;
+  const bool has_short_runs = transposes && vectors != 1 && vectors != kVectorsPerSector;
+  const Dim run = has_short_runs ? Dim(kVectorsPerSector) : vectors;
+  const Dim items =
+      views[0].rows() * (has_short_runs ? padded_channels(vectors, kVectorsPerSector) : vectors);
   // A small tensor wants many threads, and a large one many loads in flight.
   constexpr int64_t kManyItems = 1 << 19;
   constexpr int64_t kThreads = 256;
-  const int64_t items_per_thread = items.is_constant() && items.value() < kManyItems ? 1 : 2;
+  constexpr int64_t kLoadsInFlight = 2;
+  const int64_t items_per_thread =
+      items.is_constant() && items.value() < kManyItems ? 1 : kLoadsInFlight;
 
   KernelSource source("move/map.cuh");
   source.constant("kWidth", width);
@@ -161,6 +167,16 @@ Kernel pad_kernel(const Pad& op, const View& x, const View& fill, const View& ta
   return finish_row_items(source, {.target = target}, pads_channels ? 1 : widest_vector(x));
 }
 
+Dim line_count(const View& view, int axis) {
+  Shape starts = view.shape;
+  starts[axis] = 1;
+  return element_count(starts);
+}
+
+int64_t longest_line(const Dim& length) {
+  return std::min<int64_t>(length.upper_bound().value_or(INT32_MAX), INT32_MAX);
+}
+
 void define_lines(KernelSource& source, const std::string& name, const View& view, int axis) {
   Shape lines = view.shape;
   lines[axis] = 1;
@@ -181,50 +197,6 @@ Kernel gather_kernel(const Gather& op, const View& x, const View& indices, const
   source.input("indices", indices);
   source.status_pointer();
   return finish_row_items(source, {.target = target}, 1);
-}
-
-Kernels scatter_kernels(const Setting& setting, const Scatter& op, const View& x,
-                        const View& indices, const View& updates, const View& target) {
-  enum Pass : uint8_t { kCombine, kClaim, kWrite };  // as in scatter.cuh
-  Shape line_shape = target.shape;
-  line_shape[op.axis] = 1;
-  const Dim lines = element_count(line_shape);
-  const Dim length = updates.shape[op.axis];
-  const View claims = setting.workspace.dense(DType::kI32, {element_count(target.shape)});
-  const auto pass_kernel = [&](Pass pass) {
-    KernelSource source("move/scatter.cuh");
-    source.constant("kPass", pass);
-    source.constant("kCombination", static_cast<int>(op.combine));
-    source.size("lines", lines);
-    source.size("length", length);
-    source.size("extent", target.shape[op.axis]);
-    source.needs_int32(length);
-    define_lines(source, "indices", broadcast(indices, updates.shape), op.axis);
-    define_lines(source, "updates", updates, op.axis);
-    define_lines(source, "y", target, op.axis);
-    source.input("indices", indices);
-    source.input("updates", updates);
-    source.output("y", target);
-    if (pass == kCombine) {
-      source.unused_pointer("claims", DType::kI32);
-    } else {
-      source.output("claims", claims);
-    }
-    source.status_pointer();
-    return source.finish_items(pass == kCombine ? lines : lines * length);
-  };
-
-  Kernels kernels = {copy_kernel(x, target)};
-  if (op.combine != Scatter::Combine::kReplace) {
-    kernels.push_back(pass_kernel(kCombine));
-    return kernels;
-  }
-  Expr unclaimed;
-  unclaimed.integer(-1, DType::kI32);
-  kernels.push_back(map_kernel(unclaimed, {}, claims));
-  kernels.push_back(pass_kernel(kClaim));
-  kernels.push_back(pass_kernel(kWrite));
-  return kernels;
 }
 
 }  // namespace cuboid::cuda
