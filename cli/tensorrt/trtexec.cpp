@@ -191,7 +191,8 @@ class Trtexec {
     bool wants_half = flags_.has("fp16") || flags_.has("best");
     for (const std::string narrow : {"int8", "fp8", "int4"}) {
       if (flags_.has(narrow))
-        log('W', "--" + narrow + " runs in FP16: cuboid has no narrower kernels");
+        log('W', "--" + narrow +
+                     " runs in FP16, but for the INT8 convolutions of a model with Q/DQ nodes");
       wants_half |= flags_.has(narrow);
     }
     if (wants_half) return "fp16";

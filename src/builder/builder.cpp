@@ -96,8 +96,11 @@ std::vector<StoredPlan> plans_of(const Source& source, const std::shared_ptr<Dev
   for (const std::string& architecture : architectures) {
     const cuda::DeviceSpec device = cuda::generation_of(gpu.get(), architecture);
     const Precisions precisions = precisions_on(device, *source.graph, choice);
-    plans.push_back(lower_for_gpu(passes::optimise(precisions.graph), precisions.usual, source.file,
-                                  gpu, architecture, options));
+    const Graph optimised = passes::optimise(
+        precisions.graph,
+        {.fewest_integer_channels = fewest_integer_channels(device, precisions.reported)});
+    plans.push_back(
+        lower_for_gpu(optimised, precisions.usual, source.file, gpu, architecture, options));
     plans.back().precision = precisions.reported;
     would_gain |= would_gain_by_fp16(device, precisions);
   }

@@ -64,9 +64,11 @@ Graph with_layer_precisions(const Graph& graph, const std::vector<LayerPrecision
 
 Graph with_precision_for_type(const Graph& graph, DType type, Precision precision) {
   return marked(graph, [&](Origin& origin, const Graph& owner, const Node& node) {
+    // A Quantize computes in the type of its input, and must be free to join what makes that.
+    const ValueId typed = node.as<Quantize>() != nullptr ? owner.producer(node.outputs[0]).inputs[0]
+                                                         : node.outputs[0];
     // A Scan would pass it on to the float32 nodes of its body.
-    if (!origin.precision && node.as<Scan>() == nullptr &&
-        owner.type(node.outputs[0]).element == type)
+    if (!origin.precision && node.as<Scan>() == nullptr && owner.type(typed).element == type)
       origin.precision = precision;
   });
 }

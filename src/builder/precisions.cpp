@@ -36,6 +36,14 @@ Precisions precisions_on(const std::optional<cuda::DeviceSpec>& gpu, const Graph
   return result;
 }
 
+std::optional<int64_t> fewest_integer_channels(const cuda::DeviceSpec& gpu, Precision precision) {
+  if (!gpu.has_mma(DType::kI8)) return std::nullopt;
+  if (!gpu.features.wgmma) return 16;  // a unit
+  // By the tactics' estimates, mma.sync in integers is behind wgmma in 16 bits, and in narrow
+  // layers behind it in TF32 too.
+  return is_half(arithmetic_of(precision).operands) ? std::nullopt : std::optional(32);
+}
+
 bool would_gain_by_fp16(const cuda::DeviceSpec& gpu, const Precisions& precisions) {
   return gpu.has_mma(DType::kF16) && !is_half(arithmetic_of(precisions.reported).operands) &&
          multiplies_in(DType::kF32, precisions.graph);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/limits.hpp"
+#include "ir/quantised.hpp"
 #include "passes/affine.hpp"
 #include "passes/rules.hpp"
 
@@ -52,6 +53,7 @@ Replacement fold_scale(Rewriter& edit, const Node& node, FoldBudget& budget) {
   const Node& producer = edit.graph().producer(affine.x);
   if (producer.as<Conv>() == nullptr && producer.as<ConvTranspose>() == nullptr) return {};
   if (!producer.epilogue.expr.empty() || !edit.can_absorb(affine.x, affine.origin)) return {};
+  if (convolved_levels(edit.graph(), producer)) return {};  // its weights must stay whole
   const Tensor* weights = edit.constant(producer.inputs[1]);
   if (weights == nullptr || weights->count() == 0) return {};
   if (affine.axis && affine.axis != weights->rank() - 1) return {};

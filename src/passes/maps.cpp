@@ -3,6 +3,7 @@
 #include <map>
 
 #include "ir/op_traits.hpp"
+#include "ir/quantised.hpp"
 #include "passes/rules.hpp"
 
 namespace cuboid::passes {
@@ -153,6 +154,36 @@ MapBuilder with_producer(const Rewriter& edit, const MapBuilder& reader, ValueId
   return fused;
 }
 
+// The layer takes the Map's place in the order, where all the other operands are ready.
+Replacement fuse_epilogue(Rewriter& edit, const Node& node, bool requantises) {
+  const auto* op = node.as<Map>();
+  const TensorType& result = edit.result_type(node);
+  bool has_levels = false;
+  const auto suits = [&](DType type) {
+    const bool is_level = requantises && is_integer(type) && size_bytes(type) == 1;
+    has_levels |= is_level;
+    return is_level || type == DType::kF32;
+  };
+  if (op == nullptr || !suits(result.element) || node.inputs.size() > kMostOperands) return {};
+  std::optional<ValueId> latest;
+  for (const ValueId input : node.inputs) {
+    if (!suits(edit.element(input))) return {};
+    if (can_take_epilogue(edit.graph(), input) && edit.can_absorb(input, node.origin) &&
+        !is_stretched(edit.shape(input), result.shape)) {
+      latest = std::max(latest.value_or(input), input);
+    }
+  }
+  if (!latest) return {};
+  if (has_levels && !convolved_levels(edit.graph(), edit.graph().producer(*latest))) return {};
+
+  MapBuilder epilogue{.inputs = {*latest}};
+  const int last = epilogue.splice(edit, op->expr, node.inputs);
+  const Node layer = edit.graph().producer(*latest);
+  return {edit.add(
+      layer.op, layer.inputs, merged(layer.origin, node.origin),
+      {epilogue.expr.simplified(last), {epilogue.inputs.begin() + 1, epilogue.inputs.end()}})};
+}
+
 }  // namespace
 
 Replacement simplify_maps(Rewriter& edit, const Node& node) {
@@ -183,6 +214,7 @@ Replacement simplify_maps(Rewriter& edit, const Node& node) {
 Replacement fuse_maps(Rewriter& edit, const Node& node) {
   const auto* op = node.as<Map>();
   if (op == nullptr || node.inputs.size() > kMostOperands) return {};
+  if (centred_levels(edit.graph(), node)) return {};  // its convolution reads the levels
   const Shape& shape = edit.result_type(node).shape;
   MapBuilder map{op->expr, node.inputs};
   Origin origin = node.origin;
@@ -227,28 +259,8 @@ bool can_take_epilogue(const Graph& graph, ValueId value) {
          graph.type(value).element == DType::kF32;
 }
 
-// The layer takes the Map's place in the order, where all the other operands are ready.
-Replacement fuse_epilogues(Rewriter& edit, const Node& node) {
-  const auto* op = node.as<Map>();
-  const TensorType& result = edit.result_type(node);
-  if (op == nullptr || result.element != DType::kF32 || node.inputs.size() > kMostOperands)
-    return {};
-  std::optional<ValueId> latest;
-  for (const ValueId input : node.inputs) {
-    if (edit.element(input) != DType::kF32) return {};
-    if (can_take_epilogue(edit.graph(), input) && edit.can_absorb(input, node.origin) &&
-        !is_stretched(edit.shape(input), result.shape)) {
-      latest = std::max(latest.value_or(input), input);
-    }
-  }
-  if (!latest) return {};
-
-  MapBuilder epilogue{.inputs = {*latest}};
-  const int last = epilogue.splice(edit, op->expr, node.inputs);
-  const Node layer = edit.graph().producer(*latest);
-  return {edit.add(
-      layer.op, layer.inputs, merged(layer.origin, node.origin),
-      {epilogue.expr.simplified(last), {epilogue.inputs.begin() + 1, epilogue.inputs.end()}})};
+Rule fuse_epilogues(bool requantises) {
+  return [=](Rewriter& edit, const Node& node) { return fuse_epilogue(edit, node, requantises); };
 }
 
 }  // namespace cuboid::passes

@@ -1,6 +1,7 @@
 // Ops that only move elements: fewer of them, and none in the way of fusion.
 #include <algorithm>
 
+#include "ir/quantised.hpp"
 #include "passes/rules.hpp"
 
 namespace cuboid::passes {
@@ -183,7 +184,8 @@ Replacement reshape_unit_transposes(Rewriter& edit, const Node& node) {
 Replacement move_maps_before_reshapes(Rewriter& edit, const Node& node) {
   if (const auto* op = node.as<Reshape>()) return simplify_reshape(edit, node, *op);
   const TensorType& result = edit.result_type(node);
-  if (node.as<Map>() == nullptr || is_half(result.element)) return {};
+  if (node.as<Map>() == nullptr || is_half(result.element) || centred_levels(edit.graph(), node))
+    return {};
   for (const ValueId input : node.inputs) {
     if (edit.shape(input) != result.shape || !reshape_blocks_fusion(edit, input, node.origin))
       continue;

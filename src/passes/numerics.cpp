@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "ir/op_traits.hpp"
+#include "ir/quantised.hpp"
 
 namespace cuboid::passes {
 namespace {
@@ -85,6 +86,9 @@ Graph assign(const Graph& given, Precision engine, int states) {
     const DType given_type =
         graph.type(node.inputs.empty() ? node.outputs[0] : node.inputs[0]).element;
     Numerics numerics = {given_type == DType::kF32 ? asked : Arithmetic{given_type}};
+    const std::optional<Levels> levels = convolved_levels(graph, node);
+    if (levels) numerics.products = {graph.type(levels->value).element};
+    const bool holds_raw_sums = levels && node.epilogue.expr.empty();
     for (const ValueId value : node.outputs) {
       const DType type = graph.type(value).element;
       const bool is_narrow =
@@ -93,7 +97,8 @@ Graph assign(const Graph& given, Precision engine, int states) {
       if (has_role(node, kView)) {
         numerics.stored.push_back(graph.stored_type(node.inputs[0]));
       } else {
-        numerics.stored.push_back(type == DType::kF32 && is_narrow ? asked.operands : type);
+        numerics.stored.push_back(
+            type == DType::kF32 && is_narrow && !holds_raw_sums ? asked.operands : type);
       }
     }
     graph.set_numerics(id, std::move(numerics));

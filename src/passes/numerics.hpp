@@ -9,7 +9,7 @@ namespace cuboid::passes {
 //
 // Under a 16-bit precision, the results of convolutions and matmuls are stored in 16 bits, and so
 // is what flows on from them or only into them. Coordinates, statistics and what is only summed
-// stay in float32.
+// stay in float32. An integer convolution multiplies in the type of its levels, at any precision.
 Graph assign_numerics(const Graph& graph, Precision engine);
 
 }  // namespace cuboid::passes

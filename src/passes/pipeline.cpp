@@ -27,8 +27,10 @@ Rule decompose_all_but(OpFilter keeps) {
 // A norm stays whole until it has taken in the scales around it.
 bool is_norm(const Op& op) { return std::holds_alternative<Norm>(op); }
 
-std::vector<Pass> pipeline(const Optimiser& for_bodies) {
+std::vector<Pass> pipeline(const PipelineOptions& options, const Optimiser& for_bodies) {
   return {
+      {"keep_integer_convolutions", keep_integer_convolutions(options.fewest_integer_channels)},
+
       // Fewer ops and types, and one spelling for what has several.
       {"decompose", decompose_all_but(is_norm), Need::kRequired},
       {"widen_halves", widen_halves(), Need::kRequired},
@@ -65,7 +67,7 @@ std::vector<Pass> pipeline(const Optimiser& for_bodies) {
       {"fuse_maps", fuse_maps},
       {"fold_constants", fold_constants(), Need::kRequired},
       {"matmul_to_conv", matmul_to_conv, Need::kRequired},
-      {"fuse_epilogues", fuse_epilogues},
+      {"fuse_epilogues", fuse_epilogues(options.fewest_integer_channels.has_value())},
 
       {"optimise_bodies", optimise_bodies(for_bodies), Need::kRequired},
   };
@@ -75,7 +77,7 @@ Graph run_pipeline(const Graph& graph, const PipelineOptions& options, int64_t& 
   const Optimiser for_bodies = [&](const Graph& body) { return run_pipeline(body, {}, allowance); };
   int64_t unlimited = INT64_MAX;
   Graph current = without_dead_nodes(graph);
-  for (const Pass& pass : pipeline(for_bodies)) {
+  for (const Pass& pass : pipeline(options, for_bodies)) {
     try {
       current = rewrite(current, pass.rule, pass.need == Need::kRequired ? unlimited : allowance);
     } catch (const Error& error) {

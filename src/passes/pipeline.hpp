@@ -12,6 +12,9 @@ namespace cuboid::passes {
 struct PipelineOptions {
   std::function<void(std::string_view pass, const Graph&)> after_pass;
   std::optional<int64_t> rewrite_limit;  // stops the optional rewrites early, to bisect a fault
+  // For a GPU: a Q/DQ convolution with at least so many channels and filters keeps its integers, in
+  // the form of ir/quantised.hpp.
+  std::optional<int64_t> fewest_integer_channels;
 };
 
 // Rewrites an imported graph into the form that back ends lower. The signature stays the same.
@@ -21,7 +24,8 @@ struct PipelineOptions {
 // - no op has a decomposition (a Norm is NormCoefficients and a Map);
 // - float16 and bfloat16 remain only as Map operands and results, at the graph's edges;
 // - a float32 MatMul by a constant matrix is a pointwise Conv;
-// - only Conv, ConvTranspose, MatMul, Pool and Resize have epilogues, and only in float32;
+// - only Conv, ConvTranspose, MatMul, Pool and Resize have epilogues, and only in float32, but for
+//   the 8-bit integers around an integer convolution;
 // - all this holds in the body of a Scan too, whose inputs and outputs are no halves.
 Graph optimise(const Graph& graph, const PipelineOptions& options = {});
 

@@ -8,6 +8,9 @@ namespace cuboid::passes {
 // element_types.cpp
 Rule widen_halves();
 
+// quantisation.cpp
+Rule keep_integer_convolutions(std::optional<int64_t> fewest_channels);
+
 // constants.cpp
 Rule fold_constants();
 Rule share_repeats();
@@ -50,7 +53,8 @@ Scan without_half_ports(Scan op, const Origin& origin);
 // maps.cpp
 Replacement simplify_maps(Rewriter& edit, const Node& node);
 Replacement fuse_maps(Rewriter& edit, const Node& node);
-Replacement fuse_epilogues(Rewriter& edit, const Node& node);
+// With `requantises`, that of an integer convolution may read and give 8-bit integers.
+Rule fuse_epilogues(bool requantises);
 bool can_take_epilogue(const Graph& graph, ValueId value);
 
 }  // namespace cuboid::passes

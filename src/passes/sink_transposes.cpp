@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "ir/op_traits.hpp"
+#include "ir/quantised.hpp"
 #include "passes/rules.hpp"
 
 namespace cuboid::passes {
@@ -210,6 +211,7 @@ class TransposeSinker {
   // stay next to that layer; ahead of all layers it goes to the input, where readers share it.
   std::vector<Layout> candidates(const Rewriter& edit, const Node& node) const {
     constexpr size_t kMostCandidates = 4;
+    if (centred_levels(edit.graph(), node)) return {};  // it stays next to its convolution
     std::vector<Layout> layouts;
     for (const ValueId input : laid_out_inputs(node)) {
       const Layout layout = view_of(edit, input).layout;

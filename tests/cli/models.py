@@ -10,11 +10,11 @@ def port(name, dtype, shape):
     return helper.make_tensor_value_info(name, element, shape)
 
 
-def save(path, nodes, inputs, outputs, **constants):
+def save(path, nodes, inputs, outputs, opset=17, **constants):
     weights = [numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items()]
     results = [onnx.ValueInfoProto(name=name) for name in outputs]
     graph = helper.make_graph(nodes, "test", inputs, results, weights)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]), path)
     return path
 
 

@@ -148,3 +148,28 @@ def test_the_default_runs_on_a_gpu(gpu, cuboid, tmp_path, element, most):
     (ran, y), (exact, wanted) = run(), run("--precision=fp32")
     assert (ran, exact) == (precision, "fp32")
     assert np.abs(y - wanted).max() <= most * np.abs(wanted).max()
+
+
+@pytest.mark.parametrize("dtype, target", [("f4", "sm_75"), ("f4", "sm_90"), ("f2", "sm_86")])
+def test_each_quantised_convolution_is_one_layer(cuboid, tmp_path, dtype, target):
+    """As ModelOpt writes them: a pair before each operand, and float weights."""
+    nodes, random = [], np.random.default_rng(0)
+    constants = {"step": np.array(0.02, dtype), "zero": np.int8(0), "bias": np.ones(64, dtype)}
+    constants |= {"steps": np.full(64, 0.003, dtype), "zeros": np.zeros(64, "i1")}
+
+    def paired(name, *parameters):
+        for op, x, y in (("Quantize", name, name + "q"), ("Dequantize", name + "q", name + "d")):
+            nodes.append(helper.make_node(op + "Linear", [x, *parameters], [y], axis=0))
+        return name + "d"
+
+    for i in range(2):
+        constants[f"w{i}"] = random.normal(0, 0.1, (64, 64, 3)).astype(dtype)
+        inputs = [paired(f"x{i}", "step", "zero"), paired(f"w{i}", "steps", "zeros"), "bias"]
+        nodes.append(helper.make_node("Conv", inputs, [f"c{i}"], pads=[1, 1]))
+        nodes.append(helper.make_node("Relu", [f"c{i}"], [f"x{i + 1}"]))
+    nodes.append(helper.make_node("QuantizeLinear", ["x2", "step", "zero"], ["y"]))
+    ports = [models.port("x0", dtype, [1, 64, 50])]
+    model = models.save(tmp_path / "m.onnx", nodes, ports, ["y"], opset=19, **constants)
+    [plan] = cuboid.json("build", model, "-o", "e", "--target", target)["plans"]
+    *at_the_input, first, second = (layer["tactic"].split()[0] for layer in plan["layers"])
+    assert (set(at_the_input), first, second) == ({"map"}, "int8", "int8")

@@ -6,12 +6,14 @@
 #include "cuda/compile/scan.hpp"
 #include "cuda/compile/storage.hpp"
 #include "cuda/compile/tactics/conv/conv_families.hpp"
+#include "cuda/compile/tactics/conv/conv_weights.hpp"
 #include "cuda/compile/tactics/move/movement.hpp"
 #include "cuda/compile/tactics/plugin.hpp"
 #include "cuda/compile/tactics/reduce/pool.hpp"
 #include "cuda/compile/tactics/reduce/reductions.hpp"
 #include "cuda/compile/tactics/sample/sampling.hpp"
 #include "ir/op_traits.hpp"
+#include "ir/quantised.hpp"
 #include "ir/scan.hpp"
 
 namespace cuboid::cuda {
@@ -307,12 +309,30 @@ class Lowering {
     return source;
   }
 
+  // Whether all that read `map` are integer convolutions, which read its levels instead.
+  bool is_bypassed(const Node& map) const {
+    const ValueId value = map.outputs[0];
+    return centred_levels(graph_, map) && std::ranges::count(graph_.outputs(), value) == 0 &&
+           std::ranges::all_of(candidates_.readers(value), [&](NodeId id) {
+             const Node& reader = graph_.nodes()[id];
+             return is_integer(reader.numerics.products.operands) && reader.inputs[0] == value &&
+                    std::ranges::count(reader.reads(), value) == 1;
+           });
+  }
+
   void lower(const Map& op) {
-    if (!prologue_source(*node_))
+    if (!is_bypassed(*node_) && !prologue_source(*node_))
       add_node_layer("map", map_kernel(op.expr, views_of(node_->inputs), result()));
   }
 
   void take_input(ConvProblem& problem) {
+    if (is_integer(problem.operand_type())) {
+      const Levels levels = *centred_levels(graph_, graph_.producer(node_->inputs[0]));
+      problem.x = *views_[levels.value];
+      problem.zero_point = levels.zero_point;
+      problem.form = "int8 ";
+      return;
+    }
     if (views_[node_->inputs[0]]) {
       problem.x = input();
       return;
@@ -346,7 +366,8 @@ class Lowering {
     const auto siblings = candidates_.siblings(*node_, kMostSiblings, [&](const Node& other) {
       const View& place = storage_.destination(other.outputs[0]);
       return place.channels().is_multiple_of(kChannelPadding) &&
-             place.type == problem.output.target.type;
+             place.type == problem.output.target.type &&
+             other.numerics.products == problem.arithmetic;
     });
     if (siblings.size() == 1) return;
     Output& output = problem.output;
@@ -398,6 +419,7 @@ class Lowering {
           constant->reshaped({weights.front().value(), tap_count(window), weights.back().value()});
     }
     take_siblings(problem);
+    subtract_zero_point(setting_, problem);
     const Dim products = (is_transposed ? problem.x.rows() : problem.rows()) * problem.filters *
                          groups * problem.channels * problem.taps();
     const Node* pool = is_transposed ? nullptr : candidates_.pool(*node_);

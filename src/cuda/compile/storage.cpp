@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/op_traits.hpp"
+#include "ir/quantised.hpp"
 
 namespace cuboid::cuda {
 namespace {
@@ -38,7 +39,8 @@ Storage::Storage(const Graph& graph, const fusion::Candidates& candidates, Works
 
 void Storage::find_channels() {
   const auto wants_vectors = [&](NodeId id) {
-    return has_role(graph_.nodes()[id], kChannelVectors);
+    const Node& reader = graph_.nodes()[id];
+    return has_role(reader, kChannelVectors) || centred_levels(graph_, reader);
   };
   for (const Node& node : graph_.nodes()) {
     for (const ValueId value : node.outputs) {
@@ -61,8 +63,9 @@ const View& Storage::destination(ValueId value) {
     // Up to 4 channels are repacked for tensor cores anyway, so padding would only add traffic.
     const bool is_padded =
         has_channels_[value] && shape.back().is_constant() && shape.back().value() > 4;
-    destinations_[value] = is_padded ? workspace_.padded(graph_.stored_type(value), shape)
-                                     : workspace_.dense(graph_.stored_type(value), shape);
+    const DType type = graph_.stored_type(value);
+    destinations_[value] = is_padded ? workspace_.padded(type, shape, channel_padding(type))
+                                     : workspace_.dense(type, shape);
   }
   return *destinations_[value];
 }
@@ -83,7 +86,7 @@ void Storage::place_backwards(const Node& node) {
       const ValueId input = node.inputs[i];
       const View piece = concat_piece(node, i);
       const bool suits_readers = piece.type == graph_.stored_type(input) && row_pitch(piece) &&
-                                 has_whole_vectors(piece, kChannelPadding);
+                                 has_whole_vectors(piece, channel_padding(piece.type));
       if (!destinations_[input] && (candidates_.has_one_use(input) || suits_readers))
         destinations_[input] = piece;
     }

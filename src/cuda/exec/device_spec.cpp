@@ -4,7 +4,8 @@ namespace cuboid::cuda {
 
 DeviceSpec typical_device(int capability) {
   using enum DType;
-  const std::vector<DType> all = {kF16, kBF16, kF32};
+  const std::vector<DType> half = {kI8, kU8, kF16};
+  const std::vector<DType> all = {kI8, kU8, kF16, kBF16, kF32};
   constexpr Features kTuring = {.may_lack_tensor_cores = true};
   constexpr Features kAmpere = {.async_copies = true};
   constexpr Features kHopper = {.async_copies = true, .wgmma = true, .early_starts = true};
@@ -17,7 +18,7 @@ DeviceSpec typical_device(int capability) {
   //  sm  SMs  shared      MHz   bytes/us launch L2  FP32 tensor mma
     { 50,  64,  48 << 10, {1400, 0.70e6, 2.5,   32, 256,    0,   0}, {},     {}},
     { 70,  80,  48 << 10, {1400, 0.90e6, 2.5,   32, 128,    0,   0}, {},     {}},          // V100
-    { 75,  40,  64 << 10, {1400, 0.32e6, 2.5,   32, 128, 1024,   4}, {kF16}, kTuring},     // T4
+    { 75,  40,  64 << 10, {1400, 0.32e6, 2.5,   32, 128, 1024,   4}, half,   kTuring},     // T4
     { 80, 108, 164 << 10, {1400, 1.55e6, 2.5,   48, 128, 2048,   2}, all,    kAmpere},     // A100
     { 86,  82, 100 << 10, {1700, 0.93e6, 2.5,   32, 256, 1024,   8}, all,    kAmpere},     // RTX 3090
     { 87,  16, 164 << 10, {1300, 0.20e6, 2.5,   32, 256, 2048,   2}, all,    kAmpere},     // AGX Orin

@@ -133,9 +133,15 @@ void await_copy_groups() {
   }
 }
 
-template <typename Half>
-f32 dot(Half type, u32 a, u32 b) {
-  return unpack(type, a, 0) * unpack(type, b, 0) + unpack(type, a, 1) * unpack(type, b, 1);
+template <typename T>
+auto dot(T type, u32 a, u32 b) {
+  if constexpr (sizeof(T) == 1) {
+    i32 sum = 0;
+    for (int bit = 0; bit < 32; bit += 8) sum += T(a >> bit) * i8(b >> bit);
+    return sum;
+  } else {
+    return unpack(type, a, 0) * unpack(type, b, 0) + unpack(type, a, 1) * unpack(type, b, 1);
+  }
 }
 inline f32 dot(f32, u32 a, u32 b) { return float_of(a & ~0x1fffu) * float_of(b & ~0x1fffu); }
 inline u32 round_to_tf32(f32, u32 bits) {
@@ -154,8 +160,8 @@ __attribute__((noinline)) void load_matrices(u32* words, const Unit* row) {
   self->sync_warp();
 }
 
-template <typename T>
-__attribute__((noinline)) void mma(T type, f32* d, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
+template <typename T, typename Sum>
+__attribute__((noinline)) void mma(T type, Sum* d, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
   const int lane = thread_index() % 32;
   const u32 own[6] = {a0, a1, a2, a3, b0, b1};
   memcpy(slots_of(lane), own, sizeof(own));

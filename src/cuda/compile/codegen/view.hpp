@@ -11,6 +11,7 @@ namespace cuboid::cuda {
 
 // Channels are padded to this many, which makes a voxel of 16-bit floats whole 16-byte units.
 constexpr int64_t kChannelPadding = 8;
+inline int64_t channel_padding(DType type) { return size_bytes(type) == 1 ? 16 : kChannelPadding; }
 
 inline DType arithmetic_type(DType type) { return is_half(type) ? DType::kF32 : type; }
 

@@ -176,10 +176,11 @@ DEVICE void load_matrices(u32* words, const Unit* row) {
 }
 
 // 16 rows by 8 columns by 32 bytes of depth. a0 and a2 belong to row lane / 4, a1 and a3 to the row
-// 8 below; b0 meets a0 and a1, and b1 meets a2 and a3. Floats are truncated to TF32.
-#define CUBOID_MMA(shape_and_types)                                                                \
+// 8 below; b0 meets a0 and a1, and b1 meets a2 and a3. Floats are truncated to TF32. With
+// either type of 8 bits, b is signed.
+#define CUBOID_MMA(shape_and_types, sum)                                                           \
   asm("mma.sync.aligned." shape_and_types " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                             \
+      : sum(d[0]), sum(d[1]), sum(d[2]), sum(d[3])                                                 \
       : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
 #if __CUDA_ARCH__ >= 800
 DEVICE u32 round_to_tf32(f32, u32 bits) {
@@ -188,13 +189,19 @@ DEVICE u32 round_to_tf32(f32, u32 bits) {
   return rounded;
 }
 DEVICE void mma(f16, f32* d, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
-  CUBOID_MMA("m16n8k16.row.col.f32.f16.f16.f32");
+  CUBOID_MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
 }
 DEVICE void mma(bf16, f32* d, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
-  CUBOID_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
+  CUBOID_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
 }
 DEVICE void mma(f32, f32* d, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
-  CUBOID_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
+  CUBOID_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
+}
+DEVICE void mma(i8, i32* d, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
+  CUBOID_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
+}
+DEVICE void mma(u8, i32* d, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
+  CUBOID_MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r");
 }
 #else
 DEVICE void mma_half_depth(f32* d, u32 a0, u32 a1, u32 b) {
@@ -206,6 +213,19 @@ DEVICE void mma_half_depth(f32* d, u32 a0, u32 a1, u32 b) {
 DEVICE void mma(f16, f32* d, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
   mma_half_depth(d, a0, a1, b0);
   mma_half_depth(d, a2, a3, b1);
+}
+#define CUBOID_MMA_QUARTER(types)                                                \
+  asm("mma.sync.aligned.m8n8k16.row.col." types " {%0,%1}, {%2}, {%3}, {%0,%1};" \
+      : "+r"(d[0]), "+r"(d[1])                                                   \
+      : "r"(a), "r"(b))
+DEVICE void mma_quarter(i8, i32* d, u32 a, u32 b) { CUBOID_MMA_QUARTER("s32.s8.s8.s32"); }
+DEVICE void mma_quarter(u8, i32* d, u32 a, u32 b) { CUBOID_MMA_QUARTER("s32.u8.s8.s32"); }
+template <typename Level>
+DEVICE void mma(Level type, i32* d, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
+  mma_quarter(type, d, a0, b0);
+  mma_quarter(type, d + 2, a1, b0);
+  mma_quarter(type, d, a2, b1);
+  mma_quarter(type, d + 2, a3, b1);
 }
 #endif
 #endif

@@ -15,9 +15,16 @@ DEVICE constexpr int filter_of_column(int column) {
          column % kGroupColumns / 8 * 2 + column % 2;
 }
 
-// Zeroes the channels from `count` on.
+// Padding for an input of levels.
+DEVICE Unit unit_of_bytes(int level) {
+  const u32 word = u8(level) * 0x01010101u;
+  return {{word, word, word, word}};
+}
+
+// Zeroes the channels from `count` on. Levels may stay, since they meet weights of zero.
 template <typename T>
 DEVICE void clear_padding(Unit& unit, int count) {
+  if (sizeof(T) == 1) return;
   UNROLL
   for (int i = 0; i < 4; ++i) {
     const int bytes = count * int(sizeof(T)) - 4 * i;
@@ -67,15 +74,16 @@ struct FragmentOutput {
     }
   }
 
-  DEVICE Layer::OutputValue result(const Layer& layer, const f32* sums, int group, int row,
+  template <typename Sum>
+  DEVICE Layer::OutputValue result(const Layer& layer, const Sum* sums, int group, int row,
                                    int i) const {
-    const f32 sum = sums[(group * kWidth / 2 + i / 2) * 4 + 2 * row + i % 2];
+    const Sum sum = sums[(group * kWidth / 2 + i / 2) * 4 + 2 * row + i % 2];
     return layer.output_value(sum, fixed[group], varying[group][row], i);
   }
 
   // `observe` sees each result, with its index among this thread's filters.
-  template <typename Observe>
-  DEVICE void store(const Layer& layer, const f32* sums, Observe observe) const {
+  template <typename Sum, typename Observe>
+  DEVICE void store(const Layer& layer, const Sum* sums, Observe observe) const {
     UNROLL
     for (int group = 0; group < kGroups; ++group) {
       UNROLL
@@ -95,8 +103,8 @@ struct FragmentOutput {
 };
 
 // All kColumns columns, kBatch groups at a time.
-template <int kColumns, int kBatch>
-DEVICE void store_fragments(const Layer& layer, const f32* sums, const RowPair& pair,
+template <int kColumns, int kBatch, typename Sum>
+DEVICE void store_fragments(const Layer& layer, const Sum* sums, const RowPair& pair,
                             int first_filter, int end_filter) {
   static_assert(kColumns % (kBatch * kGroupColumns) == 0,
                 "A tile must be whole batches of groups of columns.");

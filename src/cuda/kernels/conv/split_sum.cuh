@@ -1,5 +1,5 @@
 // Adds, in order, the partial results of a convolution that was split along its depth.
-// Layer: kSplits, kWidth, partial, partial_pitch, rows.
+// Layer: Sum, kSplits, kWidth, partial, partial_pitch, rows.
 #include "common/row_items.cuh"
 #include "conv/conv_output.cuh"
 
@@ -9,7 +9,7 @@ KERNEL(Layer::kThreads, 1) {
   const RowItem item = this_item(layer);
   const Place place = place_of(layer, item.row, item.channel, item.exists);
   if (!place.exists) return;
-  f32 sums[kWidth] = {};
+  Layer::Sum sums[kWidth] = {};
   UNROLL
   for (int split = 0; split < Layer::kSplits; ++split) {
     const auto part = load_vector<kWidth>(

@@ -29,6 +29,7 @@ struct Copy {
     held = Unit{};
     if (bytes > 0) held = *static_cast<const Unit*>(source);
   }
+  DEVICE void fill(Unit* target, const Unit& unit) { (Layer::kAsync ? *target : held) = unit; }
   // Channels from `count` on are padding.
   DEVICE void land(Unit* target, int count = kUnitLanes) {
     if (Layer::kAsync) return;
@@ -53,7 +54,8 @@ struct WeightFragments {
     for (int block = 0; block < kBlocks; block += 2)
       load_matrices<kBlocks == 1 ? 2 : 4>(words + 2 * block, own + 8 * block * column_units);
   }
-  DEVICE void multiply(f32* sums, const u32 (&a)[4]) const {
+  template <typename Sum>
+  DEVICE void multiply(Sum* sums, const u32 (&a)[4]) const {
     UNROLL
     for (int block = 0; block < kBlocks; ++block)
       mma(X(), sums + 4 * block, a[0], a[1], a[2], a[3], words[2 * block], words[2 * block + 1]);

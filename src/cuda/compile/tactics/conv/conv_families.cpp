@@ -10,7 +10,13 @@ namespace cuboid::cuda {
 namespace {
 
 // The forms of a problem that a family may be asked about; see conv_forms.hpp.
-enum Form : uint8_t { kAsGiven = 1, kPlainest = 2, kDeepened = 4, kGroupsInSteps = 8 };
+enum Form : uint8_t {
+  kAsGiven = 1,
+  kPlainest = 2,
+  kDeepened = 4,
+  kGroupsInSteps = 8,
+  kLevels = 16
+};
 
 struct Family {
   std::string_view name;
@@ -21,18 +27,22 @@ struct Family {
 };
 
 constexpr std::array kFamilies = {
-    Family{"mma", offer_mma, kDeepened},
-    Family{"staged", offer_staged, kDeepened},
+    Family{"mma", offer_mma, kDeepened | kLevels},
+    Family{"staged", offer_staged, kDeepened | kLevels},
     Family{"halo", offer_halo, kDeepened, /*pools_planes=*/true},
     Family{"sweep", offer_sweep, kDeepened, /*pools_planes=*/true},
     Family{"wgmma", offer_wgmma, kDeepened},
     Family{"marching", offer_marching, kDeepened | kGroupsInSteps, /*pools_planes=*/true},
-    Family{.name = "portable", .offer = offer_portable, .forms = kPlainest, .is_last_resort = true},
+    Family{.name = "portable",
+           .offer = offer_portable,
+           .forms = kPlainest | kLevels,
+           .is_last_resort = true},
     Family{"depthwise", offer_depthwise, kAsGiven},
 };
 
 std::vector<std::pair<Form, ConvProblem>> forms_of(const Setting& setting,
                                                    const ConvProblem& given) {
+  if (given.zero_point) return {{kLevels, given}};
   const ConvProblem joined = with_groups_joined(given).value_or(given);
   const ConvProblem plain = with_phases_interleaved(joined).value_or(joined);
   std::vector<std::pair<Form, ConvProblem>> forms = {{kAsGiven, given}, {kPlainest, plain}};

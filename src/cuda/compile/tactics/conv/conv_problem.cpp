@@ -33,6 +33,7 @@ Kernel split_sum_kernel(const ConvProblem& problem, const View& parts) {
   KernelSource source("conv/split_sum.cuh");
   source.constant("kWidth", kWidth);
   source.constant("kSplits", parts.shape[0].value());
+  source.type("Sum", parts.type);
   source.size("rows", parts.shape[1]);
   source.size("vectors", vectors);
   source.size("partial_pitch", parts.strides_elems[1]);
@@ -97,7 +98,7 @@ void ConvTacticBuilder::define_result(KernelSource& source, int64_t width, int64
     return;
   }
   split_results_ = setting_.workspace.padded(
-      DType::kF32, {splits, problem_.rows(), problem_.filters * problem_.groups});
+      problem_.sum_type(), {splits, problem_.rows(), problem_.filters * problem_.groups});
   define_places(source, std::nullopt, problem_.geometry);
   define_output(source, {.target = *split_results_}, width);
 }

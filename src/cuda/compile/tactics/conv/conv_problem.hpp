@@ -34,6 +34,8 @@ struct ConvProblem {
   // For a matmul: x is [batch..., rows, channels] and the weights [batch..., filters, channels].
   std::optional<Shape> batch;
   Arithmetic arithmetic;
+  // Set where x is 8-bit levels. Padding then holds it, the weights are int8 and the sums int32.
+  std::optional<int64_t> zero_point;
   Output output;
   std::optional<Interleave> interleave;
   std::optional<Statistics> statistics;  // of the output
@@ -58,6 +60,7 @@ struct ConvProblem {
            (channels.is_multiple_of(kChannelPadding) && filters.is_multiple_of(kChannelPadding));
   }
   DType operand_type() const { return arithmetic.operands; }
+  DType sum_type() const { return zero_point ? DType::kI32 : arithmetic_type(operand_type()); }
   int64_t unit_lanes() const { return 16 / size_bytes(operand_type()); }
   int64_t vectors() const { return ceil_div(channels, unit_lanes()).value(); }  // of a group
 

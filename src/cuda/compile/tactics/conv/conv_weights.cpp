@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "base/checked.hpp"
 
@@ -21,6 +22,11 @@ void convert(const float* source, int64_t count, DType type, bool is_tf32, std::
       floats[i] = is_tf32 ? rounded_to_tf32(source[i]) : source[i];
     return;
   }
+  if (type == DType::kI8) {
+    std::transform(source, source + count, reinterpret_cast<int8_t*>(target),
+                   [](float whole) { return static_cast<int8_t>(whole); });
+    return;
+  }
   const auto narrow = type == DType::kF16 ? to_f16_bits : to_bf16_bits;
   auto* halves = reinterpret_cast<uint16_t*>(target);
   for (int64_t i = 0; i < count; ++i) halves[i] = narrow(source[i]);
@@ -30,13 +36,15 @@ View weight_rows(const Setting& setting, const ConvProblem& problem, ConvTacticB
                  int64_t width) {
   if (!problem.constant_weights)
     return builder.as_rows(problem.weights, width, problem.operand_type());
-  const int64_t vectors = ceil_div(problem.channels.value(), kChannelPadding);
+  const int64_t lanes = channel_padding(problem.operand_type());
+  const int64_t vectors = ceil_div(problem.channels.value(), lanes);
   const int64_t taps = problem.taps();
   const int64_t rows = problem.constant_weights->extents()[0] * taps;
-  const View units = packed_weights(setting, problem, "rows", rows * vectors, [=](int64_t i) {
-    return WeightUnit{i / vectors / taps, i / vectors % taps, i % vectors};
-  });
-  return *reshaped(units, {rows, vectors * kChannelPadding});
+  const View units = packed_weights(
+      setting, problem, "rows", rows * vectors,
+      [=](int64_t i) { return WeightUnit{i / vectors / taps, i / vectors % taps, i % vectors}; },
+      lanes);
+  return *reshaped(units, {rows, vectors * lanes});
 }
 
 }  // namespace
@@ -45,7 +53,7 @@ View packed_weights(const Setting& setting, const ConvProblem& problem, const st
                     int64_t count, std::function<WeightUnit(int64_t)> unit_at, int64_t lanes) {
   if (const auto known = problem.packed->find(layout); known != problem.packed->end())
     return known->second;
-  const DType type = problem.operand_type();
+  const DType type = problem.zero_point ? DType::kI8 : problem.operand_type();
   const bool is_tf32 = problem.arithmetic.tf32 && setting.device.has_mma(type);
   auto pack = [=, weights = *problem.constant_weights, unit_at = std::move(unit_at)] {
     const Extents& extents = weights.extents();
@@ -63,6 +71,28 @@ View packed_weights(const Setting& setting, const ConvProblem& problem, const st
   };
   return (*problem.packed)[layout] =
              setting.workspace.lazy_constant(type, {count, lanes}, std::move(pack));
+}
+
+void subtract_zero_point(const Setting& setting, ConvProblem& problem) {
+  if (problem.zero_point.value_or(0) == 0) return;
+  const int64_t depth = problem.taps() * problem.channels.value();
+  Extents row(problem.output.target.rank(), 1);
+  row.back() = problem.filters.value();
+  Tensor excess(DType::kI32, row);
+  for (int64_t filter = 0; filter < excess.count(); ++filter) {
+    const float* weights = problem.constant_weights->data<float>() + (filter * depth);
+    excess.set_real(filter,
+                    real(*problem.zero_point) * std::accumulate(weights, weights + depth, 0.0));
+  }
+  Fused& fused = problem.output.fused;
+  Expr expr;
+  std::vector<int> operands = {expr.operand(0, DType::kI32)};
+  for (const View& view : fused.operands)
+    operands.push_back(expr.operand(static_cast<int>(operands.size()), arithmetic_type(view.type)));
+  const int last = expr.operand(static_cast<int>(operands.size()), DType::kI32);
+  operands[0] = expr.cast(expr.apply(ScalarOp::kSub, operands[0], last), DType::kF32);
+  fused.expr = fused.expr.empty() ? expr : expr.simplified(expr.splice(fused.expr, operands));
+  fused.operands.push_back(setting.workspace.constant(excess));
 }
 
 Segments define_matrices(KernelSource& source, const Setting& setting, const ConvProblem& problem,
@@ -90,6 +120,8 @@ Segments define_matrices(KernelSource& source, const Setting& setting, const Con
   }
   const Dim vectors = ceil_div(problem.channels, width);
   source.input("weights", weights);
+  source.type("Sum", problem.sum_type());
+  source.constant("kZeroPoint", problem.zero_point.value_or(0));
   source.constant("kGroups", problem.groups);
   source.flag("kRagged", !problem.channels.is_multiple_of(width));
   source.extent("channels", problem.channels);

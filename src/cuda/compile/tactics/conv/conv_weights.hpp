@@ -19,10 +19,14 @@ View packed_weights(const Setting& setting, const ConvProblem& problem, const st
                     int64_t count, std::function<WeightUnit(int64_t)> unit_at,
                     int64_t lanes = kChannelPadding);
 
+// Kernels sum levels times weights, so the zero point times each filter's total weight is too much.
+// This takes it off at the start of the epilogue, while the sums are exact.
+void subtract_zero_point(const Setting& setting, ConvProblem& problem);
+
 // The weights, constant or not, as rows of whole vectors in the operand type: one per filter and
 // tap. Also defines what the kernels that read them so share: channels(), filters(), rows(),
-// segments(), vectors(), the offsets of a segment, kGroups and kRagged. Returns the segments and
-// the rows of each.
+// segments(), vectors(), the offsets of a segment, Sum, kZeroPoint, kGroups and kRagged. Returns
+// the segments and the rows of each.
 struct Segments {
   Dim count;
   Dim rows;

@@ -5,10 +5,10 @@
 // the depth does not matter as long as the weights follow it. So warps never wait for each other
 // over activations, and a prologue costs no pass. Weights wait in shared memory in fragment order,
 // for good when they fit, and else a chunk at a time.
-// Layer: X, kBatch, kBlocksPerMultiprocessor, kChunkSteps, kColumns, kConstantWeights, kGroups,
-// kHasPrologue, kRagged, kResident, kSharedBytes, kSlices, kSplits, kStoreBatch, kTaps, channels,
-// filter_tiles, filters, input_fixed, rows, segments, split_units, vectors, voxels, weights,
-// weights_offset, weights_pitch, workers, x, x_offset, x_pitch.
+// Layer: Sum, X, kBatch, kBlocksPerMultiprocessor, kChunkSteps, kColumns, kConstantWeights,
+// kGroups, kHasPrologue, kRagged, kResident, kSharedBytes, kSlices, kSplits, kStoreBatch, kTaps,
+// kZeroPoint, channels, filter_tiles, filters, input_fixed, rows, segments, split_units, vectors,
+// voxels, weights, weights_offset, weights_pitch, workers, x, x_offset, x_pitch.
 #include "common/window.cuh"
 #include "conv/fragments.cuh"
 #include "conv/prologue.cuh"
@@ -54,7 +54,7 @@ DEVICE void stage_weights(const Layer& layer, Unit* target, const X* weights, in
 // kBatch steps, with all their loads in flight together.
 DEVICE void multiply_steps(const Layer& layer, const X* x, const Corner (&corners)[2 * kSlices],
                            const Unit* weights, int first_unit, int end_unit, Index input_row,
-                           int input_channel, f32 (&sums)[kSlices][kColumns / 2]) {
+                           int input_channel, Layer::Sum (&sums)[kSlices][kColumns / 2]) {
   Unit a[Layer::kBatch][2 * kSlices];
   bool inside[Layer::kBatch][2 * kSlices];
   UNROLL
@@ -64,7 +64,7 @@ DEVICE void multiply_steps(const Layer& layer, const X* x, const Corner (&corner
     for (int row = 0; row < 2 * kSlices; ++row) {
       Index voxel;
       inside[step][row] = locate(layer, corners[row], depth.tap, voxel) && depth.exists;
-      a[step][row] = Unit{};
+      a[step][row] = unit_of_bytes(Layer::kZeroPoint);
       if (!inside[step][row]) continue;
       a[step][row] = *reinterpret_cast<const Unit*>(x + voxel * layer.x_pitch() + depth.channel);
     }
@@ -109,7 +109,7 @@ KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
   const int split = take(segment, Layer::kSplits);
   const int first_tile = take(segment, layer.workers());
   const X* x = layer.x() + layer.x_offset(segment) + group * layer.channels();
-  const X* weights = layer.weights() + layer.weights_offset(segment) +
+  const X* weights = reinterpret_cast<const X*>(layer.weights()) + layer.weights_offset(segment) +
                      Index(group) * layer.filters() * Layer::kTaps * layer.weights_pitch();
   const int begin_unit = split * layer.split_units();
   const int end_unit = smaller(begin_unit + layer.split_units(), Layer::kTaps * layer.vectors());
@@ -131,7 +131,7 @@ KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
     for (int row = 0; row < 2 * kSlices; ++row) {
       corners[row] = corner_of(layer, smaller(own_row + 8 * row, layer.rows() - 1));
     }
-    f32 sums[kSlices][kColumns / 2] = {};
+    Layer::Sum sums[kSlices][kColumns / 2] = {};
     int buffer = 0;
     for (int unit = begin_unit;; unit += 4 * kChunkSteps, buffer ^= 1) {
       const bool is_last = Layer::kResident || unit + 4 * kChunkSteps >= end_unit;

@@ -1,13 +1,13 @@
 // Convolution or matmul without tensor cores, for any GPU, type, rank and grouping: a tiled matrix
 // product whose left side is gathered through the window. A segment is a run of rows with operands
 // of its own, such as one matrix of a batch.
-// Layer: X, kGroups, kLoadWidth, kOwnFilters, kOwnRows, kRagged, kSharedBytes, kTaps, kTileDepth,
-// kTileFilters, kTileRows, kWidth, channels, filter_tiles, filters, row_tiles, rows, vectors,
-// weights, weights_offset, weights_pitch, x, x_offset, x_pitch.
+// Layer: Sum, X, kGroups, kLoadWidth, kOwnFilters, kOwnRows, kRagged, kSharedBytes, kTaps,
+// kTileDepth, kTileFilters, kTileRows, kWidth, kZeroPoint, channels, filter_tiles, filters,
+// row_tiles, rows, vectors, weights, weights_offset, weights_pitch, x, x_offset, x_pitch.
 #include "common/window.cuh"
 #include "conv/conv_output.cuh"
 
-typedef Wide<Layer::X> Value;
+typedef Layer::Sum Value;
 constexpr int kRows = Layer::kTileRows, kFilters = Layer::kTileFilters, kDepth = Layer::kTileDepth;
 constexpr int kOwnRows = Layer::kOwnRows, kOwnFilters = Layer::kOwnFilters;
 constexpr int kLoad = Layer::kLoadWidth, kLoadsAcross = kDepth / kLoad;
@@ -64,6 +64,9 @@ KERNEL(Layer::kThreads, 1) {
       const bool inside = locate(layer, corners[i], tap, voxel) && exists;
       next_left[i] =
           load_channels(x + voxel * layer.x_pitch() + channel, inside, layer.channels() - channel);
+      if (Layer::kZeroPoint == 0 || inside) continue;
+      UNROLL
+      for (Value& lane : next_left[i].lanes) lane = Layer::kZeroPoint;
     }
     UNROLL
     for (int i = 0; i < kFilterLoads; ++i) {

@@ -4,10 +4,10 @@
 // row and column of the tile, and the stages form a ring in shared memory. A thread copies the same
 // unit of several lines, so it finds the tap once a stage. Fragments are loaded a step ahead of
 // their use, also across the barrier between stages.
-// Layer: kAsync, kBlocksPerMultiprocessor, kConstantWeights, kGroups, kRagged, kRank, kSharedBytes,
-// kSplits, kStageUnits, kStoreBatch, kTaps, channels, dilation, filter_tiles, filters, in,
-// overhangs, row_tiles, rows, segments, size, split_stages, vectors, weights, weights_offset,
-// weights_pitch, x, x_offset, x_pitch.
+// Layer: Sum, kAsync, kBlocksPerMultiprocessor, kConstantWeights, kGroups, kRagged, kRank,
+// kSharedBytes, kSplits, kStageUnits, kStoreBatch, kTaps, kZeroPoint, channels, dilation,
+// filter_tiles, filters, in, overhangs, row_tiles, rows, segments, size, split_stages, vectors,
+// weights, weights_offset, weights_pitch, x, x_offset, x_pitch.
 #include "common/window.cuh"
 #include "conv/staging.cuh"
 
@@ -78,8 +78,14 @@ struct Loader {
       bit += Layer::size(axis);
     }
     UNROLL
-    for (int i = 0; i < kRowLoads; ++i)
-      copies[i].start(target(slot, i), rows[i] + in_row, (needed & ~inside[i]) == 0 ? bytes : 0);
+    for (int i = 0; i < kRowLoads; ++i) {
+      const bool is_inside = (needed & ~inside[i]) == 0;
+      if (Layer::kZeroPoint != 0 && !is_inside) {
+        copies[i].fill(target(slot, i), unit_of_bytes(Layer::kZeroPoint));
+      } else {
+        copies[i].start(target(slot, i), rows[i] + in_row, is_inside ? bytes : 0);
+      }
+    }
     UNROLL
     for (int i = kRowLoads; i < kRowLoads + kColumnLoads; ++i) {
       if (has_load(i)) copies[i].start(target(slot, i), columns[i - kRowLoads] + in_column, bytes);
@@ -110,7 +116,7 @@ struct Fragments {
     weights.load(slot + place_in_slot(column, 2 * step + WeightFragments::lane_half()), kUnits);
   }
 
-  DEVICE void multiply(f32 (&sums)[kSlices][kColumns / 2]) {
+  DEVICE void multiply(Layer::Sum (&sums)[kSlices][kColumns / 2]) {
     if (!Layer::kConstantWeights) round_operands(X(), weights.words);
     UNROLL
     for (int slice = 0; slice < kSlices; ++slice) {
@@ -143,7 +149,7 @@ KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
     const int filter =
         smaller(first_filter + filter_of_column(i * kRound + Loader::line()), layer.filters() - 1);
     loader.columns[i] =
-        layer.weights() + layer.weights_offset(segment) +
+        reinterpret_cast<const X*>(layer.weights()) + layer.weights_offset(segment) +
         (Index(group) * layer.filters() + filter) * Layer::kTaps * layer.weights_pitch();
   }
   const int begin_unit = split * layer.split_stages() * kUnits;
@@ -160,7 +166,7 @@ KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
   if (Layer::kAsync) await_copy_groups<kStages - 1>();
   sync_block();
 
-  f32 sums[kSlices][kColumns / 2] = {};
+  Layer::Sum sums[kSlices][kColumns / 2] = {};
   Fragments fragments[2];
   fragments[0].load(ring, 0);
   int slot = 0;

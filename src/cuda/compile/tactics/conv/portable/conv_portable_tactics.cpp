@@ -57,7 +57,7 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Tile&
   source.extent("filter_tiles", filter_tiles);
   constexpr int64_t kSkews = 8;
   const int64_t shared_bytes =
-      tile.depth * (tile.rows() + tile.filters + kSkews) * size_bytes(arithmetic_type(type));
+      tile.depth * (tile.rows() + tile.filters + kSkews) * size_bytes(problem.sum_type());
   return builder.finish(text("portable {}x{}", tile.rows(), tile.filters),
                         source.finish(segments.count * row_tiles * filter_tiles * problem.groups,
                                       kThreads, shared_bytes),
@@ -69,7 +69,7 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Tile&
 Offer offer_portable(const Setting& setting, const ConvProblem& problem) {
   std::vector<Tile> tiles = {{64, 4, 4, 16}};
   // Rare types get the one tile that suits any size of element.
-  if (arithmetic_type(problem.operand_type()) == DType::kF32) {
+  if (problem.sum_type() == DType::kF32 || problem.zero_point) {
     tiles.insert(tiles.end(), {{128, 8, 8, 8},
                                {64, 4, 8, 16},
                                {32, 4, 4, 16},
