@@ -2,6 +2,9 @@
 
 #include <array>
 #include <bit>
+#include <cmath>
+
+#include "base/type_facts.hpp"
 
 namespace cuboid {
 namespace {
@@ -10,24 +13,26 @@ enum class Kind : uint8_t { kFloat, kSigned, kUnsigned, kTruth };
 
 struct TypeFacts {
   std::string_view name;
+  std::string_view kernel_name;
   int64_t size_bytes;
   Kind kind;
+  FloatCodec codec = {};
 };
 
 constexpr auto kTypes = std::to_array<TypeFacts>({
-    {"float32", 4, Kind::kFloat},
-    {"float16", 2, Kind::kFloat},
-    {"bfloat16", 2, Kind::kFloat},
-    {"float64", 8, Kind::kFloat},
-    {"int8", 1, Kind::kSigned},
-    {"uint8", 1, Kind::kUnsigned},
-    {"int16", 2, Kind::kSigned},
-    {"uint16", 2, Kind::kUnsigned},
-    {"int32", 4, Kind::kSigned},
-    {"uint32", 4, Kind::kUnsigned},
-    {"int64", 8, Kind::kSigned},
-    {"uint64", 8, Kind::kUnsigned},
-    {"bool", 1, Kind::kTruth},
+    {"float32", "f32", 4, Kind::kFloat},
+    {"float16", "f16", 2, Kind::kFloat, {to_f16_bits, from_f16_bits}},
+    {"bfloat16", "bf16", 2, Kind::kFloat, {to_bf16_bits, from_bf16_bits}},
+    {"float64", "f64", 8, Kind::kFloat},
+    {"int8", "i8", 1, Kind::kSigned},
+    {"uint8", "u8", 1, Kind::kUnsigned},
+    {"int16", "i16", 2, Kind::kSigned},
+    {"uint16", "u16", 2, Kind::kUnsigned},
+    {"int32", "i32", 4, Kind::kSigned},
+    {"uint32", "u32", 4, Kind::kUnsigned},
+    {"int64", "i64", 8, Kind::kSigned},
+    {"uint64", "u64", 8, Kind::kUnsigned},
+    {"bool", "bool", 1, Kind::kTruth},
 });
 static_assert(kTypes.size() == static_cast<size_t>(kLastType) + 1);
 
@@ -63,13 +68,28 @@ int64_t size_bytes(DType type) { return kTypes.at(static_cast<size_t>(type)).siz
 
 bool is_float(DType type) { return is_of_kind(type, Kind::kFloat); }
 
-bool is_half(DType type) { return is_float(type) && size_bytes(type) == 2; }
+bool is_half(DType type) { return is_float(type) && size_bytes(type) < 4; }
 
 bool is_signed_integer(DType type) { return is_of_kind(type, Kind::kSigned); }
 
 bool is_integer(DType type) { return is_signed_integer(type) || is_of_kind(type, Kind::kUnsigned); }
 
 std::string_view name_of(DType type) { return kTypes.at(static_cast<size_t>(type)).name; }
+
+std::string_view kernel_name_of(DType type) {
+  return kTypes.at(static_cast<size_t>(type)).kernel_name;
+}
+
+const FloatCodec& codec_of(DType half) { return kTypes.at(static_cast<size_t>(half)).codec; }
+
+// Rounds to odd first, so that the second rounding gives what one rounding would have.
+uint16_t FloatCodec::narrow_double(double value) const {
+  const auto nearest = static_cast<float>(value);
+  if (nearest == value || !std::isfinite(nearest)) return narrow(nearest);
+  auto bits = std::bit_cast<uint32_t>(nearest);
+  if (std::abs(nearest) > std::abs(value)) --bits;
+  return narrow(std::bit_cast<float>(bits | 1));
+}
 
 std::string_view name_of(Precision precision) {
   return kPrecisions.at(static_cast<size_t>(precision)).name;

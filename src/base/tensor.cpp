@@ -1,7 +1,6 @@
 #include "base/tensor.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -9,30 +8,10 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/type_facts.hpp"
 
 namespace cuboid {
 namespace {
-
-// Rounds to odd, so that a second rounding to 16 bits gives what one rounding would have.
-float narrow_to_odd(double value) {
-  const auto nearest = static_cast<float>(value);
-  if (nearest == value || !std::isfinite(nearest)) return nearest;
-  auto bits = std::bit_cast<uint32_t>(nearest);
-  if (std::abs(nearest) > std::abs(value)) --bits;
-  return std::bit_cast<float>(bits | 1);
-}
-
-struct Half {
-  uint16_t bits;
-  explicit Half(double value) : bits(to_f16_bits(narrow_to_odd(value))) {}
-  float widened() const { return from_f16_bits(bits); }
-};
-
-struct BrainFloat {
-  uint16_t bits;
-  explicit BrainFloat(double value) : bits(to_bf16_bits(narrow_to_odd(value))) {}
-  float widened() const { return from_bf16_bits(bits); }
-};
 
 // A byte, since a file may hold other values than 0 and 1.
 struct Flag {
@@ -58,14 +37,12 @@ To convert(From value) {
   }
 }
 
-// Calls `visit` with a null pointer to the storage type of `type`.
+// Calls `visit` with a null pointer to the storage type of `type`, which is no half.
 template <typename Visitor>
 auto with_storage(DType type, Visitor visit) {
   // clang-format off
   switch (type) {
     case DType::kF32: return visit(static_cast<float*>(nullptr));
-    case DType::kF16: return visit(static_cast<Half*>(nullptr));
-    case DType::kBF16: return visit(static_cast<BrainFloat*>(nullptr));
     case DType::kF64: return visit(static_cast<double*>(nullptr));
     case DType::kI8: return visit(static_cast<int8_t*>(nullptr));
     case DType::kU8: return visit(static_cast<uint8_t*>(nullptr));
@@ -76,14 +53,19 @@ auto with_storage(DType type, Visitor visit) {
     case DType::kI64: return visit(static_cast<int64_t*>(nullptr));
     case DType::kU64: return visit(static_cast<uint64_t*>(nullptr));
     case DType::kBool: return visit(static_cast<Flag*>(nullptr));
+    default: fail(ErrorKind::kInternal, "internal error, please report it: an unknown element type");
   }
   // clang-format on
-  fail(ErrorKind::kInternal, "internal error, please report it: an unknown element type");
 }
 
 template <typename To>
 To load(const Tensor& tensor, int64_t index) {
   expect(index >= 0 && index < tensor.count(), "an element is read inside its tensor");
+  if (is_half(tensor.type())) {
+    return with_codec(tensor.type(), [&]<typename T>(T, const FloatCodec& codec) {
+      return convert<To>(codec.widen(tensor.data<T>()[index]));
+    });
+  }
   return with_storage(tensor.type(),
                       [&]<typename T>(T*) { return convert<To>(tensor.data<T>()[index]); });
 }
@@ -91,6 +73,11 @@ To load(const Tensor& tensor, int64_t index) {
 template <typename From>
 void store(Tensor& tensor, int64_t index, From value) {
   expect(index >= 0 && index < tensor.count(), "an element is written inside its tensor");
+  if (is_half(tensor.type())) {
+    return with_codec(tensor.type(), [&]<typename T>(T, const FloatCodec& codec) {
+      tensor.mutable_data<T>()[index] = codec.narrow_double(static_cast<double>(value));
+    });
+  }
   with_storage(tensor.type(),
                [&]<typename T>(T*) { tensor.mutable_data<T>()[index] = convert<T>(value); });
 }

@@ -1,21 +1,12 @@
 #include "reference/elements.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "base/error.hpp"
+#include "base/type_facts.hpp"
 
 namespace cuboid::reference {
 namespace {
-
-// Rounds to odd, so that a second rounding to 16 bits gives what one rounding would.
-float to_sticky_float(double value) {
-  const auto nearest = static_cast<float>(value);
-  if (nearest == value || !std::isfinite(nearest)) return nearest;
-  auto bits = std::bit_cast<uint32_t>(nearest);
-  if (std::abs(nearest) > std::abs(value)) --bits;
-  return std::bit_cast<float>(bits | 1U);
-}
 
 // Calls `work` with a zero of the stored type and the conversions from and to it.
 template <typename Work>
@@ -26,14 +17,11 @@ void with_real_codec(DType type, const Work& work) {
           float{}, [](float x) { return x; }, [](double x) { return static_cast<float>(x); });
     case DType::kF64:
       return work(double{}, [](double x) { return x; }, [](double x) { return x; });
-    case DType::kF16:
-      return work(uint16_t{}, from_f16_bits,
-                  [](double x) { return to_f16_bits(to_sticky_float(x)); });
-    case DType::kBF16:
-      return work(uint16_t{}, from_bf16_bits,
-                  [](double x) { return to_bf16_bits(to_sticky_float(x)); });
     default:
-      expect(false, "only floats widen to double");
+      expect(is_half(type), "only floats widen to double");
+      return with_codec(type, [&](auto zero, const FloatCodec& codec) {
+        work(zero, codec.widen, [&](double x) { return codec.narrow_double(x); });
+      });
   }
 }
 

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "base/error.hpp"
+#include "base/type_facts.hpp"
 #include "cpu/kernels/map_program.hpp"
 #include "reference/elements.hpp"
 
@@ -86,9 +87,17 @@ ScalarFunction scalar_function(ScalarOp op) {
 }
 // clang-format on
 
+// Null unless `type` is a half. A ScalarFunction holds no data, so each type needs its own.
+template <int kNumber = 0>
 ScalarFunction rounding_to(DType type) {
-  if (type == DType::kF16) return [](float x, float) { return from_f16_bits(to_f16_bits(x)); };
-  if (type == DType::kBF16) return [](float x, float) { return from_bf16_bits(to_bf16_bits(x)); };
+  constexpr auto kType = static_cast<DType>(kNumber);
+  if (type == kType && is_half(type)) {
+    return [](float x, float) {
+      const FloatCodec& codec = codec_of(kType);
+      return codec.widen(codec.narrow(x));
+    };
+  }
+  if constexpr (kType < kLastType) return rounding_to<kNumber + 1>(type);
   return nullptr;
 }
 

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "base/type_facts.hpp"
 #include "cpu/kernels/map_program.hpp"
 
 namespace cuboid::cpu {
@@ -36,8 +37,9 @@ void widen(DType type, const void* base, int64_t offset, int64_t count, float* t
     std::transform(source, source + count, target, function);
   };
   if (type == DType::kF32) return convert(float{}, [](float x) { return x; });
-  if (type == DType::kF16) return convert(uint16_t{}, from_f16_bits);
-  if (type == DType::kBF16) return convert(uint16_t{}, from_bf16_bits);
+  if (is_half(type))
+    return with_codec(type,
+                      [&](auto zero, const FloatCodec& codec) { convert(zero, codec.widen); });
   if (type == DType::kBool)
     return convert(uint8_t{}, [](uint8_t x) { return x != 0 ? 1.0F : 0.0F; });
   with_integer_type(
@@ -49,8 +51,9 @@ void narrow(DType type, const float* source, int64_t count, void* base, int64_t 
     std::transform(source, source + count, static_cast<T*>(base) + offset, function);
   };
   if (type == DType::kF32) return convert(float{}, [](float x) { return x; });
-  if (type == DType::kF16) return convert(uint16_t{}, to_f16_bits);
-  if (type == DType::kBF16) return convert(uint16_t{}, to_bf16_bits);
+  if (is_half(type))
+    return with_codec(type,
+                      [&](auto zero, const FloatCodec& codec) { convert(zero, codec.narrow); });
   with_integer_type(type, [&]<typename T>(T zero) {
     convert(zero, [](float x) { return static_cast<T>(static_cast<int32_t>(x)); });
   });

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/error.hpp"
+#include "base/type_facts.hpp"
 
 namespace cuboid::cuda {
 namespace {
@@ -25,11 +26,7 @@ std::string choice_by_index(const std::vector<std::string>& values) {
 
 }  // namespace
 
-std::string_view device_type(DType type) {
-  constexpr std::array<std::string_view, 13> kNames = {
-      "f32", "f16", "bf16", "f64", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "bool"};
-  return kNames.at(static_cast<size_t>(type));
-}
+std::string_view device_type(DType type) { return kernel_name_of(type); }
 
 std::string real_literal(double value, DType type) {
   const std::string_view name = type == DType::kF64 ? "f64" : "f32";

@@ -27,22 +27,36 @@ DEVICE E take(I& index, E extent) {
 
 DEVICE bool is_within(int position, int extent) { return u32(position) < u32(extent); }
 
+// The type that arithmetic on a stored T is done in. One with `bits` is a narrow float.
+template <typename T, typename = void>
+struct Widened {
+  typedef T Type;
+  DEVICE static T from(T value) { return value; }
+};
 template <typename T>
-DEVICE T widen(T value) {
-  return value;
+struct Widened<T, decltype(void(sizeof(T::bits)))> {
+  typedef f32 Type;
+  DEVICE static f32 from(T value) { return unpack(value, value.bits, 0); }
+};
+template <typename T>
+using Wide = typename Widened<T>::Type;
+
+template <typename T>
+DEVICE Wide<T> widen(T value) {
+  return Widened<T>::from(value);
 }
-DEVICE f32 widen(f16 value) { return unpack(value, value.bits, 0); }
-DEVICE f32 widen(bf16 value) { return unpack(value, value.bits, 0); }
 
 template <typename T>
 DEVICE void put(T& target, T value) {
   target = value;
 }
-DEVICE void put(f16& target, f32 value) { target.bits = u16(pack(f16(), value, 0)); }
-DEVICE void put(bf16& target, f32 value) { target.bits = u16(pack(bf16(), value, 0)); }
+template <typename T, typename = decltype(T::bits)>
+DEVICE void put(T& target, f32 value) {
+  target.bits = decltype(T::bits)(pack(T(), value, 0));
+}
 
 // N neighbouring elements that move as one.
-template <typename T, int N, bool kPacked = !IsSame<T, Wide<T>>::value && (N > 1)>
+template <typename T, int N, bool kPacked = !IsSame<T, Wide<T>>::value && sizeof(T) == 2 && (N > 1)>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   T lanes[N];
 

@@ -12,6 +12,7 @@ typedef unsigned long long u64;
 typedef float f32;
 typedef double f64;
 
+// A narrow float is its `bits`, with an unpack() and a pack() in ptx.cuh.
 struct f16 {
   u16 bits;
 };
@@ -36,19 +37,3 @@ template <typename A>
 struct IsSame<A, A> {
   static constexpr bool value = true;
 };
-
-// The type that arithmetic on a stored T is done in.
-template <typename T>
-struct Widened {
-  typedef T Type;
-};
-template <>
-struct Widened<f16> {
-  typedef f32 Type;
-};
-template <>
-struct Widened<bf16> {
-  typedef f32 Type;
-};
-template <typename T>
-using Wide = typename Widened<T>::Type;

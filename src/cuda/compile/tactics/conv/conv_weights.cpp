@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/checked.hpp"
+#include "base/type_facts.hpp"
 
 namespace cuboid::cuda {
 namespace {
@@ -27,9 +28,9 @@ void convert(const float* source, int64_t count, DType type, bool is_tf32, std::
                    [](float whole) { return static_cast<int8_t>(whole); });
     return;
   }
-  const auto narrow = type == DType::kF16 ? to_f16_bits : to_bf16_bits;
-  auto* halves = reinterpret_cast<uint16_t*>(target);
-  for (int64_t i = 0; i < count; ++i) halves[i] = narrow(source[i]);
+  with_codec(type, [&]<typename T>(T, const FloatCodec& codec) {
+    std::transform(source, source + count, reinterpret_cast<T*>(target), codec.narrow);
+  });
 }
 
 View weight_rows(const Setting& setting, const ConvProblem& problem, ConvTacticBuilder& builder,
