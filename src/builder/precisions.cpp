@@ -37,10 +37,11 @@ Precisions precisions_on(const std::optional<cuda::DeviceSpec>& gpu, const Graph
 }
 
 std::optional<int64_t> fewest_integer_channels(const cuda::DeviceSpec& gpu, Precision precision) {
-  const bool has_halves = is_half(arithmetic_of(precision).operands);
-  // Integers have only mma.sync, and no family that loads the inputs under a window once.
-  if (!gpu.has_mma(DType::kI8) || (has_halves && gpu.features.wgmma)) return std::nullopt;
-  return has_halves ? 64 : 16;
+  if (!gpu.has_mma(DType::kI8)) return std::nullopt;
+  if (!gpu.features.wgmma) return 16;  // a unit
+  // By the tactics' estimates, mma.sync in integers is behind wgmma in 16 bits, and in narrow
+  // layers behind it in TF32 too.
+  return is_half(arithmetic_of(precision).operands) ? std::nullopt : std::optional(32);
 }
 
 bool would_gain_by_fp16(const cuda::DeviceSpec& gpu, const Precisions& precisions) {

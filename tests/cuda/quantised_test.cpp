@@ -130,7 +130,7 @@ TEST(QuantisedConvolution, AResidualBlockStaysInIntegers) {
   const ValueId inner = g.channels_first(g.layer(g.channels_last(x), 24, window));
   const ValueId middle = g.dequantize(g.quantize(g.relu(inner), 0x1p-4, 3, kU8), 0x1p-4, 3);
   const ValueId last = g.channels_first(g.layer(g.channels_last(middle), 24, window));
-  g.output(g.quantize(g.map(ScalarOp::kAdd, {last, x}), 0x1p-3, 5, kI8));
+  g.output(g.quantize(g.map(ScalarOp::kAdd, {last, middle}), 0x1p-3, 5, kI8));
   EXPECT_THAT(launches_of(g), ElementsAre("map", "int8", "uint8"));
   expect_equal(g, 0, {});
 }

@@ -333,6 +333,7 @@ class Lowering {
       const Levels levels = *centred_levels(graph_, graph_.producer(node_->inputs[0]));
       problem.x = *views_[levels.value];
       problem.zero_point = levels.zero_point;
+      problem.form = "int8 ";
       return;
     }
     if (views_[node_->inputs[0]]) {

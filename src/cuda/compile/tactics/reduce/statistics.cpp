@@ -132,8 +132,8 @@ Kernels channel_statistics_kernels(const Setting& setting, const View& x,
   const int64_t slab = std::min(channels, kWidestSlab);
   constexpr int64_t kLeastRoundsPerPart = 4, kBlocksPerMultiprocessor = 4;
   const int64_t rows_per_round = kBlockLanes * kChannelPadding / slab;
-  const Dim wanted_blocks =
-      ceil_div(kBlocksPerMultiprocessor * setting.multiprocessors(), x.shape[0] * ceil_div(channels, slab));
+  const Dim wanted_blocks = ceil_div(kBlocksPerMultiprocessor * setting.multiprocessors(),
+                                     x.shape[0] * ceil_div(channels, slab));
   const Dim parts =
       max(min(ceil_div(rows, kLeastRoundsPerPart * rows_per_round), wanted_blocks), 1);
   const View partial = partial_sums_buffer(setting, x, parts);
@@ -160,12 +160,14 @@ void define_partial_sums(KernelSource& source, const std::optional<View>& partia
 
 Kernel statistics_from_partial_sums(const Setting& setting, const View& x, const View& partial,
                                     const Statistics& wanted) {
-  return pass_kernel(x, wanted,
-                     {.slab = narrowest_slab(wanted),
-                      .threads = setting.typical(partial.shape[1]) > kMostRowsForSmallBlock ? kMostLanes : kBlockLanes,
-                      .partial = partial,
-                      .reads_partial = true,
-                      .is_pivoted = false});
+  return pass_kernel(
+      x, wanted,
+      {.slab = narrowest_slab(wanted),
+       .threads =
+           setting.typical(partial.shape[1]) > kMostRowsForSmallBlock ? kMostLanes : kBlockLanes,
+       .partial = partial,
+       .reads_partial = true,
+       .is_pivoted = false});
 }
 
 }  // namespace cuboid::cuda
