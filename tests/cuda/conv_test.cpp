@@ -313,6 +313,23 @@ TEST(Emulator, FailsAKernelThatDoesNotAwaitItsCopies) {
   }
 }
 
+TEST(Emulator, FailsAKernelThatDoesNotAwaitTheCopyEngineOrWgmma) {
+  if (!rig().is_emulated) GTEST_SKIP() << "on a GPU this is a race";
+  GraphBuilder g;
+  g.output(g.conv(g.input({1, 1, 3, 5, 16}), 16, window_of({1, 1, 1})));
+  for (const char* fault : {"#define await_phase(barrier, parity) self->pause()\n",
+                            "template <int> void skip() {}\n#define await_wgmma_groups skip\n"}) {
+    const auto without_waits = [&](cuda::Tactics& tactics) {
+      std::erase_if(tactics.offered, [](const auto& tactic) { return tactic.family != "wgmma"; });
+      tactics.offered.resize(1);
+      for (cuda::Kernel& kernel : tactics.offered[0].kernels) kernel.source.insert(0, fault);
+    };
+    EXPECT_NONFATAL_FAILURE(
+        expect_right(g, {.precision = kFp16, .capability = 90, .tamper = without_waits}),
+        "tensor 0");
+  }
+}
+
 GraphBuilder norms_on_both_sides() {
   GraphBuilder g;
   const ValueId first =

@@ -1,9 +1,9 @@
 #ifndef CUBOID_PTX_CUH
 #define CUBOID_PTX_CUH
 
-// Stands in for src/cuda/kernels/ptx.cuh, so that the kernels run on the host. A start_copy()
-// leaves NaNs until it is awaited. The copy engine and wgmma work at once, so for them this checks
-// indexing, layouts and the counts of barriers, but not races.
+// Stands in for src/cuda/kernels/common/ptx.cuh, so that the kernels run on the host. Copies into
+// shared memory and wgmma leave NaNs until they are awaited. Both read their sources at once, so
+// this does not notice a stage that is released too early.
 #include "common/types.cuh"
 #include "machine.hpp"
 
@@ -195,7 +195,37 @@ inline void settle(u64* word, int arrivals, int bytes) {
   barrier.pending = barrier.arrivals;
   barrier.phase ^= 1;
 }
+
+// What the copy engine has written, until a thread has awaited its barrier.
+struct BulkCopy {
+  u64* barrier;
+  u32 address;
+  int bytes;
+};
+static u8 withheld[256 << 10];
+static BulkCopy bulk_copies[1024];
+static int bulk_copy_count;
+
+inline void end_bulk_copy(void* target, int bytes, u64* barrier) {
+  // A swizzle moves units only within rows of 128 bytes.
+  const int whole = (bytes + 127) / 128 * 128;
+  require(bulk_copy_count < 1024);
+  bulk_copies[bulk_copy_count++] = {barrier, shared_address(target), whole};
+  memcpy(withheld + shared_address(target), target, whole);
+  __builtin_memset(target, 0xff, whole);
+  settle(barrier, 0, -bytes);
+}
+inline void take_bulk_copies(u64* barrier, bool lands) {
+  for (int i = bulk_copy_count - 1; i >= 0; --i) {
+    const BulkCopy copy = bulk_copies[i];
+    if (copy.barrier != barrier) continue;
+    if (lands) memcpy(self->shared + copy.address, withheld + copy.address, copy.bytes);
+    bulk_copies[i] = bulk_copies[--bulk_copy_count];
+  }
+}
+
 inline void init_barrier(u64* word, int arrivals) {
+  take_bulk_copies(word, false);
   *reinterpret_cast<Barrier*>(word) = {short(arrivals), short(arrivals), 0, 0};
 }
 inline void arrive(u64* barrier) { settle(barrier, 1, 0); }
@@ -207,13 +237,14 @@ inline void arrive_after_copies(u64* barrier) {
 }
 inline void await_phase(u64* word, int parity) {
   while (reinterpret_cast<volatile Barrier*>(word)->phase == parity) self->pause();
+  take_bulk_copies(word, true);
 }
 inline void publish_shared_writes() {}
 
 inline void bulk_copy(void* target, const void* source, int bytes, u64* barrier) {
   require((u64(target) | u64(source) | bytes) % 16 == 0);
   memcpy(target, source, bytes);
-  settle(barrier, 0, -bytes);
+  end_bulk_copy(target, bytes, barrier);
 }
 inline void prefetch_to_l2(const void* source, int bytes) {
   require((u64(source) | bytes) % 16 == 0);
@@ -245,7 +276,7 @@ inline void copy_box(void* target, const TensorMap* given, u64* barrier, int col
     copy_row(target, map, row,
              exists ? map.base + (first_row + row) * map.strides_bytes[0] : nullptr, column);
   }
-  settle(barrier, 0, -map.element_bytes * map.rows * map.channels);
+  end_bulk_copy(target, map.element_bytes * map.rows * map.channels, barrier);
 }
 inline void copy_voxels(void* target, const TensorMap* given, u64* barrier, int channel, int sample,
                         const int (&corner_dhw)[3]) {
@@ -260,7 +291,7 @@ inline void copy_voxels(void* target, const TensorMap* given, u64* barrier, int 
                                                      : nullptr;
     copy_row(target, map, row, source, channel);
   }
-  settle(barrier, 0, -map.element_bytes * height * width * map.channels);
+  end_bulk_copy(target, map.element_bytes * height * width * map.channels, barrier);
 }
 inline void copy_im2col(void* target, const TensorMap* given, u64* barrier, int channel, int sample,
                         const int (&corner_dhw)[3], const int (&offset_dhw)[3]) {
@@ -283,7 +314,7 @@ inline void copy_im2col(void* target, const TensorMap* given, u64* barrier, int 
     }
     sample += axis == 3;
   }
-  settle(barrier, 0, -map.element_bytes * map.rows * map.channels);
+  end_bulk_copy(target, map.element_bytes * map.rows * map.channels, barrier);
 }
 
 template <int>
@@ -292,10 +323,45 @@ template <int>
 void take_registers() {}
 template <typename T>
 void pin(T&) {}
+
+// The true values of sums that a wgmma is still adding to.
+struct PendingSums {
+  f32* sums;
+  int count;
+  int group;
+  f32 values[128];
+};
+struct WgmmaQueue {
+  PendingSums pending[16];
+  int groups;
+};
+static WgmmaQueue wgmma_queues[1024];
+
+inline f32* withheld_sums(f32* sums, int count) {
+  WgmmaQueue& queue = wgmma_queues[thread_index()];
+  PendingSums* found = nullptr;
+  for (PendingSums& entry : queue.pending) {
+    if (entry.sums == sums || (found == nullptr && entry.sums == nullptr)) found = &entry;
+  }
+  require(found != nullptr);
+  if (found->sums == nullptr) memcpy(found->values, sums, count * sizeof(f32));
+  found->sums = sums;
+  found->count = count;
+  found->group = queue.groups;
+  __builtin_memset(sums, 0xff, count * sizeof(f32));
+  return found->values;
+}
+
 inline void open_wgmma_group() {}
-inline void close_wgmma_group() {}
-template <int>
+inline void close_wgmma_group() { ++wgmma_queues[thread_index()].groups; }
+template <int kStillRunning>
 void await_wgmma_groups() {
+  WgmmaQueue& queue = wgmma_queues[thread_index()];
+  for (PendingSums& entry : queue.pending) {
+    if (entry.sums == nullptr || entry.group >= queue.groups - kStillRunning) continue;
+    memcpy(entry.sums, entry.values, entry.count * sizeof(f32));
+    entry.sums = nullptr;
+  }
   self->sync_warp();
 }
 
@@ -311,7 +377,8 @@ inline u32 word_at(u64 descriptor, int row, int word) {
 }
 
 template <typename T, int kSums>
-__attribute__((noinline)) void wgmma(T type, f32 (&d)[kSums], u64 a, u64 b) {
+__attribute__((noinline)) void wgmma(T type, f32 (&sums)[kSums], u64 a, u64 b) {
+  f32* d = withheld_sums(sums, kSums);
   const int thread = thread_index() % 128;
   for (int i = 0; i < kSums; ++i) {
     const int row = thread / 32 * 16 + thread % 32 / 4 + i / 2 % 2 * 8,

@@ -62,7 +62,8 @@ Kernel tiled_kernel(const Geometry& geometry, const Pool& op, const Box& box, co
   source.extents("tiles", tiles);
   source.extent("vectors", vectors);
   define_output(source, output, unit_lanes(x));
-  return source.finish_items(geometry.samples * element_count(tiles) * vectors, 128);
+  constexpr int kThreads = 128;
+  return source.finish_items(geometry.samples * element_count(tiles) * vectors, kThreads);
 }
 
 bool suits_tiles(const Geometry& geometry, const Pool& op, const View& x) {

@@ -122,11 +122,11 @@ std::vector<Schedule> layouts(const ConvProblem& problem, const WarpTiles& tiles
 
 std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& problem) {
   // Warps, those across, and the slices and columns of each.
-  constexpr std::array<WarpTiles, 21> kTiles = {
-      {{4, 1, 4, 64}, {8, 1, 4, 64}, {4, 2, 4, 64}, {8, 2, 4, 64}, {4, 1, 2, 64}, {4, 1, 4, 48},
-       {8, 1, 4, 48}, {4, 2, 4, 48}, {4, 1, 8, 32}, {4, 2, 8, 32}, {4, 1, 7, 32}, {4, 2, 7, 32},
-       {4, 4, 7, 32}, {4, 1, 4, 32}, {8, 1, 4, 32}, {4, 2, 4, 32}, {4, 1, 2, 32}, {4, 1, 8, 16},
-       {4, 1, 4, 16}, {4, 1, 8, 8},  {4, 1, 4, 8}}};
+  constexpr std::array<WarpTiles, 22> kTiles = {
+      {{4, 1, 4, 64}, {8, 1, 4, 64}, {4, 2, 4, 64}, {8, 2, 4, 64}, {4, 1, 2, 64}, {8, 1, 2, 64},
+       {4, 1, 4, 48}, {8, 1, 4, 48}, {4, 2, 4, 48}, {4, 1, 8, 32}, {4, 2, 8, 32}, {4, 1, 7, 32},
+       {4, 2, 7, 32}, {4, 4, 7, 32}, {4, 1, 4, 32}, {8, 1, 4, 32}, {4, 2, 4, 32}, {4, 1, 2, 32},
+       {4, 1, 8, 16}, {4, 1, 4, 16}, {4, 1, 8, 8},  {4, 1, 4, 8}}};
   const Extents out = evaluate(problem.geometry.out, setting.symbols);
   const int64_t samples = setting.typical(problem.geometry.samples);
   const double memory_us = memory_floor_us(setting, problem);
