@@ -60,7 +60,7 @@ def main() -> None:
                 turn.close()
 
         engine = cuboid.build(model, progress=tune_alone, **options)
-    with channel.holding("gpu"):
+    with channel.holding("gpu"), channel.holding("cores"):  # a busy host starts runs late
         report = cuboid.bench(
             engine,
             device="cuda",
