@@ -1,6 +1,7 @@
 #include <filesystem>
 
 #include "command.hpp"
+#include "scan_files.hpp"
 #include "text.hpp"
 
 namespace cuboid::cli {
@@ -25,12 +26,7 @@ std::string segment_text(const Arguments& /*arguments*/, const Json& report) {
   if (!report.contains("cases")) return case_text(report);
   std::string result;
   for (const Json& each : report.at("cases")) result += case_text(each) + "\n";
-  for (const Json& failure : report.at("failures")) {
-    result +=
-        "failed: " + joined(failure.at("scans"), ", ") + ": " + word(failure.at("error")) + "\n";
-  }
-  return result + counted(report.at("cases").size(), "scan") + " segmented, " +
-         std::to_string(report.at("failures").size()) + " failed.\n";
+  return result + batch_text(report);
 }
 
 // --mirror takes its axes only after "=", since a scan may follow it.
@@ -47,12 +43,8 @@ void check_scan_names(const Arguments& arguments) {
 }
 
 void declare_segment(Flags& flags) {
-  flags.files("scans", "A NIfTI or .npy scan, one for each channel, or a folder of scans")
-      .output("The .nii.gz, .nii or .npy file to write, or a folder")
-      .placement()
-      .value("logits", "FILE", "Also write the scores, as NIfTI or .npy")
-      .value("preview", "FILE", "Also write three slices, as .png")
-      .value("dump-prepared", "FILE", "Also write the prepared tensor, as .npy")
+  declare_scan_files(flags);
+  flags.placement()
       .value("save-recipe", "FILE", "Also write the recipe, as JSON")
       .list("ensemble", "MODEL", "Another model, whose scores are averaged with the first's")
       .value("memory", "SIZE", "Keep within this much of the device's memory, such as 2G")

@@ -1,7 +1,7 @@
 # What the two libraries share. Each adds its own cuboid_engine_open.
 add_library(cuboid_api OBJECT
   boundary.cpp engine.cpp options.cpp
-  array_keys.cpp build_keys.cpp video_keys.cpp volume_keys.cpp)
+  array_keys.cpp build_keys.cpp scan_keys.cpp video_keys.cpp volume_keys.cpp)
 target_include_directories(cuboid_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(cuboid_api PUBLIC cuboid_loader cuboid_clip_steps cuboid_recipe)
 target_compile_definitions(cuboid_api PRIVATE CUBOID_VERSION="${PROJECT_VERSION}")

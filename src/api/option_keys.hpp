@@ -16,6 +16,7 @@ struct Key {
 
 std::span<const Key> build_keys();
 std::span<const Key> array_keys();
+std::span<const Key> scan_keys();
 std::span<const Key> video_keys();
 std::span<const Key> volume_keys();  // beside those of a recipe
 

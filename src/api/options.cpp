@@ -8,7 +8,7 @@ namespace {
 
 const Key& find_key(std::string_view name) {
   std::vector<std::string> names = recipe_keys();
-  for (const auto group : {build_keys, array_keys, volume_keys, video_keys}) {
+  for (const auto group : {build_keys, array_keys, volume_keys, scan_keys, video_keys}) {
     for (const Key& key : group()) {
       if (key.name == name) return key;
       names.emplace_back(key.name);

@@ -26,10 +26,6 @@ constexpr auto kKeys = std::to_array<Key>({
     {"ensemble", [](auto& all, auto value) { all.segment.ensemble.push_back(file(value)); }},
     {"nan-as", [](auto& all, auto value) { all.segment.nan_as = finite_number(value); }},
     {"memory", [](auto& all, auto value) { all.segment.memory_bytes = byte_count(value); }},
-    {"logits", [](auto& all, auto value) { all.segment.extras.logits = file(value); }},
-    {"preview", [](auto& all, auto value) { all.segment.extras.preview = file(value); }},
-    {"dump-prepared", [](auto& all, auto value) {
-       all.classify.dump = all.segment.extras.prepared = file(value); }},
 });
 // clang-format on
 

@@ -3,7 +3,8 @@ find_path(FMT_INCLUDE fmt/core.h REQUIRED)
 find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
 
 cuboid_component(base
-  SOURCES bytes.cpp disk_cache.cpp dtype.cpp environment.cpp error.cpp files.cpp hash.cpp
-          json.cpp limits.cpp outputs.cpp parse.cpp reporter.cpp tensor.cpp text.cpp)
+  SOURCES bytes.cpp convert.cpp disk_cache.cpp dtype.cpp environment.cpp error.cpp files.cpp hash.cpp
+          isolation.cpp json.cpp limits.cpp npy.cpp outputs.cpp parse.cpp reporter.cpp tensor.cpp
+          text.cpp)
 target_include_directories(cuboid_base SYSTEM PUBLIC ${FMT_INCLUDE} PRIVATE ${XXHASH_INCLUDE})
 target_link_libraries(cuboid_base PUBLIC nlohmann_json::nlohmann_json)

@@ -34,7 +34,6 @@ cuboid_component(import
     keras/functions_shape.cpp
     keras/hdf5.cpp
     keras/import_keras.cpp
-    keras/isolation.cpp
     keras/json_reader.cpp
     keras/layer_table.cpp
     keras/layers_activation.cpp

@@ -11,7 +11,7 @@ target_compile_definitions(fuzz_support PRIVATE MAP_FILE_SYMBOL="${map_file_symb
 target_link_libraries(fuzz_support PUBLIC cuboid_import cuboid_passes cuboid_runtime)
 
 add_custom_target(fuzzers)
-foreach(reader arrays engine graphdef keras nifti onnx saved_model typed)
+foreach(reader arrays engine graphdef keras onnx saved_model scans typed)
   add_executable(fuzz_${reader} EXCLUDE_FROM_ALL ${reader}_fuzzer.cpp)
   target_link_libraries(fuzz_${reader} PRIVATE fuzz_support)
   add_dependencies(fuzzers fuzz_${reader})
@@ -30,14 +30,12 @@ target_link_options(fuzz_support PUBLIC -fsanitize=fuzzer -no-pie LINKER:--wrap=
 
 # The components of these readers use the back ends, which would double the time to build.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
+get_target_property(scan_sources cuboid_scans SOURCES)
 add_library(fuzz_job_readers STATIC
-  ${src}/cpu/parallel.cpp ${src}/cpu/team.cpp
-  ${src}/jobs/arrays/array_files.cpp ${src}/jobs/arrays/convert.cpp
-  ${src}/jobs/arrays/npy.cpp ${src}/jobs/volume/gzip.cpp
-  ${src}/jobs/volume/nifti.cpp ${src}/jobs/volume/scan.cpp ${src}/jobs/volume/space.cpp)
+  ${src}/cpu/parallel.cpp ${src}/cpu/team.cpp ${src}/jobs/arrays/array_files.cpp ${scan_sources})
 target_link_libraries(fuzz_job_readers PRIVATE cuboid_recipes ${ZIP_LIBRARY} ZLIB::ZLIB OpenMP::OpenMP_CXX)
 target_link_libraries(fuzz_arrays PRIVATE fuzz_job_readers)
-target_link_libraries(fuzz_nifti PRIVATE fuzz_job_readers)
+target_link_libraries(fuzz_scans PRIVATE fuzz_job_readers)
 target_link_libraries(fuzz_engine PRIVATE cuboid_cuda_exec)
 
 # Tracing the mutators would slow them, and add nothing to the readers' coverage.

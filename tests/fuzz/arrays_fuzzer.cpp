@@ -1,10 +1,10 @@
 #include <algorithm>
 
+#include "base/convert.hpp"
+#include "base/npy.hpp"
 #include "base/text.hpp"
 #include "fuzz/harness.hpp"
 #include "jobs/arrays/array_files.hpp"
-#include "jobs/arrays/convert.hpp"
-#include "jobs/arrays/npy.hpp"
 
 namespace cuboid::fuzz {
 

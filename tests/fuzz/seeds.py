@@ -350,7 +350,7 @@ SEEDS = {
     "engine": engine_seeds,
     "graphdef": graphdef_seeds,
     "keras": keras_seeds,
-    "nifti": nifti_seeds,
+    "scans": nifti_seeds,
     "onnx": onnx_seeds,
     "saved_model": saved_model_seeds,
     "typed": typed_seeds,

@@ -15,7 +15,7 @@ std::vector<Tensor> through_all_steps(VoxelDevice& device) {
   const Index3 kji = {5, 7, 37};
   const Volume volume = {.voxels = random_tensor(DType::kI16, {2, 5, 7, 37}, 1, -90, 90),
                          .slope = 0.5,
-                         .geometry = Geometry{.pixdim = {1, 1, 1.5, 5}}};
+                         .geometry = Geometry{.to_ras = {-1, 0, 0, 0, 0, 1.5, 0, 0, 0, 0, 5, 0}}};
   const Recipe recipe = {.orient = "PRS",
                          .reader = Reader::kNibabel,
                          .axes = "kji",

@@ -7,8 +7,8 @@
 #include <cstring>
 
 #include "base/checked.hpp"
+#include "base/isolation.hpp"
 #include "base/limits.hpp"
-#include "import/keras/isolation.hpp"
 
 // libhdf5 crashes or spins on some damaged files, is not thread-safe, and has global settings. So
 // it runs only in a child process, which lists the file's objects as records.

@@ -2,6 +2,6 @@
 find_library(ZIP_LIBRARY zip REQUIRED)
 
 cuboid_component(arrays
-  SOURCES array_files.cpp bench.cpp convert.cpp npy.cpp run.cpp
+  SOURCES array_files.cpp bench.cpp run.cpp
   USES builder recipes
   LIBRARIES ${ZIP_LIBRARY})

@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/limits.hpp"
-#include "jobs/arrays/npy.hpp"
+#include "base/npy.hpp"
 
 namespace cuboid {
 namespace {

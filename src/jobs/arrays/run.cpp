@@ -4,12 +4,12 @@
 #include <random>
 
 #include <nlohmann/json.hpp>
+#include "base/convert.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "builder/builder.hpp"
 #include "builder/loader.hpp"
 #include "jobs/arrays/array_files.hpp"
-#include "jobs/arrays/convert.hpp"
 #include "runtime/context.hpp"
 #include "runtime/guessed_size.hpp"
 #include "runtime/ports.hpp"

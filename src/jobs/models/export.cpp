@@ -4,13 +4,13 @@
 #include <set>
 
 #include <nlohmann/json.hpp>
+#include "base/convert.hpp"
 #include "base/files.hpp"
 #include "base/printable.hpp"
 #include "builder/builder.hpp"
 #include "builder/inspection.hpp"
 #include "export/export_onnx.hpp"
 #include "export/tensorrt_rules.hpp"
-#include "jobs/arrays/convert.hpp"
 #include "jobs/models/departure.hpp"
 #include "passes/pipeline.hpp"
 #include "runtime/context.hpp"

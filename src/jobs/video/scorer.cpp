@@ -6,8 +6,8 @@
 #include <utility>
 
 #include <nlohmann/json.hpp>
+#include "base/convert.hpp"
 #include "base/error.hpp"
-#include "jobs/arrays/convert.hpp"
 
 namespace cuboid {
 namespace {

@@ -1,15 +1,9 @@
-find_package(ZLIB REQUIRED)
-
 # Both libraries check a recipe's flags.
 cuboid_component(recipe SOURCES recipe.cpp USES base)
 
-cuboid_component(volume
-  SOURCES folders.cpp gzip.cpp intensity.cpp labels.cpp network.cpp nifti.cpp
-          nnunet_plans.cpp preparation.cpp preview.cpp recipe_files.cpp resampling.cpp results.cpp scan.cpp
-          scores.cpp segment.cpp sliding.cpp space.cpp trainers.cpp volume_file.cpp
-          voxel_device.cpp windows.cpp
-  USES arrays recipe
-  LIBRARIES ZLIB::ZLIB)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/recipe\\.cpp$")
+cuboid_component(volume SOURCES ${sources} USES arrays recipe scans)
 target_include_directories(cuboid_volume SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 # The loops over rows rely on the vectoriser.
 set_source_files_properties(voxel_device.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

@@ -6,8 +6,8 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "jobs/volume/nifti.hpp"
 #include "recipes/typed_text.hpp"
+#include "scans/scan.hpp"
 
 namespace cuboid {
 namespace {
@@ -18,12 +18,9 @@ constexpr std::string_view kFirstChannel = "_0000";
 
 // Without its ending, which may be in any case. Empty for what is not a scan that we read.
 std::string stem_of(const std::string& name) {
-  const std::string lower = lower_case(name);
-  for (const std::string_view ending : {".nii.gz", ".nii", ".hdr.gz", ".hdr", ".npy"}) {
-    if (lower.ends_with(ending) && !name.starts_with('.'))
-      return name.substr(0, name.size() - ending.size());
-  }
-  return "";
+  const auto [format, ending] = scan_ending(name);
+  return format == nullptr || name.starts_with('.') ? ""
+                                                    : name.substr(0, name.size() - ending.size());
 }
 
 bool has_ending(const fs::path& path, std::initializer_list<std::string_view> endings) {
@@ -67,7 +64,7 @@ bool holds_scans(const fs::path& folder, const std::vector<std::string>& results
   return static_cast<bool>(error);
 }
 
-// Empty if it is no scan, or is read as the other half of a pair.
+// Empty if it is no scan.
 std::string why_passed_over(const fs::path& path, const std::vector<std::string>& results) {
   if (is_folder(path)) {
     return holds_scans(path, results)
@@ -75,10 +72,7 @@ std::string why_passed_over(const fs::path& path, const std::vector<std::string>
                  "it on its own, and convert DICOM with dcm2niix"
                : "";
   }
-  const std::string header = other_half(path);
-  const bool is_paired =
-      !stem_of(fs::path(header).filename()).empty() && other_half(header) == path;
-  if (is_paired || !could_be_scan(path)) return "";
+  if (!could_be_scan(path)) return "";
   return "it could be a scan, but a folder's scans are named NAME.nii, .nii.gz, .hdr with .img, or "
          ".npy; convert or rename it, or move it away";
 }
@@ -99,6 +93,10 @@ std::map<std::string, std::string> scans_by_stem(const std::string& folder,
     }
   }
   if (error) fail(ErrorKind::kIo, "cannot read \"{}\": {}", folder, error.message());
+  for (const auto& [stem, path] : scans) {
+    for (const std::string& part : files_of_scans({path}))
+      std::erase_if(passed_over, [&](const PassedOver& file) { return file.path == part; });
+  }
   std::ranges::sort(passed_over, {}, &PassedOver::path);
   if (scans.empty()) {
     fail(
@@ -123,8 +121,19 @@ void make_result_folder(const std::string& path, const std::string& scans) {
 
 }  // namespace
 
-Batch batch_in(const std::string& folder, const std::string& output, const ExtraFiles& extras,
+std::vector<std::string> Batch::scans() const {
+  std::vector<std::string> all;
+  for (const Case& files : cases) all.insert(all.end(), files.scans.begin(), files.scans.end());
+  return all;
+}
+
+bool is_batch(const std::vector<std::string>& scans, const std::string& /*output*/) {
+  return scans.size() == 1 && is_folder(scans[0]);
+}
+
+Batch batch_in(const std::string& folder, const std::string& output, const FileOptions& options,
                bool are_single) {
+  const ExtraFiles& extras = options.extras;
   Batch batch;
   const std::vector results = {output, extras.logits, extras.preview, extras.prepared};
   std::map<std::string, std::string> scans = scans_by_stem(folder, results, batch.passed_over);

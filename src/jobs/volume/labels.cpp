@@ -17,7 +17,7 @@ DType type_for(int64_t largest_label) {
 }  // namespace
 
 Labeller::Labeller(VoxelDevice& device, const Prepared& prepared, const Index3& kji,
-                   const Labelling& labelling, VolumeFile* logits)
+                   const Labelling& labelling, ScoreFiles* logits)
     : device_(device),
       prepared_(prepared),
       labelling_(labelling),

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "jobs/volume/preparation.hpp"
+#include "jobs/volume/score_files.hpp"
 #include "jobs/volume/scores.hpp"
-#include "jobs/volume/volume_file.hpp"
 
 namespace cuboid {
 
@@ -21,7 +21,7 @@ class Labeller {
  public:
   // `logits` may be null.
   Labeller(VoxelDevice& device, const Prepared& prepared, const Index3& kji,
-           const Labelling& labelling, VolumeFile* logits);
+           const Labelling& labelling, ScoreFiles* logits);
 
   bool takes_labels() const { return labelling_.are_labels; }
   const std::vector<voxels::Between>& places(int axis) const { return places_[axis]; }
@@ -38,7 +38,7 @@ class Labeller {
   const Prepared& prepared_;
   const Labelling& labelling_;
   int64_t classes_;
-  VolumeFile* logits_;
+  ScoreFiles* logits_;
   std::array<std::vector<voxels::Between>, 3> places_;
   std::array<std::shared_ptr<const voxels::Between>, 3> device_places_;
   bool interpolates_ = false;

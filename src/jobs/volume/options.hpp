@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "jobs/volume/file_options.hpp"
 #include "jobs/volume/recipe.hpp"
 
 namespace cuboid {
@@ -19,20 +20,13 @@ struct RecipeSources {
   RecipeSettings flags;
 };
 
-// Files that are written beside the labels. In a batch they are folders.
-struct ExtraFiles {
-  std::string logits;
-  std::string preview;
-  std::string prepared;
-};
-
 struct SegmentOptions {
   RecipeSources recipe;
   std::string saved_recipe;
   std::vector<std::string> ensemble;  // more models, whose scores are averaged with the first's
   std::optional<double> nan_as;
   int64_t memory_bytes = 0;
-  ExtraFiles extras;
+  FileOptions files;
 };
 
 }  // namespace cuboid

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "jobs/volume/recipe.hpp"
-#include "jobs/volume/scan.hpp"
-#include "jobs/volume/space.hpp"
 #include "jobs/volume/voxel_device.hpp"
+#include "scans/scan.hpp"
+#include "scans/space.hpp"
 
 namespace cuboid {
 

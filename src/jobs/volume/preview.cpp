@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/error.hpp"
-#include "jobs/volume/space.hpp"
+#include "scans/space.hpp"
 
 #define STB_IMAGE_WRITE_STATIC
 #define STB_IMAGE_WRITE_IMPLEMENTATION
@@ -60,8 +60,9 @@ std::array<int64_t, 3> middle_of_labels_ijk(const Tensor& labels) {
 }
 
 std::array<WorldAxis, 3> ras_axes(const Volume& scan, const Tensor& labels) {
-  Space space = space_of(scan.geometry.value_or(Geometry{}), Reader::kSform);
-  if (!std::isnormal(space.voxel_ml)) space = space_of({}, Reader::kSform);
+  const Geometry unknown = {.to_ras = {-1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0}, .is_stated = false};
+  Space space = space_of(scan.geometry.value_or(unknown), Reader::kSform);
+  if (!std::isnormal(space.voxel_ml)) space = space_of(unknown, Reader::kSform);
   const std::array<int64_t, 3> middle = middle_of_labels_ijk(labels);
   std::array<WorldAxis, 3> axes = {};
   int next = 0;

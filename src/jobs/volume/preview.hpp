@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "jobs/volume/nifti.hpp"
+#include "scans/formats.hpp"
 
 namespace cuboid {
 

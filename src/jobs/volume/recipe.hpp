@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "jobs/volume/geometry.hpp"
 #include "recipes/document.hpp"
 #include "recipes/score_kind.hpp"
+#include "scans/geometry.hpp"
 
 namespace cuboid {
 

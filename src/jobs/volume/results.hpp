@@ -1,9 +1,10 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "base/outputs.hpp"
-#include "jobs/volume/options.hpp"
+#include "jobs/volume/file_options.hpp"
 
 namespace cuboid {
 
@@ -16,7 +17,5 @@ struct Case {
 
 // Fails if a result has the wrong ending, or would replace what it must not.
 void claim_results(Outputs& outputs, const Case& files);
-
-extern const OutputKind kRecipeOutput;
 
 }  // namespace cuboid

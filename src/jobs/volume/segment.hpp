@@ -8,6 +8,7 @@
 #include "base/files.hpp"
 #include "base/json.hpp"
 #include "jobs/volume/network.hpp"
+#include "jobs/volume/options.hpp"
 #include "jobs/volume/results.hpp"
 #include "jobs/volume/scores.hpp"
 
@@ -23,7 +24,7 @@ class Segmenter {
 
  private:
   void load();
-  Outputs guard(std::vector<std::string> scans) const;
+  Outputs guard(const std::vector<std::string>& scans) const;
   // `recipe` is committed with the results, and may be null.
   Json segment_case(const Case& files, std::future<ScanFiles> reading, AtomicFile* recipe);
   Json segment_folder(const std::string& folder, const std::string& output);

@@ -1,4 +1,4 @@
-#include "jobs/volume/gzip.hpp"
+#include "scans/gzip.hpp"
 
 #define ZLIB_CONST
 #include <zlib.h>

@@ -1,42 +1,27 @@
-#include "jobs/volume/volume_file.hpp"
+#include "scans/score_file.hpp"
 
 #include "base/checked.hpp"
-#include "jobs/arrays/npy.hpp"
-#include "jobs/volume/gzip.hpp"
-#include "jobs/volume/nifti.hpp"
+#include "base/npy.hpp"
+#include "scans/gzip.hpp"
+#include "scans/nifti/nifti.hpp"
 
 namespace cuboid {
 
-VolumeFile::VolumeFile(const std::string& path, DType type, Extents extents,
-                       const std::optional<Geometry>& geometry, int threads)
+ScoreFile::ScoreFile(const std::string& path, Extents extents,
+                     const std::optional<Geometry>& geometry, int threads)
     : extents_(std::move(extents)),
-      header_(path.ends_with(".npy") ? npy_header(type, extents_)
-                                     : nifti_header(type, extents_, geometry.value_or(Geometry{}))),
+      header_(path.ends_with(".npy") ? npy_header(DType::kF32, extents_)
+                                     : nifti_header(DType::kF32, extents_, geometry)),
       is_packed_(path.ends_with(".gz")),
       threads_(threads),
       file_(path) {}
 
-AtomicFile& VolumeFile::finish(const Tensor& values) {
-  const auto write_to = [&](auto& target) {
-    target.write(std::as_bytes(std::span(header_)));
-    target.write(values.bytes().span());
-  };
-  if (is_packed_) {
-    GzipWriter packed(file_, threads_);
-    write_to(packed);
-    packed.finish();
-  } else {
-    write_to(file_);
-  }
-  return file_;
-}
-
-AtomicFile& VolumeFile::plain() {
+AtomicFile& ScoreFile::plain() {
   if (!is_packed_) return file_;
   return unpacked_ ? *unpacked_ : unpacked_.emplace(file_.path());
 }
 
-void VolumeFile::fill(std::span<const float> values) {
+void ScoreFile::fill(std::span<const float> values) {
   const int64_t slice = extents_[2] * extents_[3];
   for (int64_t channel = 0; channel < extents_[0]; ++channel) {
     if (values[channel] == 0) continue;
@@ -48,7 +33,7 @@ void VolumeFile::fill(std::span<const float> values) {
   }
 }
 
-void VolumeFile::write_box(const Tensor& box, const std::array<int64_t, 3>& start_kji) {
+void ScoreFile::write_box(const Tensor& box, const std::array<int64_t, 3>& start_kji) {
   const Extents& size = box.extents();
   const Extents strides = row_major_strides(extents_);
   int64_t piece = size[3];  // the longest that lies in one place in the file
@@ -65,7 +50,7 @@ void VolumeFile::write_box(const Tensor& box, const std::array<int64_t, 3>& star
   }
 }
 
-AtomicFile& VolumeFile::finish() {
+AtomicFile& ScoreFile::finish() {
   constexpr int64_t kPieceBytes = 16 << 20;
   const int64_t total =
       std::ssize(header_) + checked_multiply(element_count(extents_), sizeof(float));
@@ -82,6 +67,12 @@ AtomicFile& VolumeFile::finish() {
   packed.finish();
   unpacked_.reset();
   return file_;
+}
+
+bool is_file_of_scores(const Bytes& content) {
+  if (!is_npy(content)) return is_nifti_of_scores(content);
+  const std::optional<Tensor> array = as_written_by_cuboid(content);
+  return array && array->rank() == 4;
 }
 
 }  // namespace cuboid

@@ -1,4 +1,4 @@
-#include "jobs/arrays/convert.hpp"
+#include "base/convert.hpp"
 
 #include <algorithm>
 #include <cmath>

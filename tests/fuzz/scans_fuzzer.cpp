@@ -1,8 +1,8 @@
 #include <cstring>
 
 #include "fuzz/harness.hpp"
-#include "jobs/volume/scan.hpp"
-#include "jobs/volume/space.hpp"
+#include "scans/scan.hpp"
+#include "scans/space.hpp"
 
 namespace cuboid::fuzz {
 namespace {
@@ -16,8 +16,10 @@ void overwrite(std::string& input, T value, Random& random) {
 
 // A label map is written with its scan's geometry.
 void check_labels_can_be_read(const Geometry& geometry) {
-  const std::string path =
-      scratch_file("labels.nii", nifti_header(DType::kU8, {1, 1, 1}, geometry) + '\1');
+  const std::string path = scratch_file("labels.nii", "");
+  AtomicFile file(path);
+  write_labels(file, path, {Tensor(DType::kU8, {1, 1, 1}), geometry});
+  file.commit();
   if (is_refused([&] { read_scan({path}); })) report_fault("its label map cannot be read");
 }
 

@@ -1,4 +1,4 @@
-#include "jobs/arrays/npy.hpp"
+#include "base/npy.hpp"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "base/checked.hpp"
-#include "jobs/arrays/convert.hpp"
+#include "base/convert.hpp"
 
 namespace cuboid {
 namespace {

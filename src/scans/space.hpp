@@ -3,13 +3,13 @@
 #include <array>
 #include <string>
 
-#include "jobs/volume/geometry.hpp"
+#include "scans/geometry.hpp"
 
 namespace cuboid {
 
 // Where a scan's voxels lie, as one tool reads its header.
 struct Space {
-  std::array<double, 12> affine = {};  // three rows, from i, j, k to RAS
+  Affine affine = {};                  // to RAS
   std::array<double, 3> spacing = {};  // of i, j, k, in what that tool takes for millimetres
   double voxel_ml = 0;                 // in the header's own units, whatever the tool takes
   bool is_stated = false;  // else the header has no directions, and these are the tool's
@@ -22,6 +22,11 @@ struct Space {
 
 // `orient` is where the scan will be turned to, if anywhere. That changes nibabel's spacing.
 Space space_of(const Geometry& geometry, Reader reader, const std::string& orient = "");
+
+double column_length(const Affine& rows, int column);
+double determinant(const Affine& rows);
+// From RAS to LPS, or back.
+Affine with_xy_negated(Affine rows);
 
 // One axis of the file, maybe backwards. 0 is i.
 struct FileAxis {

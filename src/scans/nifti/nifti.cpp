@@ -1,4 +1,4 @@
-#include "jobs/volume/nifti.hpp"
+#include "scans/nifti/nifti.hpp"
 
 #include <unistd.h>
 
@@ -7,10 +7,11 @@
 #include <cstring>
 
 #include "base/checked.hpp"
+#include "base/convert.hpp"
 #include "base/files.hpp"
-#include "jobs/arrays/convert.hpp"
-#include "jobs/volume/gzip.hpp"
 #include "recipes/typed_text.hpp"
+#include "scans/gzip.hpp"
+#include "scans/nifti/forms.hpp"
 
 // nifti_clib is not used: it prints its own errors, which a library must leave to its caller.
 namespace cuboid {
@@ -113,22 +114,39 @@ struct Header {
   bool is_analyze() const { return !is_single_file() && !has_magic(layout->pair_magic); }
 };
 
-Header find_header(const Bytes& bytes) {
+std::optional<Header> header_in(const Bytes& bytes) {
   for (const Layout* layout : {&kNifti1, &kNifti2}) {
     for (const bool big_endian : {false, true}) {
       Header header{bytes, layout, big_endian};
-      if (bytes.size() < 4 || header.number(kHeaderSize) != static_cast<double>(layout->size)) {
-        continue;
-      }
-      if (bytes.size() < layout->size) fail("it is truncated inside its header; copy it again");
-      return header;
+      if (bytes.size() >= 4 && header.number(kHeaderSize) == static_cast<double>(layout->size))
+        return header;
     }
   }
+  return std::nullopt;
+}
+
+Header find_header(const Bytes& bytes) {
   if (bytes.empty()) fail("it is empty");
-  if (bytes.size() > 132 && bytes.chars().substr(128, 4) == "DICM") {
-    fail(ErrorKind::kUnsupported, "it is DICOM; convert the series to NIfTI, as dcm2niix does");
+  const std::optional<Header> header = header_in(bytes);
+  if (!header) fail("it is not a NIfTI file: it does not start with a header size of 348 or 540");
+  if (bytes.size() < header->layout->size) fail("it is truncated inside its header; copy it again");
+  return *header;
+}
+
+// The file of a pair that `path` does not name, if it is there; the endings may be in any case.
+std::string other_half(const std::string& path) {
+  const std::string lower = lower_case(path);
+  const std::string name = lower.ends_with(".gz") ? lower.substr(0, lower.size() - 3) : lower;
+  if (!name.ends_with(".hdr") && !name.ends_with(".img")) return "";
+  const std::string stem = path.substr(0, name.size() - 4);
+  for (const char* ending : name.ends_with(".hdr") ? std::array{".img", ".IMG", ".Img"}
+                                                   : std::array{".hdr", ".HDR", ".Hdr"}) {
+    for (const char* packed : {"", ".gz", ".GZ"}) {
+      std::string candidate = stem + ending + packed;
+      if (access(candidate.c_str(), F_OK) == 0) return candidate;
+    }
   }
-  fail("it is not a NIfTI file: it does not start with a header size of 348 or 540");
+  return "";
 }
 
 // Empty if `path` does not end in `own`.
@@ -196,37 +214,40 @@ Tensor stored_voxels(const Header& header, const Bytes& file) {
   return header.tensor(type, extents, data.slice(start, size));
 }
 
-Geometry geometry_of(const Header& header) {
+NiftiForms forms_in(const Header& header) {
   const Layout& layout = *header.layout;
-  Geometry geometry{.nifti_version = layout.version, .pixdim = header.numbers<4>(layout.pixdim)};
+  NiftiForms forms{.version = layout.version, .pixdim = header.numbers<4>(layout.pixdim)};
   if (header.is_analyze()) {
-    geometry.pixdim[0] = 1;
-    return geometry;  // the other fields mean something else there
+    forms.pixdim[0] = 1;
+    return forms;  // the other fields mean something else there
   }
   const auto [qform_code, sform_code] = header.numbers<2>(layout.form_codes);
-  geometry.units = static_cast<int>(header.number(layout.units)) & kSpaceUnitsMask;
-  geometry.qform_code = static_cast<int>(qform_code);
-  geometry.sform_code = static_cast<int>(sform_code);
-  geometry.qform = header.numbers<6>(layout.qform);
-  geometry.sform = header.numbers<12>(layout.sform);
-  return geometry;
+  forms.units = static_cast<int>(header.number(layout.units)) & kSpaceUnitsMask;
+  forms.qform_code = static_cast<int>(qform_code);
+  forms.sform_code = static_cast<int>(sform_code);
+  forms.qform = header.numbers<6>(layout.qform);
+  forms.sform = header.numbers<12>(layout.sform);
+  return forms;
 }
 
-}  // namespace
+Space space_in(const Bytes& header, Reader reader, const std::string& orient) {
+  return space_of(forms_in(find_header(header)), reader, orient);
+}
 
-std::string other_half(const std::string& path) {
-  const std::string lower = lower_case(path);
-  const std::string name = lower.ends_with(".gz") ? lower.substr(0, lower.size() - 3) : lower;
-  if (!name.ends_with(".hdr") && !name.ends_with(".img")) return "";
-  const std::string stem = path.substr(0, name.size() - 4);
-  for (const char* ending : name.ends_with(".hdr") ? std::array{".img", ".IMG", ".Img"}
-                                                   : std::array{".hdr", ".HDR", ".Hdr"}) {
-    for (const char* packed : {"", ".gz", ".GZ"}) {
-      std::string candidate = stem + ending + packed;
-      if (access(candidate.c_str(), F_OK) == 0) return candidate;
-    }
-  }
-  return "";
+// The formats that labels could be converted to are mostly read by ITK.
+Geometry geometry_of(const Header& header) {
+  const Space space = space_of(forms_in(header), Reader::kSimpleItk, "");
+  return {space.affine, space.is_stated, &nifti_format(),
+          Bytes::copy_of(header.bytes.data(), header.layout->size)};
+}
+
+bool is_nifti(const std::string& path, const Bytes& content) {
+  return !other_half(path).empty() || header_in(head_of_maybe_gzipped(content, 4));
+}
+
+std::vector<std::string> other_files(const std::string& path) {
+  const std::string other = other_half(path);
+  return other.empty() ? std::vector<std::string>() : std::vector{other};
 }
 
 bool is_nifti_of_labels(const Bytes& file) {
@@ -234,12 +255,8 @@ bool is_nifti_of_labels(const Bytes& file) {
   return header.is_single_file() && header.number(header.layout->intent) == kIntentLabel;
 }
 
-bool is_nifti_of_scores(const Bytes& file) {
-  const Header header = find_header(head_of_maybe_gzipped(file, kNifti2.size));
-  return header.bytes.chars().substr(header.layout->description_offset).starts_with(kScoresMark);
-}
-
-Volume read_nifti(const std::string& path, const Reporter& reporter) {
+Volume read_nifti(const ScanRequest& request) {
+  const std::string& path = request.path;
   const std::string header_path = sibling(path, ".img");
   Bytes data = map_file(header_path.empty() ? path : header_path);
   const Header header = find_header(head_of_maybe_gzipped(data, kNifti2.size));
@@ -252,7 +269,8 @@ Volume read_nifti(const std::string& path, const Reporter& reporter) {
     data = map_file(data_path);
   }
   if (header.is_analyze()) {
-    reporter.warn(text("\"{}\" is Analyze 7.5: only its voxel size is kept, not an origin", path));
+    request.reporter.warn(
+        text("\"{}\" is Analyze 7.5: only its voxel size is kept, not an origin", path));
   }
   Volume volume{.voxels = stored_voxels(header, data), .geometry = geometry_of(header)};
   const auto dim = header.numbers<5>(header.layout->dim);
@@ -265,9 +283,47 @@ Volume read_nifti(const std::string& path, const Reporter& reporter) {
   return volume;
 }
 
-std::string nifti_header(DType type, const Extents& extents, const Geometry& geometry) {
+void write_nifti(AtomicFile& file, const LabelMap& map) {
+  const std::string header = nifti_header(map.labels.type(), map.labels.extents(), map.geometry);
+  const auto write_to = [&](auto& target) {
+    target.write(std::as_bytes(std::span(header)));
+    target.write(map.labels.bytes().span());
+  };
+  if (!map.ending.ends_with(".gz")) return write_to(file);
+  GzipWriter packed(file, map.threads);
+  write_to(packed);
+  packed.finish();
+}
+
+}  // namespace
+
+const ScanFormat& nifti_format() {
+  static const ScanFormat format = {.name = "NIfTI",
+                                    .endings = {".nii.gz", ".nii", ".hdr.gz", ".hdr"},
+                                    .recognises = is_nifti,
+                                    .read = read_nifti,
+                                    .other_files = other_files,
+                                    .space = space_in,
+                                    .label_endings = {".nii.gz", ".nii"},
+                                    .write_labels = write_nifti,
+                                    .is_label_map = is_nifti_of_labels};
+  return format;
+}
+
+bool is_nifti_of_scores(const Bytes& file) {
+  const Header header = find_header(head_of_maybe_gzipped(file, kNifti2.size));
+  return header.bytes.chars().substr(header.layout->description_offset).starts_with(kScoresMark);
+}
+
+std::string nifti_header(DType type, const Extents& extents,
+                         const std::optional<Geometry>& geometry) {
+  NiftiForms forms;
+  if (geometry) {
+    const bool is_own = geometry->format == &nifti_format();
+    forms = is_own ? forms_in(find_header(geometry->header)) : forms_of(*geometry);
+  }
   const bool needs_wide_extents = std::ranges::max(extents) > INT16_MAX;
-  const Layout& layout = geometry.nifti_version == 2 || needs_wide_extents ? kNifti2 : kNifti1;
+  const Layout& layout = forms.version == 2 || needs_wide_extents ? kNifti2 : kNifti1;
   std::string bytes(layout.size + kExtensionFlagBytes, '\0');
   const auto put_all = [&](Field field, std::span<const double> values) {
     const Tensor packed = Tensor::of_reals(field.type, {std::ssize(values)}, values);
@@ -281,7 +337,7 @@ std::string nifti_header(DType type, const Extents& extents, const Geometry& geo
   expect(datatype != kDatatypes.end(), "a written volume has one of NIfTI's types");
   const auto kji = std::span(extents).last(3);
   const bool has_channels = extents.size() == 4;
-  const auto& pixdim = geometry.pixdim;
+  const auto& pixdim = forms.pixdim;
 
   put(kHeaderSize, layout.size);
   std::memcpy(&bytes[layout.magic_offset], layout.single_magic.data(), layout.single_magic.size());
@@ -293,10 +349,10 @@ std::string nifti_header(DType type, const Extents& extents, const Geometry& geo
   put(layout.pixdim, pixdim[0], pixdim[1], pixdim[2], pixdim[3], 1, 1, 1, 1);
   put(layout.data_offset, bytes.size());
   put(layout.scaling, 1, 0);
-  put(layout.units, geometry.units);
-  put(layout.form_codes, geometry.qform_code, geometry.sform_code);
-  put_all(layout.qform, geometry.qform);
-  put_all(layout.sform, geometry.sform);
+  put(layout.units, forms.units);
+  put(layout.form_codes, forms.qform_code, forms.sform_code);
+  put_all(layout.qform, forms.qform);
+  put_all(layout.sform, forms.sform);
   return bytes;
 }
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "jobs/volume/nifti.hpp"
+#include "scans/formats.hpp"
 
 namespace cuboid {
 
@@ -15,11 +15,16 @@ struct ScanFiles {
 
   int64_t channels() const;
   std::array<int64_t, 3> kji() const;
+  // The order of its voxels does not matter if the scan `is_turned` to a given orientation.
+  void warn(const Reporter& reporter, bool is_turned) const;
   void check_one_grid(Reader reader) const;
   const std::optional<Geometry>& geometry() const { return volumes.at(0).geometry; }
 };
 
-// NIfTI files or NumPy arrays, known by their content.
+// Each file's format is known by its content.
 ScanFiles read_scan(const std::vector<std::string>& paths);
+
+// These paths, and the files that are read with them.
+std::vector<std::string> files_of_scans(const std::vector<std::string>& paths);
 
 }  // namespace cuboid

@@ -1,4 +1,4 @@
-#include "import/keras/isolation.hpp"
+#include "base/isolation.hpp"
 
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -15,7 +15,7 @@
 
 #include "base/error.hpp"
 
-namespace cuboid::importer::keras {
+namespace cuboid {
 namespace {
 
 // Ends a child that waits for a lock which another of the parent's threads held at the fork.
@@ -101,7 +101,7 @@ class Child {
 };
 
 [[noreturn]] void fail_to_start(int cause) {
-  fail(ErrorKind::kIo, "cannot start the process that reads HDF5: {}",
+  fail(ErrorKind::kIo, "cannot start the process that reads the file: {}",
        std::generic_category().message(cause));
 }
 
@@ -123,4 +123,4 @@ std::optional<std::string> run_isolated(const std::function<std::string()>& work
   return child.result();
 }
 
-}  // namespace cuboid::importer::keras
+}  // namespace cuboid

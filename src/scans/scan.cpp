@@ -1,29 +1,18 @@
-#include "jobs/volume/scan.hpp"
+#include "scans/scan.hpp"
+
+#include <algorithm>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "jobs/arrays/npy.hpp"
-#include "jobs/volume/space.hpp"
+#include "scans/space.hpp"
 
 namespace cuboid {
 namespace {
 
-Volume array_volume(const Bytes& bytes) {
-  const Tensor array = decode_npy(bytes);
-  Extents extents = array.extents();
-  if (extents.size() == 5 && extents[0] == 1) extents.erase(extents.begin());
-  if (extents.size() == 3) extents.insert(extents.begin(), 1);
-  if (extents.size() != 4 || array.count() == 0) {
-    fail("it is {}, but must be [k, j, i] or [channels, k, j, i], with some voxels",
-         to_text(array.extents()));
-  }
-  return {.voxels = array.reshaped(extents)};
-}
-
 Volume read_volume(const std::string& path, const Reporter& reporter) {
-  const Bytes bytes = map_file(path);
+  map_file(path);  // its message names the file
   try {
-    return is_npy(bytes) ? array_volume(bytes) : read_nifti(path, reporter);
+    return format_of_scan(path).read({path, reporter});
   } catch (const Error& error) {
     fail(error.kind(), "cannot read the scan \"{}\": {}", path, error.what());
   }
@@ -48,6 +37,11 @@ int64_t ScanFiles::channels() const {
 std::array<int64_t, 3> ScanFiles::kji() const {
   const Extents& ckji = volumes.at(0).voxels.extents();
   return {ckji[1], ckji[2], ckji[3]};
+}
+
+void ScanFiles::warn(const Reporter& reporter, bool is_turned) const {
+  for (const std::string& warning : warnings) reporter.warn(warning);
+  if (!is_turned && !volumes.at(0).order_warning.empty()) reporter.warn(volumes[0].order_warning);
 }
 
 void ScanFiles::check_one_grid(Reader reader) const {
@@ -75,6 +69,20 @@ ScanFiles read_scan(const std::vector<std::string>& paths) {
     }
   }
   return scan;
+}
+
+std::vector<std::string> files_of_scans(const std::vector<std::string>& paths) {
+  std::vector<std::string> files = paths;
+  for (const std::string& path : paths) {
+    try {
+      const ScanFormat& format = format_of_scan(path);
+      if (format.other_files != nullptr)
+        std::ranges::move(format.other_files(path), std::back_inserter(files));
+    } catch (const Error&) {
+      continue;  // reading it will say why
+    }
+  }
+  return files;
 }
 
 }  // namespace cuboid

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <future>
+
+#include "base/json.hpp"
+#include "jobs/volume/folders.hpp"
+#include "scans/scan.hpp"
+
+namespace cuboid {
+
+// Gives the case's report.
+using SegmentCase = std::function<Json(const Case& files, std::future<ScanFiles> reading)>;
+
+std::future<ScanFiles> start_reading(const Case& files);
+
+// Claims the results of one scan. Fails now, before a long build, on what can be seen already.
+Case single_case(const std::vector<std::string>& scans, const std::string& output,
+                 const FileOptions& options, Outputs& outputs);
+
+// A bad scan does not stop the others. The report has "cases" and "failures".
+Json run_batch(const Batch& batch, Outputs& outputs, bool reads_ahead, const Reporter& reporter,
+               const SegmentCase& segment);
+
+}  // namespace cuboid
