@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(cuboid VERSION 0.1.0 LANGUAGES C CXX)
 
 option(CUBOID_ONEDNN "Use oneDNN for dense convolution and matmul on the CPU" ON)
+option(CUBOID_DICOM "Read DICOM through GDCM, where that is found" ON)
 option(CUBOID_TESTS "Build the tests" ON)
 
 include(cmake/settings.cmake)

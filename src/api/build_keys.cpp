@@ -96,7 +96,7 @@ constexpr auto kKeys = std::to_array<Key>({
     {"plugin", [](auto& all, auto value) {
        all.build.plugins.push_back(not_empty(value, "a shared library")); }},
     {"threads", [](auto& all, auto value) {
-       all.build.threads = integer_between(value, 0, kMostThreads); }},
+       all.segment.files.threads = all.build.threads = integer_between(value, 0, kMostThreads); }},
     {"tune", [](auto& all, auto value) { all.build.tune = flag(value); }},
     {"target", [](auto& all, auto value) { add_targets(all.build.targets, value); }},
     {"strip", [](auto& all, auto value) { all.build.strip = flag(value); }},

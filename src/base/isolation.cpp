@@ -60,7 +60,9 @@ void fail_quietly(int64_t most_seconds) {
 [[noreturn]] void be_the_child(int pipe_end, const std::function<std::string()>& work,
                                int64_t most_seconds) {
   fail_quietly(most_seconds);
-  if (pipe_end != STDERR_FILENO) close(STDERR_FILENO);
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+    if (pipe_end != stream) close(stream);
+  }
   try {
     const std::string result = work();
     write_size(pipe_end, result.size());

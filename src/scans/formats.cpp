@@ -5,8 +5,12 @@
 
 #include "base/error.hpp"
 #include "recipes/typed_text.hpp"
+#include "scans/dicom/dicom.hpp"
+#include "scans/metaimage/metaimage.hpp"
+#include "scans/mgh/mgh.hpp"
 #include "scans/nifti/nifti.hpp"
 #include "scans/npy/array_scan.hpp"
+#include "scans/nrrd/nrrd.hpp"
 
 namespace cuboid {
 namespace {
@@ -30,13 +34,14 @@ std::string alternatives(std::vector<std::string> items) {
 
 std::span<const ScanFormat* const> scan_formats() {
   static const std::array formats = {
-      &npy_format(),
-      &nifti_format(),
+      &npy_format(),       &nifti_format(), &nrrd_format(),
+      &metaimage_format(), &dicom_format(), &mgh_format(),
   };
   return formats;
 }
 
 const ScanFormat& format_of_scan(const std::string& path) {
+  if (is_folder(path)) return dicom_format();
   const Bytes content = map_file(path);
   if (content.empty()) fail("it is empty");
   std::vector<std::string> names;
@@ -68,6 +73,7 @@ void write_labels(AtomicFile& file, const std::string& path, LabelMap map) {
   const auto [format, ending] = label_ending(path);
   expect(format != nullptr, "a label map's name was checked when it was claimed");
   map.ending = ending;
+  if (format->check_scan != nullptr) format->check_scan(map.geometry);
   format->write_labels(file, map);
 }
 

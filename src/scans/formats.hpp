@@ -26,6 +26,8 @@ struct Volume {
 struct ScanRequest {
   std::string path;
   Reporter reporter;
+  std::string series;  // which of a DICOM folder's, if it has several
+  int threads = 1;
 };
 
 struct LabelMap {
@@ -48,13 +50,15 @@ struct ScanFormat {
   Space (*space)(const Bytes& header, Reader reader, const std::string& orient);
 
   std::vector<std::string_view> label_endings;  // the first is for a folder's results
+  // Fails if a scan's labels cannot be written in this format. It may be null.
+  void (*check_scan)(const std::optional<Geometry>& geometry);
   void (*write_labels)(AtomicFile& file, const LabelMap& map);
   bool (*is_label_map)(const Bytes& content);  // and so may be replaced by another
 };
 
 std::span<const ScanFormat* const> scan_formats();
 
-// By its content, or failing that by its ending. Fails if it is none of them.
+// By its content, or failing that by its ending. A folder is DICOM. Fails if it is none of them.
 const ScanFormat& format_of_scan(const std::string& path);
 
 struct Ending {

@@ -15,7 +15,8 @@ using Affine = std::array<double, 12>;
 // Where a scan's voxels lie.
 struct Geometry {
   Affine to_ras = {-1, 0, 0, 0, 0, -1, 0, 0, 0, 0, 1, 0};
-  bool is_stated = true;  // else the file gives no directions, and `to_ras` has ITK's
+  bool is_stated = true;            // else the file gives no directions, and `to_ras` has ITK's
+  double millimetres_per_unit = 1;  // of the file's own numbers
   // What the file says, for its own format to read. Labels in that format repeat it, and so land
   // on their scan in any viewer, however that viewer reads it.
   const ScanFormat* format = nullptr;

@@ -15,7 +15,9 @@
 namespace cuboid {
 namespace {
 
-constexpr int kGzipWindowBits = 16 + MAX_WBITS;
+// For each Packing. MetaImage's writers use either header, and zlib can tell which.
+constexpr std::array kWindowBits = {16 + MAX_WBITS, 32 + MAX_WBITS, -MAX_WBITS};
+constexpr std::array kPackingNames = {"gzip", "zlib", "deflate"};
 constexpr int kDefaultMemoryLevel = 8;
 constexpr size_t kFlushBytes = 16;
 constexpr size_t kChunkBytes = size_t{1} << 20;
@@ -60,14 +62,17 @@ void pack(Piece& piece) {
   const StreamGuard guard(&stream, deflateEnd);
   std::span<const std::byte> input = piece.plain;
   piece.packed.resize(step(deflate, stream, Z_SYNC_FLUSH, input, piece.packed).produced.size());
-  piece.checksum =
-      crc32_z(0, reinterpret_cast<const Bytef*>(piece.plain.data()), piece.plain.size());
+  piece.checksum = checksum_after(0, piece.plain);
 }
 
 class Unpacker {
  public:
-  explicit Unpacker(const Bytes& file) : input_(file.span()), file_bytes_(file.size()) {
-    if (inflateInit2(&stream_, kGzipWindowBits) != Z_OK) throw std::bad_alloc();
+  Unpacker(const Bytes& file, Packing packing)
+      : input_(file.span()),
+        file_bytes_(file.size()),
+        name_(kPackingNames[static_cast<size_t>(packing)]) {
+    if (inflateInit2(&stream_, kWindowBits[static_cast<size_t>(packing)]) != Z_OK)
+      throw std::bad_alloc();
   }
   ~Unpacker() { inflateEnd(&stream_); }
   Unpacker(const Unpacker&) = delete;
@@ -93,10 +98,10 @@ class Unpacker {
       has_ended_ = !is_gzip(input_);
       inflateReset(&stream_);  // parallel compressors write several members
     } else if (status == Z_BUF_ERROR) {
-      fail("it is truncated: the gzip stream ends early, after {} bytes; copy it again",
+      fail("it is truncated: the {} stream ends early, after {} bytes; copy it again", name_,
            file_bytes_);
     } else if (status != Z_OK) {
-      fail("its gzip stream is damaged ({}); copy it again",
+      fail("its {} stream is damaged ({}); copy it again", name_,
            stream_.msg != nullptr ? stream_.msg : zError(status));
     }
     return produced.size();
@@ -105,20 +110,26 @@ class Unpacker {
   z_stream stream_{};
   std::span<const std::byte> input_;
   size_t file_bytes_;
+  const char* name_;
   bool has_ended_ = false;
 };
 
 }  // namespace
 
 Bytes head_of_maybe_gzipped(const Bytes& file, size_t size) {
-  return is_gzip(file.span()) ? Unpacker(file).next(size)
+  return is_gzip(file.span()) ? Unpacker(file, Packing::kGzip).next(size)
                               : file.slice(0, std::min(size, file.size()));
 }
 
 Bytes body_of_maybe_gzipped(const Bytes& file, size_t size) {
-  if (!is_gzip(file.span())) return head_of_maybe_gzipped(file, size);
+  return is_gzip(file.span()) ? unpacked(file, size, Packing::kGzip)
+                              : head_of_maybe_gzipped(file, size);
+}
+
+Bytes unpacked(const Bytes& stream, size_t size, Packing packing) {
   check_unpacked_size("it", static_cast<double>(size));
-  Unpacker unpacker(file);
+  if (stream.empty()) fail("it is truncated: nothing follows its header; copy it again");
+  Unpacker unpacker(stream, packing);
   Bytes body = unpacker.next(size);
   constexpr size_t kMostSurplusBytes = size_t{1} << 30;
   for (size_t surplus = 0; !unpacker.has_ended(); surplus += unpacker.next(kChunkBytes).size()) {
@@ -128,6 +139,19 @@ Bytes body_of_maybe_gzipped(const Bytes& file, size_t size) {
     }
   }
   return body;
+}
+
+std::vector<std::byte> zlib_packed(std::span<const std::byte> bytes) {
+  uLongf size = compressBound(bytes.size());
+  const std::shared_ptr<std::byte> room = allocate_bytes(static_cast<int64_t>(size));
+  if (compress2(reinterpret_cast<Bytef*>(room.get()), &size,
+                reinterpret_cast<const Bytef*>(bytes.data()), bytes.size(), Z_BEST_SPEED) != Z_OK)
+    throw std::bad_alloc();
+  return {room.get(), room.get() + size};
+}
+
+uint32_t checksum_after(uint32_t checksum, std::span<const std::byte> bytes) {
+  return crc32_z(checksum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
 GzipWriter::GzipWriter(AtomicFile& file, int threads) : file_(file), threads_(threads) {

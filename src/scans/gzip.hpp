@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/files.hpp"
 
@@ -12,6 +13,13 @@ namespace cuboid {
 // checksum, so `size` must be about all.
 Bytes head_of_maybe_gzipped(const Bytes& file, size_t size);
 Bytes body_of_maybe_gzipped(const Bytes& file, size_t size);
+
+enum class Packing : uint8_t { kGzip, kZlib, kDeflate };
+
+// As the second of those, for a stream that is known to be packed.
+Bytes unpacked(const Bytes& stream, size_t size, Packing packing);
+std::vector<std::byte> zlib_packed(std::span<const std::byte> bytes);
+uint32_t checksum_after(uint32_t checksum, std::span<const std::byte> bytes);  // CRC-32, from 0
 
 // One gzip stream, packed on several threads.
 class GzipWriter {

@@ -4,15 +4,18 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "cpu/machine.hpp"
+#include "scans/dicom/dicom.hpp"
 #include "scans/space.hpp"
 
 namespace cuboid {
 namespace {
 
-Volume read_volume(const std::string& path, const Reporter& reporter) {
-  map_file(path);  // its message names the file
+Volume read_volume(const ScanRequest& request) {
+  const std::string& path = request.path;
+  if (!is_folder(path)) map_file(path);  // its message names the file
   try {
-    return format_of_scan(path).read({path, reporter});
+    return format_of_scan(path).read(request);
   } catch (const Error& error) {
     fail(error.kind(), "cannot read the scan \"{}\": {}", path, error.what());
   }
@@ -25,6 +28,18 @@ std::string ijk_text(const Volume& volume) {
 
 // Tools round a header's numbers differently, which is no reason to refuse.
 constexpr double kMostVoxelsApart = 0.1;
+
+// Such as a shell makes of *.dcm.
+bool are_slices(const Volume& first, const Volume& other) {
+  const auto is_slice = [](const Volume& volume) {
+    return volume.voxels.extents()[1] == 1 && volume.geometry &&
+           volume.geometry->format == &dicom_format();
+  };
+  return is_slice(first) && is_slice(other) &&
+         space_of(*first.geometry, Reader::kUnnamed)
+                 .distance_to(space_of(*other.geometry, Reader::kUnnamed), {1, 1, 1}) >
+             kMostVoxelsApart;
+}
 
 }  // namespace
 
@@ -56,13 +71,23 @@ void ScanFiles::check_one_grid(Reader reader) const {
   }
 }
 
-ScanFiles read_scan(const std::vector<std::string>& paths) {
+ScanFiles read_scan(const std::vector<std::string>& paths, const std::vector<std::string>& series,
+                    int threads) {
+  if (series.size() > 1 && series.size() != paths.size()) {
+    fail("--series is given {} times for {} scan(s); give it once, or once for each", series.size(),
+         paths.size());
+  }
+  if (threads == 0) threads = cpu::default_thread_count();
   ScanFiles scan{.paths = paths};
   const Reporter keeper{.on_message = [&](Reporter::Level, std::string_view message) {
     scan.warnings.emplace_back(message);
   }};
   for (const std::string& path : paths) {
-    const Volume& volume = scan.volumes.emplace_back(read_volume(path, keeper));
+    const std::string chosen = series.empty() ? "" : series[scan.volumes.size() % series.size()];
+    const Volume& volume = scan.volumes.emplace_back(read_volume({path, keeper, chosen, threads}));
+    if (are_slices(scan.volumes[0], volume))
+      fail("\"{}\" and \"{}\" are slices, not channels; give the folder of the series", paths[0],
+           path);
     if (ijk_text(volume) != ijk_text(scan.volumes[0])) {
       fail("\"{}\" has {} voxels and \"{}\" has {}; the channels of a scan must share one grid",
            paths[0], ijk_text(scan.volumes[0]), path, ijk_text(volume));

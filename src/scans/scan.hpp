@@ -21,8 +21,10 @@ struct ScanFiles {
   const std::optional<Geometry>& geometry() const { return volumes.at(0).geometry; }
 };
 
-// Each file's format is known by its content.
-ScanFiles read_scan(const std::vector<std::string>& paths);
+// Each file's format is known by its content. `series` chooses from DICOM, for all paths or for
+// each.
+ScanFiles read_scan(const std::vector<std::string>& paths,
+                    const std::vector<std::string>& series = {}, int threads = 0);
 
 // These paths, and the files that are read with them.
 std::vector<std::string> files_of_scans(const std::vector<std::string>& paths);

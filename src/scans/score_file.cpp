@@ -1,5 +1,7 @@
 #include "scans/score_file.hpp"
 
+#include <algorithm>
+
 #include "base/checked.hpp"
 #include "base/npy.hpp"
 #include "scans/gzip.hpp"
@@ -7,14 +9,20 @@
 
 namespace cuboid {
 
-ScoreFile::ScoreFile(const std::string& path, Extents extents,
+ScoreFile::ScoreFile(const std::string& path, const std::string& key, Extents extents,
                      const std::optional<Geometry>& geometry, int threads)
     : extents_(std::move(extents)),
-      header_(path.ends_with(".npy") ? npy_header(DType::kF32, extents_)
-                                     : nifti_header(DType::kF32, extents_, geometry)),
+      header_(path.ends_with(".npy") || path.ends_with(".npz")
+                  ? npy_header(DType::kF32, extents_)
+                  : nifti_header(DType::kF32, extents_, geometry)),
       is_packed_(path.ends_with(".gz")),
       threads_(threads),
-      file_(path) {}
+      file_(path) {
+  if (!path.ends_with(".npz")) return;
+  entry_ = {key + ".npy",
+            std::ssize(header_) + checked_multiply(element_count(extents_), sizeof(float))};
+  header_.insert(0, entry_->start());
+}
 
 AtomicFile& ScoreFile::plain() {
   if (!is_packed_) return file_;
@@ -50,26 +58,50 @@ void ScoreFile::write_box(const Tensor& box, const std::array<int64_t, 3>& start
   }
 }
 
-AtomicFile& ScoreFile::finish() {
+void ScoreFile::read_back(int64_t begin, int64_t end,
+                          const std::function<void(std::span<const std::byte>)>& take) {
   constexpr int64_t kPieceBytes = 16 << 20;
+  std::vector<std::byte> piece;
+  for (int64_t offset = begin; offset < end; offset += kPieceBytes) {
+    piece.resize(std::min(kPieceBytes, end - offset));
+    plain().read_at(offset, piece);
+    take(piece);
+  }
+}
+
+AtomicFile& ScoreFile::finish() {
   const int64_t total =
       std::ssize(header_) + checked_multiply(element_count(extents_), sizeof(float));
-  plain().write_at(0, std::as_bytes(std::span(header_)));
+  const auto put = [&](int64_t offset, const std::string& bytes) {
+    plain().write_at(offset, std::as_bytes(std::span(bytes)));
+  };
+  put(0, header_);
   plain().resize(total);
+  if (entry_) {
+    uint32_t& checksum = entry_->checksum;
+    read_back(total - entry_->size, total,
+              [&](auto piece) { checksum = checksum_after(checksum, piece); });
+    put(0, entry_->start());
+    put(total, entry_->end());
+  }
   if (!is_packed_) return file_;
   GzipWriter packed(file_, threads_);
-  std::vector<std::byte> piece;
-  for (int64_t offset = 0; offset < total; offset += kPieceBytes) {
-    piece.resize(std::min(kPieceBytes, total - offset));
-    plain().read_at(offset, piece);
-    packed.write(piece);
-  }
+  read_back(0, total, [&](auto piece) { packed.write(piece); });
   packed.finish();
   unpacked_.reset();
   return file_;
 }
 
+bool has_scores_ending(const std::string& path) {
+  return std::ranges::any_of(std::array{".nii.gz", ".nii", ".npy", ".npz"},
+                             [&](const char* ending) { return path.ends_with(ending); });
+}
+
 bool is_file_of_scores(const Bytes& content) {
+  for (const char* name : {"logits.npy", "probabilities.npy"}) {
+    const ZipEntry entry = {name};
+    if (entry.opens(content.chars())) return true;
+  }
   if (!is_npy(content)) return is_nifti_of_scores(content);
   const std::optional<Tensor> array = as_written_by_cuboid(content);
   return array && array->rank() == 4;

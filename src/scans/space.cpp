@@ -1,6 +1,7 @@
 #include "scans/space.hpp"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "base/error.hpp"
@@ -27,14 +28,43 @@ Affine with_xy_negated(Affine rows) {
   return rows;
 }
 
+Affine with_unit_normal(Affine rows) {
+  for (size_t row = 0; row < 3; ++row) {
+    const size_t a = 4 * ((row + 1) % 3);
+    const size_t b = 4 * ((row + 2) % 3);
+    rows[(4 * row) + 2] = (rows[a] * rows[b + 1]) - (rows[b] * rows[a + 1]);
+  }
+  const double length = column_length(rows, 2);
+  for (size_t row = 0; row < 3; ++row) rows[(4 * row) + 2] /= length;
+  return rows;
+}
+
+Affine checked_affine(const Geometry& geometry) {
+  constexpr double kLargest = 1e12;  // a volume then fits a float
+  const Affine& rows = geometry.to_ras;
+  if (!(std::abs(determinant(rows)) > 1 / kLargest / kLargest) ||
+      !std::ranges::all_of(rows, [](double entry) { return std::abs(entry) < kLargest; }))
+    fail(
+        "the scan's affine is flat or not finite, so no header can hold it; mend it, or write "
+        ".npy");
+  return rows;
+}
+
 Space space_of(const Geometry& geometry, Reader reader, const std::string& orient) {
   if (geometry.format != nullptr && geometry.format->space != nullptr)
     return geometry.format->space(geometry.header, reader, orient);
-  const Affine& rows = geometry.to_ras;
-  return {.affine = rows,
-          .spacing = {column_length(rows, 0), column_length(rows, 1), column_length(rows, 2)},
-          .voxel_ml = 1e-3 * std::abs(determinant(rows)),
-          .is_stated = geometry.is_stated};
+  Space space{.affine = geometry.to_ras,
+              .voxel_ml = 1e-3 * std::abs(determinant(geometry.to_ras)),
+              .is_stated = geometry.is_stated};
+  const bool converts_units = reader == Reader::kSform || reader == Reader::kUnnamed;
+  for (int i = 0; i < 3; ++i) {
+    const double length =
+        column_length(space.affine, i) / (converts_units ? 1 : geometry.millimetres_per_unit);
+    // As NIfTI would hold it, so that a resampled size at a half tips the same way in any format.
+    const bool is_rounded = reader != Reader::kSimpleItk && length < FLT_MAX;
+    space.spacing[i] = is_rounded ? static_cast<float>(length) : length;
+  }
+  return space;
 }
 
 double Space::distance_to(const Space& other, const std::array<int64_t, 3>& kji) const {

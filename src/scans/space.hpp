@@ -27,6 +27,10 @@ double column_length(const Affine& rows, int column);
 double determinant(const Affine& rows);
 // From RAS to LPS, or back.
 Affine with_xy_negated(Affine rows);
+// For a picture: k becomes the normal of i and j.
+Affine with_unit_normal(Affine rows);
+// For a header of another format. Fails if it is flat or not finite.
+Affine checked_affine(const Geometry& geometry);
 
 // One axis of the file, maybe backwards. 0 is i.
 struct FileAxis {

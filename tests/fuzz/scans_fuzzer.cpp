@@ -1,6 +1,8 @@
 #include <cstring>
 
+#include "base/text.hpp"
 #include "fuzz/harness.hpp"
+#include "scans/nifti/nifti.hpp"
 #include "scans/scan.hpp"
 #include "scans/space.hpp"
 
@@ -14,25 +16,39 @@ void overwrite(std::string& input, T value, Random& random) {
   if (places > 0) std::memcpy(&input[random() % places * sizeof value], &value, sizeof value);
 }
 
-// A label map is written with its scan's geometry.
-void check_labels_can_be_read(const Geometry& geometry) {
-  const std::string path = scratch_file("labels.nii", "");
-  AtomicFile file(path);
-  write_labels(file, path, {Tensor(DType::kU8, {1, 1, 1}), geometry});
-  file.commit();
-  if (is_refused([&] { read_scan({path}); })) report_fault("its label map cannot be read");
+// A label map is written with its scan's geometry, which a format may refuse.
+void check_labels_can_be_read(const ScanFiles& scan, const ScanFormat& format) {
+  constexpr int64_t kMostVoxels = 1 << 16;
+  const auto [depth, height, width] = scan.kji();
+  if (depth * height * width > kMostVoxels) return;
+  const LabelMap map = {Tensor(DType::kU8, {depth, height, width}), scan.geometry()};
+  const std::string path = scratch_file(text("labels{}", format.label_endings.back()), "");
+  const auto write = [&] {
+    AtomicFile file(path);
+    write_labels(file, path, map);
+    file.commit();
+  };
+  if (is_refused(write)) return;
+  if (!format.is_label_map(map_file(path))) report_fault("its label map is not marked");
+  // A DICOM SEG is no scan.
+  if (!format.endings.empty() && is_refused([&] { read_scan({path}); }))
+    report_fault("its label map cannot be read");
 }
 
 }  // namespace
 
 void read(const Bytes& input) {
-  // The input is both halves of a pair, if its header says that it is one.
+  // The input is also the file of voxels, if its header says that there is one.
   scratch_file("scan.img", input.chars());
-  const ScanFiles scan = read_scan({scratch_file("scan.hdr", input.chars())});
+  const std::string header = scratch_file("scan.hdr", input.chars());
+  const std::string any = scratch_file("scan", input.chars());
+  const bool is_nifti = &format_of_scan(any) == &nifti_format();
+  const ScanFiles scan = read_scan({is_nifti ? header : any}, {}, 1);
   const Tensor& voxels = scan.volumes[0].voxels;
   voxels.real(voxels.count() - 1);
+  const size_t choice = std::hash<std::string_view>()(input.chars()) % scan_formats().size();
+  check_labels_can_be_read(scan, *scan_formats()[choice]);
   if (!scan.geometry()) return;
-  check_labels_can_be_read(*scan.geometry());
   for (const Reader reader :
        {Reader::kMonai, Reader::kSimpleItk, Reader::kNibabel, Reader::kSform}) {
     is_refused(

@@ -10,19 +10,22 @@ import sys
 import tarfile
 import tempfile
 import zipfile
+import zlib
 from pathlib import Path
 
 import h5py
 import nibabel
 import numpy as np
 import onnx
+import pydicom
 
 TESTS = Path(__file__).resolve().parent.parent
-sys.path += [str(TESTS / "import"), str(TESTS / "jobs"), str(TESTS / "onnx_backend")]
+sys.path += [str(TESTS / name) for name in ("import", "jobs", "onnx_backend", "scans")]
 
 from backend_cases import node_cases  # noqa: E402
 from label_files import AMBIGUOUS, READABLE  # noqa: E402
 from onnx_text import parse  # noqa: E402
+from scan_files import VOXELS, enhanced, slices  # noqa: E402
 from tensorflow_graphs import field, fields, node  # noqa: E402
 
 # ---- ONNX ----
@@ -290,7 +293,7 @@ def arrays_seeds(build):
         yield saved(save, x=values.astype("f4"), empty=np.zeros((0, 3)), scalar=np.int8(1))
 
 
-def nifti_seeds(build):
+def nifti_seeds():
     kinds = (nibabel.Nifti1Image, nibabel.Nifti2Image, nibabel.Nifti1Pair, nibabel.AnalyzeImage)
     shapes = ((2, 3, 4), (2, 2, 2, 3), (2, 1, 2, 1, 2))
     for kind, shape, order in itertools.product(kinds, shapes, "<>"):
@@ -302,6 +305,38 @@ def nifti_seeds(build):
         yield content
         yield gzip.compress(content[:100], mtime=0) + gzip.compress(content[100:], mtime=0)
     yield saved(np.save, np.ones((1, 2, 2, 2, 2), np.float32))
+
+
+def text_header_seeds():
+    raw = bytes(range(48))
+    nrrd = b"NRRD0004\ntype: short\nendian: big\ndimension: 4\nsizes: 2 2 3 2\n"
+    placed = (
+        b"space: RAS\nspace directions: none (1,0,0) (0,2,0) (0,1,3)\nspace origin: (1,2,3)\n"
+        b'space units: "m" "m" "m"\n'
+    )
+    spaced = b"kinds: domain domain time domain\nspacings: 1 2 nan 3\n"
+    yield nrrd + placed + b"encoding: gzip\nline skip: 1\n\n\n" + gzip.compress(raw, mtime=0)
+    yield nrrd + placed + b"encoding: raw\nbyte skip: -1\ndata file: scan.img\n"
+    yield nrrd + spaced + b"encoding: ascii\n\n" + b"1.5 " * 24
+    meta = (
+        b"NDims = 3\nDimSize = 2 3 2\nElementType = MET_SHORT\nElementNumberOfChannels = 2\n"
+        b"ElementSpacing = 1 2 3\nOffset = 1 2 3\nTransformMatrix = 0 1 0 1 0 0 0 0 1\n"
+    )
+    yield meta + b"CompressedData = True\nElementDataFile = LOCAL\n" + zlib.compress(raw)
+    yield meta + b"HeaderSize = 9\nElementDataFile = scan.img\n"
+
+
+def scans_seeds(build):
+    yield from nifti_seeds()
+    yield from text_header_seeds()
+    mgh = nibabel.MGHImage(np.ones((2, 3, 2, 2), np.int16), np.diag([1, -2, 3, 1])).to_bytes()
+    yield from (mgh, gzip.compress(mgh, mtime=0))
+    voxels = VOXELS[:, :2, :3]
+    packed = slices(voxels)[0]
+    packed.compress(pydicom.uid.RLELossless)
+    for picture in (enhanced(voxels, slopes=(1, 2, 3, 4, 5)), packed):
+        picture.SOPInstanceUID = "2.25.4"
+        yield saved(picture.save_as, enforce_file_format=True)
 
 
 def with_misaligned_vectors(engine):
@@ -350,7 +385,7 @@ SEEDS = {
     "engine": engine_seeds,
     "graphdef": graphdef_seeds,
     "keras": keras_seeds,
-    "scans": nifti_seeds,
+    "scans": scans_seeds,
     "onnx": onnx_seeds,
     "saved_model": saved_model_seeds,
     "typed": typed_seeds,

@@ -69,7 +69,7 @@ def test_every_file_that_could_be_a_scan_is_accounted_for(cuboid, tmp_path):
     nibabel.Nifti1Pair(voxels, np.eye(4)).to_filename(folder / "c.hdr")
     for ending in ("hdr", "img"):
         (folder / f"c.{ending}").rename(folder / f"c.{ending.upper()}")
-    strays = [".hidden.nii", "IM0001", "d.nrrd", "e.MHA", "f.img", "g.nii.bak", "series/1.dcm"]
+    strays = [".hidden.nii", "IM0001", "d.mnc", "e.VTK", "f.img", "g.nii.bak", "series/1.dcm"]
     for name in [*strays, "._a.nii", "a.png", ".DS_Store"]:
         (folder / name).write_bytes(content)
     for name in ("README", "a.json", "a.bval", "notes/seen.md"):

@@ -171,7 +171,7 @@ def test_the_preview_shows_labels_where_they_lie(cuboid, tmp_path):
     cuboid(
         "segment", model, "scan.nii", "-o", "l.nii", "--preview=p.png", "--scores=labels", *PLAIN
     )
-    pixels = np.asarray(Image.open(tmp_path / "p.png")).astype(int)
+    pixels = np.asarray(Image.open(tmp_path / "p.png")).astype(int)[:320]  # above the legend
     panels = np.split(np.ptp(pixels, axis=-1) > 0, 3, axis=1)
     centres = [np.argwhere(panel).mean(0) / len(panel) for panel in panels]
     np.testing.assert_allclose(centres, [[0.175, 0.825], [0.775, 0.825], [0.775, 0.825]], atol=0.01)

@@ -18,7 +18,7 @@ std::future<ScanFiles> start_reading(const Case& files);
 Case single_case(const std::vector<std::string>& scans, const std::string& output,
                  const FileOptions& options, Outputs& outputs);
 
-// A bad scan does not stop the others. The report has "cases" and "failures".
+// A bad scan does not stop the others. The report has "cases", "kept" and "failures".
 Json run_batch(const Batch& batch, Outputs& outputs, bool reads_ahead, const Reporter& reporter,
                const SegmentCase& segment);
 

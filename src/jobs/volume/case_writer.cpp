@@ -5,7 +5,9 @@
 #include <nlohmann/json.hpp>
 #include "cpu/parallel.hpp"
 #include "jobs/arrays/array_files.hpp"
+#include "jobs/volume/masks.hpp"
 #include "jobs/volume/preview.hpp"
+#include "jobs/volume/volume_table.hpp"
 
 namespace cuboid {
 namespace {
@@ -22,11 +24,8 @@ std::vector<int64_t> counts_of(const Tensor& labels, int threads) {
   return counts[0];
 }
 
-Json labels_json(const Tensor& labels, const LabelNames& names, const std::optional<Space>& space,
-                 int threads) {
-  const std::vector<int64_t> counts = labels.type() == DType::kU8
-                                          ? counts_of<uint8_t>(labels, threads)
-                                          : counts_of<uint16_t>(labels, threads);
+Json labels_json(std::span<const int64_t> counts, const LabelNames& names,
+                 const std::optional<Space>& space) {
   std::vector<Json> items;
   for (int label = 0; label < std::ssize(counts); ++label) {
     if (counts[label] == 0) continue;
@@ -46,7 +45,11 @@ CaseWriter::CaseWriter(Case files, const ScanFiles& scan, int threads)
       kji_(scan.kji()),
       geometry_(scan.geometry()),
       shown_(files_.extras.preview.empty() ? Volume{} : scan.volumes[0]),
-      threads_(threads) {}
+      threads_(threads) {
+  const ScanFormat& format = *label_ending(files_.output).format;
+  if (format.check_scan != nullptr) format.check_scan(geometry_);
+  if (!files_.extras.masks.empty()) make_folder(files_.extras.masks);
+}
 
 ScoreFiles* CaseWriter::scores(const Labelling& labelling) {
   if (!files_.extras.has_scores()) return nullptr;
@@ -59,22 +62,32 @@ void CaseWriter::dump(const Tensor& prepared) {
 
 Json CaseWriter::finish(const Tensor& labels, const LabelNames& names,
                         const std::optional<Space>& space, AtomicFile* recipe) {
+  const LabelMap map = {labels, geometry_, names, {}, threads_};
+  const std::vector<int64_t> counts = labels.type() == DType::kU8
+                                          ? counts_of<uint8_t>(labels, threads_)
+                                          : counts_of<uint16_t>(labels, threads_);
+  Json found = labels_json(counts, names, space);
   std::vector<AtomicFile*> results = scores_ ? scores_->finish() : std::vector<AtomicFile*>();
   if (recipe != nullptr) results.push_back(recipe);
   if (dump_) results.push_back(&*dump_);
-  std::optional<AtomicFile> preview;
-  if (!files_.extras.preview.empty()) {
-    results.push_back(&preview.emplace(files_.extras.preview));
-    const std::string png = preview_png(shown_, labels);
-    preview->write(std::as_bytes(std::span(png)));
+  std::deque<AtomicFile> others =
+      files_.extras.masks.empty() ? std::deque<AtomicFile>() : write_masks(files_, map, counts);
+  const auto add = [&](const std::string& path, const std::string& content) {
+    others.emplace_back(path).write(std::as_bytes(std::span(content)));
+  };
+  if (!files_.extras.preview.empty())
+    add(files_.extras.preview, preview_png(shown_, labels, names));
+  if (!files_.volumes.empty()) {
+    VolumeTable table;
+    table.set(files_.output, found);
+    add(files_.volumes, table.to_text());
   }
   // The labels come last, so that their file shows that the case is finished.
-  AtomicFile output(files_.output);
-  write_labels(output, files_.output, {labels, geometry_, names, {}, threads_});
-  results.push_back(&output);
+  write_labels(others.emplace_back(files_.output), files_.output, map);
+  for (AtomicFile& file : others) results.push_back(&file);
   for (AtomicFile* file : results) file->stage();
   for (AtomicFile* file : results) file->commit();
-  return labels_json(labels, names, space, threads_);
+  return found;
 }
 
 }  // namespace cuboid

@@ -20,7 +20,13 @@ class ScoreFiles {
   std::vector<AtomicFile*> finish();
 
  private:
+  Tensor probabilities_of(const Tensor& scores) const;
+
+  bool are_logits_;
+  bool are_regions_;
+  int threads_;
   std::optional<ScoreFile> logits_;
+  std::optional<ScoreFile> probabilities_;
 };
 
 }  // namespace cuboid

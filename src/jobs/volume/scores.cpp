@@ -67,7 +67,7 @@ Labelling labelling_for(std::span<const WindowNetwork> networks, const Recipe& r
   // Finding the kind reads the model again, which a plain arg-max can do without.
   const bool needs_kind = !takes_largest || writes_scores || networks.size() > 1;
   const ScoreKind kind = needs_kind ? kind_of(networks, recipe) : ScoreKind::kUnknown;
-  Labelling labelling{.classes = classes};
+  Labelling labelling{.classes = classes, .kind = kind};
   labelling.background.assign(classes, kind == ScoreKind::kProbabilities ? 0 : kNever);
   if (takes_largest) {
     labelling.background[0] = kind == ScoreKind::kProbabilities ? 1 : 0;

@@ -12,8 +12,9 @@ constexpr int64_t kLargestLabel = UINT16_MAX;
 
 // How a model's outputs become labels. It is settled before any scan is looked at.
 struct Labelling {
-  int64_t classes = 0;       // the output's channels
-  bool are_labels = false;   // its one channel holds them already
+  int64_t classes = 0;                   // the output's channels
+  ScoreKind kind = ScoreKind::kUnknown;  // known if scores are written
+  bool are_labels = false;               // its one channel holds them already
   std::vector<int> regions;  // the label that each channel gives above `threshold`; none: arg-max
   double threshold = 0;
   std::vector<float> background;  // the scores of a voxel that the model never saw

@@ -124,10 +124,9 @@ Space space_of(const NiftiForms& forms, Reader reader, const std::string& orient
 }
 
 NiftiForms forms_of(const Geometry& geometry) {
-  const Affine& rows = geometry.to_ras;
+  const Affine rows = checked_affine(geometry);
   NiftiForms forms{.units = kMillimetresCode};
   for (int i = 0; i < 3; ++i) forms.pixdim[i + 1] = column_length(rows, i);
-  if (!geometry.is_stated) return forms;
   forms.qform_code = forms.sform_code = kScannerCode;
   forms.sform = rows;
   forms.pixdim[0] = determinant(rows) < 0 ? -1 : 1;

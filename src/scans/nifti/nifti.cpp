@@ -237,7 +237,7 @@ Space space_in(const Bytes& header, Reader reader, const std::string& orient) {
 // The formats that labels could be converted to are mostly read by ITK.
 Geometry geometry_of(const Header& header) {
   const Space space = space_of(forms_in(header), Reader::kSimpleItk, "");
-  return {space.affine, space.is_stated, &nifti_format(),
+  return {space.affine, space.is_stated, 1, &nifti_format(),
           Bytes::copy_of(header.bytes.data(), header.layout->size)};
 }
 

@@ -1,0 +1,1 @@
+cuboid_pytest(scans test_formats.py test_dicom.py test_results.py)
