@@ -8,7 +8,7 @@ option(CUBOID_TESTS "Build the tests" ON)
 include(cmake/settings.cmake)
 include(cmake/component.cmake)
 
-foreach(folder base ir reference passes fusion import export runtime recipes cpu scans cuda builder jobs api)
+foreach(folder base ir reference passes fusion import export runtime recipes cpu scans cuda builder voxels jobs api)
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(cli)

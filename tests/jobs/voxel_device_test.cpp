@@ -1,4 +1,4 @@
-#include "jobs/volume/voxel_device.hpp"
+#include "voxels/voxel_device.hpp"
 
 #include <gtest/gtest.h>
 

@@ -52,6 +52,12 @@ def test_a_folder_includes_only_what_it_may_use(folder):
     assert strays == []
 
 
+def test_jobs_reach_the_gpu_only_through_other_folders():
+    for source in SOURCES:
+        if source.is_relative_to(ROOT / "src" / "jobs"):
+            assert '#include "cuda/' not in source.read_text(), source
+
+
 def test_device_code_includes_no_system_header():
     kernels = [source for source in SOURCES if folder_of(source) == "src/cuda/kernels"]
     assert kernels

@@ -3,7 +3,5 @@ cuboid_component(recipe SOURCES recipe.cpp USES base)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/recipe\\.cpp$")
-cuboid_component(volume SOURCES ${sources} USES arrays recipe scans)
+cuboid_component(volume SOURCES ${sources} USES arrays recipe scans voxels)
 target_include_directories(cuboid_volume SYSTEM PRIVATE ${STB_INCLUDE_DIR})
-# The loops over rows rely on the vectoriser.
-set_source_files_properties(voxel_device.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

@@ -5,8 +5,8 @@
 
 #include "builder/options.hpp"
 #include "jobs/volume/preparation.hpp"
-#include "jobs/volume/voxel_device.hpp"
 #include "runtime/context.hpp"
+#include "voxels/voxel_device.hpp"
 
 namespace cuboid {
 

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "jobs/volume/recipe.hpp"
-#include "jobs/volume/voxel_device.hpp"
 #include "scans/scan.hpp"
 #include "scans/space.hpp"
+#include "voxels/voxel_device.hpp"
 
 namespace cuboid {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "jobs/volume/recipe.hpp"
-#include "jobs/volume/voxel_device.hpp"
+#include "voxels/voxel_device.hpp"
 
 namespace cuboid {
 

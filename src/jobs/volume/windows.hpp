@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "cuda/kernels/voxels.cuh"
 #include "jobs/volume/recipe.hpp"
+#include "voxels/steps.hpp"
 
 namespace cuboid {
 

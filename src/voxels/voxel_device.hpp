@@ -4,13 +4,12 @@
 #include <cstring>
 #include <memory>
 #include <span>
-#include <variant>
 #include <vector>
 
 #include "base/tensor.hpp"
 #include "builder/options.hpp"
-#include "cuda/kernels/voxels.cuh"
 #include "runtime/backend.hpp"
+#include "voxels/steps.hpp"
 
 namespace cuboid {
 
@@ -19,8 +18,6 @@ class Compiler;
 }
 
 using Index3 = std::array<int64_t, 3>;
-using VoxelStep = std::variant<voxels::Copy, voxels::Survey, voxels::Rescale, voxels::Filter,
-                               voxels::Blend, voxels::Label>;
 
 // Channels of a volume in a device's memory. Copies and parts share the elements.
 struct Grid {
