@@ -3,15 +3,20 @@
 import contextlib
 import functools
 import os
+import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _native
 from ._commands import Report, parse
-from ._errors import InvalidError
+from ._errors import Error, InvalidError
 from ._models import Model, as_file
 from ._options import Call, Path, Precision, Progress, encode
+from ._scans import write_nrrd
 from ._turns import Turns
 
 Scans: TypeAlias = "Path | Sequence[Path]"
@@ -54,13 +59,45 @@ class Job:
                 self._job, self._turns.was_cut_short = self._open(), False
             yield self._job
 
-    def segment(self, scans: Scans, output: Path) -> Report:
-        """Writes a scan's label map. Several scans are its channels; a folder is a batch."""
+    @overload
+    def segment(self, scans: Scans, output: Path) -> Report: ...
+    @overload
+    def segment(self, scans: ArrayLike, output: Path, *, affine: ArrayLike) -> Report: ...
+    @overload
+    def segment(self, scans: ArrayLike, *, affine: ArrayLike) -> np.ndarray: ...
+
+    def segment(
+        self, scans: Any, output: "Path | None" = None, *, affine: "ArrayLike | None" = None
+    ) -> Report | np.ndarray:
+        """Writes a scan's label map. Several scans are its channels; a folder is a batch.
+
+        An array is [i, j, k] or [channels, i, j, k], and `affine` takes those to RAS millimetres,
+        as in nibabel and MONAI. With no `output`, its labels [i, j, k] are returned.
+        """
+        if affine is not None:
+            return self._segment_array(scans, output, affine)
         if hasattr(scans, "ndim") and scans.ndim > 1:
-            raise InvalidError("a scan is a file's path; save an array as .npy or NIfTI")
+            raise InvalidError(
+                "a scan is a file's path; give affine= too, or save an array as .npy"
+            )
+        if output is None:
+            raise InvalidError("give the path of the labels; only an array's are returned")
         paths = [scans] if isinstance(scans, str | os.PathLike) else scans
         with self._turn() as job:
             return parse(job.segment(list(map(encode, paths)), encode(output)))
+
+    def _segment_array(
+        self, scan: ArrayLike, output: "Path | None", affine: ArrayLike
+    ) -> Report | np.ndarray:
+        with tempfile.TemporaryDirectory(prefix="cuboid-") as folder:
+            path, labels = os.path.join(folder, "array"), os.path.join(folder, "labels.npy")
+            write_nrrd(path, scan, affine)
+            try:
+                report = self.segment(path, labels if output is None else output)
+            except Error as error:
+                error.args = (str(error).replace(folder + os.sep, ""),)
+                raise
+            return np.load(labels).T if output is None else report | {"scans": []}
 
     def classify(self, video: Videos) -> Report:
         """Gives the `top` classes of a video, or with `every` its `timeline`.
@@ -73,9 +110,17 @@ class Job:
             return parse(job.classify(encode(video)))
 
 
-def segment(model: Model, scans: Scans, output: Path, **options: Any) -> Report:
-    """Job(model, **options).segment(scans, output)"""
-    return Job(model, **options).segment(scans, output)
+@overload
+def segment(model: Model, scans: "Scans | ArrayLike", output: Path, **options: Any) -> Report: ...
+@overload
+def segment(model: Model, scans: ArrayLike, *, affine: ArrayLike, **options: Any) -> np.ndarray: ...
+
+
+def segment(
+    model: Model, scans: Any, output: Any = None, *, affine: Any = None, **options: Any
+) -> Report | np.ndarray:
+    """Job(model, **options).segment(scans, output, affine=affine)"""
+    return Job(model, **options).segment(scans, output, affine=affine)
 
 
 def classify(model: Model, video: Videos, **options: Any) -> Report:

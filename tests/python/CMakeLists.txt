@@ -1,5 +1,6 @@
 cuboid_pytest(python_package test_package.py)
 cuboid_pytest(python_files test_files.py)
+cuboid_pytest(python_scan_arrays test_scan_arrays.py)
 cuboid_pytest(python_keras test_keras_objects.py)
 cuboid_pytest(python_ray test_ray.py)
 foreach(topic backend choices compile networks pools ranges state weights on_gpu)
