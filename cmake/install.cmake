@@ -25,6 +25,9 @@ install(TARGETS cuboid COMPONENT Runtime)
 install(TARGETS libcuboid libcuboid_runtime EXPORT cuboid
   LIBRARY COMPONENT Runtime NAMELINK_COMPONENT Development
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(TARGET gdcm_module)
+  install(TARGETS gdcm_module LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT Runtime)
+endif()
 install(FILES LICENSE README.md TYPE DOC COMPONENT Runtime)
 install(DIRECTORY docs TYPE DOC COMPONENT Runtime)
 install(DIRECTORY include/cuboid TYPE INCLUDE COMPONENT Development)

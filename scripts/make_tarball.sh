@@ -42,7 +42,8 @@ full_library=$(find "$root" -type f -name 'libcuboid.so.*')
 bundle=$(dirname "$full_library")/cuboid
 licences=$root/share/doc/cuboid/bundled
 mkdir -p "$bundle" "$licences"
-needed=$(ldd "$full_library")
+mapfile -t ours < <(find "$root" -type f -name 'libcuboid.so.*' -o -name 'libcuboid_gdcm-*.so')
+needed=$(ldd "${ours[@]}" | sed 's/ (0x.*//' | sort -u)
 while read -r soname arrow path _; do
   if [ "$arrow" != "=>" ] || [[ $(basename "$soname") =~ $system ]]; then continue; fi
   if [ ! -f "$path" ]; then
@@ -53,7 +54,7 @@ while read -r soname arrow path _; do
   patchelf --set-rpath '$ORIGIN' "$bundle/$soname"
   credit "$path" "$licences"
 done <<<"$needed"
-patchelf --set-rpath '$ORIGIN/cuboid' "$full_library"
+patchelf --set-rpath '$ORIGIN/cuboid' "${ours[@]}"
 
 tar -C "$stage" --sort=name --owner=0 --group=0 --numeric-owner -czf "$stage/tarball" "$name"
 mv "$stage/tarball" "$output/$name.tar.gz"

@@ -18,6 +18,11 @@ foreach(reader arrays engine graphdef keras onnx saved_model scans typed)
 endforeach()
 target_link_libraries(fuzz_typed PRIVATE cuboid_recipes cuboid_recipe)
 
+if(TARGET gdcm_calls)
+  target_sources(fuzz_scans PRIVATE linked_gdcm.cpp)
+  target_link_libraries(fuzz_scans PRIVATE gdcm_calls)
+endif()
+
 if(NOT CUBOID_FUZZERS)
   cuboid_pytest(fuzz test_fuzz.py)
   # It compiles on every core.

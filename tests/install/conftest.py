@@ -4,6 +4,8 @@ import sysconfig
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
+import pydicom
 import pytest
 
 
@@ -30,6 +32,24 @@ def call():
         return done.stdout if status == 0 else done.stderr
 
     return call
+
+
+@pytest.fixture
+def check_dicom(call, build, tmp_path):
+    """Checks that an installed command reads JPEG 2000, if this build does."""
+    sample = Path(pydicom.__file__).parent / "data" / "test_files" / "MR_small_jp2klossless.dcm"
+    graph = '<opset_import: ["" : 17]> m (float[1, 1, 1, 64, 64] x) => (y) { y = Relu(x) }'
+
+    def check(program):
+        if not any((build / "lib").glob("libcuboid_gdcm-*.so")):
+            return
+        onnx.save(onnx.parser.parse_model(graph), tmp_path / "same.onnx")
+        flags = "--axes=kji", "--intensity=none", "--scores=labels", "--device=cpu"
+        call(program, "segment", "same.onnx", sample, "-o", "l.npy", *flags, cwd=tmp_path)
+        right = pydicom.dcmread(sample).pixel_array
+        np.testing.assert_array_equal(np.load(tmp_path / "l.npy")[0], right)
+
+    return check
 
 
 class Case:

@@ -38,15 +38,16 @@ def test_the_examples_build_with_pkg_config(call, root, prefix, case, tmp_path):
     check_program(call, tmp_path / "cuboid", case, tmp_path, LD_LIBRARY_PATH=folder.parent)
 
 
-def test_the_tarball_brings_its_libraries(call, root, build, case, tmp_path):
+def test_the_tarball_brings_its_libraries(call, root, build, case, check_dicom, tmp_path):
     tarball = call(root / "scripts" / "make_tarball.sh", build, tmp_path).strip()
     shutil.unpack_archive(tarball, tmp_path / "with space")
     [program] = tmp_path.glob("with space/*/bin/cuboid")
     call(program, "run", case.model, "--inputs", case.inputs, "-o", tmp_path / "y.npy")
     case.check(np.load(tmp_path / "y.npy"))
+    check_dicom(program)
     outside = {
         line.split()[0].partition(".so")[0]
-        for line in call("ldd", program).splitlines()
+        for line in call("ldd", program, *tmp_path.glob("**/libcuboid_gdcm-*.so")).splitlines()
         if "=>" in line and str(tmp_path) not in line
     }
     assert outside <= {"libc", "libm", "libmvec", "libresolv", "libgcc_s", "libstdc++"}

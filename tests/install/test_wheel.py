@@ -41,16 +41,15 @@ def install_and_run(call, source, case, folder):
         case.check(np.load(folder / name))
 
 
-def test_a_wheel_holds_its_libraries_but_openmp(call, repository, case, tmp_path):
+def test_a_wheel_holds_its_libraries_but_openmp(call, repository, case, check_dicom, tmp_path):
     script = repository / "scripts" / "build_wheel.sh"
     call(script, tmp_path, PYTHON=sys.executable, WHEEL_COMPRESSION=1)
     [wheel] = tmp_path.glob("cuboid-*manylinux*.whl")
     names = " ".join(zipfile.ZipFile(wheel).namelist())
-    assert [
-        part for part in ("libhdf5", "libgdcm", "py.typed", "plugin.h") if part not in names
-    ] == []
+    assert [part for part in ("libhdf5", "py.typed", "plugin.h") if part not in names] == []
     assert "libgomp" not in names
     install_and_run(call, wheel, case, tmp_path)
+    check_dicom(tmp_path / "env" / "bin" / "cuboid")
 
 
 def test_a_git_url_is_installed(call, repository, case, tmp_path):

@@ -8,5 +8,5 @@ def plainly(cuboid):
 
 @pytest.fixture(scope="session")
 def gdcm(build):
-    if b"built without GDCM" in (build / "lib" / "libcuboid.so").read_bytes():
+    if not any((build / "lib").glob("libcuboid_gdcm-*.so")):
         pytest.skip("needs a build with GDCM")

@@ -192,6 +192,18 @@ def test_what_would_be_read_wrongly_is_refused(cuboid, tmp_path, attributes, say
     refuses(cuboid, "series", saying=[saying])
 
 
+def test_without_gdcm_only_dicom_is_refused(cuboid, tmp_path, build, tmp_path_factory):
+    tree = tmp_path_factory.mktemp("tree")
+    for name in ("bin/cuboid", "lib/libcuboid.so.0"):
+        (tree / name).parent.mkdir()
+        shutil.copy(build / name, tree / name)
+    cuboid.program = tree / "bin" / "cuboid"
+    save_series(tmp_path / "series", slices())
+    refuses(cuboid, "series", saying=["has no GDCM", "libgdcm-dev"])
+    np.save(tmp_path / "scan.npy", VOXELS)
+    assert_array_equal(read(cuboid, "scan.npy")[0], VOXELS)
+
+
 def test_slices_are_not_channels(cuboid, tmp_path):
     paths = save_series(tmp_path / "series", slices())
     refuses(cuboid, *paths, saying=["give the folder"])
@@ -230,7 +242,7 @@ def test_highdicom_reads_the_seg(cuboid, tmp_path, is_enhanced):
     for each in series:
         each.update({"SpecificCharacterSet": "ISO_IR 100", "PatientName": "Röe^Jane"})
     save_series(tmp_path / "series", series)
-    (tmp_path / "names.json").write_text('["air", "fat", "a\\\\b", "côte 肋"]')
+    (tmp_path / "names.json").write_text('["air", "fat", "a\\\\b", "côte 肋"]', "utf-8")
     model = nearest_level_model(tmp_path / "net.onnx")
     for _ in range(2):  # the first result then lies among the slices
         cuboid("segment", model, "series", "-o", "series/seg.dcm", "--labels=names.json")

@@ -16,6 +16,7 @@
 #include "base/limits.hpp"
 #include "recipes/typed_text.hpp"
 #include "scans/dicom/gdcm.hpp"
+#include "scans/gzip.hpp"
 
 namespace cuboid::dicom {
 namespace {
@@ -135,6 +136,32 @@ std::shared_ptr<void> shared_memory(int64_t size) {
   return {start, [size](void* memory) { munmap(memory, size); }};
 }
 
+// Fails if its stream is truncated or damaged.
+void check_deflated(const Bytes& content) {
+  constexpr size_t kMetaLengthOffset = 140;
+  uint32_t length = 0;
+  std::memcpy(&length, content.slice(kMetaLengthOffset, sizeof length).data(), sizeof length);
+  const size_t start = kMetaLengthOffset + sizeof length + length;
+  unpacked(content.slice(start, content.size() - start), 0, Packing::kDeflate);
+}
+
+// As a sequence of one item, which keeps the headers of several files apart.
+std::string encoded_header(const Gdcm& gdcm, const std::string& path) {
+  constexpr std::string_view kDeflated = "1.2.840.10008.1.2.1.99";
+  const Bytes content = map_file(path);
+  if (!has_dicom_start(content.chars()))
+    fail("it is not DICOM, or is damaged; copy it again, or move it away");
+  DataSet header = gdcm.parse_header(content);
+  if (header.text("TransferSyntaxUID") == kDeflated) check_deflated(content);
+  return encode(DataSet().set_item("SourceImageSequence", std::move(header)));
+}
+
+PixelFacts facts_of(const DataSet& header, size_t size) {
+  const double bits =
+      header.number("BitsStored").value_or(header.number("BitsAllocated").value_or(0));
+  return {size, static_cast<int>(bits), header.number("PixelRepresentation") == 1};
+}
+
 int64_t size_of(const File& file) { return static_cast<int64_t>(FileReader(file.path).size()); }
 
 }  // namespace
@@ -181,17 +208,10 @@ bool holds_dicom(const std::string& folder) {
 
 Listing read_headers(const std::string& path) {
   Listing listing = is_folder(path) ? list_folder(path) : Listing{.files = {{path}}};
-  require_gdcm();
+  const Gdcm& gdcm = load_gdcm();
   std::vector<Task> tasks;
   for (const File& file : listing.files) {
-    tasks.push_back({&file, size_of(file), [&file] {
-                       const Bytes content = map_file(file.path);
-                       if (!has_dicom_start(content.chars()))
-                         fail("it is not DICOM, or is damaged; copy it again, or move it away");
-                       // A sequence of one item keeps the files' headers apart.
-                       return encode(
-                           DataSet().set_item("SourceImageSequence", parse_header(content)));
-                     }});
+    tasks.push_back({&file, size_of(file), [&] { return encoded_header(gdcm, file.path); }});
   }
   DataSet all = decode(run_apart(tasks));
   for (size_t i = 0; i < listing.files.size(); ++i)
@@ -213,8 +233,8 @@ Bytes read_pixels(const std::vector<PixelSource>& sources, int64_t slices, int64
            byte_size_text(static_cast<double>(size)), byte_size_text(kMostFilePixelBytes));
     }
     tasks.push_back({source.file, size_of(*source.file) + size, [&, size] {
-                       const std::vector<char> pixels =
-                           decode_pixels(map_file(source.file->path), size);
+                       const std::vector<char> pixels = load_gdcm().decode_pixels(
+                           map_file(source.file->path), facts_of(source.file->header, size));
                        for (const auto& [frame, slice] : source.places) {
                          std::memcpy(static_cast<char*>(memory.get()) + (slice * slice_bytes),
                                      &pixels[frame * slice_bytes], slice_bytes);

@@ -5,16 +5,26 @@
 #include "base/bytes.hpp"
 #include "scans/dicom/data_set.hpp"
 
-// All that GDCM does for cuboid. It aborts on some damaged files, so the last two are called only
-// in a child process.
 namespace cuboid::dicom {
 
-void require_gdcm();  // fails in a build without it
+struct PixelFacts {
+  size_t size_bytes;  // of all frames
+  int stored_bits;
+  bool is_signed;
+};
 
-DataSet parse_header(const Bytes& file);
+// All that GDCM does for cuboid. It aborts on some damaged files, so these are called only in a
+// child process. They notice a truncated file, unless it is deflated.
+struct Gdcm {
+  DataSet (*parse_header)(const Bytes& file);
+  // Little-endian, and cleared of the bits that are not stored.
+  std::vector<char> (*decode_pixels)(const Bytes& file, const PixelFacts& facts);
+};
 
-// Of all frames, little-endian, and cleared of the bits that are not stored. Fails unless they are
-// `size` bytes.
-std::vector<char> decode_pixels(const Bytes& file, size_t size);
+// Loading GDCM would double the time that any command takes to start. So it lies behind a module
+// beside libcuboid, which the first call loads. Fails in a build without it.
+const Gdcm& load_gdcm();
 
 }  // namespace cuboid::dicom
+
+extern "C" [[gnu::visibility("default")]] const cuboid::dicom::Gdcm* cuboid_gdcm();  // the module's
