@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cmath>
-#include <cstring>
 
 #include "base/error.hpp"
 #include "base/parse.hpp"
@@ -30,7 +29,7 @@ std::string_view take(std::string_view& bytes, size_t size) {
 template <typename T>
 T take(std::string_view& bytes) {
   T value = 0;
-  std::memcpy(&value, take(bytes, sizeof value).data(), sizeof value);
+  take(bytes, sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

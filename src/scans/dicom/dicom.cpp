@@ -125,7 +125,7 @@ Volume read_dicom(const ScanRequest& request) {
         "that with --orient, such as LAS for axial ones from dcm2niix",
         space_of(*geometry, Reader::kUnnamed).orientation());
   }
-  volume.geometry = geometry;
+  volume.geometry = std::move(geometry);
   return volume;
 }
 

@@ -106,7 +106,10 @@ size_t doubled_count(const std::vector<Frame>& frames) {
   for (const Frame& frame : frames) heights.push_back(dot(frame.point(), frames[0].direction(2)));
   std::erase_if(heights, [](double height) { return !std::isfinite(height); });
   std::ranges::sort(heights);
-  return std::ranges::unique(heights, [](double a, double b) { return b - a < kSamePlace; }).size();
+  size_t count = 0;
+  for (size_t i = 1; i < heights.size(); ++i)
+    count += heights[i] - heights[i - 1] < kSamePlace ? 1 : 0;
+  return count;
 }
 
 std::string value_text(const Frame& frame, Tag tag) {
@@ -161,7 +164,7 @@ std::vector<Stack> stacks_of(const std::vector<File>& files) {
 
 // Empty if someone has typed the patient's name or number into it.
 std::string shown_description(const DataSet& header) {
-  const std::string description = header.text("SeriesDescription");
+  std::string description = header.text("SeriesDescription");
   const std::string patient =
       lower_case(header.text("PatientName") + "^" + header.text("PatientID"));
   for (const std::string_view word : words_of(patient, "^= ,")) {

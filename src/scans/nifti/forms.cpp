@@ -91,7 +91,8 @@ std::array<double, 3> quaternion_of(const Affine& m) {
        {m[9] - m[6], 1 + m[0] - m[5] - m[10], m[1] + m[4], m[2] + m[8]},
        {m[2] - m[8], m[1] + m[4], 1 - m[0] + m[5] - m[10], m[6] + m[9]},
        {m[4] - m[1], m[2] + m[8], m[6] + m[9], 1 - m[0] - m[5] + m[10]}}};
-  const int largest = std::ranges::max({0, 1, 2, 3}, {}, [&](int i) { return products[i][i]; });
+  const int largest =
+      std::ranges::max(std::array{0, 1, 2, 3}, {}, [&](int i) { return products[i][i]; });
   const std::array<double, 4>& row = products[largest];
   const double scale = (row[0] < 0 ? -0.5 : 0.5) / std::sqrt(row[largest]);
   return {scale * row[1], scale * row[2], scale * row[3]};
