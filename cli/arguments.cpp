@@ -51,7 +51,7 @@ Flags::Flags(CLI::App& command, Arguments& arguments, bool takes_model)
 }
 
 void Flags::model() {
-  app_.add_option("model", arguments_.model, "An ONNX, Keras or TensorFlow model, or an engine")
+  app_.add_option("model", arguments_.model, "An ONNX, Keras or TensorFlow model, nnU-Net's results folder, or an engine")
       ->type_name("FILE")
       ->required();
   list("shape", "NAME=AxBx..", "Pin an input's shape, over what the file declares");
@@ -59,6 +59,8 @@ void Flags::model() {
   list("cut", "NAME", "Make an inner tensor of a Keras or TensorFlow model an input");
   value("signature", "NAME", "The signature of a SavedModel (default: serving_default)");
   value("weights", "FILE", "The weights of a Keras architecture (.json)");
+  list("folds", "0,1,..", "Of nnU-Net's results (default: every numbered one)");
+  value("checkpoint", "NAME", "In each of those folds (default: checkpoint_final.pth)");
   list("plugin", "FILE", "A shared library that adds operators");
 }
 
@@ -132,7 +134,10 @@ std::variant<Arguments, int> parse_arguments(int count, const char* const* words
   app.require_subcommand(1);
   app.failure_message(usage_error);
   declare_commands(app, arguments);
-  app.footer("For TensorRT's command lines: cuboid trtexec --help, cuboid onnx2trt -h");
+  app.footer(
+      "For TensorRT's command lines: cuboid trtexec --help, cuboid onnx2trt -h\n"
+      "For nnU-Net's and TotalSegmentator's: cuboid nnUNetv2_predict -h, cuboid totalsegmentator "
+      "-h");
   if (count <= 1) {
     std::cerr << app.help();
     return kWrongUsage;

@@ -7,13 +7,15 @@
 #include "command.hpp"
 #include "console.hpp"
 #include "cuboid/cuboid.hpp"
+#include "medical/tools.hpp"
 #include "tensorrt/tools.hpp"
 #include "text.hpp"
 
 namespace cuboid::cli {
 namespace {
 
-int execute(const Arguments& arguments, Console& console) {
+int execute(const Arguments& arguments) {
+  Console console;
   Options options;
   try {
     for (const auto& [key, value] : arguments.options) options.set(key, value);
@@ -54,21 +56,21 @@ int main(int count, char** words) {
   using namespace cuboid::cli;
   // Past a limit on file size, a write should fail and be cleaned up, not end the process.
   std::signal(SIGXFSZ, SIG_IGN);
-  Console console;
   try {
-    // TensorRT's tools are commands too, and are also reached through a link of their name.
+    // Other tools' names are commands too, and are also reached through a link of their name.
     for (int first = 0; first < std::min(count, 2); ++first) {
       const std::string tool =
           first == 0 ? std::filesystem::path(words[0]).filename().string() : words[1];
       const std::vector<std::string> rest(words + first + 1, words + count);
       if (tool == "trtexec") return trtexec(words[first], rest);
       if (tool == "onnx2trt") return onnx2trt(rest);
+      if (const auto status = run_medical_tool(tool, rest, execute)) return *status;
     }
     const auto parsed = parse_arguments(count, words);
     if (const int* status = std::get_if<int>(&parsed)) return *status;
-    return execute(std::get<Arguments>(parsed), console);
+    return execute(std::get<Arguments>(parsed));
   } catch (const std::exception& error) {
-    console.message("error", message_of(error));
+    Console().message("error", message_of(error));
     return kFailure;
   }
 }

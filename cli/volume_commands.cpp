@@ -47,6 +47,7 @@ void declare_segment(Flags& flags) {
   flags.placement()
       .value("save-recipe", "FILE", "Also write the recipe, as JSON")
       .list("ensemble", "MODEL", "Another model, whose scores are averaged with the first's")
+      .value("previous-labels", "FILE", "The labels of a cascade's first stage, or their folder")
       .value("memory", "SIZE", "Keep within this much of the device's memory, such as 2G")
       .value("nan-as", "X", "Read NaN and infinite voxels as X, in place of refusing them");
   declare_recipe(flags);
@@ -60,6 +61,7 @@ void declare_recipe(Flags& flags) {
       .value("plans", "FILE", "nnU-Net's plans.json")
       .value("dataset", "FILE", "Its dataset.json (default: beside the plans)")
       .value("configuration", "NAME", "Of the plans (default: as their folder's name says)")
+      .toggle("--postprocess", "Apply nnU-Net's postprocessing.pkl; --postprocess=FILE names it")
       .value("labels", "FILE", "The labels' names")
       .value("orient", "LIA", "Turn the scan so that i, j and k point these ways; or none")
       .value("axes", "ORDER",
@@ -68,11 +70,16 @@ void declare_recipe(Flags& flags) {
              "Read the header as monai, simpleitk or nibabel does, or by its sform")
       .toggle("--crop-nonzero", "Crop to the voxels that are not 0")
       .value("spacing", "MM", "Resample to 1.5 or 3x1x1 millimetres; or none")
+      .value("resampler", "NAME", "monai, nnunet, nnunet-torch or zoom (default: the rule's)")
+      .value("thick-slices", "HOW", "nearest (default) or interpolate, for nnU-Net's resamplers")
       .value("intensity", "RULE",
              "none, minmax, zscore[:nonzero|:mask], ct:LOW,HIGH[,MEAN,DEVIATION] or "
              "divide:D; with / between them, one for each channel")
       .value("size", "AxBxC", "Pad about the centre, or crop margins of zeros")
       .toggle("--crop-to-size", "Let --size drop any voxels, which become background")
+      .value("label-channels", "A,B",
+             "Add a channel for each of these labels of the previous stage")
+      .value("steps", "'A; B'", "The order of those steps, each with its flag's value or its own")
       .value("window", "AxBxC", "Slide a window (default: the model's size, or the volume)")
       .value("rule", "NAME", "Resample and place windows as monai (default) or nnunet does")
       .value("overlap", "SHARE", "Of neighbouring windows (default: 0.25; 0.5 for nnunet)")
@@ -81,7 +88,8 @@ void declare_recipe(Flags& flags) {
       .value("allowed-mirrors", "AXES", "Those of the model's training (default: true, for all)")
       .value("scores", "KIND", "logits, probabilities or labels, where the graph does not show it")
       .value("threshold", "X", "Label the voxels above X, for one output channel or regions")
-      .value("regions", "A,B,C", "The label of each output channel, in place of the arg-max");
+      .value("regions", "A,B,C", "The label of each output channel, in place of the arg-max")
+      .value("cleanup", "'A; B'", "Steps on the labels, such as 'keep-largest 1,2'");
 }
 
 std::vector<Command> volume_commands() {

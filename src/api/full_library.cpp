@@ -27,12 +27,14 @@ cuboid_status cuboid_build(const char* path, const char* engine_path, const cubo
                            char** report) {
   return reporting(report, [&] {
     cuboid_options all = or_defaults(options);
-    RecipeDocument recipe = gather_recipe(required(path, "path"), all.segment.recipe);
-    add_clip_settings(recipe, all.classify, path, all.build);
-    check_label_count(recipe, path, all.build);
-    note_score_kind(recipe, path, all.build);
+    Model model(required(path, "path"), all.build);
+    RecipeDocument recipe = gather_recipe(model, all.segment.recipe);
+    mention_postprocessing(model, recipe, all.segment.recipe, all.build.reporter);
+    add_clip_settings(recipe, all.classify, model);
+    check_label_count(recipe, model);
+    if (all.build.strip) note_score_kinds(recipe, model);
     all.build.recipe = recipe.to_text();
-    return build_engine(path, required(engine_path, "engine_path"), all.build);
+    return build_engine(model, required(engine_path, "engine_path"), all.build);
   });
 }
 

@@ -33,7 +33,8 @@ struct cuboid_job {
 
   Classifier& loaded_classifier() {
     if (classifier) return *classifier;
-    return classifier.emplace(path, gather_recipe(path, options.segment.recipe), options.classify,
+    Model model(path, options.build);
+    return classifier.emplace(model, gather_recipe(model, options.segment.recipe), options.classify,
                               options.build);
   }
 

@@ -21,9 +21,15 @@ void set_option(cuboid_options& options, std::string_view name, std::string_view
   const Key* key = std::ranges::count(recipe_keys(), name) > 0 ? nullptr : &find_key(name);
   try {
     if (key != nullptr) return key->set(options, value);
+    RecipeSettings& flags = options.segment.recipe.flags;
+    std::string whole(value);
+    // Steps add up, so that a caller may give a list one at a time.
+    if (const auto earlier = flags.find(name);
+        earlier != flags.end() && (name == "steps" || name == "cleanup"))
+      whole = earlier->second + "; " + whole;
     Recipe trial;
-    set_in_recipe(trial, name, value);
-    options.segment.recipe.flags[std::string(name)] = value;
+    set_in_recipe(trial, name, whole);
+    flags[std::string(name)] = whole;
   } catch (const Error& expected) {
     fail("the option \"{}\" is \"{}\", but takes {}", name, value, expected.what());
   }

@@ -20,25 +20,10 @@
 namespace cuboid {
 namespace {
 
-// A model or an engine file, read. A model is an engine file without plans.
-struct Source {
-  std::string path;
-  bool is_engine = false;
-  EngineFile file;
-  std::optional<Graph> graph;  // an engine's is restored only when no plan serves
-};
-
-Source read_source(const std::string& path, const BuildOptions& options) {
-  Source source{.path = path, .is_engine = is_engine_file(path)};
-  if (source.is_engine) {
-    source.file = read_engine_for(path, options);
-  } else {
-    source.graph = with_layer_precisions(import_model(path, import_options(options)),
-                                         options.layer_precisions);
-    source.file.signature = source.graph->signature();
-    source.file.tuning_symbols = tuning_symbols_for(source.file.signature, options);
-  }
-  options.reporter.progress("optimising", 0, 0);  // a chance to cancel
+// A cascade's networks take each other's labels, so none is the model by itself.
+Source only_network(Model& model, const BuildOptions& options) {
+  Source source = model.take(0, options);
+  require_one_network(model.network_count(), model.path());
   return source;
 }
 
@@ -163,22 +148,33 @@ std::vector<StoredPlan> plans_for(const Source& source, const BuildOptions& opti
   return plans;
 }
 
-}  // namespace
-
-std::shared_ptr<Device> choose_gpu(const BuildOptions& options) {
-  if (options.device == DeviceKind::kCpu) return nullptr;
-  if (options.device == DeviceKind::kCuda) return cuda::open_device(options.device_ordinal);
-  if (const auto reason = cuda::why_no_gpu()) {
-    options.reporter.note(text("using the CPU: {}", *reason));
-    return nullptr;
+EngineFile built_network(Source source, const BuildOptions& options) {
+  if (source.is_engine && !options.shapes.empty()) {
+    fail("--shape cannot pin the engine \"{}\"; build from the model, or use --tune-shape",
+         source.path);
   }
-  std::shared_ptr<Device> gpu = cuda::open_device(0);
-  options.reporter.note(text("using {} ({})", gpu->id(), gpu->name()));
-  return gpu;
+  restore(source, "a new engine is made from it", options);
+
+  EngineFile& file = source.file;
+  file.producer = "cuboid " CUBOID_VERSION;
+  file.format = kEngineFormatVersion;
+  file.plugins = plugins_of(*source.graph);
+  file.plans = plans_for(source, options);
+  file.device_kind = file.plans.empty() ? "cpu" : "cuda";
+  if (file.plans.empty()) {
+    if (options.strip) {
+      fail(
+          "--strip would leave nothing, since a CPU engine is its graph; drop it, or build for a "
+          "GPU with --device cuda or --target");
+    }
+    // What the CPU cannot run should fail now, and not when the engine is loaded.
+    lower_for_cpu(source, options);
+  }
+  file.graph = options.strip ? std::nullopt : std::optional(store_graph(*source.graph));
+  return std::move(file);
 }
 
-std::shared_ptr<const Engine> open_engine(const std::string& path, const BuildOptions& options) {
-  Source source = read_source(path, options);
+std::shared_ptr<const Engine> open_source(Source source, const BuildOptions& options) {
   if (const std::shared_ptr<Device> gpu = choose_gpu(options)) {
     const auto found = find_plan(source.file, *gpu, options);
     if (const auto* plan = std::get_if<StoredPlan>(&found)) {
@@ -197,37 +193,57 @@ std::shared_ptr<const Engine> open_engine(const std::string& path, const BuildOp
   return lower_for_cpu(std::move(source), options);
 }
 
-Json build_engine(const std::string& path, const std::string& engine_path,
-                  const BuildOptions& options) {
+// The CPU has one precision, and needs no word of the one that a model would have on a GPU.
+BuildOptions for_opening(const Model& model, const BuildOptions& options) {
+  const bool is_cpu = options.device == DeviceKind::kCpu;
+  const BuildOptions own = model.with_own_precision(options);
+  return is_cpu || own.precision == options.precision || cuda::why_no_gpu() ? options : own;
+}
+
+}  // namespace
+
+std::shared_ptr<Device> choose_gpu(const BuildOptions& options) {
+  if (options.device == DeviceKind::kCpu) return nullptr;
+  if (options.device == DeviceKind::kCuda) return cuda::open_device(options.device_ordinal);
+  if (const auto reason = cuda::why_no_gpu()) {
+    options.reporter.note(text("using the CPU: {}", *reason));
+    return nullptr;
+  }
+  std::shared_ptr<Device> gpu = cuda::open_device(0);
+  options.reporter.note(text("using {} ({})", gpu->id(), gpu->name()));
+  return gpu;
+}
+
+std::shared_ptr<const Engine> open_engine(const std::string& path, const BuildOptions& options) {
+  Model model(path, options);
+  return open_engine(model, options);
+}
+
+std::shared_ptr<const Engine> open_engine(Model& model, const BuildOptions& options) {
+  Source source = only_network(model, options);
+  return open_source(std::move(source), for_opening(model, options));
+}
+
+std::shared_ptr<const Engine> open_network(Model& model, size_t network,
+                                           const BuildOptions& options) {
+  Source source = model.take(network, options);
+  return open_source(std::move(source), for_opening(model, options));
+}
+
+Json build_engine(Model& model, const std::string& engine_path, const BuildOptions& options) {
   if (options.device == DeviceKind::kCpu && !options.targets.empty()) {
     fail("--target {} names a GPU, but the device is the CPU; drop one of them",
          options.targets.front());
   }
-  Outputs({path, options.weights}).claim(engine_path, kEngineOutput);
+  Outputs({model.path(), options.weights}).claim(engine_path, kEngineOutput);
   check_engine_name(engine_path);
-  Source source = read_source(path, options);
-  if (source.is_engine && !options.shapes.empty()) {
-    fail("--shape cannot pin the engine \"{}\"; build from the model, or use --tune-shape", path);
-  }
-  restore(source, "a new engine is made from it", options);
-
-  EngineFile& file = source.file;
-  file.producer = "cuboid " CUBOID_VERSION;
-  file.format = kEngineFormatVersion;
+  const auto built = [&](size_t network) {
+    Source source = model.take(network, options);
+    return built_network(std::move(source), model.with_own_precision(options));
+  };
+  EngineFile file = built(0);
+  for (size_t i = 1; i < model.network_count(); ++i) file.further.push_back(built(i));
   file.recipe = options.recipe;
-  file.plugins = plugins_of(*source.graph);
-  file.plans = plans_for(source, options);
-  file.device_kind = file.plans.empty() ? "cpu" : "cuda";
-  if (file.plans.empty()) {
-    if (options.strip) {
-      fail(
-          "--strip would leave nothing, since a CPU engine is its graph; drop it, or build for a "
-          "GPU with --device cuda or --target");
-    }
-    // What the CPU cannot run should fail now, and not when the engine is loaded.
-    lower_for_cpu(source, options);
-  }
-  file.graph = options.strip ? std::nullopt : std::optional(store_graph(*source.graph));
   Json report = engine_file_json(file);
   options.reporter.progress("writing", 0, 0);
   write_engine_file(file, engine_path);
@@ -235,7 +251,12 @@ Json build_engine(const std::string& path, const std::string& engine_path,
 }
 
 Graph read_graph(const std::string& path, const BuildOptions& options) {
-  Source source = read_source(path, options);
+  Model model(path, options);
+  return read_graph(model, options);
+}
+
+Graph read_graph(Model& model, const BuildOptions& options) {
+  Source source = only_network(model, options);
   restore(source, "this command works on its graph", options);
   if (source.is_engine) importer::Plugins(options.plugins).attach_to(*source.graph);
   return std::move(*source.graph);
@@ -265,35 +286,6 @@ Precisions precisions_for(const std::string& path, const Graph& graph, const Dev
     device = cuda::generation_of(nullptr, file.plans.front().architecture);
   }
   return precisions_on(device, graph, choice);
-}
-
-Signature peek_inputs(const std::string& path, const BuildOptions& options) {
-  if (is_engine_file(path)) return read_engine_description(path).signature;
-  return try_import(path, quiet_import_options(options)).graph.signature();
-}
-
-std::optional<Graph> peek_graph(const std::string& path, const BuildOptions& options) {
-  if (!is_engine_file(path)) return try_import(path, quiet_import_options(options)).graph;
-  const EngineFile file = read_engine_file(path);
-  return file.graph ? std::optional(restore_graph(file, path)) : std::nullopt;
-}
-
-ImportOptions import_options(const BuildOptions& options) {
-  return {.shapes = options.shapes,
-          .data_shapes = options.data_shapes,
-          .outputs = options.outputs,
-          .cuts = options.cuts,
-          .signature = options.signature,
-          .weights = options.weights,
-          .plugins = options.plugins,
-          .reporter = options.reporter};
-}
-
-ImportOptions quiet_import_options(const BuildOptions& options) {
-  ImportOptions quiet = import_options(options);
-  quiet.data_shapes.clear();
-  quiet.reporter = {};
-  return quiet;
 }
 
 }  // namespace cuboid

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/json.hpp"
+#include "builder/model.hpp"
 #include "builder/options.hpp"
 #include "builder/precisions.hpp"
 #include "import/import.hpp"
@@ -19,12 +20,16 @@ std::shared_ptr<Device> choose_gpu(const BuildOptions& options);
 // Makes it ready to run on the device that the options choose. An engine file with no plan
 // for that device is lowered again from its stored graph.
 std::shared_ptr<const Engine> open_engine(const std::string& path, const BuildOptions& options);
+std::shared_ptr<const Engine> open_engine(Model& model, const BuildOptions& options);
+// Likewise one network of several, which those two refuse.
+std::shared_ptr<const Engine> open_network(Model& model, size_t network,
+                                           const BuildOptions& options);
 
 // Writes an engine file, and reports what it holds.
-Json build_engine(const std::string& path, const std::string& engine_path,
-                  const BuildOptions& options);
+Json build_engine(Model& model, const std::string& engine_path, const BuildOptions& options);
 
 // As imported, or as an engine file stores it.
+Graph read_graph(Model& model, const BuildOptions& options);
 Graph read_graph(const std::string& path, const BuildOptions& options);
 // Lowers a graph that is optimised already, for `gpu`, or for the CPU if that is null.
 // It computes in FP32 unless the options name a precision.
@@ -35,15 +40,5 @@ std::shared_ptr<const Engine> open_optimised(const Graph& graph, const std::shar
 // in for one.
 Precisions precisions_for(const std::string& path, const Graph& graph, const Device* gpu,
                           const BuildOptions& options);
-
-// The inputs that it declares, for a job that must know them to shape its data. Outputs may
-// be missing. Says nothing to the reporter.
-Signature peek_inputs(const std::string& path, const BuildOptions& options);
-// Likewise its graph. Empty for a stripped engine.
-std::optional<Graph> peek_graph(const std::string& path, const BuildOptions& options);
-
-ImportOptions import_options(const BuildOptions& options);
-// For a look at the model as it is declared: with no data and no messages.
-ImportOptions quiet_import_options(const BuildOptions& options);
 
 }  // namespace cuboid

@@ -32,12 +32,6 @@ Precision precision_of(const EngineFile& file) {
   return precisions_on(cuda::DeviceSpec{}, graph, file.precision).reported;
 }
 
-Json model_json(const std::string& path, const BuildOptions& options) {
-  // Opening the model gives the warnings, and the message for what is unsupported.
-  const ImportResult result = try_import(path, quiet_import_options(options));
-  return signature_json(result.format, result.graph.signature());
-}
-
 }  // namespace
 
 Json problem_json(const ImportProblem& problem) {
@@ -77,18 +71,22 @@ Json check_model(const std::string& path, const BuildOptions& options) {
 Json inspect(const std::string& path, const BuildOptions& options) {
   Json members;
   bool needs_loading = true;
+  Model model(path, options);
   if (is_engine_file(path)) {
-    const EngineFile file = read_engine_for(path, options);
+    const EngineFile& file = model.description();
     members = engine_file_json(file);
     // Inspecting is how one learns which plugins an engine needs.
     needs_loading = file.plans.empty() && (file.plugins.empty() || !options.plugins.empty());
   } else {
-    members = model_json(path, options);
+    members = signature_json(model.format(), model.signature());
+    if (const std::string& recipe = model.description().recipe; !recipe.empty())
+      members["recipe"] = recipe;
   }
+  members["networks"] = model.network_count();
   if (needs_loading || options.device != DeviceKind::kAuto) {
     BuildOptions placed = options;
     if (placed.device == DeviceKind::kAuto) placed.device = DeviceKind::kCpu;
-    const std::shared_ptr<const Engine> engine = open_engine(path, placed);
+    const std::shared_ptr<const Engine> engine = open_network(model, 0, placed);
     Json loaded = placement_json(*engine);
     loaded.update({{"weight_bytes", engine->program->weight_bytes()},
                    {"layers", layers_json(engine->program->layers())}});

@@ -17,6 +17,14 @@ bool names_all_outputs(const Signature& signature, const std::vector<std::string
 
 }  // namespace
 
+void require_one_network(size_t count, const std::string& path) {
+  if (count == 1) return;
+  fail(ErrorKind::kUnsupported,
+       "\"{}\" holds {} networks, which work together only in `segment`; for this, give one by "
+       "itself",
+       path, count);
+}
+
 EngineFile read_engine_for(const std::string& path, const BuildOptions& options) {
   EngineFile file = read_engine_file(path);
   const Signature& signature = file.signature;
@@ -88,6 +96,7 @@ std::shared_ptr<const Engine> load_plan(const EngineFile& file, const StoredPlan
 
 std::shared_ptr<const Engine> load_engine(const std::string& path, const BuildOptions& options) {
   const EngineFile file = read_engine_for(path, options);
+  require_one_network(1 + file.further.size(), path);
   if (options.device == DeviceKind::kCpu) {
     fail(ErrorKind::kUnsupported, "libcuboid_runtime has no CPU back end; link to libcuboid");
   }

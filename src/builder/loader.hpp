@@ -10,6 +10,8 @@
 
 namespace cuboid {
 
+void require_one_network(size_t count, const std::string& path);
+
 // Reads an engine file and holds the options to it. A size that they name becomes its tuning size.
 EngineFile read_engine_for(const std::string& path, const BuildOptions& options);
 

@@ -8,6 +8,7 @@
 
 #include "base/reporter.hpp"
 #include "base/tensor.hpp"
+#include "import/nnunet/choices.hpp"
 
 namespace cuboid {
 
@@ -39,6 +40,7 @@ struct BuildOptions {
   std::string signature;
   std::string weights;
   std::vector<std::string> plugins;
+  importer::nnunet::Choices nnunet;
   int threads = 0;  // 0 means all
   bool tune = true;
   std::vector<std::string> targets;  // only for writing an engine, as are the next two

@@ -17,6 +17,7 @@ cuboid_component(import
     common/ratio.cpp
     common/recurrent.cpp
     common/symbolic.cpp
+    common/zip_archive.cpp
     file_kind.cpp
     import.cpp
     keras/activation.cpp
@@ -50,6 +51,12 @@ cuboid_component(import
     keras/plugin_layer.cpp
     keras/weights.cpp
     keras/windows.cpp
+    nnunet/architecture.cpp
+    nnunet/import_nnunet.cpp
+    nnunet/plans.cpp
+    nnunet/results.cpp
+    nnunet/trainers.cpp
+    nnunet/unet.cpp
     onnx/call.cpp
     onnx/import_onnx.cpp
     onnx/model.cpp
@@ -74,6 +81,8 @@ cuboid_component(import
     plugins/calling.cpp
     plugins/describing.cpp
     plugins/libraries.cpp
+    pytorch/checkpoint.cpp
+    pytorch/pickle.cpp
     tensorflow/attempt.cpp
     tensorflow/call.cpp
     tensorflow/checkpoint.cpp
@@ -105,7 +114,7 @@ cuboid_component(import
     tensorflow/tensors.cpp
     tensorflow/training.cpp
     tensorflow/wire.cpp
-  USES ir reference)
+  USES ir reference recipes)
 target_include_directories(cuboid_import SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(cuboid_import PRIVATE ${HDF5_LIBRARY} ${ZIP_LIBRARY} ${CMAKE_DL_LIBS})
 target_include_directories(cuboid_import PRIVATE ${PROJECT_SOURCE_DIR}/include)

@@ -62,6 +62,13 @@ bool is_text(std::string_view head) {
 FileKind kind_of_zip(std::string_view content) {
   const std::string_view head = content.substr(0, kHeadBytes);
   const std::string_view tail = content.substr(content.size() - head.size());
+  // The pickle comes first, and is not packed.
+  constexpr size_t kPickleBytes = 16 << 20;
+  if (contains(head, "data.pkl") && contains(content.substr(0, kPickleBytes), "network_weights"))
+    return FileKind::kNnUnet;
+  if (contains(content.substr(content.size() - std::min(content.size(), kPickleBytes)),
+               "/checkpoint_final.pth"))
+    refuse_as("a zip archive of nnU-Net's results", "unpack it, and give the folder inside");
   if (contains(head, ".pkl") || contains(head, "/data/") || contains(head, "/archive_format")) {
     refuse_as("a PyTorch archive, from torch.save or TorchScript", kFromPyTorch);
   }
@@ -86,6 +93,7 @@ FileKind kind_of_text(std::string_view content) {
   if (opening == '{') {
     if (contains(content, "\"weightsManifest\"")) refuse_as("a TensorFlow.js model", kOriginal);
     if (contains(content, "\"class_name\"")) return FileKind::kKerasJson;
+    if (contains(content, "\"parts\"") && contains(content, "\"model\"")) return FileKind::kTask;
     refuse_as("JSON text, but not a Keras architecture", kNotAModel);
   }
   if (contains(head, "ir_version:")) {

@@ -12,6 +12,8 @@ enum class FileKind : uint8_t {
   kKerasJson,
   kGraphDef,
   kSavedModel,  // the saved_model.pb of one
+  kNnUnet,      // a results folder, or one checkpoint
+  kTask,        // a recipe that names several such folders
 };
 
 // Fails, saying what the file is and what to do, when it is none of these.

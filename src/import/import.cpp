@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/error.hpp"
@@ -9,6 +11,8 @@
 #include "base/printable.hpp"
 #include "import/file_kind.hpp"
 #include "import/keras/import_keras.hpp"
+#include "import/nnunet/import_nnunet.hpp"
+#include "import/nnunet/results.hpp"
 #include "import/onnx/import_onnx.hpp"
 #include "import/tensorflow/import_tensorflow.hpp"
 
@@ -16,6 +20,53 @@ namespace cuboid {
 namespace {
 
 using importer::FileKind;
+
+struct ModelFile {
+  std::string path;  // of a folder's main file, where it has one
+  Bytes content;
+  FileKind kind;
+};
+
+// The options that only some formats take.
+enum Takes : uint8_t { kWeights = 1, kSignature = 2, kCuts = 4, kFolds = 8 };
+
+struct Format {
+  FileKind kind;
+  int takes;
+  ImportResult (*read)(const ModelFile& file, const ImportOptions& options);
+};
+
+ImportResult read_onnx(const ModelFile& file, const ImportOptions& options) {
+  return importer::onnx::import_onnx(file.content, file.path, options);
+}
+
+ImportResult read_keras(const ModelFile& file, const ImportOptions& options) {
+  return importer::keras::import_keras(file.content, file.kind, file.path, options);
+}
+
+ImportResult read_tensorflow(const ModelFile& file, const ImportOptions& options) {
+  const bool is_saved_model = file.kind == FileKind::kSavedModel;
+  return importer::tensorflow::import_tensorflow(file.content, file.path, is_saved_model, options);
+}
+
+ImportResult read_nnunet(const ModelFile& file, const ImportOptions& options) {
+  return importer::nnunet::import_results(file.path, options);
+}
+
+ImportResult read_task(const ModelFile& file, const ImportOptions& options) {
+  return importer::nnunet::import_task(file.path, options);
+}
+
+constexpr auto kFormats = std::to_array<Format>({
+    {FileKind::kOnnx, 0, read_onnx},
+    {FileKind::kKerasHdf5, kWeights | kCuts, read_keras},
+    {FileKind::kKerasArchive, kWeights | kCuts, read_keras},
+    {FileKind::kKerasJson, kWeights | kCuts, read_keras},
+    {FileKind::kGraphDef, kCuts, read_tensorflow},
+    {FileKind::kSavedModel, kCuts | kSignature, read_tensorflow},
+    {FileKind::kNnUnet, kFolds, read_nnunet},
+    {FileKind::kTask, 0, read_task},
+});
 
 // A SavedModel is named by its folder, and so is an unpacked .keras.
 std::string main_file(const std::string& path) {
@@ -25,37 +76,22 @@ std::string main_file(const std::string& path) {
   return path;
 }
 
-bool is_keras(FileKind kind) {
-  return kind == FileKind::kKerasHdf5 || kind == FileKind::kKerasArchive ||
-         kind == FileKind::kKerasJson;
-}
-
-void check_options_apply(FileKind kind, const ImportOptions& options) {
-  if (!options.weights.empty() && !is_keras(kind)) {
+void check_options_apply(const Format& format, const ImportOptions& options) {
+  const auto lacks = [&](Takes option) { return (format.takes & option) == 0; };
+  if (!options.weights.empty() && lacks(kWeights)) {
     fail("--weights applies to a Keras model, which this is not; leave it out");
   }
-  if (!options.signature.empty() && kind != FileKind::kSavedModel) {
+  if (!options.signature.empty() && lacks(kSignature)) {
     fail("--signature applies to a SavedModel, which this is not; leave it out");
   }
-  if (!options.cuts.empty() && kind == FileKind::kOnnx) {
+  if (!options.cuts.empty() && lacks(kCuts)) {
     fail(ErrorKind::kUnsupported,
          "--cut applies to Keras and TensorFlow models; cut an ONNX model with "
          "onnx.utils.extract_model");
   }
-}
-
-ImportResult import_file(const Bytes& content, const std::string& file,
-                         const ImportOptions& options) {
-  const FileKind kind = importer::kind_of_file(content.chars());
-  check_options_apply(kind, options);
-  if (is_keras(kind)) return importer::keras::import_keras(content, kind, file, options);
-
-  if (kind == FileKind::kGraphDef || kind == FileKind::kSavedModel) {
-    const bool is_saved_model = kind == FileKind::kSavedModel;
-    return importer::tensorflow::import_tensorflow(content, file, is_saved_model, options);
+  if ((!options.nnunet.folds.empty() || !options.nnunet.checkpoint.empty()) && lacks(kFolds)) {
+    fail("--folds and --checkpoint apply to nnU-Net's results, which this is not; leave them out");
   }
-
-  return importer::onnx::import_onnx(content, file, options);
 }
 
 std::string problem_text(const ImportProblem& problem) {
@@ -68,20 +104,26 @@ std::string problem_text(const ImportProblem& problem) {
 }  // namespace
 
 ImportResult try_import(const std::string& path, const ImportOptions& options) {
-  const std::string file = main_file(path);
-  const Bytes content = map_file(file);
+  ModelFile file = {path, {}, FileKind::kNnUnet};
+  const bool is_results = importer::nnunet::is_results_folder(path);
+  if (!is_results) {
+    file.path = main_file(path);
+    file.content = map_file(file.path);
+  }
   try {
-    ImportResult result = import_file(content, file, options);
-    release_pages(content);  // most weights have been copied into another layout
+    if (!is_results) file.kind = importer::kind_of_file(file.content.chars());
+    const Format& format = *std::ranges::find(kFormats, file.kind, &Format::kind);
+    check_options_apply(format, options);
+    ImportResult result = format.read(file, options);
+    release_pages(file.content);  // most weights have been copied into another layout
     return result;
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", path, error.what());
   }
 }
 
-Graph import_model(const std::string& path, const ImportOptions& options) {
-  ImportResult result = try_import(path, options);
-  if (result.problems.empty()) return std::move(result.graph);
+void require_no_problems(const ImportResult& result, const std::string& path) {
+  if (result.problems.empty()) return;
   std::vector<std::string> lines;
   bool is_valid = true;
   for (const ImportProblem& problem : result.problems) {

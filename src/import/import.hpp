@@ -1,11 +1,13 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/error.hpp"
 #include "base/reporter.hpp"
+#include "import/nnunet/choices.hpp"
 #include "ir/graph.hpp"
 
 namespace cuboid {
@@ -24,6 +26,7 @@ struct ImportOptions {
   std::string signature;             // of a SavedModel; empty: its default
   std::string weights;               // the weights file of a Keras architecture
   std::vector<std::string> plugins;  // shared libraries to load
+  importer::nnunet::Choices nnunet;
   Reporter reporter;
   std::function<void(const importer::onnx::NodeView&)> on_onnx_node;
 };
@@ -42,12 +45,16 @@ struct ImportResult {
   std::string format;  // "ONNX, opset 17"
   Graph graph;         // whole only when there are no problems
   std::vector<ImportProblem> problems;
+  // Few formats say these.
+  std::string recipe;                  // as an engine holds it
+  std::vector<Graph> further;          // the recipe's networks from 1 on
+  std::optional<Precision> precision;  // that in which its own tool runs it on a GPU
 };
 
 // Knows the format by content. Fails when the file cannot be read at all.
 ImportResult try_import(const std::string& path, const ImportOptions& options);
 
-// The same, but fails with one message that lists every problem.
-Graph import_model(const std::string& path, const ImportOptions& options);
+// Fails with one message that lists every problem, if there is any.
+void require_no_problems(const ImportResult& result, const std::string& path);
 
 }  // namespace cuboid

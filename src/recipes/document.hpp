@@ -2,10 +2,13 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "recipes/label_names.hpp"
 
 namespace cuboid {
+
+struct EngineFile;
 
 // The flags' names and values, as they are typed. So one recipe can lie over another.
 using RecipeSettings = std::map<std::string, std::string, std::less<>>;
@@ -17,7 +20,9 @@ struct RecipeDocument {
   LabelNames names;
   // What format 1 meant by leaving a key out. It holds unless some layer gives that key.
   RecipeSettings scan_defaults;
-  bool names_may_be_partial = false;  // as format 1 allowed
+  bool names_may_be_partial = false;     // as format 1 allowed
+  std::vector<RecipeDocument> previous;  // at most one: the stage whose labels this one takes
+  std::vector<RecipeDocument> parts;     // stages that label what this one prepares, in its place
 
   void lay_over(const RecipeDocument& upper);
   std::string to_text() const;  // empty if it says nothing
@@ -26,7 +31,7 @@ struct RecipeDocument {
 // Of any format so far. The caller's message names the file.
 RecipeDocument parse_recipe(const std::string& content);
 
-// Empty for what is not an engine.
-RecipeDocument stored_recipe(const std::string& model);
+// Empty where `file` has none. `model` is its path, for messages.
+RecipeDocument stored_recipe(const EngineFile& file, const std::string& model);
 
 }  // namespace cuboid

@@ -25,6 +25,7 @@ static_assert(std::endian::native == std::endian::little, "engine files are litt
 constexpr std::string_view kMagic = "\211CUBOID\n";
 constexpr int64_t kPlanAlignmentBytes = 256;
 constexpr int64_t kWeightAlignmentBytes = 64;
+constexpr size_t kMostNetworks = 64;
 
 struct Header {
   std::array<char, 8> magic;
@@ -87,8 +88,11 @@ Offset<stored::Signature> write_signature(FlatBufferBuilder& builder, const Sign
                                  builder.CreateVector(requirements));
 }
 
-Bytes write_description(const EngineFile& file, BlobList& blobs) {
-  FlatBufferBuilder builder;
+Offset<stored::Engine> write_network(FlatBufferBuilder& builder, const EngineFile& file,
+                                     BlobList& blobs, bool is_root) {
+  std::vector<Offset<stored::Engine>> further;
+  for (const EngineFile& other : file.further)
+    further.push_back(write_network(builder, other, blobs, false));
   std::vector<Offset<stored::Plan>> plans;
   for (const StoredPlan& plan : file.plans) {
     const uint32_t description = blobs.add(plan.description, kPlanAlignmentBytes);
@@ -110,14 +114,18 @@ Bytes write_description(const EngineFile& file, BlobList& blobs) {
     plugins.push_back(stored::CreatePluginDirect(builder, op.c_str(), version, library.c_str()));
   }
   const auto signature = write_signature(builder, file.signature);
+  const std::vector<stored::Blob> places = is_root ? blobs.places : std::vector<stored::Blob>{};
   const auto [named, allows_tf32] = file.precision;
-  return stored::finished(
-      builder, stored::CreateEngineDirect(builder, file.producer.c_str(), file.device_kind.c_str(),
-                                          static_cast<uint8_t>(named.value_or(Precision::kFp32)),
-                                          signature, &file.tuning_symbols, &blobs.places, graph,
-                                          &weights, &plans, plugins.empty() ? nullptr : &plugins,
-                                          file.recipe.empty() ? nullptr : file.recipe.c_str(),
-                                          !named, allows_tf32));
+  return stored::CreateEngineDirect(
+      builder, file.producer.c_str(), file.device_kind.c_str(),
+      static_cast<uint8_t>(named.value_or(Precision::kFp32)), signature, &file.tuning_symbols, &places, graph,
+      &weights, &plans, plugins.empty() ? nullptr : &plugins,
+      file.recipe.empty() ? nullptr : file.recipe.c_str(), !named, allows_tf32, further.empty() ? nullptr : &further);
+}
+
+Bytes write_description(const EngineFile& file, BlobList& blobs) {
+  FlatBufferBuilder builder;
+  return stored::finished(builder, write_network(builder, file, blobs, true));
 }
 
 // ---- Reading ----
@@ -211,13 +219,9 @@ void add_graph_and_plans(EngineFile& file, const stored::Engine& root,
   }
 }
 
-EngineFile parse(const FileReader& reader, bool is_whole) {
-  const Header header = read_header(reader);
-  const Bytes description = reader.read(sizeof header, header.description_size);
-  if (checksum(description.span()) != header.description_checksum) {
-    fail("its description does not match its checksum");
-  }
-  const auto& root = stored::verified_root<stored::Engine>(description);
+// Without `blobs`, it has no graph or plans.
+EngineFile read_network(const stored::Engine& root, const Header& header,
+                        const std::optional<std::vector<Bytes>>& blobs) {
   EngineFile file{.format = header.version,
                   .producer = root.producer()->str(),
                   .device_kind = root.device_kind()->str(),
@@ -229,17 +233,34 @@ EngineFile parse(const FileReader& reader, bool is_whole) {
   if (!file.tuning_symbols.empty() && file.tuning_symbols.size() != file.signature.symbols.size()) {
     fail("its tuning size does not fit its inputs");
   }
-  if (is_whole) {
-    const size_t start = first_blob_offset(header);
-    check_padding(reader, sizeof header + description.size(), start);
-    add_graph_and_plans(file, root, read_blobs(root, reader, start));
-  }
+  if (blobs) add_graph_and_plans(file, root, *blobs);
   if (root.plugins() != nullptr) {
     for (const auto* plugin : *root.plugins()) {
       file.plugins.push_back({plugin->op()->str(), plugin->version(), plugin->library()->str()});
     }
   }
   if (root.recipe() != nullptr) file.recipe = root.recipe()->str();
+  return file;
+}
+
+EngineFile parse(const FileReader& reader, bool is_whole) {
+  const Header header = read_header(reader);
+  const Bytes description = reader.read(sizeof header, header.description_size);
+  if (checksum(description.span()) != header.description_checksum) {
+    fail("its description does not match its checksum");
+  }
+  const auto& root = stored::verified_root<stored::Engine>(description);
+  std::optional<std::vector<Bytes>> blobs;
+  if (is_whole) {
+    const size_t start = first_blob_offset(header);
+    check_padding(reader, sizeof header + description.size(), start);
+    blobs = read_blobs(root, reader, start);
+  }
+  EngineFile file = read_network(root, header, blobs);
+  if (root.further() == nullptr) return file;
+  if (root.further()->size() >= kMostNetworks) fail("it has over {} networks", kMostNetworks);
+  for (const auto* other : *root.further())
+    file.further.push_back(read_network(*other, header, blobs));
   return file;
 }
 

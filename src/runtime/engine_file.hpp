@@ -37,7 +37,8 @@ struct EngineFile {
   std::optional<StoredGraph> graph;     // as imported; absent when stripped
   std::vector<StoredPlan> plans;
   std::vector<StoredPlugin> plugins;
-  std::string recipe;  // for segment and classify; empty when there is none
+  std::string recipe;               // for segment and classify; empty when there is none
+  std::vector<EngineFile> further;  // the recipe's networks from 1 on
 };
 
 extern const OutputKind kEngineOutput;

@@ -17,7 +17,17 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-READERS = ("arrays", "engine", "graphdef", "keras", "onnx", "saved_model", "scans", "typed")
+READERS = (
+    "arrays",
+    "checkpoint",
+    "engine",
+    "graphdef",
+    "keras",
+    "onnx",
+    "saved_model",
+    "scans",
+    "typed",
+)
 LONGEST_INPUT = {"arrays": 2048, "scans": 2048, "typed": 2048, "engine": 1 << 18}  # bytes
 LONGEST_MODEL = 1 << 17
 

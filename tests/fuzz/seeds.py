@@ -4,6 +4,7 @@ import gzip
 import io
 import itertools
 import json
+import pickle
 import struct
 import subprocess
 import sys
@@ -373,15 +374,38 @@ def engine_seeds(build):
                 yield engine.read_bytes()
 
 
+def checkpoint_seeds(build):
+    from nnunet_folders import REGIONS, plans_with, write_results
+
+    folders = (
+        {},
+        {"plans": plans_with(residual=True, old=True), "dataset": REGIONS},
+        {"plans": plans_with((1, 1), (8, 8), "CT", torch_z=None), "trainer": "nnUNetTrainerBN"},
+    )
+    for settings in folders:
+        with tempfile.TemporaryDirectory() as root:
+            (path,) = write_results(Path(root), **settings).glob("fold_0/*.pth")
+            with zipfile.ZipFile(path) as archive:
+                yield archive.read("checkpoint_final/data.pkl")
+    steps = (
+        ["remove_all_but_largest_component_from_segmentation"],
+        [{"labels_or_regions": [np.int64(200), (1, 2)], "other": {frozenset(), 2**70, b"x"}}],
+    )
+    yield from (pickle.dumps(steps, protocol) for protocol in (2, 5))
+
+
 def typed_seeds(build):
     yield from (text.encode() for text in (*READABLE.values(), *(pair[0] for pair in AMBIGUOUS)))
     yield (TESTS.parent / "examples" / "demo" / "recipe.json").read_bytes()
     yield b'{"format": 1, "mirror": [0, 2], "size": 8, "intensity": ["ct:0,1", "zscore"],}'
+    yield b'{"steps": ["spacing 2", "size"], "size": 8, "cleanup": ["keep-largest 1-3"]}'
+    yield b'{"previous": {"network": 1}, "parts": [{"relabel": "2-4"}], "crop-to-labels": [1, 2]}'
     yield b'{"image_processor_type": "VideoMAEImageProcessor", "size": {"shortest_edge": 224}}'
 
 
 SEEDS = {
     "arrays": arrays_seeds,
+    "checkpoint": checkpoint_seeds,
     "engine": engine_seeds,
     "graphdef": graphdef_seeds,
     "keras": keras_seeds,

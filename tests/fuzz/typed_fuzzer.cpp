@@ -20,7 +20,11 @@ void read(const Bytes& input) {
   });
   const std::string content = read_typed_text(path);
   is_refused([&] { preprocessor_settings(content); });
-  recipe_of(parse_recipe(content).scan).mirrored();
+  const RecipeDocument document = parse_recipe(content);
+  document.to_text();
+  const Recipe recipe = whole_recipe_of(document.scan);
+  recipe.added_channels();
+  recipe.mirrored();
 }
 
 bool mutate(std::string& /*input*/, Random& /*random*/) { return false; }

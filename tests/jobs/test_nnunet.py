@@ -143,7 +143,7 @@ def test_a_whole_plan(cuboid, tmp_path, device, name):
 @pytest.mark.parametrize(
     "change, words",
     [
-        ({"previous_stage": "3d_lowres"}, ["previous_stage"]),
+        ({"resampling_fn_data": "resample_torch_fornnunet"}, ["different rules"]),
         ({"resampling_fn_data_kwargs": {"order": 1}}, ["order", "only 3"]),
         ({"normalization_schemes": ["Mine"]}, ["Mine"]),
         ({"patch_size": "big"}, ["not as nnU-Net writes"]),

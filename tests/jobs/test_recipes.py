@@ -175,3 +175,27 @@ def test_the_preview_shows_labels_where_they_lie(cuboid, tmp_path):
     panels = np.split(np.ptp(pixels, axis=-1) > 0, 3, axis=1)
     centres = [np.argwhere(panel).mean(0) / len(panel) for panel in panels]
     np.testing.assert_allclose(centres, [[0.175, 0.825], [0.775, 0.825], [0.775, 0.825]], atol=0.01)
+
+
+def test_steps_run_in_their_order(cuboid, tmp_path, segment):
+    voxels = load(tmp_path / "scan.nii").copy()
+    voxels[:4] = voxels[:, -3:] = -500
+    save(tmp_path / "scan.nii", voxels)
+    steps = ["intensity ct:-100,400", "crop-nonzero", "intensity", "size 15x12x9"]
+    recipe = {"axes": "ijk", "steps": steps, "intensity": "minmax", "crop-to-size": True}
+    (tmp_path / "r.json").write_text(json.dumps(recipe))
+    segment(
+        "--recipe=r.json", "--intensity=zscore", "--dump-prepared=p.npy", "--save-recipe=s.json"
+    )
+    kept = voxels[4:, :-3].clip(-100, 400)
+    expected = np.pad((kept - kept.mean()) / kept.std(), [(1, 1), (0, 0), (0, 0)])
+    np.testing.assert_allclose(np.load(tmp_path / "p.npy")[0, 0], expected, atol=1e-5)
+    labels = load(tmp_path / "l.nii")
+    assert labels[4:, :-3].any() and not labels[:4].any() and not labels[:, -3:].any()
+    assert json.loads((tmp_path / "s.json").read_text())["steps"] == steps
+
+    words = ["segment", "net.onnx", "scan.nii", "-o", "l.nii", "--recipe=r.json"]
+    cuboid.refuses(*words, "--spacing=2", saying=['"spacing"', '"steps"'])
+    cuboid.refuses(*words, "--steps=intensity; size", saying=['"size" has no value'])
+    cuboid.refuses(*words, "--steps=spacing 1; spacing 2", saying=["once"], status=2)
+    cuboid.refuses(*words, "--steps=blur", saying=["crop-nonzero"], status=2)

@@ -19,10 +19,11 @@ std::vector<Tensor> through_all_steps(VoxelDevice& device) {
   const Recipe recipe = {.orient = "PRS",
                          .reader = Reader::kNibabel,
                          .axes = "kji",
+                         .steps = recipe_of({{"rule", "nnunet"}}).steps,
                          .intensity = {{Intensity::Kind::kZScoreInMask}},
                          .spacing = {3, 0.9, 1.2},
                          .rule = Rule::kNnUnet};
-  const Prepared prepared = prepare(device, {{"scan"}, {volume}}, recipe, {}, {});
+  const Prepared prepared = prepare(device, {{"scan"}, {volume}}, {}, recipe, {}, {});
   const auto [depth, height, width] = prepared.voxels.extents;
   const Grid sums = device.allocate(DType::kF32, 3, prepared.voxels.extents, "sums");
   device.clear(sums);
@@ -45,6 +46,31 @@ TEST(VoxelDevice, TheGpuGivesWhatTheCpuGives) {
   VoxelDevice host({.device = DeviceKind::kCpu});
   VoxelDevice gpu(rig().gpu, *rig().compiler, rig().cache_folder);
   EXPECT_EQ(difference(through_all_steps(gpu), through_all_steps(host)), "");
+}
+
+int flag_after_blending(VoxelDevice& device, float last_score) {
+  std::vector<float> values(2 * 70, 1);
+  values.back() = last_score;
+  const Grid scores = Grid::dense(device.upload(values), DType::kF32, 2, {1, 1, 70});
+  const Grid sums = device.allocate(DType::kF32, 3, scores.extents, "sums");
+  const Grid flag = device.allocate(DType::kI32, 1, {1, 1, 1}, "flag");
+  device.clear(sums);
+  device.clear(flag);
+  const auto weights = device.upload(std::vector<float>(70, 0.5F));
+  device.run(voxels::Blend{.scores = scores.view,
+                           .sums = sums.view,
+                           .extents = {2, 1, 1, 70},
+                           .ring = 1,
+                           .profiles = {weights.get(), weights.get(), weights.get()},
+                           .not_finite = static_cast<int*>(flag.view.origin)});
+  return static_cast<int>(device.download(flag).integer(0));
+}
+
+TEST(VoxelDevice, BlendingNoticesAScoreThatIsNotFinite) {
+  VoxelDevice gpu(rig().gpu, *rig().compiler, rig().cache_folder);
+  EXPECT_EQ(flag_after_blending(gpu, -3e38F), 0);
+  for (const float score : {NAN, INFINITY, -INFINITY})
+    EXPECT_EQ(flag_after_blending(gpu, score), 1);
 }
 
 TEST(VoxelDevice, SixteenBitFloatsRoundAsEverywhereElse) {

@@ -18,8 +18,27 @@ from .._options import Call, Path
 
 Command: TypeAlias = Literal["segment", "classify"]
 
-_FILE_OPTIONS = ("dataset", "ensemble", "labels", "plans", "plugin", "recipe", "weights")
-_IMPORT_OPTIONS = ("cut", "outputs", "plugin", "shape", "signature", "weights")
+_FILE_OPTIONS = (
+    "dataset",
+    "ensemble",
+    "labels",
+    "plans",
+    "plugin",
+    "previous_labels",
+    "recipe",
+    "weights",
+)
+_IMPORT_OPTIONS = (
+    "checkpoint",
+    "cut",
+    "folds",
+    "outputs",
+    "plugin",
+    "previous_labels",
+    "shape",
+    "signature",
+    "weights",
+)
 _ONE_CASE_OPTIONS = ("dump_prepared", "logits", "on_result", "preview", "save_recipe")
 # A study that moves to other hardware need not start again.
 _HARDWARE_OPTIONS = ("device", "memory", "threads")

@@ -282,6 +282,7 @@ struct Blend {
   const float* profiles[3];  // a voxel's weight is their product
   float least_weight;
   bool keeps_heaviest;  // labels cannot be averaged
+  int* not_finite;      // a flag for such a score, which any lane may set; may be null
 
   Index rows() const { return extents[1] * extents[2]; }
 
@@ -304,12 +305,17 @@ struct Blend {
       return;
     }
     for (Index x = lanes.index; x < width; x += Lanes::kCount) total[x] += weight(x);
+    int faults = 0;
     for (Index channel = 0; channel < extents[0]; ++channel) {
       const float* source = scores.row(channel, at.z, at.y);
       float* sum = sums.row(channel, slice, at.y);
-      for (Index x = lanes.index; x < width; x += Lanes::kCount)
-        sum[x] += weight(x) * above_minus_infinity(source[x * step]);
+      for (Index x = lanes.index; x < width; x += Lanes::kCount) {
+        const float score = source[x * step];
+        faults |= !is_finite(score);
+        sum[x] += weight(x) * above_minus_infinity(score);
+      }
     }
+    if (faults != 0 && not_finite) *not_finite = 1;
   }
 };
 

@@ -18,9 +18,7 @@
 namespace cuboid {
 namespace {
 
-std::string only_input(const std::string& source, const std::string& path,
-                       const BuildOptions& options) {
-  const Signature signature = peek_inputs(source, options);
+std::string only_input(const Signature& signature, const std::string& path) {
   if (signature.inputs.size() != 1) {
     fail("\"{}\" does not say which input it is for, and the model takes {}; use --input NAME={}",
          path, ports_text(signature, signature.inputs), path);
@@ -28,8 +26,9 @@ std::string only_input(const std::string& source, const std::string& path,
   return signature.inputs[0].name;
 }
 
-std::vector<NamedArray> read_inputs(const std::string& source, const std::vector<InputFile>& files,
-                                    const BuildOptions& options) {
+// `source` has a signature(), which is asked for only if an array has no name.
+template <typename Source>
+std::vector<NamedArray> read_inputs(Source& source, const std::vector<InputFile>& files) {
   std::vector<NamedArray> all;
   for (const auto& [name, path] : files) {
     std::vector<NamedArray> arrays = read_arrays(path);
@@ -41,7 +40,7 @@ std::vector<NamedArray> read_inputs(const std::string& source, const std::vector
       arrays[0].name = name;
     } else if (arrays.size() == 1 && (arrays[0].name.empty() || arrays[0].name == "arr_0")) {
       // "arr_0" is what numpy.savez calls an array that was given no name.
-      arrays[0].name = only_input(source, path, options);
+      arrays[0].name = only_input(source.signature(), path);
     }
     all.insert(all.end(), arrays.begin(), arrays.end());
   }
@@ -116,29 +115,29 @@ std::vector<Tensor> random_inputs(const Signature& signature, std::span<const in
   return inputs;
 }
 
-FedGraph feed(Graph graph, const std::string& source, const std::vector<InputFile>& files,
-              const BuildOptions& options) {
+FedGraph feed(Graph graph, const std::vector<InputFile>& files, const BuildOptions& options) {
   const Signature& signature = graph.signature();
   const std::vector<int64_t> named = tuning_symbols_for(signature, options);
   std::vector<Tensor> inputs =
-      files.empty()
-          ? random_inputs(signature, guess_symbols(graph, named))
-          : match_inputs(signature, read_inputs(source, files, options), options.reporter);
+      files.empty() ? random_inputs(signature, guess_symbols(graph, named))
+                    : match_inputs(signature, read_inputs(graph, files), options.reporter);
   return {std::move(graph), std::move(inputs)};
 }
 
 FedGraph read_graph_for(const std::string& source, const std::vector<InputFile>& files,
                         BuildOptions options) {
-  for (const auto& [name, value] : read_inputs(source, files, options))
+  Model model(source, options);
+  for (const auto& [name, value] : read_inputs(model, files))
     options.data_shapes[name] = value.extents();
-  return feed(read_graph(source, options), source, files, options);
+  return feed(read_graph(model, options), files, options);
 }
 
 FedEngine open_with_inputs(const std::string& source, const std::vector<InputFile>& files,
                            BuildOptions options) {
-  const std::vector<NamedArray> arrays = read_inputs(source, files, options);
+  Model model(source, options);
+  const std::vector<NamedArray> arrays = read_inputs(model, files);
   for (const auto& [name, value] : arrays) options.data_shapes[name] = value.extents();
-  FedEngine fed{.engine = open_engine(source, options)};
+  FedEngine fed{.engine = open_engine(model, options)};
   fed.inputs = match_inputs(fed.engine->signature, arrays, options.reporter);
   return fed;
 }

@@ -30,9 +30,8 @@ struct FedGraph {
 // Seeded: normal floats, and integers of 0 or 1.
 std::vector<Tensor> random_inputs(const Signature& signature, std::span<const int64_t> symbols);
 
-// The graph of `source`, with the files' arrays, or with random inputs if there are no files.
-FedGraph feed(Graph graph, const std::string& source, const std::vector<InputFile>& files,
-              const BuildOptions& options);
+// The graph, with the files' arrays, or with random inputs if there are no files.
+FedGraph feed(Graph graph, const std::vector<InputFile>& files, const BuildOptions& options);
 // The same, for a graph that is read for the shapes of those arrays.
 FedGraph read_graph_for(const std::string& source, const std::vector<InputFile>& files,
                         BuildOptions options);

@@ -76,7 +76,7 @@ Json export_model(const std::string& source, const std::vector<InputFile>& files
   std::vector<std::string> sources = {source, options.weights};
   for (const InputFile& file : files) sources.push_back(file.path);
   Outputs(sources).claim(output_path, kExportedOutput);
-  const FedGraph model = feed(read_graph(source, options), source, files, options);
+  const FedGraph model = feed(read_graph(source, options), files, options);
   const exporter::Exported exported = exporter::export_onnx(model.graph, model_options.target);
   if (!exported.problems.empty()) {
     std::set<std::string> problems;

@@ -144,9 +144,11 @@ Json write_repository(const std::string& source, const fs::path& repository,
     check_engine_fits(source, options);
     write_file(engine_path, map_file(source).chars());
   } else {
-    build_engine(source, engine_path, options);
+    Model model(source, options);
+    build_engine(model, engine_path, options);
   }
   const EngineFile engine = read_engine_file(is_engine_file(source) ? source : engine_path);
+  require_one_network(1 + engine.further.size(), source);
   if (!engine.plugins.empty() && engine.plans.empty()) {
     fail(ErrorKind::kUnsupported,
          "\"{}\" needs a plugin's library on the CPU; build it for a GPU, which needs none",

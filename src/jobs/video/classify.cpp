@@ -65,20 +65,19 @@ bool gives_logits(const std::string& model, ScoreKind kind, const RecipeDocument
 
 }  // namespace
 
-void add_clip_settings(RecipeDocument& document, const ClassifyOptions& options,
-                       const std::string& model, const BuildOptions& build_options) {
+void add_clip_settings(RecipeDocument& document, const ClassifyOptions& options, Model& model) {
   if (options.clip.empty()) return;
   document.clip = layered_clip_settings(document.clip, options.clip);
-  const Signature signature = peek_inputs(model, build_options);
-  clip_recipe(document.clip, model, signature);
+  const Signature& signature = model.signature();
+  clip_recipe(document.clip, model.path(), signature);
   if (signature.outputs.empty()) return;
   const Shape& scores = signature.outputs[0].type.shape;
   if (scores.size() == 2 && scores[1].is_constant())
     names_of_classes(document.names, scores[1].value());
 }
 
-Classifier::Classifier(const std::string& model, const RecipeDocument& document,
-                       ClassifyOptions options, BuildOptions build_options)
+Classifier::Classifier(Model& model, const RecipeDocument& document, ClassifyOptions options,
+                       BuildOptions build_options)
     : options_(std::move(options)), reporter_(build_options.reporter) {
   if (options_.every_seconds > 0 &&
       (parse_clip_steps(options_.clip).clips > 1 || !options_.dump.empty())) {
@@ -86,12 +85,12 @@ Classifier::Classifier(const std::string& model, const RecipeDocument& document,
         "a timeline has one clip for each entry, and keeps none; drop --clips and --dump-prepared");
   }
   const ClipSettings settings = layered_clip_settings(document.clip, options_.clip);
-  std::optional<Graph> graph = peek_graph(model, build_options);
-  const Signature declared = graph ? graph->signature() : peek_inputs(model, build_options);
+  std::optional<Graph> graph = model.graph();
+  const Signature declared = model.signature();
   ScoreKind kind = graph ? score_kind(*graph) : ScoreKind::kUnknown;
   const bool is_unfinished = graph && graph->outputs().empty();
   graph.reset();
-  recipe_ = clip_recipe(settings, model, declared);
+  recipe_ = clip_recipe(settings, model.path(), declared);
   if (!options_.dump.empty() && !options_.dump.ends_with(".npz") &&
       !(options_.dump.ends_with(".npy") && declared.inputs.size() == 1)) {
     fail("the dump \"{}\" must end in .npz, or in .npy for a model with one input", options_.dump);
@@ -101,7 +100,7 @@ Classifier::Classifier(const std::string& model, const RecipeDocument& document,
   }
   // Either the model needs its shapes, or this says why it cannot be read.
   if (is_unfinished) kind = score_kind(read_graph(model, build_options));
-  const bool has_logits = gives_logits(model, kind, document);
+  const bool has_logits = gives_logits(model.path(), kind, document);
   // Format 1 stored names for scans alone, and never checked them.
   scorer_.emplace(open_engine(model, build_options), recipe_, options_,
                   document.names_may_be_partial ? LabelNames{} : document.names, has_logits);

@@ -11,16 +11,17 @@
 
 namespace cuboid {
 
+class Model;
+
 // Lays the options' steps into the recipe that an engine will store. Fails, as classify would
 // later, if they or the names do not suit the model.
-void add_clip_settings(RecipeDocument& document, const ClassifyOptions& options,
-                       const std::string& model, const BuildOptions& build_options);
+void add_clip_settings(RecipeDocument& document, const ClassifyOptions& options, Model& model);
 
 // Finds the actions in videos, and keeps its engine loaded between them.
 class Classifier {
  public:
   // The options' steps lie over those of `document`.
-  Classifier(const std::string& model, const RecipeDocument& document, ClassifyOptions options,
+  Classifier(Model& model, const RecipeDocument& document, ClassifyOptions options,
              BuildOptions build_options);
   Classifier(const Classifier&) = delete;
   Classifier& operator=(const Classifier&) = delete;

@@ -11,8 +11,39 @@ namespace {
 
 using enum Intensity::Kind;
 
-// 0 where a voxel is zero in every channel, and joined to the border by the faces of such voxels.
-Grid body_mask(VoxelDevice& device, const Grid& volume) {
+std::string apply_fixed(voxels::Rescale& step, const Intensity& rule) {
+  step.shift = static_cast<float>(rule.shift);
+  step.divisor = static_cast<float>(rule.divisor);
+  if (!rule.bounds) return text("divided by {:g}", rule.divisor);
+  step.lowest = static_cast<float>((*rule.bounds)[0]);
+  step.highest = static_cast<float>((*rule.bounds)[1]);
+  return text("ct: clipped to {:g} to {:g}, less {:g}, divided by {:g}", step.lowest, step.highest,
+              rule.shift, rule.divisor);
+}
+
+std::string apply_measured(voxels::Rescale& step, Intensity::Kind kind,
+                           const voxels::Facts& facts) {
+  if (facts.count == 0) return "nothing: every voxel is 0";
+  if (kind == kMinMax) {
+    step.shift = facts.lowest;
+    if (facts.highest > facts.lowest) step.divisor = facts.highest - facts.lowest;
+    return text("minmax: {:g} to {:g} become 0 to 1", facts.lowest, facts.highest);
+  }
+  const auto count = static_cast<double>(facts.count);
+  const double mean = facts.sum / count;
+  const double deviation = std::sqrt(std::max((facts.squares / count) - (mean * mean), 0.0));
+  step.shift = static_cast<float>(mean);
+  if (facts.highest > facts.lowest && deviation > 0) step.divisor = static_cast<float>(deviation);
+  return text("zscore{}: mean {:g}, deviation {:g}",
+              kind == kZScore ? "" : (kind == kZScoreInMask ? " in the mask" : " of what is not 0"),
+              mean, deviation);
+}
+
+bool is_measured(const Intensity& rule) { return rule.kind != kNone && rule.kind != kFixed; }
+
+}  // namespace
+
+Tensor body_mask(VoxelDevice& device, const Grid& volume) {
   enum : uint8_t { kOutside, kInside, kZero };
   const Index3 extents = volume.extents;
   const Index3 strides = {extents[1] * extents[2], extents[2], 1};
@@ -49,40 +80,8 @@ Grid body_mask(VoxelDevice& device, const Grid& volume) {
       }
     }
   }
-  return Grid::dense(device.upload(mask.bytes(), "the mask"), DType::kU8, 1, extents);
+  return mask;
 }
-
-std::string apply_fixed(voxels::Rescale& step, const Intensity& rule) {
-  step.shift = static_cast<float>(rule.shift);
-  step.divisor = static_cast<float>(rule.divisor);
-  if (!rule.bounds) return text("divided by {:g}", rule.divisor);
-  step.lowest = static_cast<float>((*rule.bounds)[0]);
-  step.highest = static_cast<float>((*rule.bounds)[1]);
-  return text("ct: clipped to {:g} to {:g}, less {:g}, divided by {:g}", step.lowest, step.highest,
-              rule.shift, rule.divisor);
-}
-
-std::string apply_measured(voxels::Rescale& step, Intensity::Kind kind,
-                           const voxels::Facts& facts) {
-  if (facts.count == 0) return "nothing: every voxel is 0";
-  if (kind == kMinMax) {
-    step.shift = facts.lowest;
-    if (facts.highest > facts.lowest) step.divisor = facts.highest - facts.lowest;
-    return text("minmax: {:g} to {:g} become 0 to 1", facts.lowest, facts.highest);
-  }
-  const auto count = static_cast<double>(facts.count);
-  const double mean = facts.sum / count;
-  const double deviation = std::sqrt(std::max((facts.squares / count) - (mean * mean), 0.0));
-  step.shift = static_cast<float>(mean);
-  if (facts.highest > facts.lowest && deviation > 0) step.divisor = static_cast<float>(deviation);
-  return text("zscore{}: mean {:g}, deviation {:g}",
-              kind == kZScore ? "" : (kind == kZScoreInMask ? " in the mask" : " of what is not 0"),
-              mean, deviation);
-}
-
-bool is_measured(const Intensity& rule) { return rule.kind != kNone && rule.kind != kFixed; }
-
-}  // namespace
 
 voxels::Rescale unchanged(const Grid& channel) {
   return {.values = channel.view,
@@ -105,7 +104,10 @@ std::vector<std::string> normalise(VoxelDevice& device, const Grid& volume,
          facts[0].lowest);
   }
   const bool needs_mask = std::ranges::count(rules, kZScoreInMask, &Intensity::kind) > 0;
-  const Grid mask = needs_mask ? body_mask(device, volume) : Grid{};
+  const Grid mask = needs_mask
+                        ? Grid::dense(device.upload(body_mask(device, volume).bytes(), "the mask"),
+                                      DType::kU8, 1, volume.extents)
+                        : Grid{};
   std::vector<std::string> applied;
   for (int64_t i = 0; i < volume.channels; ++i) {
     const Intensity& rule = rules[rules.size() == 1 ? 0 : i];

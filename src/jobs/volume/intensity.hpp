@@ -14,6 +14,10 @@ std::vector<std::string> normalise(VoxelDevice& device, const Grid& volume,
                                    const std::vector<voxels::Facts>& facts,
                                    const std::vector<Intensity>& rules, const Reporter& reporter);
 
+// Bytes: 0 where a voxel is zero in every channel, and joined to the border by the faces of such
+// voxels.
+Tensor body_mask(VoxelDevice& device, const Grid& volume);
+
 // The step that leaves finite values as they are, for the caller to adjust.
 voxels::Rescale unchanged(const Grid& channel);
 

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/checked.hpp"
-#include "base/files.hpp"
 #include "builder/builder.hpp"
 #include "runtime/ports.hpp"
 
@@ -26,6 +25,13 @@ bool looks_channels_last(const Signature& signature) {
   return last.is_constant() && (!first.is_constant() || last.value() < first.value());
 }
 
+ScoreKind kind_in_graph(Model& model, size_t network) {
+  if (const std::optional<Graph> graph = model.graph(network)) return score_kind(*graph);
+  const std::vector<Port>& outputs = model.signature(network).outputs;
+  return outputs.empty() || is_float(outputs[0].type.element) ? ScoreKind::kUnknown
+                                                              : ScoreKind::kLabels;
+}
+
 Grid in_slot(Grid grid, int64_t slot) {
   grid.view.origin =
       static_cast<std::byte*>(grid.view.origin) + (slot * grid.count() * size_bytes(grid.type()));
@@ -40,12 +46,16 @@ std::string shape_text(const Extents& extents) {
 
 }  // namespace
 
-WindowNetwork::WindowNetwork(std::string path, BuildOptions options,
+WindowNetwork::WindowNetwork(std::shared_ptr<Model> model, size_t network, BuildOptions options,
                              const std::vector<int64_t>& window)
-    : path_(std::move(path)),
-      stamp_(file_stamp(path_)),
+    : path_(model->path()),
+      model_(std::move(model)),
+      network_(network),
       options_(std::move(options)),
-      declared_(peek_inputs(path_, options_)) {
+      declared_(model_->signature(network)) {
+  if (network == 0)
+    score_kind_ = recipe_of(stored_recipe(model_->description(), path_).scan).scores;
+  if (score_kind_ == ScoreKind::kUnknown) score_kind_ = kind_in_graph(*model_, network);
   flat_axes_ = window.size() == 2 ? 1 : 0;
   if (declared_.inputs.size() != 1 || declared_.inputs[0].type.rank() != 5 - flat_axes_) {
     fail(
@@ -101,21 +111,24 @@ Index3 WindowNetwork::window_for(const Index3& volume) const {
   return window;
 }
 
-void WindowNetwork::check_channels(const ScanFiles& scan, const Reporter& reporter) const {
-  const bool fits = fixed_channels().value_or(scan.channels()) == scan.channels();
+void WindowNetwork::check_channels(const ScanFiles& scan, int64_t added,
+                                   const Reporter& reporter) const {
+  const int64_t wanted = fixed_channels() ? *fixed_channels() - added : scan.channels();
+  const bool fits = wanted == scan.channels();
   for (size_t i = 0; i < scan.volumes.size(); ++i) {
     if (!scan.volumes[i].channels_are_times) continue;
     const std::string series = text("\"{}\" is a time series of {} volumes", scan.paths[i],
                                     scan.volumes[i].voxels.extents()[0]);
     if (!fits) {
       fail("{}, but the model takes {} channel(s); extract one volume, or split them into a folder",
-           series, *fixed_channels());
+           series, wanted);
     }
     reporter.warn(series + ", which the model gets as its channels");
   }
   if (fits) return;
-  fail("\"{}\" takes {}, with {} channel(s), but the scan has {}; give one 3-D scan per channel",
-       path_, ports_text(declared_, declared_.inputs), *fixed_channels(), scan.channels());
+  fail("\"{}\" takes {}, with {} channel(s){}, but the scan has {}; give one 3-D scan per channel",
+       path_, ports_text(declared_, declared_.inputs), wanted,
+       added > 0 ? " beside the previous stage's labels" : "", scan.channels());
 }
 
 void WindowNetwork::check_values(VoxelDevice& device, const Grid& volume) const {
@@ -137,36 +150,20 @@ void WindowNetwork::check_values(VoxelDevice& device, const Grid& volume) const 
   }
 }
 
-// A job keeps the model that it started with.
-void WindowNetwork::check_unchanged() const {
-  if (file_stamp(path_) == stamp_) return;
-  fail(ErrorKind::kIo, "\"{}\" has changed since the job read it, and is needed again; start anew",
-       path_);
-}
-
-ScoreKind WindowNetwork::score_kind() const {
-  if (score_kind_) return *score_kind_;
-  check_unchanged();
-  if (const ScoreKind stored = recipe_of(stored_recipe(path_).scan).scores;
-      stored != ScoreKind::kUnknown)
-    return score_kind_.emplace(stored);
-  if (const std::optional<Graph> graph = peek_graph(path_, options_))
-    return score_kind_.emplace(cuboid::score_kind(*graph));
-  return score_kind_.emplace(gives_integers() ? ScoreKind::kLabels : ScoreKind::kUnknown);
-}
-
 // A model is built for the first size, which is fastest. When a second comes, it is built once more
 // with its sizes left open, if it can be.
 void WindowNetwork::open(const Extents& extents) {
-  check_unchanged();
   BuildOptions options = options_;
   const NamedShapes shapes = {{declared_.inputs[0].name, extents}};
-  const bool is_second = context_.has_value();
+  const bool is_second = engine_ != nullptr;
   context_.reset();
+  engine_ = wide_engine_ = nullptr;
+  weight_memory_.reset();
+  opened_for_ = extents;
   if (is_second) {
     try {
       options.tune_shapes = shapes;
-      context_.emplace(open_engine(path_, options));
+      engine_ = open_network(*model_, network_, options);
       is_pinned_ = false;
       return;
     } catch (const Error& error) {
@@ -174,7 +171,7 @@ void WindowNetwork::open(const Extents& extents) {
     }
   }
   options.data_shapes = shapes;
-  context_.emplace(open_engine(path_, options));
+  engine_ = open_network(*model_, network_, options);
   is_pinned_ = is_static(engine().signature.inputs[0].type.shape);
   const std::vector<Port>& outputs = engine().signature.outputs;
   if (outputs.size() > 1) {
@@ -184,15 +181,22 @@ void WindowNetwork::open(const Extents& extents) {
   }
 }
 
+void WindowNetwork::rest() {
+  bound_.clear();
+  context_.reset();
+  wide_.reset();
+  engine_memory_ = wide_memory_ = nullptr;
+  outputs_.clear();
+  input_ = output_ = widened_ = {};
+}
+
 void WindowNetwork::bind(VoxelDevice& device, int64_t channels, const Index3& window) {
   const Extents extents = tensor_extents(channels, window, channels_last_);
   if (extents == bound_) return;
-  bound_.clear();
-  engine_memory_.reset();
-  outputs_.clear();
-  input_ = output_ = widened_ = {};
+  rest();
   try {
-    if (!context_ || is_pinned_) open(extents);
+    if (!engine_ || (is_pinned_ && extents != opened_for_)) open(extents);
+    context_.emplace(engine_);
     context_->bind({&extents, 1});
   } catch (const Error& error) {
     const bool is_about_size =
@@ -207,10 +211,10 @@ void WindowNetwork::bind(VoxelDevice& device, int64_t channels, const Index3& wi
 }
 
 void WindowNetwork::allocate(VoxelDevice& device, int64_t channels, const Index3& window) {
-  shares_device_ = engine().device->id() == device.device().id();
-  if (shares_device_) {
-    const int64_t weights = engine().program->weight_bytes();
-    engine_memory_ = device.reserve(weights + context_->activation_bytes(), "the network");
+  if (engine().device->id() == device.device().id()) {
+    if (!weight_memory_)
+      weight_memory_ = device.reserve(engine().program->weight_bytes(), "the network");
+    engine_memory_ = device.reserve(context_->activation_bytes(), "the network");
   }
   const auto buffer = [&](const Port& port, const Extents& extents) {
     return device.allocate(checked_multiply(element_count(extents), size_bytes(port.type.element)),
@@ -246,15 +250,61 @@ void WindowNetwork::allocate(VoxelDevice& device, int64_t channels, const Index3
 
 Grid WindowNetwork::input(int64_t slot) const { return in_slot(input_, slot); }
 
-void WindowNetwork::run(VoxelDevice& device) {
+void WindowNetwork::run(VoxelDevice& device, Context& context) {
   const void* source = input_.view.origin;
   const Bindings bindings = {{&source, 1}, output_pointers_};
-  if (shares_device_) return context_->enqueue(bindings, nullptr);
-  if (device.is_host()) return context_->run(bindings);
+  if (context.engine().device->id() == device.device().id())
+    return context.enqueue(bindings, nullptr);
+  if (device.is_host()) return context.run(bindings);
   Tensor copied(input_.type(), bound_);
   device.device().download(copied.mutable_data<void>(), source, std::ssize(copied.bytes()));
-  const Bytes scores = context_->run(std::span<const Tensor>(&copied, 1))[0].bytes();
+  const Bytes scores = context.run(std::span<const Tensor>(&copied, 1))[0].bytes();
   device.device().upload(output_pointers_[0], scores.data(), std::ssize(scores));
+}
+
+bool WindowNetwork::has_finite_scores(VoxelDevice& device, int64_t slots) const {
+  for (int64_t slot = 0; slot < slots; ++slot) {
+    // Whatever their layout, a slot's scores are one run of floats.
+    Grid all = scores(device, slot);
+    const auto [depth, height, width] = all.extents;
+    all.view.strides[1] = height * width;
+    all.view.strides[2] = width;
+    all.view.strides[3] = 1;
+    all.extents[0] = all.channels * depth;
+    if (device.survey(all).not_finite != 0) return false;
+  }
+  return true;
+}
+
+void WindowNetwork::open_wide(VoxelDevice& device) {
+  if (wide_) return;
+  if (!wide_engine_) {
+    BuildOptions options = options_;
+    options.precision = Precision::kFp32;
+    options.layer_precisions.clear();
+    options.tune = false;  // it is for few windows
+    options.reporter.on_message = nullptr;
+    if (is_pinned_) options.data_shapes = {{declared_.inputs[0].name, bound_}};
+    try {
+      wide_engine_ = open_network(*model_, network_, options);
+    } catch (const Error& error) {
+      fail(error.kind(), "a window's scores are not finite in FP16, and it cannot run in FP32: {}",
+           error.what());
+    }
+  }
+  Context context(wide_engine_);
+  context.bind({&bound_, 1});
+  if (wide_engine_->device->id() == device.device().id()) {
+    wide_memory_ = device.reserve(
+        wide_engine_->program->weight_bytes() + context.activation_bytes(), "the network in FP32");
+  }
+  wide_.emplace(std::move(context));
+}
+
+void WindowNetwork::run_wide(VoxelDevice& device) {
+  open_wide(device);
+  run(device, *wide_);
+  wide_->finish(nullptr);
 }
 
 Grid WindowNetwork::scores(VoxelDevice& device, int64_t slot) const {

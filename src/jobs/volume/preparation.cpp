@@ -4,28 +4,39 @@
 
 #include "base/error.hpp"
 #include "jobs/volume/intensity.hpp"
+#include "jobs/volume/previous_labels.hpp"
 #include "jobs/volume/resampling.hpp"
 
 namespace cuboid {
 namespace {
+
+[[noreturn]] void fail_as_array() {
+  fail("an array has no orientation or spacing; give NIfTI, or --orient none --spacing none");
+}
 
 class Preparation {
  public:
   Preparation(VoxelDevice& device, const Recipe& recipe, const Reporter& reporter)
       : device_(device), recipe_(recipe), reporter_(reporter) {}
 
-  Prepared run(ScanFiles scan, std::optional<double> nan_as) {
+  Prepared run(ScanFiles scan, const std::optional<Tensor>& previous,
+               std::optional<double> nan_as) {
     if (const std::optional<Geometry>& geometry = scan.geometry())
       result_.space = space_of(*geometry, recipe_.reader, recipe_.orient);
     scan.check_one_grid(recipe_.reader);
     choose_axes(result_.space);
     load(std::move(scan), nan_as);
     for (const voxels::Facts& channel : facts_) not_zero_.add(channel);
-    if (recipe_.crop_nonzero) crop();
-    if (recipe_.rule == Rule::kNnUnet) normalise_channels();
-    resample(result_.space);
-    if (recipe_.rule == Rule::kMonai) normalise_channels();
-    if (recipe_.size) resize(*recipe_.size);
+    if (recipe_.takes_previous_labels()) {
+      std::optional<Tensor> body;
+      if (recipe_.added_channels() > 0) body = body_mask(device_, result_.voxels);
+      previous_.emplace(device_, in_model_axes(previous.value()), body);
+    }
+    for (int axis = 0; result_.space && axis < 3; ++axis)
+      result_.spacing[axis] = result_.space->spacing[result_.way_back[axis].file.axis];
+    for (const Step& step : recipe_.steps) {
+      if (!result_.is_empty) apply(step.kind, recipe_.at(step));
+    }
     return std::move(result_);
   }
 
@@ -34,10 +45,41 @@ class Preparation {
     result_.applied.emplace_back(step, std::move(what));
   }
 
-  void choose_axes(const std::optional<Space>& space) {
-    if (!space && (!recipe_.orient.empty() || recipe_.spacing != Spacing{})) {
-      fail("an array has no orientation or spacing; give NIfTI, or --orient none --spacing none");
+  void apply(Step::Kind kind, const Recipe& own) {
+    switch (kind) {
+      case Step::Kind::kCropToLabels:
+        if (!own.crop_labels.empty()) crop_to_labels(own.crop_labels);
+        return;
+      case Step::Kind::kTruncate:
+        if (own.truncates) truncate();
+        return;
+      case Step::Kind::kCropNonzero:
+        if (own.crop_nonzero) crop_nonzero();
+        return;
+      case Step::Kind::kSpacing:
+        if (own.spacing != Spacing{}) resample(own);
+        return;
+      case Step::Kind::kIntensity:
+        if (!own.intensity.empty()) normalise_channels(own.intensity);
+        return;
+      case Step::Kind::kLabelChannels:
+        if (!own.label_channels.empty()) add_label_channels(own.label_channels);
+        return;
+      case Step::Kind::kSize:
+        if (own.size) resize(*own.size);
+        return;
     }
+  }
+
+  Grid in_model_axes(const Tensor& labels) const {
+    const Extents& kji = labels.extents();
+    return in_model_order(Grid::dense({labels.bytes().owner(), labels.bytes().data()},
+                                      labels.type(), 1, {kji[0], kji[1], kji[2]}),
+                          result_.way_back);
+  }
+
+  void choose_axes(const std::optional<Space>& space) {
+    if (!space && !recipe_.orient.empty()) fail_as_array();
     std::array<FileAxis, 3> ijk = {{{0}, {1}, {2}}};
     if (space && !recipe_.orient.empty()) {
       if (!space->is_stated && recipe_.reader == Reader::kUnnamed) {
@@ -61,6 +103,10 @@ class Preparation {
     const Index3 kji = scan.kji();
     const Index3 extents = in_model_order(Grid{.extents = kji}, result_.way_back).extents;
     result_.voxels = device_.allocate(DType::kF32, scan.channels(), extents, "the scan");
+    for (int axis = 0; axis < 3; ++axis) {
+      for (int voxel = 0; voxel < extents[axis]; ++voxel)
+        result_.way_back[axis].places.push_back({voxel, voxel, 0});
+    }
     for (size_t i = 0; i < scan.volumes.size(); ++i) {
       const Volume volume = std::move(scan.volumes[i]);
       const Grid stored = Grid::dense(device_.upload(volume.voxels.bytes(), "the scan's file"),
@@ -89,41 +135,107 @@ class Preparation {
     return device_.survey(channel);
   }
 
-  void crop() {
-    if (not_zero_.last[0] < 0) return;
+  const std::vector<voxels::Facts>& facts() {
+    for (auto i = std::ssize(facts_); i < result_.voxels.channels; ++i)
+      facts_.push_back(device_.survey(result_.voxels.channel(i)));
+    return facts_;
+  }
+
+  void crop_nonzero() {
+    voxels::Facts box = voxels::Facts::none();
+    for (const voxels::Facts& channel : facts()) box.add(channel);
+    if (box.last[0] < 0) return;
     Index3 start;
     Index3 size;
     for (int axis = 0; axis < 3; ++axis) {
-      result_.way_back[axis].first = start[axis] = not_zero_.first[axis];
-      size[axis] = not_zero_.last[axis] + 1 - not_zero_.first[axis];
+      start[axis] = box.first[axis];
+      size[axis] = box.last[axis] + 1 - box.first[axis];
     }
-    if (size != result_.voxels.extents) facts_.clear();
-    result_.voxels = result_.voxels.part(start, size);
+    if (size != result_.voxels.extents) {
+      follow_part(start, size);
+      result_.voxels = result_.voxels.part(start, size);
+    }
     say("crop", text("to the {} voxels around all that are not 0", to_text(size)));
   }
 
-  void normalise_channels() {
-    for (auto i = std::ssize(facts_); i < result_.voxels.channels; ++i) {
-      facts_.push_back(device_.survey(result_.voxels.channel(i)));
+  void crop_to_labels(const std::vector<int>& labels) {
+    if (!result_.space) fail_as_array();
+    result_.space->orientation();  // fails if the affine is of no use
+    const auto box = previous_->box_of(labels);
+    result_.is_empty = !box;
+    if (!box) return say("crop", "to nothing: the previous stage found none of the labels");
+    Index3 start;
+    Index3 size;
+    for (int axis = 0; axis < 3; ++axis) {
+      const auto extent = static_cast<double>(result_.voxels.extents[axis]);
+      const auto margin = static_cast<int64_t>(
+          std::min(recipe_.crop_margin / static_cast<float>(result_.spacing[axis]), extent));
+      start[axis] = std::max<int64_t>((*box)[0][axis] - margin, 0);
+      size[axis] =
+          std::min((*box)[1][axis] + 1 + margin, result_.voxels.extents[axis]) - start[axis];
     }
-    for (std::string& what :
-         normalise(device_, result_.voxels, facts_, recipe_.intensity, reporter_))
-      say("intensity", std::move(what));
+    follow_part(start, size);
+    if (recipe_.added_channels() == 0 && --crops_left_ == 0) previous_.reset();
+    result_.voxels = result_.voxels.part(start, size);
+    say("crop", text("to the {} voxels around the previous stage's labels", to_text(size)));
   }
 
-  void resample(const std::optional<Space>& space) {
-    Spacing spacing = {1, 1, 1};
-    if (space && recipe_.spacing != Spacing{}) {
-      space->orientation();  // fails if the affine is of no use
-      for (int axis = 0; axis < 3; ++axis)
-        spacing[axis] = space->spacing[result_.way_back[axis].file.axis];
+  void truncate() {
+    constexpr float kLargest = 2e9F;
+    for (const voxels::Facts& channel : facts()) {
+      if (channel.lowest < -kLargest || channel.highest > kLargest)
+        fail("its values run from {:g} to {:g}, which 32-bit integers cannot hold", channel.lowest,
+             channel.highest);
     }
-    const Resampling resampling(recipe_.rule, result_.voxels.extents, spacing, recipe_.spacing);
-    for (int axis = 0; axis < 3; ++axis) result_.way_back[axis].places = resampling.way_back(axis);
-    if (!resampling.changes_anything()) return;
+    if (std::ranges::all_of(facts_, [](const auto& channel) { return channel.fractions == 0; }))
+      return;
+    const Grid& volume = result_.voxels;
+    const Grid whole = device_.allocate(DType::kI32, volume.channels, volume.extents, "the scan");
+    device_.copy(volume, whole);
+    device_.copy(whole, volume);
+    facts_.clear();
+    say("truncate", "to whole numbers, toward 0");
+  }
+
+  // For all but the voxels themselves.
+  void follow_part(const Index3& start, const Index3& size) {
+    for (int axis = 0; axis < 3; ++axis)
+      keep_within(result_.way_back[axis], static_cast<int>(start[axis]),
+                  static_cast<int>(size[axis]));
+    if (previous_) previous_->take_part(start, size);
+    facts_.clear();
+  }
+
+  void normalise_channels(const std::vector<Intensity>& rules) {
+    for (std::string& what : normalise(device_, result_.voxels, facts(), rules, reporter_))
+      say("intensity", std::move(what));
+    facts_.clear();
+  }
+
+  void resample(const Recipe& own) {
+    if (!result_.space) fail_as_array();
+    result_.space->orientation();  // fails if the affine is of no use
+    const Resampling resampling(own, result_.voxels.extents, result_.spacing);
+    result_.spacing = resampling.spacing();
+    if (resampling.changes_anything()) follow(resampling);
+    if (resampling.resampler() == Resampler::kZoom && resampling.changes_spacing()) truncate();
+  }
+
+  void follow(const Resampling& resampling) {
+    for (int axis = 0; axis < 3; ++axis) {
+      // This is the only resampling, so until now each place is a whole voxel.
+      const std::vector<voxels::Between> places = resampling.way_back(axis);
+      for (voxels::Between& place : result_.way_back[axis].places) place = places[place.low];
+    }
     result_.voxels = resampling.apply(device_, std::move(result_.voxels));
+    if (previous_) previous_->resample(resampling);
     facts_.clear();
     say("spacing", resampling.to_text());
+  }
+
+  void add_label_channels(const std::vector<int>& labels) {
+    result_.voxels = previous_->appended_to(result_.voxels, labels);
+    say("channels", text("{} more, of the previous stage's labels", labels.size()));
   }
 
   // As MONAI's ResizeWithPadOrCrop rounds.
@@ -134,8 +246,9 @@ class Preparation {
     for (int axis = 0; axis < 3; ++axis) {
       start[axis] = size[axis] < extents[axis] ? (extents[axis] / 2) - (size[axis] / 2)
                                                : -((size[axis] - extents[axis]) / 2);
-      keep_within(result_.way_back[axis], static_cast<int>(start[axis]),
-                  static_cast<int>(size[axis]));
+    }
+    follow_part(start, size);
+    for (int axis = 0; axis < 3; ++axis) {
       if (recipe_.crop_to_size || keeps_all_but_zeros(axis)) continue;
       fail(
           "--size {} would drop a part of its {} voxels that is not 0, and label it background; "
@@ -170,6 +283,8 @@ class Preparation {
   const Recipe& recipe_;
   const Reporter& reporter_;
   Prepared result_;
+  std::optional<PreviousLabels> previous_;  // while a step may still need them
+  int64_t crops_left_ = std::ranges::count(recipe_.steps, Step::Kind::kCropToLabels, &Step::kind);
   voxels::Facts not_zero_ = voxels::Facts::none();  // its box, in any channel as it was read
   std::vector<voxels::Facts> facts_;  // of each channel; empty once they are out of date
 };
@@ -192,11 +307,11 @@ Grid Prepared::kept_part(const Grid& in_file_order) const {
             {std::ssize(z.places), std::ssize(y.places), std::ssize(x.places)});
 }
 
-Prepared prepare(VoxelDevice& device, ScanFiles scan, const Recipe& recipe,
-                 std::optional<double> nan_as, const Reporter& reporter) {
+Prepared prepare(VoxelDevice& device, ScanFiles scan, const std::optional<Tensor>& previous,
+                 const Recipe& recipe, std::optional<double> nan_as, const Reporter& reporter) {
   const std::string path = scan.paths.at(0);
   try {
-    return Preparation(device, recipe, reporter).run(std::move(scan), nan_as);
+    return Preparation(device, recipe, reporter).run(std::move(scan), previous, nan_as);
   } catch (const Error& error) {
     fail(error.kind(), "the scan \"{}\": {}", path, error.what());
   }

@@ -119,15 +119,118 @@ ScoreKind score_kind_named(std::string_view value) {
   return static_cast<ScoreKind>(1 + choice<int>(value, {"logits", "probabilities", "labels"}));
 }
 
-std::vector<int> regions(std::string_view value) {
-  constexpr const char* kForm = "a label for each output channel, such as 1,2,3";
+std::vector<int> label_list(std::string_view value, const char* form) {
   if (value == "none") return {};
   std::vector<int> labels;
-  for (const double label : finite_numbers(value, kForm)) {
-    if (label < 0 || label > UINT16_MAX || label != std::floor(label)) fail("{}", kForm);
-    labels.push_back(static_cast<int>(label));
+  const auto add_each = [&](std::string_view numbers) {
+    for (const double label : finite_numbers(numbers, form)) {
+      if (label < 0 || label > UINT16_MAX || label != std::floor(label)) fail("{}", form);
+      labels.push_back(static_cast<int>(label));
+    }
+  };
+  for (const std::string_view item : split(value, ',')) {
+    const std::vector<std::string_view> ends = split(item, '-');
+    if (ends.size() != 2) {
+      add_each(item);
+      continue;
+    }
+    const auto first = number<uint16_t>(trimmed(ends[0]));
+    const auto last = number<uint16_t>(trimmed(ends[1]));
+    if (!first || !last || *last < *first || labels.size() > UINT16_MAX) fail("{}", form);
+    for (int label = *first; label <= *last; ++label) labels.push_back(label);
   }
   return labels;
+}
+
+// "crop-nonzero; spacing 1.5", as each step's name and value.
+std::vector<std::pair<std::string_view, std::string_view>> named_steps(std::string_view value) {
+  constexpr size_t kMostSteps = 256;
+  std::vector<std::pair<std::string_view, std::string_view>> steps;
+  if (value == "none") return steps;
+  for (const std::string_view typed : split(value, ';')) {
+    const std::string_view step = trimmed(typed);
+    const size_t end = std::min(step.find(' '), step.size());
+    if (!step.empty()) steps.emplace_back(step.substr(0, end), trimmed(step.substr(end)));
+  }
+  if (steps.size() > kMostSteps) fail("at most {} steps", kMostSteps);
+  return steps;
+}
+
+// In the order of Step::Kind.
+constexpr auto kStepNames =
+    std::to_array<std::string_view>({"crop-to-labels", "truncate", "crop-nonzero", "spacing",
+                                     "intensity", "label-channels", "size"});
+
+std::string_view name_of(Step::Kind kind) { return kStepNames[static_cast<size_t>(kind)]; }
+
+std::vector<Step> steps(std::string_view value) {
+  std::vector<Step> steps;
+  for (const auto& [name, own] : named_steps(value)) {
+    const auto* found = std::ranges::find(kStepNames, name);
+    if (found == kStepNames.end()) {
+      fail("steps with ; between them, each one of {}",
+           join({kStepNames.begin(), kStepNames.end()}, ", "));
+    }
+    steps.push_back({static_cast<Step::Kind>(found - kStepNames.begin()), std::string(own)});
+    Recipe{}.at(steps.back());
+  }
+  // Scores go back to the scan in one interpolation, which could not undo two.
+  if (std::ranges::count(steps, Step::Kind::kSpacing, &Step::kind) > 1) fail("spacing only once");
+  return steps;
+}
+
+std::vector<Step> usual_steps(Rule rule) {
+  return steps(text("crop-to-labels; truncate; crop-nonzero; {}; label-channels; size",
+                    rule == Rule::kMonai ? "spacing; intensity" : "intensity; spacing"));
+}
+
+// A key that no step takes would be lost, and a step that has no value would do nothing.
+void check_steps_match(const Recipe& recipe, const RecipeSettings& settings) {
+  for (size_t i = 0; i < kStepNames.size(); ++i) {
+    const auto key = settings.find(kStepNames[i]);
+    const Step bare = {static_cast<Step::Kind>(i)};
+    const bool is_taken = std::ranges::count(recipe.steps, bare) > 0;
+    const bool is_switch =
+        bare.kind == Step::Kind::kCropNonzero || bare.kind == Step::Kind::kTruncate;
+    if (key == settings.end() && is_taken && !is_switch) {
+      fail("the step \"{0}\" has no value; put one after its name, or give --{0}", kStepNames[i]);
+    }
+    if (key == settings.end() || is_taken || key->second == "false") continue;
+    if (key->second == "none" && std::ranges::count(recipe.steps, bare.kind, &Step::kind) == 0)
+      continue;
+    fail("\"{0}\" is \"{1}\", but \"steps\" has no bare \"{0}\" to take that; change the steps",
+         key->first, key->second);
+  }
+}
+
+std::vector<Cleanup> cleanup(std::string_view value) {
+  constexpr const char* kForm =
+      "steps with ; between them: keep-largest LABELS, drop-small ML[:LABELS] or keep-labels "
+      "LABELS";
+  std::vector<Cleanup> steps;
+  for (const auto& [name, own] : named_steps(value)) {
+    if (name == "drop-small") {
+      const size_t colon = own.find(':');
+      const double ml = number<double>(trimmed(own.substr(0, colon))).value_or(NAN);
+      if (!(ml >= 0)) fail("{}", kForm);
+      steps.push_back({.kind = Cleanup::Kind::kDropSmall, .ml = ml});
+      if (colon != std::string_view::npos)
+        steps.back().labels = label_list(own.substr(colon + 1), kForm);
+    } else if (name == "keep-largest" || name == "keep-labels") {
+      steps.push_back(
+          {name == "keep-labels" ? Cleanup::Kind::kKeepLabels : Cleanup::Kind::kKeepLargest,
+           label_list(own, kForm)});
+    } else {
+      fail("{}", kForm);
+    }
+  }
+  return steps;
+}
+
+double margin(std::string_view value) {
+  const double millimetres = number<double>(value).value_or(NAN);
+  if (!(millimetres >= 0 && millimetres <= 1e6)) fail("millimetres, from 0");
+  return millimetres;
 }
 
 struct Key {
@@ -142,9 +245,20 @@ constexpr auto kKeys = std::to_array<Key>({
     {"reader", [](auto& recipe, auto value) {
        recipe.reader = choice<Reader>(value, {"monai", "simpleitk", "nibabel", "sform"}); }},
     {"axes", [](auto& recipe, auto value) { recipe.axes = axis_order(value); }},
+    {"crop-to-labels", [](auto& recipe, auto value) {
+       recipe.crop_labels = label_list(value, "labels of the previous stage, such as 1,2"); }},
+    {"crop-margin", [](auto& recipe, auto value) { recipe.crop_margin = margin(value); }},
+    {"truncate", [](auto& recipe, auto value) { recipe.truncates = flag(value); }},
     {"crop-nonzero", [](auto& recipe, auto value) { recipe.crop_nonzero = flag(value); }},
     {"intensity", [](auto& recipe, auto value) { recipe.intensity = intensity_rules(value); }},
     {"spacing", [](auto& recipe, auto value) { recipe.spacing = spacing(value); }},
+    {"resampler", [](auto& recipe, auto value) {
+       recipe.resampler = choice<Resampler>(value, {"monai", "nnunet", "nnunet-torch", "zoom"}); }},
+    {"thick-slices", [](auto& recipe, auto value) {
+       recipe.interpolates_thick_slices = choice<int>(value, {"nearest", "interpolate"}) == 1; }},
+    {"label-channels", [](auto& recipe, auto value) {
+       recipe.label_channels = label_list(value, "labels of the previous stage, such as 1,2"); }},
+    {"steps", [](auto& recipe, auto value) { recipe.steps = steps(value); }},
     {"size", [](auto& recipe, auto value) { recipe.size = size(value); }},
     {"crop-to-size", [](auto& recipe, auto value) { recipe.crop_to_size = flag(value); }},
     {"window", [](auto& recipe, auto value) { recipe.window = window(value); }},
@@ -156,7 +270,14 @@ constexpr auto kKeys = std::to_array<Key>({
     {"allowed-mirrors", [](auto& recipe, auto value) { recipe.allowed_mirrors = mirrors(value); }},
     {"scores", [](auto& recipe, auto value) { recipe.scores = score_kind_named(value); }},
     {"threshold", [](auto& recipe, auto value) { recipe.threshold = finite_number(value); }},
-    {"regions", [](auto& recipe, auto value) { recipe.regions = regions(value); }},
+    {"regions", [](auto& recipe, auto value) {
+       recipe.regions = label_list(value, "a label for each output channel, such as 1,2,3"); }},
+    {"cleanup", [](auto& recipe, auto value) { recipe.cleanup = cleanup(value); }},
+    {"neighbours", [](auto& recipe, auto value) {
+       recipe.joins_corners = choice<int>(value, {"6", "26"}) == 1; }},
+    {"relabel", [](auto& recipe, auto value) {
+       recipe.relabel = label_list(value, "what the labels from 1 become, such as 25-50"); }},
+    {"network", [](auto& recipe, auto value) { recipe.network = integer_between(value, 0, 63); }},
 });
 // clang-format on
 
@@ -178,8 +299,10 @@ Recipe recipe_of(const RecipeSettings& settings) {
   Recipe recipe;
   for (const auto& [key, value] : settings) {
     if (std::ranges::count(kKeys, key, &Key::name) == 0) {
-      fail("\"{}\" is not one of a recipe's keys, which are format, labels, clip, {}", key,
-           join(recipe_keys(), ", "));
+      fail(
+          "\"{}\" is not one of a recipe's keys, which are format, labels, clip, previous, parts, "
+          "{}",
+          key, join(recipe_keys(), ", "));
     }
     try {
       set_in_recipe(recipe, key, value);
@@ -189,7 +312,40 @@ Recipe recipe_of(const RecipeSettings& settings) {
   }
   if (settings.contains("rule") && !settings.contains("reader"))
     recipe.reader = recipe.rule == Rule::kMonai ? Reader::kMonai : Reader::kSimpleItk;
+  if (!settings.contains("steps")) {
+    recipe.steps = usual_steps(recipe.rule);
+  } else {
+    // A switch is on wherever the steps name it.
+    recipe.crop_nonzero |= !settings.contains("crop-nonzero");
+    recipe.truncates |= !settings.contains("truncate");
+  }
   return recipe;
+}
+
+Recipe whole_recipe_of(const RecipeSettings& settings) {
+  Recipe recipe = recipe_of(settings);
+  if (settings.contains("steps")) check_steps_match(recipe, settings);
+  return recipe;
+}
+
+Recipe Recipe::at(const Step& step) const {
+  Recipe own = *this;
+  if (!step.value.empty()) set_in_recipe(own, name_of(step.kind), step.value);
+  return own;
+}
+
+bool Recipe::takes_previous_labels() const {
+  return added_channels() > 0 || std::ranges::any_of(steps, [&](const Step& step) {
+           return step.kind == Step::Kind::kCropToLabels && !at(step).crop_labels.empty();
+         });
+}
+
+int64_t Recipe::added_channels() const {
+  int64_t count = 0;
+  for (const Step& step : steps) {
+    if (step.kind == Step::Kind::kLabelChannels) count += std::ssize(at(step).label_channels);
+  }
+  return count;
 }
 
 std::array<bool, 3> Recipe::mirrored() const {

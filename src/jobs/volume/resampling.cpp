@@ -30,6 +30,12 @@ double centre_to_centre(int64_t voxel, int64_t own_extent, int64_t other_extent)
   return (scale * (static_cast<double>(voxel) + 0.5)) - 0.5;
 }
 
+double end_to_end(int64_t voxel, int64_t own_extent, int64_t other_extent) {
+  if (own_extent == 1) return 0;
+  const double scale = static_cast<double>(other_extent - 1) / static_cast<double>(own_extent - 1);
+  return static_cast<double>(voxel) * scale;
+}
+
 // The cubic spline through a unit impulse.
 double cardinal_spline(double x) {
   const double pole = std::sqrt(3.0) - 2;
@@ -50,21 +56,28 @@ Grid sliced_across(const Grid& grid, int axis) {
 
 }  // namespace
 
-Resampling::Resampling(Rule rule, const Index3& extents, const Spacing& from, const Spacing& to)
-    : rule_(rule), from_extents_(extents), from_(from), to_(to) {
+Resampling::Resampling(const Recipe& recipe, const Index3& extents, const Spacing& from)
+    : resampler_(recipe.resampler_or_default()),
+      from_extents_(extents),
+      from_(from),
+      to_(recipe.spacing) {
   for (int axis = 0; axis < 3; ++axis) {
     if (to_[axis] == 0) to_[axis] = from_[axis];
     const auto count = static_cast<double>(extents[axis]);
+    // TotalSegmentator's spacings pass through a NIfTI header.
+    if (resampler_ == Resampler::kZoom) from_[axis] = static_cast<float>(from_[axis]);
     const double ratio = from_[axis] / to_[axis];
     const double extent =
-        std::rint(rule == Rule::kMonai ? ((count - 1) * ratio) + 1 : ratio * count);
+        std::rint(resampler_ == Resampler::kMonai ? ((count - 1) * ratio) + 1 : ratio * count);
     if (!(extent <= std::max(kLargestExtent, count))) {
       fail("its {} voxels of {:g} mm would become {:g} of {:g} mm; check its header and --spacing",
            extents[axis], from_[axis], extent, to_[axis]);
     }
     to_extents_[axis] = std::max<int64_t>(static_cast<int64_t>(extent), 1);
   }
-  if (rule == Rule::kMonai) return;
+  if (resampler_ == Resampler::kMonai || resampler_ == Resampler::kZoom ||
+      recipe.interpolates_thick_slices)
+    return;
   thick_axis_ = thick_axis(from_, to_);
   thick_axis_back_ = thick_axis(to_, from_);
 }
@@ -72,25 +85,30 @@ Resampling::Resampling(Rule rule, const Index3& extents, const Spacing& from, co
 bool Resampling::changes(int axis) const {
   const double drift =
       std::abs((to_[axis] / from_[axis]) - 1) * static_cast<double>(to_extents_[axis]);
-  return to_extents_[axis] != from_extents_[axis] || (rule_ == Rule::kMonai && drift > 1e-3);
+  return to_extents_[axis] != from_extents_[axis] ||
+         (resampler_ == Resampler::kMonai && drift > 1e-3);
 }
 
 std::string Resampling::to_text() const {
-  const char* method = rule_ == Rule::kMonai ? "trilinear"
-                       : thick_axis_ < 0     ? "cubic"
-                                             : "cubic within slices, nearest across them";
+  const bool is_cubic = resampler_ == Resampler::kNnUnet;
+  const std::string method = thick_axis_ < 0 ? (is_cubic ? "cubic" : "trilinear")
+                                             : text("{} within slices, nearest across them",
+                                                    is_cubic ? "cubic" : "linear");
   return text("from {:g}x{:g}x{:g} mm to {:g}x{:g}x{:g} mm, {}x{}x{} voxels, {}", from_[0],
               from_[1], from_[2], to_[0], to_[1], to_[2], to_extents_[0], to_extents_[1],
               to_extents_[2], method);
 }
 
 double Resampling::source_of(int axis, int64_t voxel) const {
-  return rule_ == Rule::kMonai ? static_cast<double>(voxel) * to_[axis] / from_[axis]
-                               : centre_to_centre(voxel, to_extents_[axis], from_extents_[axis]);
+  if (resampler_ == Resampler::kZoom)
+    return end_to_end(voxel, to_extents_[axis], from_extents_[axis]);
+  return resampler_ == Resampler::kMonai
+             ? static_cast<double>(voxel) * to_[axis] / from_[axis]
+             : centre_to_centre(voxel, to_extents_[axis], from_extents_[axis]);
 }
 
 Grid Resampling::filtered(VoxelDevice& device, const Grid& volume, int axis) const {
-  const bool is_cubic = rule_ == Rule::kNnUnet && axis != thick_axis_;
+  const bool is_cubic = resampler_ == Resampler::kNnUnet && axis != thick_axis_;
   const int reach = is_cubic ? kSplineReach : 1;
   const auto last = static_cast<int>(from_extents_[axis] - 1);
   const int taps = std::min(2 * reach, last + 1);
@@ -149,20 +167,32 @@ Grid Resampling::splined(VoxelDevice& device, Grid volume) const {
 }
 
 Grid Resampling::apply(VoxelDevice& device, Grid volume) const {
-  if (rule_ == Rule::kNnUnet) volume = splined(device, std::move(volume));
+  if (resampler_ == Resampler::kNnUnet) volume = splined(device, std::move(volume));
   for (int axis = 0; axis < 3; ++axis) {
-    if (changes(axis) && (rule_ == Rule::kMonai || axis == thick_axis_))
+    if (changes(axis) && (resampler_ != Resampler::kNnUnet || axis == thick_axis_))
       volume = filtered(device, volume, axis);
   }
   return volume;
+}
+
+std::vector<double> Resampling::way_there(int axis) const {
+  std::vector<double> places;
+  for (int64_t voxel = 0; voxel < to_extents_[axis]; ++voxel) {
+    double position = changes(axis) ? source_of(axis, voxel) : static_cast<double>(voxel);
+    if (axis == thick_axis_) position = std::floor(position + 0.5);
+    places.push_back(std::clamp(position, 0.0, static_cast<double>(from_extents_[axis] - 1)));
+  }
+  return places;
 }
 
 std::vector<voxels::Between> Resampling::way_back(int axis) const {
   std::vector<voxels::Between> places;
   for (int64_t voxel = 0; voxel < from_extents_[axis]; ++voxel) {
     auto position = static_cast<double>(voxel);
-    if (changes(axis)) {
-      position = rule_ == Rule::kMonai
+    if (resampler_ == Resampler::kZoom) {
+      position = std::floor(end_to_end(voxel, from_extents_[axis], to_extents_[axis]) + 0.5);
+    } else if (changes(axis)) {
+      position = resampler_ == Resampler::kMonai
                      ? position * from_[axis] / to_[axis]
                      : centre_to_centre(voxel, from_extents_[axis], to_extents_[axis]);
     }

@@ -64,7 +64,6 @@ Labelling labelling_for(std::span<const WindowNetwork> networks, const Recipe& r
   const int64_t classes = networks[0].classes();
   check_counts(recipe, classes);
   const bool takes_largest = classes > 1 && recipe.regions.empty();
-  // Finding the kind reads the model again, which a plain arg-max can do without.
   const bool needs_kind = !takes_largest || writes_scores || networks.size() > 1;
   const ScoreKind kind = needs_kind ? kind_of(networks, recipe) : ScoreKind::kUnknown;
   Labelling labelling{.classes = classes, .kind = kind};

@@ -7,10 +7,9 @@
 
 #include "base/files.hpp"
 #include "base/json.hpp"
-#include "jobs/volume/network.hpp"
 #include "jobs/volume/options.hpp"
 #include "jobs/volume/results.hpp"
-#include "jobs/volume/scores.hpp"
+#include "jobs/volume/stage.hpp"
 
 namespace cuboid {
 
@@ -29,18 +28,13 @@ class Segmenter {
   Json segment_case(const Case& files, std::future<ScanFiles> reading, AtomicFile* recipe);
   Json segment_folder(const std::string& folder, const std::string& output);
   std::unique_ptr<AtomicFile> recipe_file() const;
-  void bind(std::span<WindowNetwork> networks, int64_t channels, const Index3& window);
 
   std::string model_;
   SegmentOptions options_;
   BuildOptions build_options_;
-  RecipeDocument document_;
-  Recipe recipe_;
-  Labelling labelling_;
-  LabelNames names_;
-  std::unique_ptr<VoxelDevice> device_;
+  std::unique_ptr<Workshop> workshop_;
   std::shared_ptr<void> own_memory_;
-  std::vector<WindowNetwork> networks_;
+  std::unique_ptr<Stage> stage_;
 };
 
 }  // namespace cuboid

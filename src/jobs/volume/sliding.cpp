@@ -58,10 +58,14 @@ class Sliding {
 
   SlidingReport run() {
     const bool runs_once = element_count(report_.windows) * runs_per_window() == 1;
+    const bool may_overflow = std::ranges::any_of(networks_, &WindowNetwork::may_overflow);
     if (runs_once) {
+      checks_each_run_ = may_overflow;
       run_once();
     } else {
-      run_in_tiles();
+      // Checking each run would empty the GPU's queue, so the blending keeps watch at first.
+      if (may_overflow) watch_for_overflow();
+      if (!run_in_tiles()) run_again_with_checks();
     }
     for (WindowNetwork& network : networks_) network.finish();
     return report_;
@@ -72,6 +76,30 @@ class Sliding {
   StripAxis axis(int index) const { return {along_[index], labeller_.places(index)}; }
   Strip whole(int index) const { return axis(index).strip(0, std::ssize(labeller_.places(index))); }
 
+  void watch_for_overflow() {
+    overflow_ = device_.allocate(DType::kI32, 1, {1, 1, 1}, "flags");
+    device_.clear(overflow_);
+  }
+  bool has_overflowed() { return overflow_.memory && device_.download(overflow_).integer(0) != 0; }
+
+  void run_again_with_checks() {
+    overflow_ = {};
+    checks_each_run_ = true;
+    report_.runs = total_runs_ = 0;
+    for (WindowNetwork& network : networks_) {
+      if (network.may_overflow()) network.open_wide(device_);  // before the sums take what is left
+    }
+    run_in_tiles();
+  }
+
+  void run_network(WindowNetwork& network, int64_t slots) {
+    network.run(device_);
+    if (!checks_each_run_ || !network.may_overflow() || network.has_finite_scores(device_, slots))
+      return;
+    network.run_wide(device_);
+    report_.wide_runs += slots;
+  }
+
   void run_once() {
     const Placement only = {{along_[0].starts[0], along_[1].starts[0], along_[2].starts[0]}, 0};
     total_runs_ = 1;
@@ -81,7 +109,8 @@ class Sliding {
     });
   }
 
-  void run_in_tiles() {
+  // This and the next give false, and stop, once the scores have overflowed.
+  bool run_in_tiles() {
     const Strip slices = whole(0);
     // One slice more than a window, to interpolate between finished slices and new ones.
     const int64_t ring = std::min(along_[0].size + 1, volume_.extents[0]);
@@ -109,12 +138,13 @@ class Sliding {
       for (const Strip& column : columns) {
         const Grid sums =
             Grid::dense(memory, DType::kF32, classes_ + 1, {ring, row.voxels, column.voxels});
-        run_tile(sums, {slices, row, column});
+        if (!run_tile(sums, {slices, row, column})) return false;
       }
     }
+    return true;
   }
 
-  void run_tile(const Grid& sums, const std::array<Strip, 3>& tile) {
+  bool run_tile(const Grid& sums, const std::array<Strip, 3>& tile) {
     const auto& [slices, rows, columns] = tile;
     const ScoreSums scores = {
         sums,
@@ -133,6 +163,7 @@ class Sliding {
         cleared += count;
       }
       run_layer(start, sums, tile);
+      if (has_overflowed()) return false;
       const int64_t finished =
           layer + 1 < slices.starts.size() ? slices.starts[layer + 1] : INT64_MAX;
       const int64_t ready =
@@ -142,6 +173,7 @@ class Sliding {
                       {ready - labelled, rows.end - rows.first, columns.end - columns.first});
       labelled = ready;
     }
+    return true;
   }
 
   void run_layer(int64_t start, const Grid& sums, const std::array<Strip, 3>& tile) {
@@ -160,8 +192,10 @@ class Sliding {
 
   void blend(const Grid& scores, const Index3& start, const Grid& sums,
              const std::array<Strip, 3>& tile) {
-    voxels::Blend step{
-        .ring = sums.extents[0], .least_weight = least_weight_, .keeps_heaviest = keeps_heaviest_};
+    voxels::Blend step{.ring = sums.extents[0],
+                       .least_weight = least_weight_,
+                       .keeps_heaviest = keeps_heaviest_,
+                       .not_finite = static_cast<int*>(overflow_.view.origin)};
     Index3 in_window;
     Index3 in_tile;
     Index3 size;
@@ -187,7 +221,7 @@ class Sliding {
     int stage = kCut;
     const auto next_stage = [&] {
       const std::span<const Placement> now = waiting.first(std::min(batch, waiting.size()));
-      if (stage == kNetwork) network.run(device_);
+      if (stage == kNetwork) run_network(network, std::ssize(now));
       for (int64_t slot = 0; slot < std::ssize(now); ++slot) {
         const auto& [start, mirrors] = now[slot];
         if (stage == kCut) device_.copy(volume_, mirrored(network.input(slot), mirrors), start);
@@ -222,6 +256,8 @@ class Sliding {
   std::array<WindowsAlong, 3> along_;
   std::array<std::shared_ptr<const float>, 3> profiles_;
   std::vector<int> mirrors_;
+  Grid overflow_;
+  bool checks_each_run_ = false;
   int64_t total_runs_ = 0;
   SlidingReport report_;
 };

@@ -10,7 +10,8 @@ namespace cuboid {
 struct SlidingReport {
   Index3 windows = {};  // along each axis
   int64_t tiles = 1;
-  int64_t runs = 0;  // of a window through a network, with mirrors and repeats
+  int64_t runs = 0;       // of a window through a network, with mirrors and repeats
+  int64_t wide_runs = 0;  // of those, the ones that overflowed FP16, and were done again in FP32
   double network_ms = 0;
 };
 

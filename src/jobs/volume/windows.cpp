@@ -44,12 +44,15 @@ WindowsAlong place_windows(Rule rule, double overlap, int64_t extent, int64_t si
   if (extent <= size) return {size, {-((size - extent) / 2)}};
   WindowsAlong windows{size};
   const int64_t last = extent - size;
-  const double step = std::max(static_cast<double>(size) * (1 - overlap), 1.0);
   if (rule == Rule::kMonai) {
+    const double step = std::max(static_cast<double>(size) * (1 - overlap), 1.0);
     for (int64_t start = 0; start < last; start += static_cast<int64_t>(step))
       windows.starts.push_back(start);
   } else {
-    const double gaps = std::ceil(static_cast<double>(last) / step);
+    // nnU-Net is given the step's share itself, so 1 - 0.9 must be 0.1, and not just below it.
+    const double share = std::round((1 - overlap) * 1e12) / 1e12;
+    const double gaps =
+        std::ceil(static_cast<double>(last) / std::max(static_cast<double>(size) * share, 1.0));
     for (int64_t i = 0; i < static_cast<int64_t>(gaps); ++i)
       windows.starts.push_back(
           std::llrint(static_cast<double>(last) / gaps * static_cast<double>(i)));

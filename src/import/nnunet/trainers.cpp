@@ -1,4 +1,4 @@
-#include "jobs/volume/trainers.hpp"
+#include "import/nnunet/trainers.hpp"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 
 #include "base/parse.hpp"
 
-namespace cuboid {
+namespace cuboid::importer::nnunet {
 namespace {
 
 // The words that follow "nnUNetTrainer" in nnU-Net's own variants, none of which changes mirroring.
@@ -74,4 +74,4 @@ std::optional<std::string> mirrors_of_trainer(const std::string& trainer, bool i
   return is_variant_of(kBase) ? std::optional("true") : std::nullopt;
 }
 
-}  // namespace cuboid
+}  // namespace cuboid::importer::nnunet

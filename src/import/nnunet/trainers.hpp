@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-namespace cuboid {
+namespace cuboid::importer::nnunet {
 
 // What the name of an nnU-Net results folder says: TRAINER__PLANS__CONFIGURATION.
 struct ResultsFolder {
@@ -18,4 +18,4 @@ std::optional<ResultsFolder> results_folder_of(const std::string& plans);
 // nnU-Net's own, or says so in its name.
 std::optional<std::string> mirrors_of_trainer(const std::string& trainer, bool is_2d);
 
-}  // namespace cuboid
+}  // namespace cuboid::importer::nnunet

@@ -1,0 +1,145 @@
+#include "builder/model.hpp"
+
+#include <algorithm>
+
+#include "base/files.hpp"
+#include "builder/layer_precisions.hpp"
+#include "builder/loader.hpp"
+
+namespace cuboid {
+
+Model::Model(std::string path, BuildOptions options)
+    : path_(std::move(path)), options_(std::move(options)) {
+  options_.data_shapes.clear();
+}
+
+void Model::read(const BuildOptions& options) {
+  // A job keeps the model that it started with.
+  for (const auto& [file, stamp] : stamps_) {
+    if (file_stamp(file) == stamp) continue;
+    fail(ErrorKind::kIo,
+         "\"{}\" has changed since the job read it, and is needed again; start anew", file);
+  }
+  std::vector<Network> networks;
+  const std::string stamp = file_stamp(path_);
+  if (is_engine_file(path_)) {
+    if (!options.nnunet.folds.empty() || !options.nnunet.checkpoint.empty()) {
+      fail("the engine \"{}\" has its folds built in; give --folds and --checkpoint to `build`",
+           path_);
+    }
+    EngineFile first = read_engine_for(path_, options);
+    std::vector<EngineFile> files = std::exchange(first.further, {});
+    files.insert(files.begin(), std::move(first));
+    for (EngineFile& file : files) networks.push_back({{path_, true, std::move(file)}});
+  } else {
+    for (const std::string& file :
+         files_mapped_by([&] { imported_ = try_import(path_, import_options(options)); }))
+      stamps_[file] = file_stamp(file);
+    std::vector<Graph> graphs = std::exchange(imported_.further, {});
+    graphs.insert(graphs.begin(), std::exchange(imported_.graph, {}));
+    for (Graph& graph : graphs) {
+      const EngineFile file = {.signature = graph.signature()};
+      networks.push_back({{path_, false, file, std::move(graph)}});
+    }
+    networks[0].source.file.recipe = imported_.recipe;
+  }
+  if (!is_folder(path_)) stamps_[path_] = stamp;
+  networks_ = std::move(networks);
+}
+
+// Its messages wait, since a second reading with the data's shapes would repeat or outdate them.
+void Model::look() {
+  BuildOptions options = options_;
+  options.reporter.on_message = [this](Reporter::Level level, std::string_view message) {
+    unsaid_.emplace_back(level, message);
+  };
+  unsaid_.clear();
+  read(options);
+}
+
+Model::Network& Model::held(size_t network) {
+  if (networks_.empty()) look();
+  if (network >= networks_.size()) {
+    fail(
+        "the recipe runs network {}, counting from 0, but \"{}\" holds {}; give the recipe's own "
+        "model",
+        network, path_, networks_.size());
+  }
+  return networks_[network];
+}
+
+const std::string& Model::format() {
+  held(0);
+  return imported_.format;
+}
+
+size_t Model::network_count() {
+  held(0);
+  return networks_.size();
+}
+
+const EngineFile& Model::description(size_t network) { return held(network).source.file; }
+
+std::optional<Graph> Model::graph(size_t network) {
+  if (held(network).is_taken) look();
+  const Source& source = held(network).source;
+  return source.file.graph ? restore_graph(source.file, path_) : source.graph;
+}
+
+bool Model::serves(size_t network, const BuildOptions& options) {
+  if (networks_.empty() || held(network).is_taken) return false;
+  const Source& source = held(network).source;
+  if (source.is_engine || options.data_shapes.empty()) return true;
+  const auto is_pinned_alike = [&](const Port& port) {
+    const auto data = options.data_shapes.find(port.name);
+    return data != options.data_shapes.end() && is_static(port.type.shape) &&
+           evaluate(port.type.shape, {}) == data->second;
+  };
+  return imported_.problems.empty() &&
+         std::ranges::all_of(source.file.signature.inputs, is_pinned_alike);
+}
+
+Source Model::take(size_t network, const BuildOptions& options) {
+  if (!serves(network, options)) {
+    // Data pins the first network alone; the further ones have fixed sizes.
+    BuildOptions again = options;
+    if (network > 0) again.data_shapes.clear();
+    unsaid_.clear();
+    read(again);
+  }
+  for (const auto& [level, message] : std::exchange(unsaid_, {})) {
+    if (options.reporter.on_message) options.reporter.on_message(level, message);
+  }
+  require_no_problems(imported_, path_);
+  Network& own = held(network);
+  Source source = own.source;
+  own.source.graph.reset();
+  own.source.file.graph.reset();
+  own.source.file.plans.clear();
+  own.is_taken = true;
+  if (source.graph) source.graph = with_layer_precisions(*source.graph, options.layer_precisions);
+  EngineFile& file = source.file;
+  if (network == 0)
+    file.tuning_symbols = tuning_symbols_for(file.signature, options, file.tuning_symbols);
+  options.reporter.progress("optimising", 0, 0);  // a chance to cancel
+  return source;
+}
+
+BuildOptions Model::with_own_precision(BuildOptions options) const {
+  if (!options.precision) options.precision = imported_.precision;
+  return options;
+}
+
+ImportOptions import_options(const BuildOptions& options) {
+  return {.shapes = options.shapes,
+          .data_shapes = options.data_shapes,
+          .outputs = options.outputs,
+          .cuts = options.cuts,
+          .signature = options.signature,
+          .weights = options.weights,
+          .plugins = options.plugins,
+          .nnunet = options.nnunet,
+          .reporter = options.reporter};
+}
+
+}  // namespace cuboid
