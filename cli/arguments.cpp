@@ -51,7 +51,8 @@ Flags::Flags(CLI::App& command, Arguments& arguments, bool takes_model)
 }
 
 void Flags::model() {
-  app_.add_option("model", arguments_.model, "An ONNX, Keras or TensorFlow model, nnU-Net's results folder, or an engine")
+  app_.add_option("model", arguments_.model,
+                  "An ONNX, Keras or TensorFlow model, nnU-Net's results folder, or an engine")
       ->type_name("FILE")
       ->required();
   list("shape", "NAME=AxBx..", "Pin an input's shape, over what the file declares");

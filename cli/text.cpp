@@ -100,6 +100,12 @@ std::vector<Row> file_rows(const Json& report) {
       for (const Json& settings : {recipe, recipe.contains("clip") ? recipe.at("clip") : Json()}) {
         for (const auto& [key, value] : settings.items()) {
           if (value.is_string()) rows.push_back({"recipe", "--" + key + "=" + word(value)});
+          if (key == "steps" || key == "cleanup") {
+            if (value.is_array())
+              rows.push_back({"recipe", "--" + key + "=" + joined(value, "; ")});
+          } else if (key == "previous" || key == "parts") {
+            rows.push_back({"recipe", "\"" + key + "\", which --json shows"});
+          }
         }
       }
     }

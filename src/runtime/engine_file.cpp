@@ -116,11 +116,12 @@ Offset<stored::Engine> write_network(FlatBufferBuilder& builder, const EngineFil
   const auto signature = write_signature(builder, file.signature);
   const std::vector<stored::Blob> places = is_root ? blobs.places : std::vector<stored::Blob>{};
   const auto [named, allows_tf32] = file.precision;
-  return stored::CreateEngineDirect(
-      builder, file.producer.c_str(), file.device_kind.c_str(),
-      static_cast<uint8_t>(named.value_or(Precision::kFp32)), signature, &file.tuning_symbols, &places, graph,
-      &weights, &plans, plugins.empty() ? nullptr : &plugins,
-      file.recipe.empty() ? nullptr : file.recipe.c_str(), !named, allows_tf32, further.empty() ? nullptr : &further);
+  return stored::CreateEngineDirect(builder, file.producer.c_str(), file.device_kind.c_str(),
+                                    static_cast<uint8_t>(named.value_or(Precision::kFp32)),
+                                    signature, &file.tuning_symbols, &places, graph, &weights,
+                                    &plans, plugins.empty() ? nullptr : &plugins,
+                                    file.recipe.empty() ? nullptr : file.recipe.c_str(), !named,
+                                    allows_tf32, further.empty() ? nullptr : &further);
 }
 
 Bytes write_description(const EngineFile& file, BlobList& blobs) {

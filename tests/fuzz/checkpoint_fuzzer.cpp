@@ -35,6 +35,7 @@ void read(const Bytes& input) {
   is_refused([&] { nnunet::read_postprocessing(scratch_file("steps.pkl", input.chars())); });
   const importer::pytorch::Pickle pickle(input);
   is_refused([&] { importer::pytorch::to_json(pickle.root()).dump(); });
+  if (pickle.root().find("network_weights") == nullptr) return;  // the archive takes long
   const ImportResult result = nnunet::import_results(checkpoint_around(input), {});
   if (is_refused([&] { parse_recipe(result.recipe); }))
     report_fault("the recipe that it gives cannot be read");

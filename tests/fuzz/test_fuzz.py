@@ -3,7 +3,7 @@
 import pytest
 from campaign import READERS, Fuzzer, build_fuzzers
 
-MUTATIONS = {"arrays": 20_000, "scans": 6000, "saved_model": 1000}
+MUTATIONS = {"arrays": 20_000, "scans": 6000, "checkpoint": 1000, "saved_model": 1000}
 
 
 @pytest.fixture(scope="session")

@@ -35,7 +35,7 @@ int64_t whole(const json& value, const char* key, int64_t most) {
 }
 
 // A single value stands for a list of the same.
-const json& item(const json& values, const char* key, size_t index, size_t count) {
+json item(const json& values, const char* key, size_t index, size_t count) {
   if (!values.is_array()) return values;
   if (values.size() != count) fail("its \"{}\" has {} items, not {}", key, values.size(), count);
   return values[index];
@@ -87,7 +87,7 @@ void read_stages(Architecture& result, const json& settings) {
     return whole(item(member(settings, key), key, stage, stages), key, most);
   };
   const auto per_axis = [&](const char* key, size_t stage) {
-    const json& sizes = item(member(settings, key), key, stage, count);
+    const json sizes = item(member(settings, key), key, stage, count);
     Extents extents;
     for (size_t axis = 0; axis < rank; ++axis)
       extents.push_back(whole(item(sizes, key, axis, rank), key, kLargestKernel));

@@ -47,7 +47,7 @@ Segmenter::Segmenter(std::string model, SegmentOptions options, BuildOptions bui
 void Segmenter::load() {
   if (stage_) return;
   own_memory_.reset();
-  workshop_ = std::make_unique<Workshop>(options_, build_options_);
+  workshop_ = std::make_unique<Workshop>(Workshop{options_, build_options_});
   workshop_->build_options.reporter = without_repeated_notes(build_options_.reporter);
   workshop_->model = std::make_shared<Model>(model_, workshop_->build_options);
   RecipeDocument document = gather_recipe(*workshop_->model, options_.recipe);
