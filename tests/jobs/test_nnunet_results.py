@@ -250,6 +250,16 @@ def test_a_link_takes_nnunets_command_line(cuboid, tmp_path, scan):
     cuboid.refuses(link.name, *words, env={}, saying=["nnUNet_results"])
     cuboid.refuses(link.name, *words, "--fast", env=env, saying=["--fast"], status=2)
 
+    shutil.copy(scan, scan.with_name("other_0000.nii.gz"))
+    more = [*words, *flags, "--save_probabilities", "--continue_prediction"]
+    cuboid(link.name, *more, "-num_parts", "2", "-part_id", "1", env=env)
+    assert [path.name for path in (tmp_path / "ours").glob("*.npz")] == ["other.npz"]
+    probabilities = np.load(tmp_path / "ours" / "other.npz")["probabilities"]
+    assert np.mean(probabilities.argmax(0).T != load(theirs)) < 0.001
+    stamp = (tmp_path / "ours" / "other.nii.gz").stat().st_mtime_ns
+    cuboid(link.name, *more, env=env)
+    assert (tmp_path / "ours" / "other.nii.gz").stat().st_mtime_ns == stamp
+
 
 @pytest.mark.parametrize("size", [(12, 16, 8), (60, 16, 8)], ids=["one_window", "several"])
 def test_a_window_that_overflows_fp16_is_done_again(cuboid, tmp_path, gpu, size):
