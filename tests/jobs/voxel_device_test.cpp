@@ -1,5 +1,7 @@
 #include "voxels/voxel_device.hpp"
 
+#include <cmath>
+
 #include <gtest/gtest.h>
 
 #include "base/error.hpp"
