@@ -19,15 +19,25 @@ bool has_steps(const Expr& expr) {
   });
 }
 
+// A matrix this small moves points, as an affine map does. Tensor cores would gain it nothing.
+bool is_small_matrix_product(const Graph& graph, const Node& node) {
+  constexpr int64_t kMostTerms = 32;
+  const Conv* conv = node.as<Conv>();
+  return (node.as<MatMul>() != nullptr || (conv != nullptr && is_pointwise(conv->window))) &&
+         graph.shape(node.inputs[0]).back().upper_bound().value_or(INT64_MAX) <= kMostTerms;
+}
+
 // Values that end as sampling positions or indices, back to the nearest convolution.
 std::vector<bool> find_coordinates(const Graph& graph) {
   std::vector<bool> is_coordinate(graph.value_count());
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     if (node->as<GridSample>() != nullptr) is_coordinate[node->inputs[1]] = true;
     const Map* map = node->as<Map>();
+    const bool moves_points = is_small_matrix_product(graph, *node);
+    if (moves_points && has_steps(node->epilogue.expr)) is_coordinate[node->outputs[0]] = true;
     if (!is_coordinate[node->outputs[0]] && (map == nullptr || !has_steps(map->expr))) continue;
     for (const ValueId value :
-         has_role(*node, kMultiplies) ? node->epilogue.operands : node->reads()) {
+         has_role(*node, kMultiplies) && !moves_points ? node->epilogue.operands : node->reads()) {
       is_coordinate[value] = true;
     }
   }
@@ -85,7 +95,8 @@ Graph assign(const Graph& given, Precision engine, int states) {
     const Arithmetic asked = arithmetic_of(node.origin.precision.value_or(engine));
     const DType given_type =
         graph.type(node.inputs.empty() ? node.outputs[0] : node.inputs[0]).element;
-    Numerics numerics = {given_type == DType::kF32 ? asked : Arithmetic{given_type}};
+    const bool is_exact = is_coordinate[node.outputs[0]] && is_small_matrix_product(graph, node);
+    Numerics numerics = {given_type == DType::kF32 && !is_exact ? asked : Arithmetic{given_type}};
     const std::optional<Levels> levels = convolved_levels(graph, node);
     if (levels) numerics.products = {graph.type(levels->value).element};
     const bool holds_raw_sums = levels && node.epilogue.expr.empty();

@@ -95,6 +95,43 @@ def test_keeping_float16_narrows_nothing_else(cuboid, tmp_path, steps):
     assert report["precision"] == "fp16" and 1e-5 < report["outputs"][0]["error"] < 5e-3
 
 
+@pytest.mark.parametrize(
+    "op, attributes",
+    [
+        ("LRN", {"size": 3}),
+        ("LpPool", {"kernel_shape": [2]}),
+        ("GlobalLpPool", {}),
+        ("LpNormalization", {}),
+    ],
+)
+def test_squares_within_an_op_are_not_kept_in_float16(cuboid, tmp_path, op, attributes):
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["c"]),
+        helper.make_node(op, ["c"], ["y"], **attributes),
+    ]
+    ports = [models.port("x", "f2", SHAPE)]
+    model = models.save(
+        tmp_path / "m.onnx", nodes, ports, ["y"], w=np.eye(16, dtype="f2")[..., None]
+    )
+    np.save(tmp_path / "x.npy", np.full(SHAPE, 300, "f2"))
+    assert build(cuboid, model, "--target=sm_86") == ["fp16"]
+    assert simulated(cuboid)["outputs"][0]["error"] < 1e-3
+
+
+def test_indices_from_a_float_product_stay_exact(cuboid, tmp_path):
+    nodes = [
+        helper.make_node("MatMul", ["x", "strides"], ["m"]),
+        helper.make_node("Cast", ["m"], ["y"], to=TensorProto.INT64),
+    ]
+    strides = np.float32([[37200], [155], [1]])
+    model = models.save(
+        tmp_path / "m.onnx", nodes, [models.port("x", "f4", [64, 3])], ["y"], strides=strides
+    )
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).integers(0, 150, (64, 3)).astype("f4"))
+    assert build(cuboid, model, "--target=sm_86") == ["tf32"]
+    assert simulated(cuboid)["outputs"][0]["error"] == 0
+
+
 def test_a_float32_norm_between_float16_layers_is_still_fused(cuboid, tmp_path):
     model = chain(tmp_path, HALF, "conv", FLOAT, "norm", HALF, "conv")
 

@@ -255,7 +255,7 @@ def test_a_link_takes_nnunets_command_line(cuboid, tmp_path, scan):
     cuboid(link.name, *more, "-num_parts", "2", "-part_id", "1", env=env)
     assert [path.name for path in (tmp_path / "ours").glob("*.npz")] == ["other.npz"]
     probabilities = np.load(tmp_path / "ours" / "other.npz")["probabilities"]
-    assert np.mean(probabilities.argmax(0).T != load(theirs)) < 0.001
+    assert np.mean(load(theirs) != probabilities.argmax(0).T) < 0.001
     stamp = (tmp_path / "ours" / "other.nii.gz").stat().st_mtime_ns
     cuboid(link.name, *more, env=env)
     assert (tmp_path / "ours" / "other.nii.gz").stat().st_mtime_ns == stamp

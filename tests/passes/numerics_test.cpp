@@ -52,5 +52,19 @@ TEST(Numerics, PositionsStayInFloat32) {
   EXPECT_EQ(assign_numerics(g, Precision::kFp16).stored_type(grid), kF32);
 }
 
+TEST(Numerics, AnAffineMapOfPositionsIsExact) {
+  GraphBuilder g;
+  const ValueId points = g.relu(g.input({1, 4, 4, 3}));
+  const ValueId grid = g.conv(points, 2, window_of({1, 1}));
+  const ValueId features = g.conv(g.input({1, 4, 4, 3}), 2, window_of({1, 1}));
+  g.output(g.add(GridSample{}, {features, grid}));
+  for (const Precision precision : {Precision::kTf32, Precision::kFp16}) {
+    const Graph assigned = assign_numerics(g, precision);
+    EXPECT_FALSE(assigned.producer(grid).numerics.products.is_reduced());
+    EXPECT_EQ(assigned.stored_type(points), kF32);
+    EXPECT_TRUE(assigned.producer(features).numerics.products.is_reduced());
+  }
+}
+
 }  // namespace
 }  // namespace cuboid::test

@@ -289,8 +289,8 @@ class _Graph:
             flat, left = partition.run, partition.left
         with as_reference(device), job.copies() as copies:  # it also repeats the random numbers
             got = flat(copies)
-        usual = "tf32" if options["tf32"] and device.type == "cuda" else "fp32"
-        precision = options.get("precision") or usual
+        has_tf32 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+        precision = options.get("precision") or ("tf32" if options["tf32"] and has_tf32 else "fp32")
         difference = compare(flattener.names, got, wanted, precision, tensors_in(fixed))
         if difference.matters:
             raise UnsupportedError(f"its engine differs from PyTorch: {difference.words}")

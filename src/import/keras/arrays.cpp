@@ -55,21 +55,27 @@ Value choose(Value condition, Value then, Value otherwise) {
              [](Scalar c, Scalar a, Scalar b) { return c.select(a, b); });
 }
 
-Value unit_length(Value x, const std::vector<int>& axes, double least_sum) {
+// Squares leave the range of 16 bits early, so these three take them in the working type.
+Value unit_length(Value given, const std::vector<int>& axes, double least_sum) {
+  const Value x = cast(given, working_type(given.type()));
   const Value sum = reduce(map(x, [](Scalar v) { return v * v; }), Reduce::Kind::kSum, axes);
-  return map(x, sum,
-             [&](Scalar v, Scalar s) { return v / sqrt(s.apply(ScalarOp::kMax, least_sum)); });
+  return cast(
+      map(x, sum, [&](Scalar v, Scalar s) { return v / sqrt(s.apply(ScalarOp::kMax, least_sum)); }),
+      given.type());
 }
 
-Value variance(Value x, const std::vector<int>& axes, bool keep_axes) {
+Value variance(Value given, const std::vector<int>& axes, bool keep_axes) {
+  const Value x = cast(given, working_type(given.type()));
   const Value mean = reduce(x, Reduce::Kind::kMean, axes);
   const Value squares = map(x, mean, [](Scalar v, Scalar centre) { return power(v - centre, 2); });
-  return reduce(squares, Reduce::Kind::kMean, axes, keep_axes);
+  return cast(reduce(squares, Reduce::Kind::kMean, axes, keep_axes), given.type());
 }
 
-Value root_mean_square_norm(Value x, const std::vector<int>& axes, double epsilon) {
+Value root_mean_square_norm(Value given, const std::vector<int>& axes, double epsilon) {
+  const Value x = cast(given, working_type(given.type()));
   const Value mean = reduce(map(x, [](Scalar v) { return v * v; }), Reduce::Kind::kMean, axes);
-  return map(x, mean, [&](Scalar v, Scalar m) { return v / sqrt(m + epsilon); });
+  return cast(map(x, mean, [&](Scalar v, Scalar m) { return v / sqrt(m + epsilon); }),
+              given.type());
 }
 
 std::optional<Value> mask_after_steps(Call& call, const std::optional<Value>& mask) {

@@ -102,9 +102,11 @@ void import_layer_norm(Call& call) {
   const Value x = call.float_input();
   const std::vector<int> axes = norm_axes(call, x);
   const double epsilon = call.real("epsilon", kUsualEpsilon);
-  const auto by_deviation = [&](Scalar v, Scalar spread) { return v / sqrt(spread + epsilon); };
+  const auto by_deviation = [&](Scalar v, Scalar spread) {
+    return v / sqrt(spread + epsilon).cast(x.type());
+  };
   const Value y = call.flag("rms_scaling")
-                      ? map(x, variance(x, axes, true), by_deviation)
+                      ? map(x, variance(cast(x, working_type(x.type())), axes, true), by_deviation)
                       : call.builder().add(Norm{.axes = axes, .epsilon = epsilon}, {x});
   call.add_output(scaled_and_shifted(call, y, axes));
 }

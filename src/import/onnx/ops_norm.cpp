@@ -163,18 +163,22 @@ void import_mean_variance_norm(Call& call) {
 }
 
 void import_lp_norm(Call& call) {
-  const Value x = call.input(0);
+  const DType type = call.input(0).type();
+  const Value x = cast(call.input(0), working_type(type));
   const int64_t p = call.integer("p", 2);
   if (p != 1 && p != 2) fail("p is {}, but must be 1 or 2", p);
   const Value total = reduce(p == 1 ? unary(ScalarOp::kAbs, x) : x * x, Reduce::Kind::kSum,
                              {call.axis(-1, x.rank())});
   call.set_result(map(x, total, [&](Scalar v, Scalar sum) {
-    return sum.apply(ScalarOp::kEqual, 0).select(v.number(0), v / (p == 1 ? sum : sqrt(sum)));
+    return sum.apply(ScalarOp::kEqual, 0)
+        .select(v.number(0), v / (p == 1 ? sum : sqrt(sum)))
+        .cast(type);
   }));
 }
 
 void import_lrn(Call& call) {
-  const Value x = call.input(0);
+  const DType type = call.input(0).type();
+  const Value x = cast(call.input(0), working_type(type));
   const int64_t size = call.integer("size");
   const double alpha = call.real("alpha", 1e-4);
   const double beta = call.real("beta", 0.75);
@@ -191,7 +195,7 @@ void import_lrn(Call& call) {
                                         {reshape(squares, {voxels, x.extent(1), 1})});
   call.set_result(
       map(x, to_channels_first(reshape(sums, squares.shape())), [&](Scalar v, Scalar sum) {
-        return v / power((sum * (alpha / static_cast<double>(size))) + bias, beta);
+        return (v / power((sum * (alpha / static_cast<double>(size))) + bias, beta)).cast(type);
       }));
 }
 

@@ -87,12 +87,13 @@ void import_global_pool(Call& call) {
 }
 
 void import_global_lp_pool(Call& call) {
-  const Value x = call.input(0);
+  const DType type = call.input(0).type();
+  const Value x = cast(call.input(0), working_type(type));
   const double p = call.real("p", 2);
   if (!(p > 0)) fail("p is {}, but must be positive", p);
   const Value powers = map(x, [&](Scalar v) { return power(abs(v), p); });
   call.set_result(map(reduce(powers, Kind::kSum, spatial_axes(x)),
-                      [&](Scalar total) { return power(total, 1 / p); }));
+                      [&](Scalar total) { return power(total, 1 / p).cast(type); }));
 }
 
 constexpr auto kOps = std::to_array<OpEntry>({

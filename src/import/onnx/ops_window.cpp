@@ -241,10 +241,11 @@ void import_lp_pool(Call& call) {
   const WindowInput x(call, call.input(0), pool_kernel(call).size());
   const double p = call.real("p", 2);
   if (!(p > 0)) fail("p is {}, but must be positive", p);
-  const Value sums =
-      call.builder().add(read_pool(call, Pool::Kind::kSum, x.value()),
-                         {map(x.value(), [&](Scalar v) { return power(abs(v), p); })});
-  call.set_result(x.restored(map(sums, [&](Scalar sum) { return power(sum, 1 / p); })));
+  const DType type = x.value().type();
+  const Value sums = call.builder().add(
+      read_pool(call, Pool::Kind::kSum, x.value()),
+      {map(cast(x.value(), working_type(type)), [&](Scalar v) { return power(abs(v), p); })});
+  call.set_result(x.restored(map(sums, [&](Scalar sum) { return power(sum, 1 / p).cast(type); })));
 }
 
 void import_max_unpool(Call& call) {

@@ -49,7 +49,8 @@ void import_global_batch_norm(Call& call) {
 
 // The channels are pooled as one more spatial axis.
 void import_lrn(Call& call) {
-  const Value x = call.input(0);
+  const DType type = call.input(0).type();
+  const Value x = cast(call.input(0), working_type(type));
   const int64_t radius = call.integer("depth_radius", 5);
   if (x.rank() != 4 || radius < 0 || radius > INT32_MAX) fail("it needs rank 4, and a sane radius");
   const double bias = call.real("bias", 1);
@@ -60,7 +61,7 @@ void import_lrn(Call& call) {
   check_window(window);
   const Value sums = call.builder().add(Pool{Pool::Kind::kSum, window}, {unsqueeze(x * x, {4})});
   call.add_result(map(x, reshape(sums, x.shape()), [&](Scalar v, Scalar sum) {
-    return v * power((sum * alpha) + bias, -beta);
+    return (v * power((sum * alpha) + bias, -beta)).cast(type);
   }));
 }
 

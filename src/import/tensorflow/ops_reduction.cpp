@@ -48,14 +48,16 @@ void import_reduce(Call& call) {
 }
 
 void import_euclidean_norm(Call& call) {
-  const Value x = call.input(0);
-  call.add_result(unary(ScalarOp::kSqrt, reduced(call, x * x, Kind::kSum)));
+  const DType type = call.input(0).type();
+  const Value x = cast(call.input(0), working_type(type));
+  call.add_result(cast(unary(ScalarOp::kSqrt, reduced(call, x * x, Kind::kSum)), type));
 }
 
 void import_l2_loss(Call& call) {
-  const Value x = call.input(0);
+  const DType type = call.input(0).type();
+  const Value x = cast(call.input(0), working_type(type));
   call.add_result(map(reduce(x * x, Kind::kSum, axis_range(0, x.rank()), false),
-                      [](Scalar sum) { return sum * 0.5; }));
+                      [&](Scalar sum) { return (sum * 0.5).cast(type); }));
 }
 
 void import_arg_reduce(Call& call) {

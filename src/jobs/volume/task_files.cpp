@@ -16,10 +16,14 @@ constexpr const char* kEnding = ".nii.gz";
 
 constexpr OutputKind kStatisticsOutput = {
     "a file of statistics", [](const Bytes& content) {
-      const auto root = Json::parse(content.chars().substr(0, 16 << 20), nullptr, false);
-      return root.is_object() && std::ranges::all_of(root, [](const Json& entry) {
-               return entry.contains("volume") && entry.contains("intensity");
-             });
+      try {
+        const Json root = parse_json(content.chars().substr(0, 16 << 20));
+        return root.is_object() && std::ranges::all_of(root, [](const Json& entry) {
+                 return entry.contains("volume") && entry.contains("intensity");
+               });
+      } catch (const Error&) {
+        return false;
+      }
     }};
 
 std::string mask_path(const TaskFiles& files, const std::string& name) {

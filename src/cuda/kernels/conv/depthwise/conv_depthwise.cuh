@@ -15,6 +15,10 @@ constexpr int kPhases = kStrideD < kSizeD ? kStrideD : kSizeD;
 constexpr int kHaloH = (kH - 1) * Layer::stride(1) + (kSizeH - 1) * Layer::dilation(1) + 1;
 constexpr int kHaloW = (kW - 1) * Layer::stride(2) + (kSizeW - 1) * Layer::dilation(2) + 1;
 
+static_assert(kWidth * sizeof(Layer::X) <= sizeof(Unit) && (kWidth & (kWidth - 1)) == 0,
+              "A thread's channels must be a power of two, within a unit.");
+static_assert(Layer::dilation(0) == 1, "The depth that a patch marches along must not be dilated.");
+
 struct Plane {
   Vector<Layer::X, kWidth> at[kHaloH][kHaloW];
 };
