@@ -54,9 +54,10 @@ TEST(Numerics, PositionsStayInFloat32) {
 
 TEST(Numerics, AnAffineMapOfPositionsIsExact) {
   GraphBuilder g;
-  const ValueId points = g.relu(g.input({1, 4, 4, 3}));
+  const ValueId x = g.input({1, 4, 4, 3});
+  const ValueId points = g.relu(x);
   const ValueId grid = g.conv(points, 2, window_of({1, 1}));
-  const ValueId features = g.conv(g.input({1, 4, 4, 3}), 2, window_of({1, 1}));
+  const ValueId features = g.conv(x, 2, window_of({1, 1}));
   g.output(g.add(GridSample{}, {features, grid}));
   for (const Precision precision : {Precision::kTf32, Precision::kFp16}) {
     const Graph assigned = assign_numerics(g, precision);
