@@ -73,14 +73,17 @@ void declare_recipe(Flags& flags) {
       .value("resampler", "NAME", "monai, nnunet, nnunet-torch or zoom (default: the rule's)")
       .value("thick-slices", "HOW", "nearest (default) or interpolate, for nnU-Net's resamplers")
       .value("intensity", "RULE",
-             "none, minmax, zscore[:nonzero|:mask], ct:LOW,HIGH[,MEAN,DEVIATION] or "
-             "divide:D; with / between them, one for each channel")
+             "none, minmax[:LOW,HIGH], zscore[:nonzero|:mask|:MEAN,DEVIATION], "
+             "ct:LOW,HIGH[,MEAN,DEVIATION] or divide:D; with / between them, one for each channel; "
+             "with :pooled after it, over all channels")
+      .value("crop-foreground", "MARGIN", "Crop to what is then above 0, and so many voxels more")
       .value("size", "AxBxC", "Pad about the centre, or crop margins of zeros")
       .toggle("--crop-to-size", "Let --size drop any voxels, which become background")
       .value("label-channels", "A,B",
              "Add a channel for each of these labels of the previous stage")
       .value("steps", "'A; B'", "The order of those steps, each with its flag's value or its own")
       .value("window", "AxBxC", "Slide a window (default: the model's size, or the volume)")
+      .value("pad", "WITH", "zeros (default) or edges, where the window is larger than the volume")
       .value("rule", "NAME", "Resample and place windows as monai (default) or nnunet does")
       .value("overlap", "SHARE", "Of neighbouring windows (default: 0.25; 0.5 for nnunet)")
       .value("blend", "NAME", "constant or gaussian (default: constant; gaussian for nnunet)")
@@ -89,6 +92,10 @@ void declare_recipe(Flags& flags) {
       .value("scores", "KIND", "logits, probabilities or labels, where the graph does not show it")
       .value("threshold", "X", "Label the voxels above X, for one output channel or regions")
       .value("regions", "A,B,C", "The label of each output channel, in place of the arg-max")
+      .value("region-order", "A,B,C",
+             "Those channels, from the one that yields to the one that wins")
+      .value("invert", "WHAT",
+             "Resample scores, probabilities, labels or cleaned-labels back, as MONAI does")
       .value("cleanup", "'A; B'", "Steps on the labels, such as 'keep-largest 1,2'");
 }
 

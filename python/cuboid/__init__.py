@@ -3,7 +3,8 @@
 >>> engine = cuboid.build("model.onnx", precision="fp16")
 >>> scores = engine(clip)
 
-`cuboid.torch` compiles PyTorch modules, and `cuboid.ray` spreads many files over a cluster.
+`cuboid.torch` compiles PyTorch modules, `cuboid.monai` makes engines of MONAI bundles, and
+`cuboid.ray` spreads many files over a cluster.
 """
 
 import importlib
@@ -59,7 +60,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`cuboid.torch` and `cuboid.ray` work after `import cuboid`, which imports neither library."""
-    if name in ("ray", "torch"):
+    """These work after `import cuboid`, which imports none of their libraries."""
+    if name in ("monai", "ray", "torch"):
         return importlib.import_module(f"cuboid.{name}")
     raise AttributeError(f"module 'cuboid' has no attribute {name!r}")

@@ -20,6 +20,7 @@ cuboid_component(import
     common/zip_archive.cpp
     file_kind.cpp
     import.cpp
+    monai_bundle.cpp
     keras/activation.cpp
     keras/archive.cpp
     keras/arrays.cpp

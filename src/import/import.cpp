@@ -11,6 +11,7 @@
 #include "base/printable.hpp"
 #include "import/file_kind.hpp"
 #include "import/keras/import_keras.hpp"
+#include "import/monai_bundle.hpp"
 #include "import/nnunet/import_nnunet.hpp"
 #include "import/nnunet/results.hpp"
 #include "import/onnx/import_onnx.hpp"
@@ -108,6 +109,7 @@ ImportResult try_import(const std::string& path, const ImportOptions& options) {
   const bool is_results = importer::nnunet::is_results_folder(path);
   if (!is_results) {
     file.path = main_file(path);
+    importer::refuse_monai_bundle(file.path);
     file.content = map_file(file.path);
   }
   try {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <variant>
 
 // One source for both devices: the host compiles it here, and NVRTC as embedded text.
@@ -8,6 +9,6 @@
 namespace cuboid {
 
 using VoxelStep = std::variant<voxels::Copy, voxels::Survey, voxels::Rescale, voxels::Filter,
-                               voxels::Blend, voxels::Label>;
+                               voxels::Blend, voxels::Activate, voxels::Label>;
 
 }  // namespace cuboid

@@ -83,7 +83,7 @@ Grid Grid::permuted(const std::array<int, 3>& axes) const {
 
 std::vector<std::string> voxel_kernel_sources() {
   std::vector<std::string> sources;
-  for (const char* step : {"Copy", "Survey", "Rescale", "Filter", "Blend", "Label"}) {
+  for (const char* step : {"Copy", "Survey", "Rescale", "Filter", "Blend", "Activate", "Label"}) {
     sources.push_back(
         text("#include \"voxels.cuh\"\nusing Layer = voxels::{};\nconstexpr int kThreads = {};\n"
              "#include \"voxel_rows.cuh\"\n",

@@ -191,6 +191,34 @@ def test_tiles_do_not_change_the_result(cuboid, tmp_path, device):
     cuboid.refuses(*words, "-o", "no.nii", "--memory=1M", saying=["--memory", "more is needed"])
 
 
+def test_tiles_take_the_softmax_once(cuboid, tmp_path, device):
+    model = export(segmenter(classes=40), tmp_path / "many.onnx", (1, 1, *WINDOW))
+    save(tmp_path / "scan.nii", smooth_volume((60, 61, 30)), (0.9, 1.2, 1.1))
+    words = ["segment", model, "scan.nii", "--spacing=1", "--invert=probabilities", device]
+    whole = cuboid.json(*words, "-o", "whole.nii")
+    tiled = cuboid.json(*words, "-o", "tiled.nii", f"--memory={whole['peak_bytes'] - 5_000_000}")
+    assert whole["runs"] < tiled["runs"]
+    np.testing.assert_array_equal(load(tmp_path / "tiled.nii"), load(tmp_path / "whole.nii"))
+
+
+@pytest.mark.parametrize(
+    "flags, saying",
+    [
+        (["--intensity=ct:0,9:pooled"], ":pooled only after"),
+        (["--intensity=minmax:1,1"], "minmax:LOW,HIGH"),
+        (["--crop-foreground=-1"], "a margin in voxels"),
+        (["--steps=intensity; intensity ct:-2,-1,0,1; crop-foreground 0"], "no voxel is above 0"),
+        (["--regions=1,2,3,4", "--region-order=0,1,2,2"], "each of the 4 --regions once"),
+        (["--invert=cleaned-labels", "--logits=s.npy"], "--invert labels"),
+    ],
+)
+def test_steps_for_bundles_refuse_what_has_no_meaning(cuboid, tmp_path, model, flags, saying):
+    save(tmp_path / "scan.nii", smooth_volume(WINDOW))
+    done = cuboid("segment", model, "scan.nii", "-o", "l.nii", *flags, status=None)
+    assert done.returncode != 0
+    assert saying in done.stderr
+
+
 def test_the_process_stays_within_its_memory(cuboid, tmp_path):
     # All the scores would take 1.7 GB, and one layer of windows 870 MB.
     model = export(torch.nn.Conv3d(1, 100, 1), tmp_path / "many.onnx", (1, 1, 32, 32, 32))

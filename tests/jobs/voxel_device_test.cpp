@@ -11,7 +11,7 @@ namespace cuboid::test {
 namespace {
 
 // Every kind of step: a scan is prepared, blended with itself, and labelled.
-std::vector<Tensor> through_all_steps(VoxelDevice& device) {
+std::vector<Tensor> through_all_steps(VoxelDevice& device, const Labelling& labelling) {
   const Index3 kji = {5, 7, 37};
   const Volume volume = {.voxels = random_tensor(DType::kI16, {2, 5, 7, 37}, 1, -90, 90),
                          .slope = 0.5,
@@ -36,16 +36,22 @@ std::vector<Tensor> through_all_steps(VoxelDevice& device) {
                              depth,
                              {weights.get(), weights.get(), weights.get()}});
   }
-  const Labelling labelling{.classes = 2};
   Labeller labeller(device, prepared, kji, labelling, nullptr);
-  labeller.label({sums, static_cast<const float*>(sums.channel(2).view.origin)}, {}, {5, 37, 7});
+  const ScoreSums scores = {sums, static_cast<const float*>(sums.channel(2).view.origin)};
+  labeller.activate(scores, 0, depth);
+  labeller.label(scores, {}, {5, 37, 7});
   return {device.download(sums), labeller.finish()};
 }
 
 TEST(VoxelDevice, TheGpuGivesWhatTheCpuGives) {
   VoxelDevice host({.device = DeviceKind::kCpu});
   VoxelDevice gpu(rig().gpu, *rig().compiler, rig().cache_folder);
-  EXPECT_EQ(difference(through_all_steps(gpu), through_all_steps(host)), "");
+  const std::vector<Labelling> labellings = {
+      {.classes = 2},
+      {.classes = 2, .activates = true},
+      {.classes = 2, .regions = {3, 5}, .order = {1, 0}, .activates = true, .threshold = 0.4}};
+  for (const Labelling& each : labellings)
+    EXPECT_EQ(difference(through_all_steps(gpu, each), through_all_steps(host, each)), "");
 }
 
 int flag_after_blending(VoxelDevice& device, float last_score) {

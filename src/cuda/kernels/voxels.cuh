@@ -319,10 +319,47 @@ struct Blend {
   }
 };
 
+// In place, on finished slices of the sums: logits become probabilities, and stay weighted.
+struct Activate {
+  View sums;
+  const float* weights;  // laid out as a channel of the sums; null when they are all 1
+  Index extents[4];      // the classes, and the slices
+  Index first_slice, ring;
+  bool is_sigmoid;  // else the softmax
+
+  Index rows() const { return extents[1] * extents[2]; }
+
+  template <typename Lanes>
+  void run(Index row, Lanes lanes) const {
+    const Row at = row_at(row, extents[1], extents[2]);
+    const Index first = (first_slice + at.z) % ring * sums.strides[1] + at.y * sums.strides[2];
+    const Index classes = extents[0], step = sums.strides[0];
+    for (Index x = lanes.index; x < extents[3]; x += Lanes::kCount) {
+      const Index offset = first + x * sums.strides[3];
+      const float weight = weights ? weights[offset] : 1;
+      float* own = sums.row(0, 0, 0) + offset;
+      if (is_sigmoid) {
+        // An overflow is left for the labelling to find.
+        for (Index c = 0; c < classes; ++c) {
+          if (own[c * step] < 3e38f) own[c * step] = weight / (1 + expf(-own[c * step] / weight));
+        }
+        continue;
+      }
+      float largest = -3e38f, total = 0;
+      for (Index c = 0; c < classes; ++c)
+        largest = own[c * step] > largest ? own[c * step] : largest;
+      for (Index c = 0; c < classes; ++c)
+        total += own[c * step] = expf((own[c * step] - largest) / weight);
+      for (Index c = 0; c < classes; ++c) own[c * step] *= weight / total;
+    }
+  }
+};
+
 // A place between two voxels of an axis.
 struct Between {
   int low, high;
   float fraction;
+  float share = 1;  // the rest of it lies beyond a crop, where scores are 0
 };
 
 // What the scores have shown so far. Any lane may set a flag.
@@ -340,6 +377,7 @@ struct Label {
   bool interpolates;
   Index extents[4];    // the classes, and the box
   const int* regions;  // the label that each class gives above `threshold`; null for the arg-max
+  const int* order;    // of the regions, where a later one wins; null for the classes' own
   float threshold;
   View labels, scores;  // either may be null
   Findings* findings;
@@ -349,9 +387,10 @@ struct Label {
   template <int kCorners>
   void locate(Row at, Index x, Index* offsets, float* shares, int stride) const {
     const Between place[3] = {places[0][at.z], places[1][at.y], places[2][x]};
+    const float inside = place[0].share * place[1].share * place[2].share;
     for (int i = 0; i < kCorners; ++i) {
       Index offset = 0;
-      float share = 1;
+      float share = inside;
       for (int axis = 0; axis < 3; ++axis) {
         const bool is_high = (i >> axis & 1) != 0;
         const int voxel = (is_high ? place[axis].high : place[axis].low) - int(corner[axis]);
@@ -375,7 +414,8 @@ struct Label {
       chosen[i] = 0;
     }
     int faults = 0;
-    for (int channel = 0; channel < extents[0]; ++channel) {
+    for (int turn = 0; turn < extents[0]; ++turn) {
+      const int channel = order ? order[turn] : turn;
       const float* source = sums.row(channel, 0, 0);
       for (int i = 0; i < count; ++i) {
         values[i] = 0;

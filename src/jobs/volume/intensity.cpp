@@ -14,20 +14,30 @@ using enum Intensity::Kind;
 std::string apply_fixed(voxels::Rescale& step, const Intensity& rule) {
   step.shift = static_cast<float>(rule.shift);
   step.divisor = static_cast<float>(rule.divisor);
-  if (!rule.bounds) return text("divided by {:g}", rule.divisor);
+  if (!rule.bounds && rule.shift == 0) return text("divided by {:g}", rule.divisor);
+  if (!rule.bounds) return text("less {:g}, divided by {:g}", rule.shift, rule.divisor);
   step.lowest = static_cast<float>((*rule.bounds)[0]);
   step.highest = static_cast<float>((*rule.bounds)[1]);
   return text("ct: clipped to {:g} to {:g}, less {:g}, divided by {:g}", step.lowest, step.highest,
               rule.shift, rule.divisor);
 }
 
-std::string apply_measured(voxels::Rescale& step, Intensity::Kind kind,
+// As in MONAI.
+double value_of_blank(const Intensity& rule, const voxels::Facts& facts) {
+  return rule.range[0] == 0 ? 0 : rule.range[0] * facts.lowest;
+}
+
+std::string apply_measured(voxels::Rescale& step, const Intensity& rule,
                            const voxels::Facts& facts) {
+  const Intensity::Kind kind = rule.kind;
   if (facts.count == 0) return "nothing: every voxel is 0";
   if (kind == kMinMax) {
-    step.shift = facts.lowest;
-    if (facts.highest > facts.lowest) step.divisor = facts.highest - facts.lowest;
-    return text("minmax: {:g} to {:g} become 0 to 1", facts.lowest, facts.highest);
+    const auto [low, high] = rule.range;
+    const bool varies = facts.highest > facts.lowest;
+    if (varies) step.divisor = static_cast<float>((facts.highest - facts.lowest) / (high - low));
+    step.shift = static_cast<float>(facts.lowest -
+                                    (varies ? low * step.divisor : value_of_blank(rule, facts)));
+    return text("minmax: {:g} to {:g} become {:g} to {:g}", facts.lowest, facts.highest, low, high);
   }
   const auto count = static_cast<double>(facts.count);
   const double mean = facts.sum / count;
@@ -108,6 +118,17 @@ std::vector<std::string> normalise(VoxelDevice& device, const Grid& volume,
                         ? Grid::dense(device.upload(body_mask(device, volume).bytes(), "the mask"),
                                       DType::kU8, 1, volume.extents)
                         : Grid{};
+  const auto selection_for = [&](const Intensity& rule) {
+    return voxels::Selection{rule.kind == kZScoreOfNonzero,
+                             rule.kind == kZScoreInMask ? mask.view : voxels::View{}};
+  };
+  const auto measure = [&](const Intensity& rule, int64_t channel) {
+    const bool selects = rule.kind == kZScoreOfNonzero || rule.kind == kZScoreInMask;
+    return selects ? device.survey(volume.channel(channel), selection_for(rule)) : facts[channel];
+  };
+  voxels::Facts pooled = voxels::Facts::none();
+  for (int64_t i = 0; rules[0].is_pooled && i < volume.channels; ++i)
+    pooled.add(measure(rules[0], i));
   std::vector<std::string> applied;
   for (int64_t i = 0; i < volume.channels; ++i) {
     const Intensity& rule = rules[rules.size() == 1 ? 0 : i];
@@ -115,16 +136,15 @@ std::vector<std::string> normalise(VoxelDevice& device, const Grid& volume,
       applied.push_back(text("none: values stay {:g} to {:g}", facts[i].lowest, facts[i].highest));
       continue;
     }
-    if (is_measured(rule) && is_blank(facts[i])) {
-      reporter.warn(text("every voxel of channel {} is {:g}, so it becomes 0", i, facts[i].lowest));
+    if (is_measured(rule) && !rule.is_pooled && is_blank(facts[i])) {
+      reporter.warn(text("every voxel of channel {} is {:g}, so it becomes {:g}", i,
+                         facts[i].lowest, value_of_blank(rule, facts[i])));
     }
     voxels::Rescale step = unchanged(volume.channel(i));
-    step.selection = {rule.kind == kZScoreOfNonzero,
-                      rule.kind == kZScoreInMask ? mask.view : voxels::View{}};
-    const bool selects = rule.kind == kZScoreOfNonzero || rule.kind == kZScoreInMask;
-    const voxels::Facts own = selects ? device.survey(volume.channel(i), step.selection) : facts[i];
-    applied.push_back(is_measured(rule) ? apply_measured(step, rule.kind, own)
-                                        : apply_fixed(step, rule));
+    step.selection = selection_for(rule);
+    applied.push_back(is_measured(rule)
+                          ? apply_measured(step, rule, rule.is_pooled ? pooled : measure(rule, i))
+                          : apply_fixed(step, rule));
     device.run(step);
   }
   return applied;

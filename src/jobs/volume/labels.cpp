@@ -27,7 +27,8 @@ Labeller::Labeller(VoxelDevice& device, const Prepared& prepared, const Index3& 
     places_[axis] = prepared.way_back[axis].places;
     for (voxels::Between& place : places_[axis]) {
       const int nearest = place.fraction < 0.5F ? place.low : place.high;
-      if (labelling.are_labels || place.low == place.high) place = {nearest, nearest, 0};
+      if (place.low == place.high) place.fraction = 0;
+      if (labelling.are_labels) place = {nearest, nearest, 0, place.share < 0.5F ? 0.0F : 1.0F};
       interpolates_ |= place.fraction != 0;
     }
     device_places_[axis] = device.upload(places_[axis]);
@@ -35,6 +36,7 @@ Labeller::Labeller(VoxelDevice& device, const Prepared& prepared, const Index3& 
   DType type = labelling.are_labels ? DType::kF32 : type_for(classes_ - 1);
   if (!labelling.regions.empty()) {
     regions_ = device.upload(labelling.regions);
+    if (!labelling.order.empty()) order_ = device.upload(labelling.order);
     type = type_for(std::ranges::max(labelling.regions));
   }
   findings_ =
@@ -63,6 +65,7 @@ voxels::Label Labeller::step_for(const ScoreSums& scores, const Index3& start,
                      .interpolates = interpolates_,
                      .extents = {classes_, size[0], size[1], size[2]},
                      .regions = regions_.get(),
+                     .order = order_.get(),
                      .threshold = static_cast<float>(labelling_.threshold),
                      .findings = static_cast<voxels::Findings*>(findings_.view.origin)};
   for (int axis = 0; axis < 3; ++axis) {
@@ -70,6 +73,17 @@ voxels::Label Labeller::step_for(const ScoreSums& scores, const Index3& start,
     step.places[axis] = device_places_[axis].get() + start[axis];
   }
   return step;
+}
+
+void Labeller::activate(const ScoreSums& scores, int64_t first_slice, int64_t slices) {
+  if (!labelling_.activates) return;
+  const auto [ring, height, width] = scores.sums.extents;
+  device_.run(voxels::Activate{.sums = scores.sums.view,
+                               .weights = scores.weights,
+                               .extents = {classes_, slices, height, width},
+                               .first_slice = first_slice,
+                               .ring = ring,
+                               .is_sigmoid = !labelling_.regions.empty()});
 }
 
 void Labeller::label(const ScoreSums& scores, const Index3& start, const Index3& size) {

@@ -25,6 +25,8 @@ class Labeller {
 
   bool takes_labels() const { return labelling_.are_labels; }
   const std::vector<voxels::Between>& places(int axis) const { return places_[axis]; }
+  // Once for each slice of the sums, when it is finished and before it is labelled.
+  void activate(const ScoreSums& scores, int64_t first_slice, int64_t slices);
   // `start` and `size` count places.
   void label(const ScoreSums& scores, const Index3& start, const Index3& size);
   Tensor finish();  // uint8 or uint16, [k, j, i]
@@ -43,6 +45,7 @@ class Labeller {
   std::array<std::shared_ptr<const voxels::Between>, 3> device_places_;
   bool interpolates_ = false;
   std::shared_ptr<const int> regions_;
+  std::shared_ptr<const int> order_;
   Grid findings_;
   Grid result_;  // in the file's order: labels, as floats if they are the model's own
   Grid staged_logits_;

@@ -33,6 +33,16 @@ ScanFiles as_scan(VoxelDevice& device, const Prepared& prepared, const std::stri
   return {{path}, {std::move(volume)}};
 }
 
+Prepared on_own_grid(const Grid& voxels) {
+  Prepared own = {.voxels = voxels};
+  for (int axis = 0; axis < 3; ++axis) {
+    own.way_back[axis].file = {2 - axis};
+    for (int voxel = 0; voxel < voxels.extents[axis]; ++voxel)
+      own.way_back[axis].places.push_back({voxel, voxel, 0});
+  }
+  return own;
+}
+
 void merge_part(Tensor& whole, const Tensor& part, const std::vector<int>& relabel, int threads) {
   constexpr int64_t kChunk = 1 << 20;
   std::vector<uint16_t> table(UINT16_MAX + 1);
@@ -58,8 +68,8 @@ Tensor on_scan_grid(const Tensor& labels, const Prepared& prepared, const Index3
   const Extents strides = row_major_strides(labels.extents());
   std::array<std::vector<int64_t>, 3> offsets;
   for (int axis = 0; axis < 3; ++axis) {
-    for (const auto& [low, high, fraction] : prepared.way_back[axis].places)
-      offsets[axis].push_back((fraction < 0.5F ? low : high) * strides[axis]);
+    for (const voxels::Between& place : prepared.way_back[axis].places)
+      offsets[axis].push_back((place.fraction < 0.5F ? place.low : place.high) * strides[axis]);
   }
   with_label_type(labels, [&]<typename T>(T) {
     cpu::parallel_for(threads, kept.extents[0], 1, [&](int64_t begin, int64_t end, int) {

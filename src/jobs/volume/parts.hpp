@@ -10,6 +10,9 @@ namespace cuboid {
 // The prepared voxels on the host, as a scan whose k, j and i are the recipe's axes.
 ScanFiles as_scan(VoxelDevice& device, const Prepared& prepared, const std::string& path);
 
+// Prepared voxels whose labels stay on their grid.
+Prepared on_own_grid(const Grid& voxels);
+
 // Writes what `relabel` makes of a part's labels over `whole`, except where that is background.
 void merge_part(Tensor& whole, const Tensor& part, const std::vector<int>& relabel, int threads);
 

@@ -62,6 +62,9 @@ class Preparation {
       case Step::Kind::kIntensity:
         if (!own.intensity.empty()) normalise_channels(own.intensity);
         return;
+      case Step::Kind::kCropForeground:
+        if (own.crop_foreground) crop_foreground(*own.crop_foreground);
+        return;
       case Step::Kind::kLabelChannels:
         if (!own.label_channels.empty()) add_label_channels(own.label_channels);
         return;
@@ -158,6 +161,45 @@ class Preparation {
     say("crop", text("to the {} voxels around all that are not 0", to_text(size)));
   }
 
+  voxels::Facts facts_above_zero(int64_t channel) {
+    if (facts()[channel].lowest >= 0) return facts_[channel];
+    const Grid clipped = device_.allocate(DType::kF32, 1, result_.voxels.extents, "the foreground");
+    device_.copy(result_.voxels.channel(channel), clipped);
+    voxels::Rescale step = unchanged(clipped);
+    step.lowest = 0;
+    device_.run(step);
+    return device_.survey(clipped);
+  }
+
+  void crop_foreground(const Foreground& rule) {
+    voxels::Facts box = voxels::Facts::none();
+    for (int64_t i = 0; i < result_.voxels.channels; ++i) box.add(facts_above_zero(i));
+    if (box.last[0] < 0)
+      fail(
+          "no voxel is above 0 at the step crop-foreground; check that the model is for such "
+          "scans");
+    Index3 start;
+    Index3 size;
+    for (int axis = 0; axis < 3; ++axis) {
+      start[axis] = box.first[axis] - rule.margin[axis];
+      int64_t end = box.last[axis] + 1 + rule.margin[axis];
+      if (!rule.pads) {
+        start[axis] = std::max<int64_t>(start[axis], 0);
+        end = std::min(end, result_.voxels.extents[axis]);
+      }
+      size[axis] = end - start[axis];
+    }
+    follow_part(start, size);
+    result_.voxels = rule.pads ? padded_part(start, size) : result_.voxels.part(start, size);
+    say("crop", text("to the {} voxels around all that are above 0", to_text(size)));
+  }
+
+  Grid padded_part(const Index3& start, const Index3& size) {
+    Grid part = device_.allocate(DType::kF32, result_.voxels.channels, size, "the scan");
+    device_.copy(result_.voxels, part, start);
+    return part;
+  }
+
   void crop_to_labels(const std::vector<int>& labels) {
     if (!result_.space) fail_as_array();
     result_.space->orientation();  // fails if the affine is of no use
@@ -225,7 +267,14 @@ class Preparation {
     for (int axis = 0; axis < 3; ++axis) {
       // This is the only resampling, so until now each place is a whole voxel.
       const std::vector<voxels::Between> places = resampling.way_back(axis);
-      for (voxels::Between& place : result_.way_back[axis].places) place = places[place.low];
+      for (voxels::Between& place : result_.way_back[axis].places) {
+        place = places[place.low];
+        if (recipe_.inverted < Inverted::kLabels) continue;
+        // PyTorch rounds a half to the even voxel.
+        const bool is_high = place.fraction == 0.5F ? place.low % 2 == 1 : place.fraction > 0.5F;
+        const int nearest = is_high ? place.high : place.low;
+        place = {nearest, nearest, 0};
+      }
     }
     result_.voxels = resampling.apply(device_, std::move(result_.voxels));
     if (previous_) previous_->resample(resampling);
@@ -255,9 +304,7 @@ class Preparation {
           "use --window in its place, or add --crop-to-size",
           to_text(size), to_text(extents));
     }
-    const Grid resized = device_.allocate(DType::kF32, result_.voxels.channels, size, "the scan");
-    device_.copy(result_.voxels, resized, start);
-    result_.voxels = resized;
+    result_.voxels = padded_part(start, size);
     say("size", text("from {} to {}, about the centre", to_text(extents), to_text(size)));
   }
 
@@ -267,15 +314,22 @@ class Preparation {
            not_zero_.last[axis] < way.first + std::ssize(way.places);
   }
 
-  static void keep_within(WayBack& way, int start, int size) {
+  void keep_within(WayBack& way, int start, int size) const {
     std::vector<voxels::Between> kept;
-    for (const auto& [low, high, fraction] : way.places) {
+    for (const auto& [low, high, fraction, share] : way.places) {
+      // MONAI pads the scores with zeros, and then interpolates across the rim.
+      if (recipe_.inverted != Inverted::kNone && low != high &&
+          (high == start || high == start + size)) {
+        const int rim = high == start ? 0 : size - 1;
+        kept.push_back({rim, rim, 0, share * (high == start ? fraction : 1 - fraction)});
+        continue;
+      }
       const int nearest = (fraction < 0.5F ? low : high) - start;
       if (nearest < 0) ++way.first;
       if (nearest < 0 || nearest >= size) continue;
-      kept.push_back({std::max(low - start, 0), std::min(high - start, size - 1), fraction});
+      kept.push_back({std::max(low - start, 0), std::min(high - start, size - 1), fraction, share});
     }
-    if (kept.empty()) fail("--size keeps none of its voxels; give a larger one");
+    if (kept.empty()) fail("a crop or --size keeps none of its voxels; give a larger one");
     way.places = std::move(kept);
   }
 

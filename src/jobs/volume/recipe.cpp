@@ -28,8 +28,9 @@ std::string axis_order(std::string_view value) {
 
 Intensity intensity_rule(std::string_view value) {
   constexpr const char* kForm =
-      "none, minmax, zscore, zscore:nonzero, zscore:mask, divide:D, ct:LOW,HIGH or "
-      "ct:LOW,HIGH,MEAN,DEVIATION; or one for each channel, with / between them";
+      "none, minmax, minmax:LOW,HIGH, zscore, zscore:nonzero, zscore:mask, zscore:MEAN,DEVIATION, "
+      "divide:D, ct:LOW,HIGH or ct:LOW,HIGH,MEAN,DEVIATION; or one for each channel, with / "
+      "between them";
   const std::vector<std::string_view> plain = {"none", "minmax", "zscore", "zscore:nonzero",
                                                "zscore:mask"};
   if (const auto found = std::ranges::find(plain, value); found != plain.end()) {
@@ -39,6 +40,11 @@ Intensity intensity_rule(std::string_view value) {
   Intensity rule{.kind = Intensity::Kind::kFixed};
   if (value.starts_with("divide:") && numbers.size() == 1) {
     rule.divisor = numbers[0];
+  } else if (value.starts_with("zscore:") && numbers.size() == 2) {
+    rule.shift = numbers[0];
+    rule.divisor = numbers[1];
+  } else if (value.starts_with("minmax:") && numbers.size() == 2 && numbers[0] < numbers[1]) {
+    rule = {.kind = Intensity::Kind::kMinMax, .range = {numbers[0], numbers[1]}};
   } else if (value.starts_with("ct:") && (numbers.size() == 2 || numbers.size() == 4) &&
              numbers[0] <= numbers[1]) {
     rule.bounds = {numbers[0], numbers[1]};
@@ -52,9 +58,17 @@ Intensity intensity_rule(std::string_view value) {
 }
 
 std::vector<Intensity> intensity_rules(std::string_view value) {
+  constexpr std::string_view kPooled = ":pooled";
+  const bool is_pooled = value.ends_with(kPooled);
+  if (is_pooled) value.remove_suffix(kPooled.size());
   std::vector<Intensity> rules;
   for (const std::string_view each : split(value, '/'))
     rules.push_back(intensity_rule(trimmed(each)));
+  if (!is_pooled) return rules;
+  if (rules.size() != 1 || rules[0].kind == Intensity::Kind::kNone ||
+      rules[0].kind == Intensity::Kind::kFixed)
+    fail(":pooled only after one rule that measures the scan, such as minmax or zscore");
+  rules[0].is_pooled = true;
   return rules;
 }
 
@@ -71,6 +85,23 @@ std::array<double, 3> spacing(std::string_view value) {
   const std::array<double, 3> millimetres = triple(finite_numbers(value, kForm), kForm);
   if (std::ranges::min(millimetres) < 0) fail("{}", kForm);
   return millimetres;
+}
+
+std::optional<Foreground> foreground(std::string_view value) {
+  constexpr const char* kForm = "a margin in voxels, such as 0, 10x10x2 or 10:pad; or none";
+  constexpr std::string_view kPad = ":pad";
+  constexpr double kWidestMargin = 4096;
+  if (value == "none") return std::nullopt;
+  Foreground box{.pads = value.ends_with(kPad)};
+  if (box.pads) value.remove_suffix(kPad.size());
+  const std::array<double, 3> voxels = triple(finite_numbers(value, kForm), kForm);
+  for (int axis = 0; axis < 3; ++axis) {
+    if (voxels[axis] < 0 || voxels[axis] > kWidestMargin ||
+        voxels[axis] != std::floor(voxels[axis]))
+      fail("{}", kForm);
+    box.margin[axis] = static_cast<int64_t>(voxels[axis]);
+  }
+  return box;
 }
 
 std::optional<std::array<int64_t, 3>> size(std::string_view value) {
@@ -159,7 +190,7 @@ std::vector<std::pair<std::string_view, std::string_view>> named_steps(std::stri
 // In the order of Step::Kind.
 constexpr auto kStepNames =
     std::to_array<std::string_view>({"crop-to-labels", "truncate", "crop-nonzero", "spacing",
-                                     "intensity", "label-channels", "size"});
+                                     "intensity", "crop-foreground", "label-channels", "size"});
 
 std::string_view name_of(Step::Kind kind) { return kStepNames[static_cast<size_t>(kind)]; }
 
@@ -180,8 +211,9 @@ std::vector<Step> steps(std::string_view value) {
 }
 
 std::vector<Step> usual_steps(Rule rule) {
-  return steps(text("crop-to-labels; truncate; crop-nonzero; {}; label-channels; size",
-                    rule == Rule::kMonai ? "spacing; intensity" : "intensity; spacing"));
+  return steps(
+      text("crop-to-labels; truncate; crop-nonzero; {}; crop-foreground; label-channels; size",
+           rule == Rule::kMonai ? "spacing; intensity" : "intensity; spacing"));
 }
 
 // A key that no step takes would be lost, and a step that has no value would do nothing.
@@ -256,12 +288,15 @@ constexpr auto kKeys = std::to_array<Key>({
        recipe.resampler = choice<Resampler>(value, {"monai", "nnunet", "nnunet-torch", "zoom"}); }},
     {"thick-slices", [](auto& recipe, auto value) {
        recipe.interpolates_thick_slices = choice<int>(value, {"nearest", "interpolate"}) == 1; }},
+    {"crop-foreground", [](auto& recipe, auto value) { recipe.crop_foreground = foreground(value); }},
     {"label-channels", [](auto& recipe, auto value) {
        recipe.label_channels = label_list(value, "labels of the previous stage, such as 1,2"); }},
     {"steps", [](auto& recipe, auto value) { recipe.steps = steps(value); }},
     {"size", [](auto& recipe, auto value) { recipe.size = size(value); }},
     {"crop-to-size", [](auto& recipe, auto value) { recipe.crop_to_size = flag(value); }},
     {"window", [](auto& recipe, auto value) { recipe.window = window(value); }},
+    {"pad", [](auto& recipe, auto value) {
+       recipe.pads_with_edges = choice<int>(value, {"zeros", "edges"}) == 1; }},
     {"rule", [](auto& recipe, auto value) { recipe.rule = choice<Rule>(value, {"monai", "nnunet"}); }},
     {"overlap", [](auto& recipe, auto value) { recipe.overlap = overlap(value); }},
     {"blend", [](auto& recipe, auto value) {
@@ -272,6 +307,11 @@ constexpr auto kKeys = std::to_array<Key>({
     {"threshold", [](auto& recipe, auto value) { recipe.threshold = finite_number(value); }},
     {"regions", [](auto& recipe, auto value) {
        recipe.regions = label_list(value, "a label for each output channel, such as 1,2,3"); }},
+    {"region-order", [](auto& recipe, auto value) {
+       recipe.region_order = label_list(value, "each output channel once, such as 1,0,2"); }},
+    {"invert", [](auto& recipe, auto value) {
+       recipe.inverted =
+           choice<Inverted>(value, {"none", "scores", "probabilities", "labels", "cleaned-labels"}); }},
     {"cleanup", [](auto& recipe, auto value) { recipe.cleanup = cleanup(value); }},
     {"neighbours", [](auto& recipe, auto value) {
        recipe.joins_corners = choice<int>(value, {"6", "26"}) == 1; }},

@@ -26,6 +26,8 @@ struct Intensity {
   std::optional<std::array<double, 2>> bounds;
   double shift = 0;
   double divisor = 1;
+  std::array<double, 2> range = {0, 1};  // that kMinMax gives
+  bool is_pooled = false;                // measured over all channels together
 
   bool operator==(const Intensity&) const = default;
 };
@@ -33,6 +35,17 @@ struct Intensity {
 enum class Rule : uint8_t { kMonai, kNnUnet };  // whose resampling, windows and weights
 enum class Resampler : uint8_t { kMonai, kNnUnet, kNnUnetTorch, kZoom };
 enum class Blending : uint8_t { kConstant, kGaussian };
+
+// What goes back to the scan's grid, as by MONAI's Invertd.
+enum class Inverted : uint8_t { kNone, kScores, kProbabilities, kLabels, kCleanedLabels };
+
+// The box of the voxels above 0.
+struct Foreground {
+  std::array<int64_t, 3> margin = {};  // in voxels
+  bool pads = false;                   // else the margin ends with the volume
+
+  bool operator==(const Foreground&) const = default;
+};
 
 struct Mirrors {
   bool is_all = false;
@@ -49,6 +62,7 @@ struct Step {
     kCropNonzero,
     kSpacing,
     kIntensity,
+    kCropForeground,
     kLabelChannels,
     kSize
   };
@@ -86,10 +100,12 @@ struct Recipe {
   std::array<double, 3> spacing = {};  // in mm; 0 keeps an axis as it is
   std::optional<Resampler> resampler;  // the rule's by default
   bool interpolates_thick_slices = false;
+  std::optional<Foreground> crop_foreground;
   std::vector<int> label_channels;  // of the previous stage, each a further channel of 0 and 1
   std::optional<std::array<int64_t, 3>> size;
-  bool crop_to_size = false;    // else `size` may drop only zeros
-  std::vector<int64_t> window;  // two extents for a 2-D model; empty: the model's, or the volume
+  bool crop_to_size = false;     // else `size` may drop only zeros
+  std::vector<int64_t> window;   // two extents for a 2-D model; empty: the model's, or the volume
+  bool pads_with_edges = false;  // a volume that is smaller than the window; else with zeros
   Rule rule = Rule::kMonai;
   std::optional<double> overlap;  // this and the next: the rule's by default
   std::optional<Blending> blend;
@@ -97,7 +113,9 @@ struct Recipe {
   Mirrors allowed_mirrors = {.is_all = true};  // those of the model's training
   ScoreKind scores = ScoreKind::kUnknown;      // the graph says, unless this does
   std::optional<double> threshold;
-  std::vector<int> regions;  // the label that each output channel gives; later ones win
+  std::vector<int> regions;       // the label that each output channel gives; later ones win
+  std::vector<int> region_order;  // the channels, for another order than theirs
+  Inverted inverted = Inverted::kNone;
   std::vector<Cleanup> cleanup;
   bool joins_corners = true;  // else a piece's voxels touch by their faces
   std::vector<int> relabel;   // what the labels from 1 become in the whole that this is a part of

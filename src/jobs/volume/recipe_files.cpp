@@ -191,7 +191,8 @@ void check_same_preparation(const std::string& model, const RecipeDocument& reci
   }
   for (const char* key :
        {"orient", "reader", "axes", "steps", "crop-nonzero", "spacing", "resampler", "thick-slices",
-        "intensity", "label-channels", "size", "rule", "regions"}) {
+        "intensity", "crop-foreground", "label-channels", "size", "pad", "rule", "regions",
+        "region-order", "invert"}) {
     if (only_key(recipe, key) == only_key(others, key)) continue;
     fail(
         "the recipes of \"{}\" and \"{}\" differ in \"{}\", but an ensemble has one recipe; "

@@ -10,6 +10,7 @@ namespace cuboid {
 namespace {
 
 constexpr double kLargestExtent = 1 << 20;
+constexpr double kMonaiToleranceMm = 1e-3;  // within which it keeps a scan's own spacing
 // An interpolating spline reaches all voxels, but its weights shrink 3.7 times with each.
 constexpr int kSplineReach = 13;
 
@@ -62,7 +63,9 @@ Resampling::Resampling(const Recipe& recipe, const Index3& extents, const Spacin
       from_(from),
       to_(recipe.spacing) {
   for (int axis = 0; axis < 3; ++axis) {
-    if (to_[axis] == 0) to_[axis] = from_[axis];
+    const bool is_near =
+        resampler_ == Resampler::kMonai && std::abs(to_[axis] - from_[axis]) <= kMonaiToleranceMm;
+    if (to_[axis] == 0 || is_near) to_[axis] = from_[axis];
     const auto count = static_cast<double>(extents[axis]);
     // TotalSegmentator's spacings pass through a NIfTI header.
     if (resampler_ == Resampler::kZoom) from_[axis] = static_cast<float>(from_[axis]);

@@ -39,6 +39,11 @@ ScoreFiles::ScoreFiles(const ExtraFiles& paths, const Labelling& labelling,
       are_regions_(!labelling.regions.empty()),
       threads_(threads) {
   const Extents extents = {labelling.classes, kji[0], kji[1], kji[2]};
+  if (!paths.logits.empty() && labelling.activates) {
+    fail(
+        "the recipe takes probabilities to the scan's grid, and no logits; ask for "
+        "--probabilities, or add --invert scores");
+  }
   if (!paths.logits.empty()) logits_.emplace(paths.logits, "logits", extents, geometry, threads);
   if (paths.probabilities.empty()) return;
   if (labelling.are_labels || labelling.kind == ScoreKind::kLabels)

@@ -1,6 +1,8 @@
 #include "jobs/volume/scores.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "base/error.hpp"
 
@@ -49,6 +51,12 @@ void check_counts(const Recipe& recipe, int64_t classes) {
         "together",
         recipe.regions.size(), classes);
   }
+  std::vector<int> channels(recipe.regions.size());
+  std::iota(channels.begin(), channels.end(), 0);
+  if (!recipe.region_order.empty() && !std::ranges::is_permutation(recipe.region_order, channels)) {
+    fail("--region-order must name the channel of each of the {} --regions once, counting from 0",
+         channels.size());
+  }
   if (recipe.threshold && recipe.regions.empty() && classes > 1) {
     fail("the model gives {} channels, and --threshold is for one, or for --regions; drop it",
          classes);
@@ -57,14 +65,12 @@ void check_counts(const Recipe& recipe, int64_t classes) {
     fail("the model gives {} channels, but labels are one; drop --scores labels", classes);
 }
 
-}  // namespace
-
-Labelling labelling_for(std::span<const WindowNetwork> networks, const Recipe& recipe,
-                        bool writes_scores) {
+Labelling labelling_of_output(std::span<const WindowNetwork> networks, const Recipe& recipe,
+                              bool needs_probabilities) {
   const int64_t classes = networks[0].classes();
   check_counts(recipe, classes);
   const bool takes_largest = classes > 1 && recipe.regions.empty();
-  const bool needs_kind = !takes_largest || writes_scores || networks.size() > 1;
+  const bool needs_kind = !takes_largest || needs_probabilities || networks.size() > 1;
   const ScoreKind kind = needs_kind ? kind_of(networks, recipe) : ScoreKind::kUnknown;
   Labelling labelling{.classes = classes, .kind = kind};
   labelling.background.assign(classes, kind == ScoreKind::kProbabilities ? 0 : kNever);
@@ -84,6 +90,7 @@ Labelling labelling_for(std::span<const WindowNetwork> networks, const Recipe& r
         networks[0].path(), networks[0].output_name(), classes == 1 ? "--scores labels, " : "");
   }
   labelling.regions = recipe.regions.empty() ? std::vector{1} : recipe.regions;
+  labelling.order = recipe.region_order;
   labelling.threshold = recipe.threshold.value_or(kind == ScoreKind::kLogits ? 0 : 0.5);
   for (float& score : labelling.background)
     score = std::min(score, static_cast<float>(labelling.threshold));
@@ -92,6 +99,29 @@ Labelling labelling_for(std::span<const WindowNetwork> networks, const Recipe& r
           ? text("one channel of {}", recipe.threshold ? "scores" : name_of(kind))
           : text("{} regions", classes);
   labelling.rule = text("{}, above {:g}", what, labelling.threshold);
+  return labelling;
+}
+
+}  // namespace
+
+Labelling labelling_for(std::span<const WindowNetwork> networks, const Recipe& recipe,
+                        bool writes_scores) {
+  const bool inverts_probabilities = recipe.inverted == Inverted::kProbabilities;
+  Labelling labelling =
+      labelling_of_output(networks, recipe, writes_scores || inverts_probabilities);
+  if (!inverts_probabilities || labelling.kind == ScoreKind::kProbabilities) return labelling;
+  if (labelling.kind != ScoreKind::kLogits) {
+    fail(
+        "--invert probabilities needs logits or probabilities, and the graph of \"{}\" shows "
+        "neither; name its output with --scores, or drop --invert",
+        networks[0].path());
+  }
+  labelling.activates = true;
+  labelling.kind = ScoreKind::kProbabilities;
+  labelling.threshold = 1 / (1 + std::exp(-labelling.threshold));
+  labelling.background.assign(labelling.classes, 0);
+  if (labelling.regions.empty()) labelling.background[0] = 1;
+  labelling.rule += labelling.regions.empty() ? ", after the softmax" : ", through the sigmoid";
   return labelling;
 }
 

@@ -16,6 +16,8 @@ struct Labelling {
   ScoreKind kind = ScoreKind::kUnknown;  // known if scores are written
   bool are_labels = false;               // its one channel holds them already
   std::vector<int> regions;  // the label that each channel gives above `threshold`; none: arg-max
+  std::vector<int> order;    // of the regions, where a later one wins; none: the channels'
+  bool activates = false;    // logits become probabilities before they go back to the scan's grid
   double threshold = 0;
   std::vector<float> background;  // the scores of a voxel that the model never saw
   std::string rule;               // in words

@@ -23,12 +23,33 @@ Grid mirrored(Grid grid, int mirrors) {
   return grid;
 }
 
+// Grown to `size` along one axis by repeating its edges, with `before` new voxels in front.
+Grid with_edges(VoxelDevice& device, const Grid& volume, int axis, int64_t before, int64_t size) {
+  std::vector<int> sources;
+  for (int64_t voxel = -before; voxel < size - before; ++voxel)
+    sources.push_back(static_cast<int>(std::clamp<int64_t>(voxel, 0, volume.extents[axis] - 1)));
+  Index3 extents = volume.extents;
+  extents[axis] = size;
+  Grid grown = device.allocate(DType::kF32, volume.channels, extents, "the padded scan");
+  const auto starts = device.upload(sources);
+  const auto weights = device.upload(std::vector<float>(size, 1));
+  device.run(voxels::Filter{volume.view,
+                            grown.view,
+                            {volume.channels, extents[0], extents[1], extents[2]},
+                            axis + 1,
+                            1,
+                            starts.get(),
+                            weights.get()});
+  return grown;
+}
+
 class Sliding {
  public:
   Sliding(VoxelDevice& device, const Grid& volume, const Index3& window, const Recipe& recipe,
           std::span<WindowNetwork> networks, Labeller& labeller, const Reporter& reporter)
       : device_(device),
         volume_(volume),
+        padded_(volume),
         networks_(networks),
         labeller_(labeller),
         reporter_(reporter),
@@ -40,6 +61,10 @@ class Sliding {
     for (int axis = 0; axis < 3; ++axis) {
       along_[axis] = place_windows(recipe.rule, recipe.overlap_or_default(), volume.extents[axis],
                                    window[axis]);
+      if (recipe.pads_with_edges && volume.extents[axis] < window[axis]) {
+        padding_[axis] = -along_[axis].starts[0];
+        padded_ = with_edges(device, padded_, axis, padding_[axis], window[axis]);
+      }
       report_.windows[axis] = std::ssize(along_[axis].starts);
       profiles_[axis] = device.upload(weight_profile(
           recipe.rule, keeps_heaviest_ ? Blending::kGaussian : recipe.blend_or_default(),
@@ -104,6 +129,7 @@ class Sliding {
     const Placement only = {{along_[0].starts[0], along_[1].starts[0], along_[2].starts[0]}, 0};
     total_runs_ = 1;
     run_windows(networks_[0], {&only, 1}, [&](const Grid& scores, const Index3& start) {
+      labeller_.activate({.sums = scores}, 0, scores.extents[0]);
       labeller_.label({.sums = scores, .corner = start}, {},
                       {whole(0).end, whole(1).end, whole(2).end});
     });
@@ -152,6 +178,7 @@ class Sliding {
         {0, rows.first_voxel, columns.first_voxel}};
     const std::vector<voxels::Between>& places = labeller_.places(0);
     int64_t cleared = slices.first_voxel;
+    int64_t activated = slices.first_voxel;
     int64_t labelled = 0;
     for (size_t layer = 0; layer < slices.starts.size(); ++layer) {
       const int64_t start = slices.starts[layer];
@@ -166,6 +193,9 @@ class Sliding {
       if (has_overflowed()) return false;
       const int64_t finished =
           layer + 1 < slices.starts.size() ? slices.starts[layer + 1] : INT64_MAX;
+      const int64_t last = std::clamp(finished, activated, slices.first_voxel + slices.voxels);
+      labeller_.activate(scores, activated, last - activated);
+      activated = last;
       const int64_t ready =
           std::ranges::partition_point(places, [&](auto place) { return place.high < finished; }) -
           places.begin();
@@ -224,7 +254,10 @@ class Sliding {
       if (stage == kNetwork) run_network(network, std::ssize(now));
       for (int64_t slot = 0; slot < std::ssize(now); ++slot) {
         const auto& [start, mirrors] = now[slot];
-        if (stage == kCut) device_.copy(volume_, mirrored(network.input(slot), mirrors), start);
+        if (stage == kCut) {
+          device_.copy(padded_, mirrored(network.input(slot), mirrors),
+                       {start[0] + padding_[0], start[1] + padding_[1], start[2] + padding_[2]});
+        }
         if (stage != kTake) continue;
         take(mirrored(network.scores(device_, slot), mirrors), start);
       }
@@ -247,6 +280,8 @@ class Sliding {
 
   VoxelDevice& device_;
   const Grid& volume_;
+  Grid padded_;          // what the windows are cut from
+  Index3 padding_ = {};  // its voxels in front of the volume's
   std::span<WindowNetwork> networks_;
   Labeller& labeller_;
   const Reporter& reporter_;

@@ -30,6 +30,10 @@ std::string windows_text(const Recipe& recipe, const Index3& window, const Slidi
   return result;
 }
 
+double voxel_ml_of(const Prepared& prepared) {
+  return prepared.spacing[0] * prepared.spacing[1] * prepared.spacing[2] / 1000;
+}
+
 // As the model would take it whole.
 Tensor prepared_tensor(VoxelDevice& device, const Grid& voxels, bool channels_last) {
   const auto [depth, height, width] = voxels.extents;
@@ -184,6 +188,22 @@ void Stage::run_networks(const Prepared& prepared, const Index3& kji, const Requ
   rest();
 }
 
+void Stage::run_and_clean(const Prepared& prepared, const Index3& kji, const Requests& requests,
+                          Prediction& prediction) {
+  if (recipe_.inverted != Inverted::kCleanedLabels) {
+    run_networks(prepared, kji, requests, prediction);
+    return clean(prediction.labels, prepared.space ? prepared.space->voxel_ml : 0, prediction);
+  }
+  if (requests.writer != nullptr && workshop_.options.files.extras.has_scores()) {
+    fail(
+        "the recipe takes only its cleaned labels to the scan's grid, so it has no scores to "
+        "write; for those, add --invert labels, which cleans on the scan's grid");
+  }
+  run_networks(on_own_grid(prepared.voxels), prepared.voxels.extents, requests, prediction);
+  clean(prediction.labels, voxel_ml_of(prepared), prediction);
+  prediction.labels = on_scan_grid(prediction.labels, prepared, kji, workshop_.device->threads());
+}
+
 void Stage::run_parts(const Prepared& prepared, const Index3& kji, const std::string& path,
                       Prediction& prediction) {
   VoxelDevice& device = *workshop_.device;
@@ -198,7 +218,7 @@ void Stage::run_parts(const Prepared& prepared, const Index3& kji, const std::st
     prediction.add(own, text("part {}", i + 1));
     merge_part(labels, own.labels, parts_[i].recipe_.relabel, device.threads());
   }
-  const double voxel_ml = prepared.spacing[0] * prepared.spacing[1] * prepared.spacing[2] / 1000;
+  const double voxel_ml = voxel_ml_of(prepared);
   clean(labels, voxel_ml, prediction);
   prediction.labels = on_scan_grid(labels, prepared, kji, device.threads());
   prediction.of_parts = {scan.volumes[0], labels, voxel_ml};
@@ -245,8 +265,7 @@ Prediction Stage::predict(ScanFiles scan, const Requests& requests) {
       fail("the previous stage found none of the labels to crop to, so there is nothing to score");
     prediction.labels = Tensor(DType::kU8, {kji[0], kji[1], kji[2]});
   } else if (parts_.empty()) {
-    run_networks(prepared, kji, requests, prediction);
-    clean(prediction.labels, prepared.space ? prepared.space->voxel_ml : 0, prediction);
+    run_and_clean(prepared, kji, requests, prediction);
   } else {
     if (requests.dumps_prepared)
       requests.writer->dump(prepared_tensor(device, prepared.voxels, false));

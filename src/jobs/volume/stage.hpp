@@ -74,6 +74,8 @@ class Stage {
   void rest();
   void run_networks(const Prepared& prepared, const Index3& kji, const Requests& requests,
                     Prediction& prediction);
+  void run_and_clean(const Prepared& prepared, const Index3& kji, const Requests& requests,
+                     Prediction& prediction);
   void run_parts(const Prepared& prepared, const Index3& kji, const std::string& path,
                  Prediction& prediction);
   void clean(Tensor& labels, double voxel_ml, Prediction& prediction) const;
