@@ -120,6 +120,14 @@ def test_a_whole_pipeline_on_thick_slices(cuboid, tmp_path, model, device, flag,
     np.testing.assert_array_equal(load(tmp_path / "l.nii"), actual.argmax(-1))
 
 
+def test_a_spacing_within_monais_tolerance_stays(cuboid, tmp_path, model):
+    path = save(tmp_path / "scan.nii", smooth_volume((60, 20, 12)), (1.5008, 1.4993, 1.2))
+    expected = transforms.Spacing(1.5)(transforms.LoadImage(ensure_channel_first=True)(path))
+    flags = ["--axes=ijk", "--spacing=1.5", "--dump-prepared=p.npy"]
+    cuboid("segment", model, path, "-o", "l.nii", *flags)
+    np.testing.assert_allclose(np.load(tmp_path / "p.npy")[0], expected, atol=0.01)
+
+
 def test_size_pads_and_crops_about_the_centre(cuboid, model, device):
     voxels = smooth_volume((15, 11, 20))
     resize = transforms.ResizeWithPadOrCrop((10, 16, 13))

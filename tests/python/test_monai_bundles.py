@@ -1,6 +1,7 @@
 """`cuboid.monai` and then `segment`, against MONAI itself."""
 
 import dataclasses
+import json
 import os
 import shlex
 import subprocess
@@ -126,6 +127,9 @@ def test_the_line_that_segment_prints_makes_the_engine(cuboid, monkeypatch, caps
     words = ["segment", "net.engine", *scans, "-o", "again.nii"]
     assert cuboid.json(*words)["labels"][1]["name"] == "organ 1"
     cuboid.refuses(*words, "--logits=s.npy", saying=["--invert scores"])
+    sheared = np.array([[1, 0, 0, 0], [0, 1, 0.4, 0], [0, 0, 2, 0], [0, 0, 0, 1]])
+    nibabel.Nifti1Image(nibabel.load(scans[0]).get_fdata(), sheared).to_filename(scans[0])
+    cuboid.refuses(*words, saying=["right angles"])
     assert main([root.name, "-o", "other.engine", "--set", "inferrer#overlap=0"]) == 1
     assert 'no item "inferrer#overlap"' in capsys.readouterr().err
 
@@ -182,6 +186,34 @@ def test_what_a_recipe_cannot_express_is_named(tmp_path, design, saying):
     with pytest.raises(UnsupportedError, match=saying):
         build_bundle(tmp_path, tmp_path / "net.engine", device="cpu")
     assert not (tmp_path / "net.engine").exists()
+
+
+def test_a_config_as_people_write_it(cuboid):
+    design = dataclasses.replace(ZOO["spleen"], items={"key": "$monai.utils.CommonKeys.IMAGE"})
+    scans = write_scans(cuboid.folder, design)
+    expected = monai_labels(write_bundle(cuboid.folder / "bundle", design), scans)
+    (cuboid.folder / "bundle/configs/train.json").write_text(json.dumps({"mm": [1.5, 1.5, 2]}))
+    saved = after("SaveImaged", output_dir="$@bundle_root + '/eval'", output_dtype="uint8")
+    changes = {
+        "imports": ["$import ignite"],
+        "reading": [step("LoadImageD", ["@key", "label"]), step("AddChanneld", "@key")],
+        "rest": [
+            step("monai.transforms.Orientationd", axcodes="RAS"),
+            step("Spacingd", ["label", "image"], pixdim="%configs/train.json#mm")
+            | {"mode": ["nearest", "bilinear"]},
+            step("RandFlipd", _disabled_="true"),
+            step("AsDiscreted", "label", to_onehot=2),
+            {"_target_": "Compose", "transforms": [ct(-57, 164)]},
+        ],
+        "preprocessing#transforms": "$@reading + @rest",
+        "postprocessing#transforms": [*design.after, saved, after("FillHolesd")],
+    }
+    (cuboid.folder / "more.json").write_text(json.dumps(changes))
+    configs = [cuboid.folder / "bundle/configs/inference.json", cuboid.folder / "more.json"]
+    build_bundle(
+        cuboid.folder / "bundle", cuboid.folder / "net.engine", configs=configs, device="cpu"
+    )
+    assert np.mean(labels_of(cuboid, scans) == expected) >= 0.9995
 
 
 def test_no_weight_stays_random(tmp_path):

@@ -25,6 +25,10 @@ class _Labelling:
         self._cleanup: list[str] = []
         self._keys: dict[str, Any] = {}
 
+    @property
+    def has_labels(self) -> bool:
+        return self._holds == "labels" or (self._holds == "masks" and self._classes == 1)
+
     def _expect(self, *kinds: str) -> None:
         if self._holds not in kinds:
             raise Inexpressible(f"it is given {self._holds}")
@@ -114,8 +118,8 @@ class _Labelling:
             )
 
     def _keep_largest(self, part: Part) -> None:
-        is_one_mask = self._holds == "masks" and self._classes == 1
-        self._expect("masks" if is_one_mask else "labels")
+        if not self.has_labels:
+            self._expect("labels")
         if part["is_onehot"]:
             raise part.refusal("is_onehot", True)
         if (neighbours := _NEIGHBOURS.get(part["connectivity"])) is None:
@@ -174,7 +178,7 @@ def labelling_of(
             continue
         with refusals.at(item):
             labelling.take(item)
-        if isinstance(item, Part) and item.name == "SaveImaged":
+        if isinstance(item, Part) and item.name == "SaveImaged" and labelling.has_labels:
             break  # what follows is not in the bundle's file
     if not refusals:
         with refusals.at("the postprocessing"):

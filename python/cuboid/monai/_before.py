@@ -29,6 +29,13 @@ class Preparation:
         return any(part.name in _CROPS for part in self.geometry)
 
     @property
+    def size(self) -> list[int] | None:
+        """Of the prepared volume, if every scan gets the same."""
+        if not self.geometry or self.geometry[-1].name != "ResizeWithPadOrCropd":
+            return None
+        return [int(each) for each in np.broadcast_to(self.geometry[-1]["spatial_size"], 3)]
+
+    @property
     def resamples(self) -> bool:
         return any(part.name == "Spacingd" for part in self.geometry)
 

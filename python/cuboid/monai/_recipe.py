@@ -15,9 +15,9 @@ _WHOLE_VOLUME = (64, 64, 64)  # the example where there is no window; networks c
 _PADDINGS = {"constant": "zeros", "replicate": "edges"}
 
 
-def _windows(inferer: object) -> dict[str, Any]:
+def _windows(inferer: object, preparation: Preparation) -> dict[str, Any]:
     if isinstance(inferer, Part) and inferer.name == "SimpleInferer":
-        return {}
+        return {"window": preparation.size} if preparation.size else {}
     if not isinstance(inferer, Part) or inferer.name not in (
         "SlidingWindowInferer",
         "SlidingWindowInfererAdapt",
@@ -106,7 +106,7 @@ def translate(bundle: Bundle) -> tuple[torch.nn.Module, torch.Tensor, dict[str, 
     refusals, windows = Refusals(), {}
     preparation = preparation_of(refusals.flattened(bundle.preprocessing()), refusals)
     with refusals.at(inferer := bundle.inferer()):
-        windows = _windows(inferer)
+        windows = _windows(inferer, preparation)
     after = refusals.flattened(bundle.postprocessing())
     _refuse_any(refusals)  # with those, the network might not take a plain scan
 

@@ -1,6 +1,7 @@
 #include "jobs/volume/preparation.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.hpp"
 #include "jobs/volume/intensity.hpp"
@@ -12,6 +13,18 @@ namespace {
 
 [[noreturn]] void fail_as_array() {
   fail("an array has no orientation or spacing; give NIfTI, or --orient none --spacing none");
+}
+
+bool is_sheared(const Affine& rows) {
+  constexpr double kLargestCosine = 1e-3;
+  for (int one = 0; one < 3; ++one) {
+    const int other = (one + 1) % 3;
+    double product = 0;
+    for (int row = 0; row < 3; ++row) product += rows[(4 * row) + one] * rows[(4 * row) + other];
+    if (std::abs(product) > kLargestCosine * column_length(rows, one) * column_length(rows, other))
+      return true;
+  }
+  return false;
 }
 
 class Preparation {
@@ -257,6 +270,12 @@ class Preparation {
   void resample(const Recipe& own) {
     if (!result_.space) fail_as_array();
     result_.space->orientation();  // fails if the affine is of no use
+    if (recipe_.inverted != Inverted::kNone && recipe_.reader == Reader::kMonai &&
+        is_sheared(result_.space->affine)) {
+      fail(
+          "its axes are not at right angles, and MONAI would straighten it as it resamples; give a "
+          "straightened scan, or add --invert none to resample along its own axes");
+    }
     const Resampling resampling(own, result_.voxels.extents, result_.spacing);
     result_.spacing = resampling.spacing();
     if (resampling.changes_anything()) follow(resampling);
