@@ -27,7 +27,7 @@ bool is_config_or_weights(const fs::path& file) {
 }
 
 std::string for_shell(const std::string& path) {
-  const std::string word = path.starts_with('-') ? "./" + path : path;
+  std::string word = path.starts_with('-') ? "./" + path : path;
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 || std::string_view("/._-+").find(c) != std::string_view::npos;
   };
