@@ -120,6 +120,14 @@ def test_a_whole_pipeline_on_thick_slices(cuboid, tmp_path, model, device, flag,
     np.testing.assert_array_equal(load(tmp_path / "l.nii"), actual.argmax(-1))
 
 
+def test_a_spacing_within_monais_tolerance_stays(cuboid, tmp_path, model):
+    path = save(tmp_path / "scan.nii", smooth_volume((60, 20, 12)), (1.5008, 1.4993, 1.2))
+    expected = transforms.Spacing(1.5)(transforms.LoadImage(ensure_channel_first=True)(path))
+    flags = ["--axes=ijk", "--spacing=1.5", "--dump-prepared=p.npy"]
+    cuboid("segment", model, path, "-o", "l.nii", *flags)
+    np.testing.assert_allclose(np.load(tmp_path / "p.npy")[0], expected, atol=0.01)
+
+
 def test_size_pads_and_crops_about_the_centre(cuboid, model, device):
     voxels = smooth_volume((15, 11, 20))
     resize = transforms.ResizeWithPadOrCrop((10, 16, 13))
@@ -189,6 +197,34 @@ def test_tiles_do_not_change_the_result(cuboid, tmp_path, device):
     assert tiled["peak_bytes"] <= memory
     np.testing.assert_array_equal(load(tmp_path / "tiled.nii"), load(tmp_path / "whole.nii"))
     cuboid.refuses(*words, "-o", "no.nii", "--memory=1M", saying=["--memory", "more is needed"])
+
+
+def test_tiles_take_the_softmax_once(cuboid, tmp_path, device):
+    model = export(segmenter(classes=40), tmp_path / "many.onnx", (1, 1, *WINDOW))
+    save(tmp_path / "scan.nii", smooth_volume((60, 61, 30)), (0.9, 1.2, 1.1))
+    words = ["segment", model, "scan.nii", "--spacing=1", "--invert=probabilities", device]
+    whole = cuboid.json(*words, "-o", "whole.nii")
+    tiled = cuboid.json(*words, "-o", "tiled.nii", f"--memory={whole['peak_bytes'] - 5_000_000}")
+    assert whole["runs"] < tiled["runs"]
+    np.testing.assert_array_equal(load(tmp_path / "tiled.nii"), load(tmp_path / "whole.nii"))
+
+
+@pytest.mark.parametrize(
+    "flags, saying",
+    [
+        (["--intensity=ct:0,9:pooled"], ":pooled only after"),
+        (["--intensity=minmax:1,1"], "minmax:LOW,HIGH"),
+        (["--crop-foreground=-1"], "a margin in voxels"),
+        (["--steps=intensity; intensity ct:-2,-1,0,1; crop-foreground 0"], "no voxel is above 0"),
+        (["--regions=1,2,3,4", "--region-order=0,1,2,2"], "each of the 4 --regions once"),
+        (["--invert=cleaned-labels", "--logits=s.npy"], "--invert labels"),
+    ],
+)
+def test_steps_for_bundles_refuse_what_has_no_meaning(cuboid, tmp_path, model, flags, saying):
+    save(tmp_path / "scan.nii", smooth_volume(WINDOW))
+    done = cuboid("segment", model, "scan.nii", "-o", "l.nii", *flags, status=None)
+    assert done.returncode != 0
+    assert saying in done.stderr
 
 
 def test_the_process_stays_within_its_memory(cuboid, tmp_path):
