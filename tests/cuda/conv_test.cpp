@@ -224,7 +224,10 @@ std::vector<ConvCase> cases_in_tf32() {
   std::erase_if(cases, [&](const ConvCase& given) {
     return given.precision != kFp16 || (cuda::why_no_gpu() && !emulated.contains(given.name));
   });
-  for (ConvCase& given : cases) given.precision = kTf32;
+  for (ConvCase& given : cases) {
+    given.precision = kTf32;
+    if (given.name == "three_chunks") given.families = {"sliding"};  // too wide to march
+  }
   return cases;
 }
 

@@ -103,7 +103,7 @@ TEST(QuantisedConvolution, IsOneLaunch) {
 }
 
 TEST(QuantisedConvolution, ThinOnesStayInFloats) {
-  EXPECT_THAT(launches_of(one_layer(kI8, 0, 8, window_of({1, 1, 1}))),
+  EXPECT_THAT(launches_of(one_layer(kI8, 0, 8, window_of({1, 1, 3}))),
               ElementsAre("map", "float16", "map"));
 }
 

@@ -35,10 +35,13 @@ double tolerance_of(Precision precision) {
 
 // The portable kernels take FP16 on any GPU.
 std::vector<Precision> precisions_of(const cuda::DeviceSpec& device) {
-  std::vector<Precision> precisions = {Precision::kFp32};
-  if (device.has_mma(DType::kF32)) precisions.push_back(Precision::kTf32);
-  precisions.push_back(Precision::kFp16);
-  if (device.has_mma(DType::kBF16)) precisions.push_back(Precision::kBf16);
+  std::vector<Precision> precisions;
+  for (int i = 0; i <= static_cast<int>(kLastPrecision); ++i) {
+    const auto precision = static_cast<Precision>(i);
+    if (precision == Precision::kFp32 || precision == Precision::kFp16 ||
+        device.has_mma(arithmetic_of(precision).operands))
+      precisions.push_back(precision);
+  }
   return precisions;
 }
 
