@@ -24,11 +24,11 @@ demo: all
 	$(BUILD)/bin/cuboid segment examples/demo/unet.onnx $(HEAD) -o $(DEMO)/labels.nii.gz \
 	  --recipe examples/demo/recipe.json --preview $(DEMO)/preview.png
 
-# The tools come first, since the Python package is configured only with nanobind at hand.
-build-tests:
-	@scripts/install_packages.sh
-	@scripts/install_python_tools.sh test
-	@scripts/install_python_tools.sh triton .venv-triton
+# The library compiles while the tools install. The Python package is configured only once nanobind is there.
+build-tests: configure
+	@cmake --build $(BUILD) -j $(JOBS) --target cuboid & library=$$!; \
+	  scripts/install_python_tools.sh test && scripts/install_python_tools.sh triton .venv-triton; \
+	  tools=$$?; wait $$library && exit $$tools
 	$(MAKE) configure
 	cmake --build $(BUILD) -j $(JOBS)
 

@@ -35,13 +35,14 @@ function(cuboid_test name)
 endfunction()
 
 # Pytest's files or tests, in this folder, that CTest runs as <name>. The fixtures find the build in
-# CUBOID_BUILD. A run that skips all its tests shows as skipped.
+# CUBOID_BUILD. A run that skips all its tests shows as skipped. Tests run side by side, so idle
+# threads must not spin.
 function(cuboid_pytest name)
   list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE tests)
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
   add_test(NAME ${name} COMMAND ${CUBOID_PYTHON} -m pytest -q ${tests})
   set_tests_properties(${name} PROPERTIES
     LABELS ${folder}
-    ENVIRONMENT "CUBOID_BUILD=${PROJECT_BINARY_DIR};CUBOID_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache"
+    ENVIRONMENT "CUBOID_BUILD=${PROJECT_BINARY_DIR};CUBOID_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache;OMP_WAIT_POLICY=passive"
     SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
 endfunction()

@@ -12,9 +12,10 @@ files '*.c' '*.h' '*.cpp' '*.hpp' '*.cuh' | xargs -0 clang-format --dry-run --We
 echo "ruff"
 ruff check
 ruff format --check
-echo "mypy"
-files '*.py' ':!tests' | xargs -0 mypy
-echo "clang-tidy"
+echo "mypy and clang-tidy"
+files '*.py' ':!tests' | xargs -0 mypy &
+mypy=$!
 # omp.h comes with the compiler that builds, not with clang-tidy.
 files '*.c' '*.cpp' | xargs -0 -n 1 -P "$jobs" clang-tidy -p "$build" --quiet \
   --extra-arg=-idirafter"$(c++ -print-file-name=include)"
+wait "$mypy"

@@ -26,8 +26,8 @@ endif()
 
 if(NOT CUBOID_FUZZERS)
   cuboid_pytest(fuzz test_fuzz.py)
-  # It compiles on every core.
-  set_tests_properties(fuzz PROPERTIES RUN_SERIAL ON TIMEOUT 3600)
+  # The longest test starts first, so that no core is idle at the end.
+  set_tests_properties(fuzz PROPERTIES COST 1000 TIMEOUT 3600)
   return()
 endif()
 

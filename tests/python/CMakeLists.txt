@@ -7,3 +7,5 @@ cuboid_pytest(python_ray test_ray.py)
 foreach(topic backend choices compile networks pools ranges state weights on_gpu)
   cuboid_pytest(python_torch_${topic} pytorch/test_${topic}.py)
 endforeach()
+# The long ones start early.
+set_tests_properties(python_torch_backend python_torch_networks python_torch_pools PROPERTIES COST 100)
