@@ -141,7 +141,7 @@ DEVICE void start_copy(void* shared_target, const void* source, int bytes) {
   if (bytes > 0) unit = *static_cast<const Unit*>(source);
   UNROLL
   for (int i = 0; i < 4; ++i) {
-    unit.words[i] &= bytes >= 4 * i + 4 ? ~0u : bytes > 4 * i ? 0xffffu : 0u;
+    unit.words[i] &= bytes >= 4 * i + 4 ? ~0u : bytes > 4 * i ? (1u << 8 * (bytes & 3)) - 1 : 0u;
   }
   *static_cast<Unit*>(shared_target) = unit;
 #endif
