@@ -38,7 +38,8 @@ target_link_options(fuzz_support PUBLIC -fsanitize=fuzzer -no-pie LINKER:--wrap=
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 get_target_property(scan_sources cuboid_scans SOURCES)
 add_library(fuzz_job_readers STATIC
-  ${src}/cpu/parallel.cpp ${src}/cpu/team.cpp ${src}/jobs/arrays/array_files.cpp ${scan_sources})
+  ${src}/cpu/parallel.cpp ${src}/cpu/team.cpp ${src}/cpu/machine.cpp
+  ${src}/jobs/arrays/array_files.cpp ${scan_sources})
 target_link_libraries(fuzz_job_readers PRIVATE cuboid_recipes ${ZIP_LIBRARY} scan_libraries OpenMP::OpenMP_CXX)
 target_link_libraries(fuzz_arrays PRIVATE fuzz_job_readers)
 target_link_libraries(fuzz_scans PRIVATE fuzz_job_readers)

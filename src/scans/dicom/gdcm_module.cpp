@@ -123,7 +123,8 @@ DataSet parse_header(const Bytes& file) {
   std::istream stream(&buffer);
   gdcm::Reader reader;
   reader.SetStream(stream);
-  const gdcm::Tag pixels(Tag("PixelData").number);
+  constexpr Tag kPixelData("PixelData");
+  const gdcm::Tag pixels(kPixelData.number);
   if (!reader.ReadUpToTag(pixels, {pixels})) fail_damaged();
   check_whole(reader.GetFile(), buffer);
   DataSet header;

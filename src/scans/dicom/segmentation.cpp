@@ -216,7 +216,8 @@ template <typename T>
 void write_bits(AtomicFile& file, const Tensor& labels, const std::set<Plane>& planes) {
   const int64_t area = labels.extents()[1] * labels.extents()[2];
   const int64_t size = 2 * ceil_div(checked_multiply(area, std::ssize(planes)), 16);
-  const std::string start = element_start(Tag("PixelData"), size);
+  constexpr Tag kPixelData("PixelData");
+  const std::string start = element_start(*attribute_of(kPixelData.number), size);
   file.write(std::as_bytes(std::span(start)));
   std::vector<uint16_t> words;
   int64_t bit = 0;

@@ -128,9 +128,19 @@ inline constexpr auto kAttributes = std::to_array<Attribute>({
 });
 
 // Written as its keyword. One that the table lacks does not compile.
-struct Tag : Attribute {
-  consteval Tag(const char* name)  // NOLINT(google-explicit-constructor)
-      : Attribute(*std::ranges::find(kAttributes, std::string_view(name), &Attribute::keyword)) {}
+// It does not derive from Attribute, since clang 14 crashes on such a consteval constructor.
+struct Tag {
+  consteval Tag(const char* name) {  // NOLINT(google-explicit-constructor)
+    const Attribute& found =
+        *std::ranges::find(kAttributes, std::string_view(name), &Attribute::keyword);
+    number = found.number;
+    representation = found.representation;
+    keyword = found.keyword;
+  }
+
+  uint32_t number = 0;
+  std::string_view representation;
+  std::string_view keyword;
 };
 
 // Null if the table lacks it.
