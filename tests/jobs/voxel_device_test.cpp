@@ -57,7 +57,7 @@ TEST(VoxelDevice, TheGpuGivesWhatTheCpuGives) {
 }
 
 int flag_after_blending(VoxelDevice& device, float last_score) {
-  std::vector<float> values(2 * 70, 1);
+  std::vector<float> values(size_t{2} * 70, 1);
   values.back() = last_score;
   const Grid scores = Grid::dense(device.upload(values), DType::kF32, 2, {1, 1, 70});
   const Grid sums = device.allocate(DType::kF32, 3, scores.extents, "sums");
