@@ -18,6 +18,17 @@ double column_length(const Affine& rows, int column) {
   return std::hypot(rows[column], rows[4 + column], rows[8 + column]);
 }
 
+bool is_sheared(const Affine& rows, double largest_cosine) {
+  for (int one = 0; one < 3; ++one) {
+    const int other = (one + 1) % 3;
+    double product = 0;
+    for (int row = 0; row < 3; ++row) product += rows[(4 * row) + one] * rows[(4 * row) + other];
+    if (std::abs(product) > largest_cosine * column_length(rows, one) * column_length(rows, other))
+      return true;
+  }
+  return false;
+}
+
 double determinant(const Affine& m) {
   return (m[0] * ((m[5] * m[10]) - (m[6] * m[9]))) - (m[1] * ((m[4] * m[10]) - (m[6] * m[8]))) +
          (m[2] * ((m[4] * m[9]) - (m[5] * m[8])));

@@ -24,6 +24,8 @@ struct Space {
 Space space_of(const Geometry& geometry, Reader reader, const std::string& orient = "");
 
 double column_length(const Affine& rows, int column);
+// Whether any two axes are further from a right angle than this cosine.
+bool is_sheared(const Affine& rows, double largest_cosine);
 double determinant(const Affine& rows);
 // From RAS to LPS, or back.
 Affine with_xy_negated(Affine rows);

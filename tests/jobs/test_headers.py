@@ -93,3 +93,12 @@ def test_a_missing_orientation_is_not_made_up(cuboid, tmp_path, model):
     write(tmp_path / "scan.nii", "flipped", 0, 0, "mm")
     words = ["segment", model, "scan.nii", "-o", "l.nii", "--axes=ijk", "--intensity=none"]
     cuboid.refuses(*words, "--orient=RAS", saying=["no orientation", "--reader nibabel"])
+
+
+def test_a_sheared_scan_is_not_resampled_in_monais_name(cuboid, tmp_path, model):
+    image = nibabel.Nifti1Image(np.ones(SHAPE, "f4"), SHEARED)
+    image.to_filename(tmp_path / "scan.nii")
+    words = ["segment", model, "scan.nii", "-o", "l.nii", "--axes=ijk", "--intensity=none"]
+    flags = ["--rule=monai", "--spacing=2x2x2"]
+    cuboid.refuses(*words, *flags, saying=["right angles", "--reader nibabel"])
+    assert prepared(cuboid, model, *flags, "--reader=nibabel")[0].shape[0] == 10

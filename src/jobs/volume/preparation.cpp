@@ -15,18 +15,6 @@ namespace {
   fail("an array has no orientation or spacing; give NIfTI, or --orient none --spacing none");
 }
 
-bool is_sheared(const Affine& rows) {
-  constexpr double kLargestCosine = 1e-3;
-  for (int one = 0; one < 3; ++one) {
-    const int other = (one + 1) % 3;
-    double product = 0;
-    for (int row = 0; row < 3; ++row) product += rows[(4 * row) + one] * rows[(4 * row) + other];
-    if (std::abs(product) > kLargestCosine * column_length(rows, one) * column_length(rows, other))
-      return true;
-  }
-  return false;
-}
-
 class Preparation {
  public:
   Preparation(VoxelDevice& device, const Recipe& recipe, const Reporter& reporter)
@@ -270,13 +258,14 @@ class Preparation {
   void resample(const Recipe& own) {
     if (!result_.space) fail_as_array();
     result_.space->orientation();  // fails if the affine is of no use
-    if (recipe_.inverted != Inverted::kNone && recipe_.reader == Reader::kMonai &&
-        is_sheared(result_.space->affine)) {
+    const Resampling resampling(own, result_.voxels.extents, result_.spacing);
+    constexpr double kLargestCosine = 1e-3;
+    if (recipe_.reader == Reader::kMonai && resampling.resampler() == Resampler::kMonai &&
+        is_sheared(result_.space->affine, kLargestCosine)) {
       fail(
           "its axes are not at right angles, and MONAI would straighten it as it resamples; give a "
-          "straightened scan, or add --invert none to resample along its own axes");
+          "straightened scan, or add --reader nibabel to resample along its own axes");
     }
-    const Resampling resampling(own, result_.voxels.extents, result_.spacing);
     result_.spacing = resampling.spacing();
     if (resampling.changes_anything()) follow(resampling);
     if (resampling.resampler() == Resampler::kZoom && resampling.changes_spacing()) truncate();

@@ -35,16 +35,6 @@ bool has_pixdim_length(const Affine& rows, int column, const NiftiForms& forms) 
   return std::abs(column_length(rows, column) - stated) < 1e-5 * stated;
 }
 
-bool is_sheared(const Affine& rows) {
-  for (int a = 0; a < 3; ++a) {
-    const int b = (a + 1) % 3;
-    const double along =
-        (rows[a] * rows[b]) + (rows[4 + a] * rows[4 + b]) + (rows[8 + a] * rows[8 + b]);
-    if (std::abs(along) > 1e-4 * column_length(rows, a) * column_length(rows, b)) return true;
-  }
-  return false;
-}
-
 // tests/jobs/test_headers.py holds each of these rules to its tool.
 bool takes_sform(const NiftiForms& forms, Reader reader) {
   if (forms.sform_code <= 0) return false;
@@ -54,7 +44,9 @@ bool takes_sform(const NiftiForms& forms, Reader reader) {
   if (reader == Reader::kMonai) return fits_pixdim;
   if (reader == Reader::kUnnamed) return fits_pixdim || is_alone;
   if (reader != Reader::kSimpleItk || is_alone) return true;
-  return !is_sheared(forms.sform) && (fits_pixdim || forms.sform_code == kScannerCode);
+  constexpr double kLargestCosine = 1e-4;
+  return !is_sheared(forms.sform, kLargestCosine) &&
+         (fits_pixdim || forms.sform_code == kScannerCode);
 }
 
 Affine affine_of(const NiftiForms& forms, Reader reader) {
