@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.hpp"
 #include "ir/op_traits.hpp"
@@ -52,6 +53,13 @@ ValueId add_filled_vector(Graph& graph, DType type, const Dim& length, double va
   return graph.add(Expand{{length}}, {one});
 }
 
+ValueId add_binary(Graph& graph, ScalarOp op, ValueId a, ValueId b, const Origin& origin) {
+  Expr expr;
+  const int left = expr.operand(0, graph.type(a).element);
+  expr.apply(op, left, expr.operand(1, graph.type(b).element));
+  return graph.add(Map{expr}, {a, b}, origin);
+}
+
 }  // namespace
 
 ValueId add_split_norm(Graph& graph, const Norm& norm, const Inputs& inputs, const Origin& origin) {
@@ -73,6 +81,46 @@ ValueId decompose(Graph& graph, const Norm& op, const Inputs& inputs, const Orig
           add_filled_vector(graph, x.element, x.shape[*op.channel_axis], gamma_then_beta));
   }
   return add_split_norm(graph, op, all, origin);
+}
+
+ValueId decompose(Graph& graph, const RowNorm& op, const Inputs& inputs, const Origin& origin) {
+  if (inputs.size() != 1 || !is_float(graph.type(inputs[0]).element))
+    fail("it takes 1 input, of floating-point numbers");
+  ValueId x = inputs[0];
+  const DType type = graph.type(x).element;
+  const Reduce mean{Reduce::Kind::kMean, {graph.type(x).rank() - 1}};
+  if (op.centred) x = add_binary(graph, ScalarOp::kSub, x, graph.add(mean, {x}, origin), origin);
+  const ValueId variance =
+      graph.add(mean, {add_binary(graph, ScalarOp::kMul, x, x, origin)}, origin);
+  Expr divisor;
+  const int padded =
+      divisor.apply(ScalarOp::kAdd, divisor.operand(0, type), divisor.real(op.epsilon, type));
+  const int root = divisor.apply(ScalarOp::kSqrt, padded);
+  divisor.apply(ScalarOp::kMax, root, divisor.real(op.least_divisor, type));
+  return add_binary(graph, ScalarOp::kDiv, x, graph.add(Map{divisor}, {variance}, origin), origin);
+}
+
+ValueId decompose(Graph& graph, const Attention& op, const Inputs& inputs, const Origin& origin) {
+  if (inputs.size() < (op.has_factor ? 4 : 3) || graph.type(inputs[1]).rank() < 2)
+    fail("it takes matrices of queries, keys and values, and then its terms");
+  const int last = graph.type(inputs[1]).rank() - 1;
+  Transpose swap{std::vector<int>(last + 1)};
+  std::iota(swap.permutation.begin(), swap.permutation.end(), 0);
+  std::swap(swap.permutation[last - 1], swap.permutation[last]);
+
+  Inputs operands = {
+      graph.add(MatMul{}, {inputs[0], graph.add(swap, {inputs[1]}, origin)}, origin)};
+  operands.insert(operands.end(), inputs.begin() + 3, inputs.end());
+  ValueId weights = graph.add(Softmax{last}, {graph.add(Map{op.score}, operands, origin)}, origin);
+  if (op.zeroes_nan) {
+    Expr expr;
+    const int weight = expr.operand(0, graph.type(weights).element);
+    const int is_nan = expr.apply(ScalarOp::kIsNan, weight);
+    expr.apply(ScalarOp::kSelect, is_nan, expr.real(0, graph.type(weights).element), weight);
+    weights = graph.add(Map{expr}, {weights}, origin);
+  }
+  if (op.has_factor) weights = add_binary(graph, ScalarOp::kMul, weights, inputs.back(), origin);
+  return graph.add(MatMul{}, {weights, inputs[2]}, origin);
 }
 
 ValueId decompose(Graph& graph, const Quantize& op, const Inputs& inputs, const Origin& origin) {

@@ -158,6 +158,8 @@ class Attributes {
   void field(std::string_view name, const T& value) {
     if constexpr (std::is_same_v<T, bool>) {
       flag(value, name);
+    } else if constexpr (std::is_same_v<T, Expr>) {
+      add(text("{}={}", name, value.to_text()));
     } else if constexpr (std::is_same_v<T, std::vector<int>>) {
       add(text("{}={}", name, list_text(value)));
     } else {

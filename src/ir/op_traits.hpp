@@ -68,7 +68,11 @@ template <> inline constexpr auto kFacts<Norm> = facts(
     "Norm", kNoRole, "axes", "channel_axis", "group_size", "epsilon");
 template <> inline constexpr auto kFacts<NormCoefficients> = facts(
     "NormCoefficients", kNoRole, "norm");
+template <> inline constexpr auto kFacts<RowNorm> = facts(
+    "RowNorm", kTakesEpilogue, "centred", "epsilon", "least_divisor");
 template <> inline constexpr auto kFacts<Softmax> = facts("Softmax", kNoRole, "axis", "logarithm");
+template <> inline constexpr auto kFacts<Attention> = facts(
+    "Attention", kMultiplies | kHeavy, "score", "zeroes_nan", "has_factor");
 template <> inline constexpr auto kFacts<Cumulate> = facts(
     "Cumulate", kNeedsFloat32, "kind", "axis", "exclusive", "reverse");
 template <> inline constexpr auto kFacts<TopK> = facts("TopK", kNoRole, "axis", "k", "largest");
@@ -93,6 +97,8 @@ template <> inline constexpr auto kFacts<Plugin> = facts("Plugin", kNeedsFloat32
 // such an op uses these, from shape inference to the back ends. They are in decompositions.cpp.
 using Inputs = std::vector<ValueId>;
 ValueId decompose(Graph& graph, const Norm& op, const Inputs& inputs, const Origin& origin);
+ValueId decompose(Graph& graph, const RowNorm& op, const Inputs& inputs, const Origin& origin);
+ValueId decompose(Graph& graph, const Attention& op, const Inputs& inputs, const Origin& origin);
 ValueId decompose(Graph& graph, const Quantize& op, const Inputs& inputs, const Origin& origin);
 ValueId decompose(Graph& graph, const Dequantize& op, const Inputs& inputs, const Origin& origin);
 

@@ -160,9 +160,27 @@ struct NormCoefficients {
   Norm norm;
 };
 
+// x -> (x - mean) / max(sqrt(variance + epsilon), least_divisor), along the last axis, in one pass.
+// Unless it is centred, the mean counts as 0. Made by the passes.
+struct RowNorm {
+  bool centred = true;
+  double epsilon = 0;
+  double least_divisor = 0;
+};
+
 struct Softmax {
   int axis = 0;
   bool logarithm = false;
+};
+
+// queries [batch..., M, D], keys [batch..., N, D], values [batch..., N, E], terms... ->
+// [batch..., M, E]: the values, weighed by the softmax of each query's N scores, which are never
+// stored. Batch axes broadcast, which is how heads share keys. Terms, such as a bias, a mask or the
+// positions that make one, broadcast to [batch..., M, N]. Made by the passes.
+struct Attention {
+  Expr score;               // operand 0 is a query times a key, and operand i is input i + 2
+  bool zeroes_nan = false;  // a weight that is NaN, as where every key is masked, counts as 0
+  bool has_factor = false;  // the last term multiplies the weights, after the softmax
 };
 
 // x -> running sums or products.
@@ -182,8 +200,8 @@ struct TopK {
 };
 
 // x, scale, zero_point, broadcast -> saturate(round(x / scale) + zero_point), in `type` limited to
-// [lowest, highest]. It and Dequantize stay ops so that a stored graph keeps its scales; the
-// passes turn both into Maps.
+// [lowest, highest]. It and Dequantize stay ops so that a stored graph keeps its scales. The
+// passes keep the integers that a back end can multiply (quantised.hpp), and make Maps of the rest.
 struct Quantize {
   DType type = DType::kI8;
   int64_t lowest = -128;
@@ -269,7 +287,7 @@ struct Plugin {
 using Op = std::variant<Input, Constant, DimValues, Iota, Conv, ConvTranspose, Pool, PoolIndices,
                         Resize, GridSample, Map, MatMul, Reduce, ArgReduce, Norm, NormCoefficients,
                         Softmax, Cumulate, TopK, Quantize, Dequantize, Reshape, Transpose, Slice,
-                        Concat, Pad, Expand, Gather, Scatter, Scan, Plugin>;
+                        Concat, Pad, Expand, Gather, Scatter, Scan, Plugin, RowNorm, Attention>;
 
 std::string_view name_of(const Op& op);
 
