@@ -74,6 +74,7 @@ typedef struct cuboid_tensor_info {
 CUBOID_API const char* cuboid_version(void);
 /* The message of this thread's latest failure. It lasts until that thread's next one. */
 CUBOID_API const char* cuboid_last_error(void);
+/* Releases a report, or the result of cuboid_build_to_memory(). */
 CUBOID_API void cuboid_free(char* report);
 
 /* ---- Options ---- */
@@ -91,6 +92,11 @@ CUBOID_API void cuboid_options_destroy(cuboid_options* options);
 /* Keys and values are spelt as the command's flags: ("precision", "fp16"), ("shape", "x=1x3x8"). */
 CUBOID_API cuboid_status cuboid_options_set(cuboid_options* options, const char* key,
                                             const char* value);
+/* A call that is given `path` as its model or engine reads these bytes, and not that file. Files
+ * that the model names are still sought beside `path`. The bytes must last as long as the options,
+ * and any job that is made with them. */
+CUBOID_API cuboid_status cuboid_options_hold_file(cuboid_options* options, const char* path,
+                                                  const void* data, size_t size);
 CUBOID_API cuboid_status cuboid_options_on_message(cuboid_options* options,
                                                    cuboid_message_callback callback,
                                                    void* user_data);
@@ -106,6 +112,10 @@ CUBOID_API cuboid_status cuboid_options_on_result(cuboid_options* options,
  * GPU at hand. */
 CUBOID_API cuboid_status cuboid_engine_open(const char* path, const cuboid_options* options,
                                             cuboid_engine** engine);
+/* The same, of such a file's bytes, which are not needed afterwards. */
+CUBOID_API cuboid_status cuboid_engine_open_memory(const void* data, size_t size,
+                                                   const cuboid_options* options,
+                                                   cuboid_engine** engine);
 /* Its contexts stay usable. */
 CUBOID_API void cuboid_engine_destroy(cuboid_engine* engine);
 /* "cpu" or "cuda:N". Like the infos' pointers, it lasts as long as the engine. */
@@ -154,6 +164,9 @@ CUBOID_API cuboid_status cuboid_inspect(const char* path, const cuboid_options* 
                                         char** report);
 CUBOID_API cuboid_status cuboid_build(const char* path, const char* engine_path,
                                       const cuboid_options* options, char** report);
+/* Gives the engine file's bytes, which the caller releases with cuboid_free(). */
+CUBOID_API cuboid_status cuboid_build_to_memory(const char* path, const cuboid_options* options,
+                                                char** data, size_t* size, char** report);
 CUBOID_API cuboid_status cuboid_run(const char* path, const char* output_path,
                                     const cuboid_options* options, char** report);
 CUBOID_API cuboid_status cuboid_bench(const char* path, const cuboid_options* options,

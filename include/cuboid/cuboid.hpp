@@ -87,6 +87,11 @@ class Options {
     return *this;
   }
 
+  Options& hold_file(const std::string& path, const void* data, size_t size) {
+    detail::require(cuboid_options_hold_file(handle_.get(), path.c_str(), data, size));
+    return *this;
+  }
+
   // The callbacks must not throw.
   Options& on_message(MessageCallback callback) {
     on_message_ = std::make_unique<MessageCallback>(std::move(callback));
@@ -131,6 +136,9 @@ class Engine {
  public:
   explicit Engine(const std::string& path, const Options& options = {})
       : handle_(detail::acquire(cuboid_engine_destroy, cuboid_engine_open, path.c_str(),
+                                options.get())) {}
+  Engine(const void* data, size_t size, const Options& options = {})
+      : handle_(detail::acquire(cuboid_engine_destroy, cuboid_engine_open_memory, data, size,
                                 options.get())) {}
 
   std::string device() const { return cuboid_engine_device(get()); }
@@ -199,6 +207,22 @@ inline std::string inspect(const std::string& path, const Options& options = {})
 inline std::string build(const std::string& path, const std::string& engine_path,
                          const Options& options = {}) {
   return detail::report(cuboid_build, path.c_str(), engine_path.c_str(), options.get());
+}
+
+struct BuiltEngine {
+  detail::Handle<char> data = {nullptr, cuboid_free};  // the engine file's bytes
+  size_t size = 0;
+  std::string report;
+};
+
+inline BuiltEngine build_to_memory(const std::string& path, const Options& options = {}) {
+  BuiltEngine built;
+  char* data = nullptr;
+  const auto report = detail::acquire(cuboid_free, cuboid_build_to_memory, path.c_str(),
+                                      options.get(), &data, &built.size);
+  built.data.reset(data);
+  built.report = report.get();
+  return built;
 }
 
 inline std::string run(const std::string& path, const std::string& output_path,

@@ -82,6 +82,12 @@ cuboid_status status_of_exception() noexcept {
   }
 }
 
+char* allocated_for_caller(size_t size) {
+  void* memory = std::malloc(size);
+  if (memory == nullptr) throw std::bad_alloc();
+  return static_cast<char*>(memory);
+}
+
 char* allocated_text(const Json& json) {
   char* copy = strdup(json_text(json).c_str());
   if (copy == nullptr) throw std::bad_alloc();

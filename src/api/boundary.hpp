@@ -47,6 +47,8 @@ cuboid_status creating(T** result, Make make) noexcept {
   });
 }
 
+// What cuboid_free() releases.
+char* allocated_for_caller(size_t size);
 char* allocated_text(const Json& json);
 
 // The same for a report, which the caller may decline.

@@ -11,14 +11,15 @@ void set_device(BuildOptions& options, std::string_view value) {
   constexpr std::string_view kNumbered = "cuda:";
   const auto ordinal =
       value.starts_with(kNumbered) ? number<int>(value.substr(kNumbered.size())) : std::nullopt;
-  if (ordinal >= 0 || value == "cuda") {
+  const bool is_current = value == "cuda:current";
+  if (ordinal >= 0 || is_current || value == "cuda") {
     options.device = DeviceKind::kCuda;
   } else if (value == "cpu" || value == "auto") {
     options.device = value == "cpu" ? DeviceKind::kCpu : DeviceKind::kAuto;
   } else {
     fail("auto, cpu, cuda or cuda:N");
   }
-  options.device_ordinal = ordinal.value_or(0);
+  options.device_ordinal = is_current ? kCallersContext : ordinal.value_or(0);
 }
 
 void add_shapes(NamedShapes& shapes, std::string_view value) {
@@ -100,6 +101,7 @@ constexpr auto kKeys = std::to_array<Key>({
        all.segment.files.threads = all.build.threads = integer_between(value, 0, kMostThreads); }},
     {"tune", [](auto& all, auto value) { all.build.tune = flag(value); }},
     {"target", [](auto& all, auto value) { add_targets(all.build.targets, value); }},
+    {"metadata", [](auto& all, auto value) { all.build.metadata = value; }},
     {"strip", [](auto& all, auto value) { all.build.strip = flag(value); }},
 });
 // clang-format on

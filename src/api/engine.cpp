@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 #include "api/boundary.hpp"
+#include "api/options.hpp"
 #include "base/checked.hpp"
 #include "runtime/context.hpp"
 #include "runtime/reports.hpp"
@@ -53,6 +54,19 @@ cuboid_engine::cuboid_engine(std::shared_ptr<const Engine> loaded)
       device(engine->device->id()),
       input_extents(known_extents(engine->signature.inputs)),
       output_extents(known_extents(engine->signature.outputs)) {}
+
+cuboid_status cuboid_engine_open_memory(const void* data, size_t size,
+                                        const cuboid_options* options, cuboid_engine** engine) {
+  // In a folder that is not there, so that no stray file passes for one that the model names.
+  constexpr const char* kPath = "<memory>/model";
+  cuboid_options all;
+  const cuboid_status status = guarded([&] {
+    *required(engine, "result") = nullptr;
+    all = or_defaults(options);
+    all.build.memory_files[kPath] = required(static_cast<const std::byte*>(data), size, "data");
+  });
+  return status == CUBOID_OK ? cuboid_engine_open(kPath, &all, engine) : status;
+}
 
 void cuboid_engine_destroy(cuboid_engine* engine) { delete engine; }
 

@@ -10,6 +10,19 @@
 using namespace cuboid;
 using namespace cuboid::api;
 
+namespace {
+
+void add_recipe(cuboid_options& all, Model& model) {
+  RecipeDocument recipe = gather_recipe(model, all.segment.recipe);
+  mention_postprocessing(model, recipe, all.segment.recipe, all.build.reporter);
+  add_clip_settings(recipe, all.classify, model);
+  check_label_count(recipe, model);
+  if (all.build.strip) note_score_kinds(recipe, model);
+  all.build.recipe = recipe.to_text();
+}
+
+}  // namespace
+
 cuboid_status cuboid_engine_open(const char* path, const cuboid_options* options,
                                  cuboid_engine** engine) {
   return creating(engine, [&] {
@@ -28,14 +41,35 @@ cuboid_status cuboid_build(const char* path, const char* engine_path, const cubo
   return reporting(report, [&] {
     cuboid_options all = or_defaults(options);
     Model model(required(path, "path"), all.build);
-    RecipeDocument recipe = gather_recipe(model, all.segment.recipe);
-    mention_postprocessing(model, recipe, all.segment.recipe, all.build.reporter);
-    add_clip_settings(recipe, all.classify, model);
-    check_label_count(recipe, model);
-    if (all.build.strip) note_score_kinds(recipe, model);
-    all.build.recipe = recipe.to_text();
+    add_recipe(all, model);
     return build_engine(model, required(engine_path, "engine_path"), all.build);
   });
+}
+
+cuboid_status cuboid_build_to_memory(const char* path, const cuboid_options* options, char** data,
+                                     size_t* size, char** report) {
+  std::unique_ptr<char, void (*)(char*)> memory(nullptr, cuboid_free);
+  size_t written = 0;
+  const cuboid_status status = reporting(report, [&] {
+    *required(data, "data") = nullptr;
+    *required(size, "size") = 0;
+    cuboid_options all = or_defaults(options);
+    Model model(required(path, "path"), all.build);
+    add_recipe(all, model);
+    const EngineFile file = build_engine(model, all.build);
+    write_engine_file(
+        file, [&](size_t bytes) { memory.reset(allocated_for_caller(bytes)); },
+        [&](std::span<const std::byte> bytes) {
+          std::ranges::copy(bytes, reinterpret_cast<std::byte*>(memory.get()) + written);
+          written += bytes.size();
+        });
+    return engine_file_json(file);
+  });
+  if (status == CUBOID_OK) {
+    *data = memory.release();
+    *size = written;
+  }
+  return status;
 }
 
 cuboid_status cuboid_run(const char* path, const char* output_path, const cuboid_options* options,

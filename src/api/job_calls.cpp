@@ -61,7 +61,8 @@ cuboid_status cuboid_classify(const char* path, const char* video, const cuboid_
 
 cuboid_status cuboid_job_create(const char* path, const cuboid_options* options, cuboid_job** job) {
   return creating(job, [&] {
-    if (!is_folder(required(path, "path"))) map_file(path);
+    const bool is_held = or_defaults(options).build.memory_files.contains(required(path, "path"));
+    if (!is_held && !is_folder(path)) map_file(path);
     return std::make_unique<cuboid_job>(path, options);
   });
 }

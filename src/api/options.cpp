@@ -53,6 +53,14 @@ cuboid_status cuboid_options_set(cuboid_options* options, const char* key, const
   });
 }
 
+cuboid_status cuboid_options_hold_file(cuboid_options* options, const char* path, const void* data,
+                                       size_t size) {
+  return guarded([&] {
+    const auto bytes = required(static_cast<const std::byte*>(data), size, "data");
+    required(options, "options")->build.memory_files[required(path, "path")] = bytes;
+  });
+}
+
 cuboid_status cuboid_options_on_message(cuboid_options* options, cuboid_message_callback callback,
                                         void* user_data) {
   return guarded([&] {

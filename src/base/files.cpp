@@ -124,6 +124,12 @@ Bytes map_file(const std::string& path) {
   return {std::move(mapping), {static_cast<const std::byte*>(start), size}};
 }
 
+Bytes map_file(const std::string& path, const MemoryFiles& held) {
+  const auto found = held.find(path);
+  if (found == held.end()) return map_file(path);
+  return Bytes::copy_of(found->second.data(), found->second.size());
+}
+
 bool is_mapped(const Bytes& bytes) { return std::get_deleter<Unmapper>(bytes.owner()) != nullptr; }
 
 void release_pages(const Bytes& bytes) {
@@ -159,14 +165,23 @@ std::vector<std::string> files_mapped_by(const std::function<void()>& work) {
   return {record.paths.begin(), record.paths.end()};
 }
 
-FileReader::FileReader(std::string path)
-    : path_(std::move(path)), descriptor_(open_regular(path_, size_)) {}
+FileReader::FileReader(std::string path, const MemoryFiles& held) : path_(std::move(path)) {
+  if (const auto found = held.find(path_); found != held.end()) {
+    held_ = found->second;
+    size_ = found->second.size();
+  } else {
+    descriptor_ = open_regular(path_, size_);
+  }
+}
 
-FileReader::~FileReader() { close(descriptor_); }
+FileReader::~FileReader() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
 
 Bytes FileReader::read(size_t offset, size_t size) const {
   if (offset > size_ || size > size_ - offset)
     fail("{} bytes are needed at offset {}, but the data ends at {}", size, offset, size_);
+  if (held_) return Bytes::copy_of(held_->data() + offset, size);
   const std::shared_ptr<std::byte> memory = allocate_bytes(static_cast<int64_t>(size));
   for (size_t done = 0; done < size;) {
     const ssize_t got =

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -10,8 +12,13 @@
 
 namespace cuboid {
 
+// Bytes that stand for files, by path. They are the caller's, so whoever keeps some copies them.
+using MemoryFiles = std::map<std::string, std::span<const std::byte>>;
+
 // Maps a regular file. Fails with kIo, naming the path and the cause.
 Bytes map_file(const std::string& path);
+// The same, or a copy of what `held` has in its place.
+Bytes map_file(const std::string& path, const MemoryFiles& held);
 
 // Gives back the memory of bytes that lie in a mapped file, and leaves others alone. They stay
 // readable.
@@ -29,7 +36,7 @@ std::vector<std::string> files_mapped_by(const std::function<void()>& work);
 // A regular file, read into memory of our own, which a later write to the file cannot change.
 class FileReader {
  public:
-  explicit FileReader(std::string path);
+  explicit FileReader(std::string path, const MemoryFiles& held = {});
   ~FileReader();
   FileReader(const FileReader&) = delete;
   FileReader& operator=(const FileReader&) = delete;
@@ -40,7 +47,8 @@ class FileReader {
  private:
   std::string path_;
   size_t size_ = 0;
-  int descriptor_;
+  int descriptor_ = -1;
+  std::optional<std::span<const std::byte>> held_;
 };
 
 // Writes beside `path` and renames on commit(), so a failure leaves an older file untouched and

@@ -123,7 +123,8 @@ std::shared_ptr<const Engine> lower_for_cpu(Source source, const BuildOptions& o
       Engine{.signature = source.file.signature,
              .tuning_symbols = source.file.tuning_symbols,
              .device = cpu::open_device(),
-             .program = cpu::create_program(std::move(optimised), options.threads, options.tune)});
+             .program = cpu::create_program(std::move(optimised), options.threads, options.tune),
+             .metadata = source.file.metadata});
 }
 
 std::vector<StoredPlugin> plugins_of(const Graph& graph) {
@@ -204,7 +205,7 @@ BuildOptions for_opening(const Model& model, const BuildOptions& options) {
 
 std::shared_ptr<Device> choose_gpu(const BuildOptions& options) {
   if (options.device == DeviceKind::kCpu) return nullptr;
-  if (options.device == DeviceKind::kCuda) return cuda::open_device(options.device_ordinal);
+  if (options.device == DeviceKind::kCuda) return open_gpu(options);
   if (const auto reason = cuda::why_no_gpu()) {
     options.reporter.note(text("using the CPU: {}", *reason));
     return nullptr;
@@ -230,13 +231,11 @@ std::shared_ptr<const Engine> open_network(Model& model, size_t network,
   return open_source(std::move(source), for_opening(model, options));
 }
 
-Json build_engine(Model& model, const std::string& engine_path, const BuildOptions& options) {
+EngineFile build_engine(Model& model, const BuildOptions& options) {
   if (options.device == DeviceKind::kCpu && !options.targets.empty()) {
     fail("--target {} names a GPU, but the device is the CPU; drop one of them",
          options.targets.front());
   }
-  Outputs({model.path(), options.weights}).claim(engine_path, kEngineOutput);
-  check_engine_name(engine_path);
   const auto built = [&](size_t network) {
     Source source = model.take(network, options);
     return built_network(std::move(source), model.with_own_precision(options));
@@ -244,6 +243,14 @@ Json build_engine(Model& model, const std::string& engine_path, const BuildOptio
   EngineFile file = built(0);
   for (size_t i = 1; i < model.network_count(); ++i) file.further.push_back(built(i));
   file.recipe = options.recipe;
+  if (!options.metadata.empty()) file.metadata = options.metadata;
+  return file;
+}
+
+Json build_engine(Model& model, const std::string& engine_path, const BuildOptions& options) {
+  Outputs({model.path(), options.weights}).claim(engine_path, kEngineOutput);
+  check_engine_name(engine_path);
+  const EngineFile file = build_engine(model, options);
   Json report = engine_file_json(file);
   options.reporter.progress("writing", 0, 0);
   write_engine_file(file, engine_path);
@@ -277,7 +284,9 @@ std::shared_ptr<const Engine> open_optimised(const Graph& graph, const std::shar
 
 Precisions precisions_for(const std::string& path, const Graph& graph, const Device* gpu,
                           const BuildOptions& options) {
-  const EngineFile file = is_engine_file(path) ? read_engine_file(path) : EngineFile{};
+  const EngineFile file = is_engine_file(path, options.memory_files)
+                              ? read_engine_file(path, options.memory_files)
+                              : EngineFile{};
   const PrecisionChoice choice = overridden(file.precision, options);
   std::optional<cuda::DeviceSpec> device;
   if (gpu != nullptr) {

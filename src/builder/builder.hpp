@@ -25,6 +25,7 @@ std::shared_ptr<const Engine> open_engine(Model& model, const BuildOptions& opti
 std::shared_ptr<const Engine> open_network(Model& model, size_t network,
                                            const BuildOptions& options);
 
+EngineFile build_engine(Model& model, const BuildOptions& options);
 // Writes an engine file, and reports what it holds.
 Json build_engine(Model& model, const std::string& engine_path, const BuildOptions& options);
 

@@ -52,7 +52,7 @@ Json check_model(const std::string& path, const BuildOptions& options) {
   Json members;
   std::vector<Json> problems;
   std::vector<std::string> files = {path};
-  if (is_engine_file(path)) {
+  if (is_engine_file(path, options.memory_files)) {
     const EngineFile file = read_engine_for(path, options);
     if (file.graph) restore_graph(file, path);
     members = signature_json(format_of(file), file.signature);
@@ -72,7 +72,7 @@ Json inspect(const std::string& path, const BuildOptions& options) {
   Json members;
   bool needs_loading = true;
   Model model(path, options);
-  if (is_engine_file(path)) {
+  if (model.is_engine()) {
     const EngineFile& file = model.description();
     members = engine_file_json(file);
     // Inspecting is how one learns which plugins an engine needs.
@@ -108,6 +108,7 @@ Json engine_file_json(const EngineFile& file) {
                   {"precision", name_of(precision_of(file))},
                   {"has_graph", file.graph.has_value()},
                   {"recipe", file.recipe.empty() ? Json() : Json(file.recipe)},
+                  {"metadata", file.metadata},
                   {"plugins", plugins},
                   {"plans", plans}});
   return members;

@@ -26,7 +26,7 @@ void require_one_network(size_t count, const std::string& path) {
 }
 
 EngineFile read_engine_for(const std::string& path, const BuildOptions& options) {
-  EngineFile file = read_engine_file(path);
+  EngineFile file = read_engine_file(path, options.memory_files);
   const Signature& signature = file.signature;
   if (!options.outputs.empty() && !names_all_outputs(signature, options.outputs)) {
     fail("the engine \"{}\" gives {}; to choose other outputs, build it again from the model", path,
@@ -85,13 +85,19 @@ std::variant<StoredPlan, std::string> find_plan(const EngineFile& file, const De
   return join(reasons, "; ");
 }
 
+std::shared_ptr<Device> open_gpu(const BuildOptions& options) {
+  return options.device_ordinal == kCallersContext ? cuda::open_current_device()
+                                                   : cuda::open_device(options.device_ordinal);
+}
+
 std::shared_ptr<const Engine> load_plan(const EngineFile& file, const StoredPlan& plan,
                                         const std::shared_ptr<Device>& gpu) {
   return std::make_shared<Engine>(Engine{.signature = file.signature,
                                          .tuning_symbols = file.tuning_symbols,
                                          .precision = plan.precision,
                                          .device = gpu,
-                                         .program = cuda::load_program(plan, file.signature, gpu)});
+                                         .program = cuda::load_program(plan, file.signature, gpu),
+                                         .metadata = file.metadata});
 }
 
 std::shared_ptr<const Engine> load_engine(const std::string& path, const BuildOptions& options) {
@@ -106,7 +112,7 @@ std::shared_ptr<const Engine> load_engine(const std::string& path, const BuildOp
          "link to libcuboid",
          path);
   }
-  const std::shared_ptr<Device> gpu = cuda::open_device(options.device_ordinal);
+  const std::shared_ptr<Device> gpu = open_gpu(options);
   const auto found = find_plan(file, *gpu, options);
   if (const auto* reason = std::get_if<std::string>(&found)) {
     fail(ErrorKind::kUnsupported,

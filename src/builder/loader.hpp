@@ -27,6 +27,9 @@ std::optional<std::string> why_precision_differs(const EngineFile& file, const S
 std::variant<StoredPlan, std::string> find_plan(const EngineFile& file, const Device& gpu,
                                                 const BuildOptions& options);
 
+// The one that the options name, or else the first.
+std::shared_ptr<Device> open_gpu(const BuildOptions& options);
+
 std::shared_ptr<const Engine> load_plan(const EngineFile& file, const StoredPlan& plan,
                                         const std::shared_ptr<Device>& gpu);
 

@@ -22,7 +22,7 @@ void Model::read(const BuildOptions& options) {
   }
   std::vector<Network> networks;
   const std::string stamp = file_stamp(path_);
-  if (is_engine_file(path_)) {
+  if (is_engine_file(path_, options.memory_files)) {
     if (!options.nnunet.folds.empty() || !options.nnunet.checkpoint.empty()) {
       fail("the engine \"{}\" has its folds built in; give --folds and --checkpoint to `build`",
            path_);
@@ -43,7 +43,7 @@ void Model::read(const BuildOptions& options) {
     }
     networks[0].source.file.recipe = imported_.recipe;
   }
-  if (!is_folder(path_)) stamps_[path_] = stamp;
+  if (!is_folder(path_) && !options.memory_files.contains(path_)) stamps_[path_] = stamp;
   networks_ = std::move(networks);
 }
 
@@ -72,6 +72,8 @@ const std::string& Model::format() {
   held(0);
   return imported_.format;
 }
+
+bool Model::is_engine() const { return is_engine_file(path_, options_.memory_files); }
 
 size_t Model::network_count() {
   held(0);
@@ -139,7 +141,8 @@ ImportOptions import_options(const BuildOptions& options) {
           .weights = options.weights,
           .plugins = options.plugins,
           .nnunet = options.nnunet,
-          .reporter = options.reporter};
+          .reporter = options.reporter,
+          .memory_files = options.memory_files};
 }
 
 }  // namespace cuboid

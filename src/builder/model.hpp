@@ -27,6 +27,7 @@ class Model {
   Model(std::string path, BuildOptions options);
 
   const std::string& path() const { return path_; }
+  bool is_engine() const;
   const std::string& format();  // empty for an engine
   size_t network_count();
   // Its signature and its recipe. A model that needs its inputs' shapes may lack outputs.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/files.hpp"
 #include "base/reporter.hpp"
 #include "base/tensor.hpp"
 #include "import/nnunet/choices.hpp"
@@ -13,6 +14,9 @@
 namespace cuboid {
 
 enum class DeviceKind : uint8_t { kAuto, kCpu, kCuda };
+
+// In place of a GPU's number: the CUDA context that is current on the calling thread.
+constexpr int kCallersContext = -1;
 
 using NamedShapes = std::map<std::string, Extents>;
 
@@ -27,7 +31,7 @@ struct LayerPrecision {
 // How a model or an engine file becomes something that runs.
 struct BuildOptions {
   DeviceKind device = DeviceKind::kAuto;
-  int device_ordinal = 0;
+  int device_ordinal = 0;  // or kCallersContext
   std::optional<Precision>
       precision;            // unset: an engine's own, and the device's default for a model
   bool allows_tf32 = true;  // where no precision is named
@@ -45,7 +49,9 @@ struct BuildOptions {
   bool tune = true;
   std::vector<std::string> targets;  // only for writing an engine, as are the next two
   bool strip = false;
-  std::string recipe;  // in place of that of an engine that it is made from
+  std::string recipe;    // in place of that of an engine that it is made from
+  std::string metadata;  // likewise, unless it is empty
+  MemoryFiles memory_files;
   Reporter reporter;
 };
 

@@ -106,12 +106,13 @@ std::string problem_text(const ImportProblem& problem) {
 
 ImportResult try_import(const std::string& path, const ImportOptions& options) {
   ModelFile file = {path, {}, FileKind::kNnUnet};
-  const bool is_results = importer::nnunet::is_results_folder(path);
-  if (!is_results) {
+  const bool is_held = options.memory_files.contains(path);
+  const bool is_results = !is_held && importer::nnunet::is_results_folder(path);
+  if (!is_held && !is_results) {
     file.path = main_file(path);
     importer::refuse_monai_bundle(file.path);
-    file.content = map_file(file.path);
   }
+  if (!is_results) file.content = map_file(file.path, options.memory_files);
   try {
     if (!is_results) file.kind = importer::kind_of_file(file.content.chars());
     const Format& format = *std::ranges::find(kFormats, file.kind, &Format::kind);

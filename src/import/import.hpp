@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/reporter.hpp"
 #include "import/nnunet/choices.hpp"
 #include "ir/graph.hpp"
@@ -29,6 +30,7 @@ struct ImportOptions {
   importer::nnunet::Choices nnunet;
   Reporter reporter;
   std::function<void(const importer::onnx::NodeView&)> on_onnx_node;
+  MemoryFiles memory_files;  // may hold the model
 };
 
 // A node that cannot be imported.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "ir/signature.hpp"
@@ -16,6 +17,7 @@ struct Engine {
   Precision precision = Precision::kFp32;  // what it computes in, which is FP32 on the CPU
   std::shared_ptr<Device> device;
   std::unique_ptr<Program> program;
+  std::string metadata;  // as in its file
 
   bool runs_on_host() const { return device->id() == "cpu"; }
 };

@@ -121,7 +121,8 @@ Offset<stored::Engine> write_network(FlatBufferBuilder& builder, const EngineFil
                                     signature, &file.tuning_symbols, &places, graph, &weights,
                                     &plans, plugins.empty() ? nullptr : &plugins,
                                     file.recipe.empty() ? nullptr : file.recipe.c_str(), !named,
-                                    allows_tf32, further.empty() ? nullptr : &further);
+                                    allows_tf32, further.empty() ? nullptr : &further,
+                                    file.metadata.empty() ? nullptr : file.metadata.c_str());
 }
 
 Bytes write_description(const EngineFile& file, BlobList& blobs) {
@@ -241,6 +242,7 @@ EngineFile read_network(const stored::Engine& root, const Header& header,
     }
   }
   if (root.recipe() != nullptr) file.recipe = root.recipe()->str();
+  if (root.metadata() != nullptr) file.metadata = root.metadata()->str();
   return file;
 }
 
@@ -279,8 +281,8 @@ bool starts_as_engine(const FileReader& reader) {
   return reader.size() >= kMagic.size() && reader.read(0, kMagic.size()).chars() == kMagic;
 }
 
-EngineFile read(const std::string& path, bool is_whole) {
-  const FileReader reader(path);
+EngineFile read(const std::string& path, const MemoryFiles& held, bool is_whole) {
+  const FileReader reader(path, held);
   if (!starts_as_engine(reader)) {
     fail("\"{}\" is not a cuboid engine; make one with `cuboid build MODEL -o net.engine`", path);
   }
@@ -309,13 +311,15 @@ void check_engine_name(const std::string& path) {
   }
 }
 
-bool is_engine_file(const std::string& path) {
-  return !is_folder(path) && starts_as_engine(FileReader(path));
+bool is_engine_file(const std::string& path, const MemoryFiles& held) {
+  return (held.contains(path) || !is_folder(path)) && starts_as_engine(FileReader(path, held));
 }
 
-EngineFile read_engine_file(const std::string& path) { return read(path, true); }
+EngineFile read_engine_file(const std::string& path, const MemoryFiles& held) {
+  return read(path, held, true);
+}
 
-EngineFile read_engine_description(const std::string& path) { return read(path, false); }
+EngineFile read_engine_description(const std::string& path) { return read(path, {}, false); }
 
 Graph restore_graph(const EngineFile& file, const std::string& path) {
   try {
@@ -326,30 +330,36 @@ Graph restore_graph(const EngineFile& file, const std::string& path) {
 }
 
 void write_engine_file(const EngineFile& file, const std::string& path) {
+  AtomicFile output(path);
+  write_engine_file(file, [](size_t) {}, [&](auto bytes) { output.write(bytes); });
+  output.commit();
+}
+
+void write_engine_file(const EngineFile& file, const std::function<void(size_t)>& start,
+                       const std::function<void(std::span<const std::byte>)>& write) {
   BlobList blobs;
   const Bytes description = write_description(file, blobs);
   Header header{.version = kEngineFormatVersion,
                 .description_size = static_cast<uint32_t>(description.size()),
                 .description_checksum = checksum(description.span())};
   std::ranges::copy(kMagic, header.magic.begin());
-  const size_t start = first_blob_offset(header);
-  header.file_size = start + blobs.end;
+  const size_t first = first_blob_offset(header);
+  header.file_size = first + blobs.end;
 
-  AtomicFile output(path);
+  start(header.file_size);
   size_t position = 0;
   const auto write_at = [&](size_t offset, std::span<const std::byte> bytes) {
     constexpr std::array<std::byte, kPlanAlignmentBytes> kZeros = {};
-    output.write(std::span(kZeros).first(offset - position));
-    output.write(bytes);
+    write(std::span(kZeros).first(offset - position));
+    write(bytes);
     position = offset + bytes.size();
   };
   write_at(0, std::as_bytes(std::span(&header, 1)));
   write_at(sizeof header, description.span());
-  write_at(start, {});
+  write_at(first, {});
   for (size_t i = 0; i < blobs.contents.size(); ++i) {
-    write_at(start + blobs.places[i].offset(), blobs.contents[i].span());
+    write_at(first + blobs.places[i].offset(), blobs.contents[i].span());
   }
-  output.commit();
 }
 
 }  // namespace cuboid

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/files.hpp"
 #include "base/outputs.hpp"
 #include "ir/signature.hpp"
 #include "runtime/backend.hpp"
@@ -39,6 +40,7 @@ struct EngineFile {
   std::vector<StoredPlugin> plugins;
   std::string recipe;               // for segment and classify; empty when there is none
   std::vector<EngineFile> further;  // the recipe's networks from 1 on
+  std::string metadata;             // any text of its builder's
 };
 
 extern const OutputKind kEngineOutput;
@@ -47,11 +49,11 @@ extern const OutputKind kEngineOutput;
 void check_engine_name(const std::string& path);
 
 // By content. False for a folder, since some models are folders.
-bool is_engine_file(const std::string& path);
+bool is_engine_file(const std::string& path, const MemoryFiles& held = {});
 
 // Checks every byte. Fails, naming the path, on a damaged file or one of a newer format.
 // Nothing in the result depends on the file, which may then be replaced.
-EngineFile read_engine_file(const std::string& path);
+EngineFile read_engine_file(const std::string& path, const MemoryFiles& held = {});
 
 // Reads only the start of the file, and gives no graph or plans.
 EngineFile read_engine_description(const std::string& path);
@@ -60,5 +62,8 @@ EngineFile read_engine_description(const std::string& path);
 Graph restore_graph(const EngineFile& file, const std::string& path);
 
 void write_engine_file(const EngineFile& file, const std::string& path);
+// Gives the same bytes to `write`, in order, after their count to `start`.
+void write_engine_file(const EngineFile& file, const std::function<void(size_t)>& start,
+                       const std::function<void(std::span<const std::byte>)>& write);
 
 }  // namespace cuboid

@@ -79,6 +79,7 @@ Json engine_json(const Engine& engine) {
   Json members = placement_json(engine);
   members.update({{"inputs", ports_json(signature, signature.inputs)},
                   {"outputs", ports_json(signature, signature.outputs)},
+                  {"metadata", engine.metadata},
                   {"weight_bytes", engine.program->weight_bytes()},
                   {"layers", layers_json(engine.program->layers())}});
   return members;

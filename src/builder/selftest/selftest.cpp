@@ -218,7 +218,9 @@ Json self_test(const BuildOptions& options) {
          "container with `--gpus all`. {}",
          *reason, kOtherwise);
   }
-  const auto gpu = std::make_shared<cuda::Gpu>(cuda::open_driver(), options.device_ordinal);
+  const auto gpu = options.device_ordinal == kCallersContext
+                       ? cuda::Gpu::current(cuda::open_driver())
+                       : std::make_shared<cuda::Gpu>(cuda::open_driver(), options.device_ordinal);
   return self_test({gpu, *cuda::open_nvrtc(*gpu), Environment::read().cache_folder}, options);
 }
 

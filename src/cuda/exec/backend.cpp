@@ -17,13 +17,23 @@ std::optional<std::string> why_no_gpu() {
   }
 }
 
-std::shared_ptr<Device> open_device(int ordinal) {
+namespace {
+
+std::shared_ptr<const Driver> driver_with_gpu() {
   if (const auto reason = why_no_gpu()) {
     fail(ErrorKind::kDevice, "cannot use a GPU: {}; check `nvidia-smi`, or use --device cpu",
          *reason);
   }
-  return std::make_shared<Gpu>(open_driver(), ordinal);
+  return open_driver();
 }
+
+}  // namespace
+
+std::shared_ptr<Device> open_device(int ordinal) {
+  return std::make_shared<Gpu>(driver_with_gpu(), ordinal);
+}
+
+std::shared_ptr<Device> open_current_device() { return Gpu::current(driver_with_gpu()); }
 
 std::optional<std::string> why_plan_does_not_fit(const StoredPlan& plan, const Device& device) {
   const auto& gpu = dynamic_cast<const Gpu&>(device);

@@ -15,6 +15,8 @@ std::optional<std::string> why_no_gpu();
 
 // Fails with kDevice, saying what to do. The functions below take only a device from here.
 std::shared_ptr<Device> open_device(int ordinal);
+// The same, in the CUDA context that is current on this thread, if there is one.
+std::shared_ptr<Device> open_current_device();
 
 // Why `plan` cannot run on `device` ("it was built for sm_80, and ..."), or nothing if it can.
 std::optional<std::string> why_plan_does_not_fit(const StoredPlan& plan, const Device& device);

@@ -77,6 +77,10 @@ void find_optional_calls(const Symbols& find, Driver& driver) {
       find.optional(driver.launch_graph, "cuGraphLaunch") &&
       find.optional(driver.update_kernel_node, "cuGraphExecKernelNodeSetParams");
   if (!has_graphs) driver.create_graph = nullptr;
+  find.optional(driver.current_context, "cuCtxGetCurrent");
+  find.optional(driver.context_device, "cuCtxGetDevice");
+  find.optional(driver.is_capturing, "cuStreamIsCapturing");
+  find.optional(driver.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
   find.optional(driver.add_edges, "cuGraphAddDependencies_v2");
   find.optional(driver.encode_tiled_map, "cuTensorMapEncodeTiled");
   find.optional(driver.encode_im2col_map, "cuTensorMapEncodeIm2col");

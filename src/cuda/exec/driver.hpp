@@ -30,6 +30,7 @@ enum class DeviceAttribute : int {  // NOLINT(performance-enum-size): the driver
 
 constexpr int kFunctionMaxDynamicSharedBytes = 8;
 constexpr unsigned kHostAllocationMapped = 2;
+constexpr int kRelaxedCapture = 2;
 
 struct KernelNodeParameters {
   Handle function;
@@ -93,6 +94,12 @@ struct Driver {
   Status (*destroy_executable)(Handle executable);
   Status (*update_kernel_node)(Handle executable, Handle node, const KernelNodeParameters*);
   Status (*launch_graph)(Handle executable, Handle stream);
+
+  // Optional, each: for callers that have a context, or capture a graph, of their own.
+  Status (*current_context)(Handle* context);
+  Status (*context_device)(int* device);
+  Status (*is_capturing)(Handle stream, int* status);
+  Status (*exchange_capture_mode)(int* mode);
 
   // Optional, each: CUDA 12.
   Status (*add_edges)(Handle graph, const Handle* from, const Handle* to, const GraphEdge*, size_t);

@@ -16,8 +16,11 @@ Gpu::Scope::~Scope() {
   if (pushed_) gpu_.driver_->pop_context(&popped);
 }
 
-Gpu::Gpu(std::shared_ptr<const Driver> driver, int ordinal)
-    : driver_(std::move(driver)), ordinal_(ordinal) {
+Gpu::Gpu(std::shared_ptr<const Driver> driver, int ordinal, Handle borrowed)
+    : driver_(std::move(driver)),
+      ordinal_(ordinal),
+      context_(borrowed),
+      is_borrowed_(borrowed != nullptr) {
   const Driver& cu = *driver_;
   int count = 0;
   cu.check(cu.device_count(&count), "counting GPUs");
@@ -37,10 +40,30 @@ Gpu::Gpu(std::shared_ptr<const Driver> driver, int ordinal)
   }
   multiprocessors_ = attribute(DeviceAttribute::kMultiprocessors);
   cu.check(cu.version(&driver_version_), "asking the driver's version");
-  cu.check(cu.retain_context(&context_, device_), "creating a context");
+  if (!is_borrowed_) cu.check(cu.retain_context(&context_, device_), "creating a context");
 }
 
-Gpu::~Gpu() { driver_->release_context(device_); }
+std::shared_ptr<Gpu> Gpu::current(std::shared_ptr<const Driver> driver) {
+  const Driver& cu = *driver;
+  Handle context = nullptr;
+  if (cu.current_context != nullptr && cu.context_device != nullptr)
+    cu.check(cu.current_context(&context), "asking for the current context");
+  int ordinal = 0;  // a device's handle is its ordinal
+  if (context != nullptr) cu.check(cu.context_device(&ordinal), "asking for the current GPU");
+  return std::make_shared<Gpu>(std::move(driver), ordinal, context);
+}
+
+Gpu::~Gpu() {
+  if (!is_borrowed_) driver_->release_context(device_);
+}
+
+bool Gpu::is_capturing(Handle stream) const {
+  // The default stream is never captured, and asking about it can spoil another's capture.
+  if (stream == nullptr || driver_->is_capturing == nullptr) return false;
+  int status = 0;
+  driver_->check(driver_->is_capturing(stream, &status), "asking about the stream");
+  return status != 0;
+}
 
 int Gpu::attribute(DeviceAttribute which) const {
   int value = 0;
@@ -91,7 +114,7 @@ std::shared_ptr<void> Gpu::allocate(int64_t bytes) {
   driver_->check(status, "allocating memory");
   return {reinterpret_cast<void*>(pointer), [gpu = shared_from_this()](void* memory) {
             const Scope inner(*gpu);
-            gpu->driver_->free(device_pointer(memory));
+            if (inner.is_entered()) gpu->driver_->free(device_pointer(memory));
           }};
 }
 
@@ -121,7 +144,7 @@ void Gpu::download(void* host_target, const void* source, int64_t bytes) {
 std::shared_ptr<void> Gpu::own(Handle handle, Status (*release)(Handle)) {
   return {handle, [gpu = shared_from_this(), release](Handle owned) {
             const Scope scope(*gpu);
-            release(owned);
+            if (scope.is_entered()) release(owned);
           }};
 }
 

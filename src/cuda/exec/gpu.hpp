@@ -9,7 +9,8 @@
 
 namespace cuboid::cuda {
 
-// One GPU, through its primary context, so that other libraries' pointers work here.
+// One GPU, through its primary context or the caller's, so that other libraries' pointers work
+// here.
 class Gpu final : public Device, public std::enable_shared_from_this<Gpu> {
  public:
   // Makes the GPU's context current on this thread while it lives.
@@ -20,12 +21,35 @@ class Gpu final : public Device, public std::enable_shared_from_this<Gpu> {
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
 
+    bool is_entered() const { return pushed_; }  // not once its owner has destroyed the context
+
    private:
     const Gpu& gpu_;
     bool pushed_;
   };
 
-  Gpu(std::shared_ptr<const Driver> driver, int ordinal);
+  // While it lives, this thread may allocate and wait, though the caller captures a graph on some
+  // stream.
+  class BesideCapture {
+   public:
+    explicit BesideCapture(const Gpu& gpu) noexcept : driver_(gpu.driver()) { exchange(); }
+    ~BesideCapture() { exchange(); }
+    BesideCapture(const BesideCapture&) = delete;
+    BesideCapture& operator=(const BesideCapture&) = delete;
+
+   private:
+    void exchange() {
+      if (driver_.exchange_capture_mode != nullptr) driver_.exchange_capture_mode(&mode_);
+    }
+
+    const Driver& driver_;
+    int mode_ = kRelaxedCapture;
+  };
+
+  // `borrowed` is a context on that GPU. Null stands for the primary one.
+  Gpu(std::shared_ptr<const Driver> driver, int ordinal, Handle borrowed = nullptr);
+  // In this thread's current context. Where there is none, it is the first GPU.
+  static std::shared_ptr<Gpu> current(std::shared_ptr<const Driver> driver);
   ~Gpu() override;
   Gpu(const Gpu&) = delete;
   Gpu& operator=(const Gpu&) = delete;
@@ -42,6 +66,8 @@ class Gpu final : public Device, public std::enable_shared_from_this<Gpu> {
   // Owns a handle of this GPU, which `release` gives back with the context current.
   std::shared_ptr<void> own(Handle handle, Status (*release)(Handle));
 
+  bool is_capturing(Handle stream) const;
+
   const Driver& driver() const { return *driver_; }
   DeviceSpec spec() const;  // if it acts as another, that one's limits at its own rates
   int capability() const { return capability_; }            // 90 for sm_90
@@ -55,7 +81,8 @@ class Gpu final : public Device, public std::enable_shared_from_this<Gpu> {
   std::shared_ptr<const Driver> driver_;
   int ordinal_;
   int device_ = 0;
-  Handle context_ = nullptr;
+  Handle context_;
+  bool is_borrowed_;
   std::string name_;
   int capability_ = 0;
   int real_capability_ = 0;

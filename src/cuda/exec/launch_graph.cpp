@@ -76,10 +76,11 @@ void LaunchGraph::refresh(int step) {
 }
 
 void LaunchGraph::start(Handle stream) {
-  if (executable_) {
-    driver_.check(driver_.launch_graph(executable_.get(), stream), "launching a graph");
-    return;
-  }
+  if (!executable_) return start_each(stream);
+  driver_.check(driver_.launch_graph(executable_.get(), stream), "launching a graph");
+}
+
+void LaunchGraph::start_each(Handle stream) {
   for (const Step& step : steps_) step.launch->start(driver_, stream);
 }
 

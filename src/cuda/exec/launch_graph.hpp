@@ -21,6 +21,7 @@ class LaunchGraph {
 
   void refresh(int step);  // after its launch was pointed elsewhere
   void start(Handle stream);
+  void start_each(Handle stream);  // a stream that is being captured takes kernels, but no graph
 
  private:
   const Driver& driver_;

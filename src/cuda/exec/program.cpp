@@ -73,6 +73,7 @@ class GpuExecutor final : public Executor {
   explicit GpuExecutor(const LoadedPlan& loaded)
       : loaded_(loaded), gpu_(*loaded.gpu), driver_(gpu_.driver()) {
     const Gpu::Scope scope(gpu_);
+    const Gpu::BesideCapture beside(gpu_);
     const size_t layers = loaded.plan.layers.size();
     void* status = nullptr;
     driver_.check(
@@ -90,6 +91,7 @@ class GpuExecutor final : public Executor {
 
   void bind(std::span<const int64_t> symbols) override {
     const Gpu::Scope scope(gpu_);
+    const Gpu::BesideCapture beside(gpu_);
     graph_.reset();
     launches_.clear();
     symbols_ = plan_symbols({symbols.begin(), symbols.end()}, gpu_.multiprocessors());
@@ -129,11 +131,15 @@ class GpuExecutor final : public Executor {
       }
     }
     is_stale_ = false;
-    graph_->start(stream);
+    if (!gpu_.is_capturing(stream)) return graph_->start(stream);
+    if (captured_arenas_.empty() || captured_arenas_.back() != arena_)
+      captured_arenas_.push_back(arena_);
+    graph_->start_each(stream);
   }
 
   void finish(Stream stream) override {
     const Gpu::Scope scope(gpu_);
+    const Gpu::BesideCapture beside(gpu_);
     driver_.check(driver_.synchronize_stream(stream), "running the engine");
     const auto failed = std::find(status_.begin(), status_.end(), 1);
     if (failed == status_.end()) return;
@@ -182,6 +188,7 @@ class GpuExecutor final : public Executor {
   std::shared_ptr<void> status_memory_;
   std::span<int32_t> status_;
   std::shared_ptr<void> arena_;
+  std::vector<std::shared_ptr<void>> captured_arenas_;  // the caller's graphs outlast a bind
   int64_t arena_bytes_ = 0;
   int64_t used_bytes_ = 0;
   std::vector<int64_t> symbols_;

@@ -71,7 +71,7 @@ class Stage {
       : options_(options), results_(find_results(path, options.nnunet, options.reporter)) {
     for (const Fold& fold : results_.folds) {
       options.reporter.progress("reading", 0, 0);  // a chance to cancel
-      const Bytes content = map_file(fold.checkpoint);
+      const Bytes content = map_file(fold.checkpoint, options.memory_files);
       add_fold(fold, content);
     }
     builder_.set_origin(kOutput, "Mean");

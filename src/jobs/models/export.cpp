@@ -103,7 +103,7 @@ Json export_model(const std::string& source, const std::vector<InputFile>& files
 
 Json check_for_tensorrt(const std::string& source, Target target, const BuildOptions& options) {
   exporter::TensorRtRules rules(target);
-  const ImportResult model = is_engine_file(source)
+  const ImportResult model = is_engine_file(source, options.memory_files)
                                  ? ImportResult{"cuboid engine", read_graph(source, options)}
                                  : try_import(source, rules.watching(import_options(options)));
   Signature signature = model.graph.signature();

@@ -140,14 +140,16 @@ Json write_repository(const std::string& source, const fs::path& repository,
   const Draft draft{repository / text(".{}-{}.partial", name, getpid())};
   const std::string engine_path = draft.path / "1" / "model.engine";
   fs::create_directories(draft.path / "1");
-  if (is_engine_file(source)) {
+  const bool is_engine = is_engine_file(source, options.memory_files);
+  if (is_engine) {
     check_engine_fits(source, options);
-    write_file(engine_path, map_file(source).chars());
+    write_file(engine_path, map_file(source, options.memory_files).chars());
   } else {
     Model model(source, options);
     build_engine(model, engine_path, options);
   }
-  const EngineFile engine = read_engine_file(is_engine_file(source) ? source : engine_path);
+  const EngineFile engine =
+      read_engine_file(is_engine ? source : engine_path, options.memory_files);
   require_one_network(1 + engine.further.size(), source);
   if (!engine.plugins.empty() && engine.plans.empty()) {
     fail(ErrorKind::kUnsupported,

@@ -30,8 +30,8 @@ RecipeDocument own_recipe(Model& model) {
 std::vector<std::string> postprocessing_files(const Model& model, const RecipeSources& sources) {
   if (!sources.plans.empty()) return importer::nnunet::postprocessing_files(sources.plans);
   // An exported network that lies in a fold is still that fold's.
-  return is_engine_file(model.path()) ? std::vector<std::string>{}
-                                      : importer::nnunet::postprocessing_files(model.path());
+  return model.is_engine() ? std::vector<std::string>{}
+                           : importer::nnunet::postprocessing_files(model.path());
 }
 
 std::string cleanup_asked_for(const Model& model, const RecipeDocument& document,
