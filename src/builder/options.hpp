@@ -45,6 +45,12 @@ struct BuildOptions {
   std::string weights;
   std::vector<std::string> plugins;
   importer::nnunet::Choices nnunet;
+  // Inputs, each with the output that feeds it in the next run.
+  std::map<std::string, std::string> states;
+  // The inputs of a derived stream, with their axes of time.
+  std::map<std::string, int> stream_axes;
+  // Not 0: the stream gives the result of its latest clip, every so many frames.
+  int64_t stream_step = 0;
   int threads = 0;  // 0 means all
   bool tune = true;
   std::vector<std::string> targets;  // only for writing an engine, as are the next two

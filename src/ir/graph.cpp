@@ -48,6 +48,11 @@ ValueId Graph::add_input(std::string name, TensorType type) {
   return value;
 }
 
+ValueId Graph::add_state(std::string name, TensorType type) {
+  ++signature_.state_count;
+  return add_input(std::move(name), std::move(type));
+}
+
 void Graph::add_output(std::string name, ValueId value) {
   check_value(value);
   outputs_.push_back(value);
@@ -106,6 +111,8 @@ Graph Graph::rebuilt(const std::function<std::vector<ValueId>(Graph&)>& add_node
   Graph graph;
   graph.signature_.symbols = signature_.symbols;
   graph.signature_.requirements = signature_.requirements;
+  graph.signature_.state_count = signature_.state_count;
+  graph.signature_.time_axes = signature_.time_axes;
   graph.known_requirements_ = known_requirements_;
   graph.is_body_ = is_body_;
   graph.nodes_.reserve(nodes_.size());

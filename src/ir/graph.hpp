@@ -62,6 +62,9 @@ class Graph {
   ValueId add_input(std::string name, TensorType type);
   void add_output(std::string name, ValueId value);  // any value, also an input or a constant
   ValueId add_constant(Tensor value);
+  // No plain input may follow. The last outputs must be the states' next values, in their order.
+  ValueId add_state(std::string name, TensorType type);
+  void set_time_axes(std::vector<TimeAxis> axes) { signature_.time_axes = std::move(axes); }
 
   // Infers the outputs' types and returns the first; any others are the next ids. On bad inputs it
   // fails with what was found and expected, leaving the node's name to the caller, and adds

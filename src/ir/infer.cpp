@@ -35,7 +35,7 @@ class Inference : NodeChecks {
 
   TensorType operator()(const Input& op) {
     takes(0);
-    if (graph_.is_body()) return {op.type, checked(op.shape)};
+    if (graph_.is_body() || graph_.signature().state_count > 0) return {op.type, checked(op.shape)};
     for (const Dim& dim : op.shape) {
       const std::optional<int> symbol = dim.as_symbol();
       if (!dim.is_constant() && !(symbol && *symbol < std::ssize(graph_.signature().symbols))) {

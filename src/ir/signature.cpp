@@ -105,10 +105,27 @@ std::vector<int64_t> uniform_symbols(const Signature& signature, int64_t size) {
 
 }  // namespace
 
-std::vector<int64_t> bind_symbols(const Signature& signature, std::span<const Extents> inputs) {
-  if (inputs.size() != signature.inputs.size()) {
-    fail("the model takes {} inputs, but got {}", signature.inputs.size(), inputs.size());
+std::vector<State> states_of(const Signature& signature) {
+  std::vector<State> states;
+  for (int back = signature.state_count; back > 0; --back) {
+    states.push_back({*(signature.inputs.end() - back), *(signature.outputs.end() - back)});
   }
+  return states;
+}
+
+Signature without_states(Signature signature) {
+  signature.inputs.resize(signature.inputs.size() - signature.state_count);
+  signature.outputs.resize(signature.outputs.size() - signature.state_count);
+  signature.state_count = 0;
+  return signature;
+}
+
+std::vector<int64_t> bind_symbols(const Signature& signature, std::span<const Extents> inputs) {
+  const size_t own = signature.inputs.size() - signature.state_count;
+  if (inputs.size() != own && inputs.size() != signature.inputs.size()) {
+    fail("the model takes {} inputs, but got {}", own, inputs.size());
+  }
+  inputs = inputs.first(own);
   std::vector<int64_t> symbols(signature.symbols.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     bind_input(signature, signature.inputs[i], inputs[i], symbols);

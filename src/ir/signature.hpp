@@ -31,16 +31,37 @@ struct Requirement {
   std::string reason;  // names the user's node and what it needs
 };
 
-// What a caller sees of a graph. Each dim of an input is a constant or one symbol.
+// Where the frames lie in an input or output of a derived stream.
+struct TimeAxis {
+  std::string port;
+  bool is_output = false;
+  int axis = 0;
+  int64_t delay = 0;  // so many frames of an output come before its first real one
+};
+
+// What a caller sees of a graph. Each dim of an input, unless it is a state, is a constant or one
+// symbol.
 struct Signature {
   std::vector<std::string> symbols;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Requirement> requirements;
+  // The last so many inputs and outputs are pairs that a context keeps to itself. Such an input is
+  // zeros at first, and then the last elements of what its output was in the run before.
+  int state_count = 0;
+  std::vector<TimeAxis> time_axes;
 };
 
-// The symbols' values for these extents, one per input. Fails with the input's name, what came and
-// what is needed, or with the requirement that does not hold.
+struct State {
+  Port read;
+  Port written;
+};
+
+std::vector<State> states_of(const Signature& signature);
+Signature without_states(Signature signature);
+
+// The symbols' values for these extents, one per input; those of states may be left out. Fails with
+// the input's name, what came and what is needed, or with the requirement that does not hold.
 std::vector<int64_t> bind_symbols(const Signature& signature, std::span<const Extents> inputs);
 
 // Values that meet every requirement, for tuning or timing when no shape is given: 1 for a batch,

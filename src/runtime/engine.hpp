@@ -12,7 +12,8 @@ namespace cuboid {
 
 // A network loaded on one device. Immutable, so threads may share it; each runs its own Context.
 struct Engine {
-  Signature signature;
+  Signature signature;  // without the states
+  std::vector<State> states;
   std::vector<int64_t> tuning_symbols;     // empty when no size was named
   Precision precision = Precision::kFp32;  // what it computes in, which is FP32 on the CPU
   std::shared_ptr<Device> device;
