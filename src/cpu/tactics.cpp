@@ -45,6 +45,7 @@ constexpr std::array kTactics = {
     Tactic{"pool", is_one_of<Pool>, Types::kFloat32, make_pool},
     Tactic{"resize", is_one_of<Resize>, Types::kFloat32, make_resize},
     Tactic{"grid sample", is_one_of<GridSample>, Types::kFloat32, make_grid_sample},
+    Tactic{"regions", is_one_of<RoiAlign>, Types::kAny, make_roi_align},
     Tactic{"map", is_one_of<Map>, Types::kAny, make_map},
     Tactic{"reduce", is_one_of<Reduce>, Types::kFloat32, make_reduce},
     Tactic{"moments", is_one_of<NormCoefficients>, Types::kFloat32, make_norm_coefficients},

@@ -64,6 +64,10 @@ void emit(Emitter& /*out*/, const Node& /*node*/, const Plugin& /*op*/) {
   fail(ErrorKind::kUnsupported, "a plugin's operator has no form in standard ONNX");
 }
 
+void emit(Emitter& /*out*/, const Node& /*node*/, const Suppress& /*op*/) {
+  fail(ErrorKind::kUnsupported, "the suppression of boxes is not written back to ONNX");
+}
+
 void emit(Emitter& /*out*/, const Node& /*node*/, const NormCoefficients& /*op*/) {
   expect(false, "only a tidied graph is exported");
 }

@@ -118,6 +118,7 @@ void emit(Emitter& out, const Node& node, const PoolIndices& op);
 // sampling.cpp
 void emit(Emitter& out, const Node& node, const Resize& op);
 void emit(Emitter& out, const Node& node, const GridSample& op);
+void emit(Emitter& out, const Node& node, const RoiAlign& op);
 
 // reductions.cpp
 void emit(Emitter& out, const Node& node, const MatMul& op);

@@ -1,4 +1,4 @@
-// Resize and GridSample.
+// Resize, GridSample and RoiAlign.
 #include <algorithm>
 #include <array>
 
@@ -198,6 +198,27 @@ void emit(Emitter& out, const Node& node, const GridSample& op) {
   const Layout layout = channels_first(rank);
   out.set(node.outputs[0],
           out.add("GridSample", {out.held(node.inputs[0], layout).name, out.plain(node.inputs[1])},
+                  attributes),
+          layout);
+}
+
+void emit(Emitter& out, const Node& node, const RoiAlign& op) {
+  Attributes attributes = {{"mode", op.maximum ? "max" : "avg"},
+                           {"output_height", int64_t{op.height}},
+                           {"output_width", int64_t{op.width}},
+                           {"sampling_ratio", int64_t{op.samples}},
+                           {"spatial_scale", static_cast<float>(op.scale)}};
+  if (out.opset() >= 16) {
+    attributes.emplace_back("coordinate_transformation_mode",
+                            op.half_pixel ? "half_pixel" : "output_half_pixel");
+  } else if (op.half_pixel) {
+    fail(ErrorKind::kUnsupported, "a RoiAlign that shifts boxes by half a pixel needs opset 16");
+  }
+  const Layout layout = channels_first(4);
+  out.set(node.outputs[0],
+          out.add("RoiAlign",
+                  {out.held(node.inputs[0], layout).name, out.plain(node.inputs[1]),
+                   out.plain(node.inputs[2])},
                   attributes),
           layout);
 }

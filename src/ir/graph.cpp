@@ -113,6 +113,7 @@ Graph Graph::rebuilt(const std::function<std::vector<ValueId>(Graph&)>& add_node
   graph.signature_.requirements = signature_.requirements;
   graph.signature_.state_count = signature_.state_count;
   graph.signature_.time_axes = signature_.time_axes;
+  graph.signature_.counts = signature_.counts;
   graph.known_requirements_ = known_requirements_;
   graph.is_body_ = is_body_;
   graph.nodes_.reserve(nodes_.size());

@@ -65,6 +65,7 @@ class Graph {
   // No plain input may follow. The last outputs must be the states' next values, in their order.
   ValueId add_state(std::string name, TensorType type);
   void set_time_axes(std::vector<TimeAxis> axes) { signature_.time_axes = std::move(axes); }
+  void set_counts(Counts counts) { signature_.counts = std::move(counts); }
 
   // Infers the outputs' types and returns the first; any others are the next ids. On bad inputs it
   // fails with what was found and expected, leaving the node's name to the caller, and adds

@@ -139,6 +139,8 @@ class Attributes {
     add(text("axis={}", op.axis));
   }
 
+  void operator()(const Suppress& op) { add("most=" + op.most.to_text(names_)); }
+
   void operator()(const Scan& op) {
     add(text("states={} sequence_axes={}", op.states, list_text(op.sequence_axes)));
     if (!op.output_axes.empty()) add("output_axes=" + list_text(op.output_axes));

@@ -133,6 +133,41 @@ class Inference : NodeChecks {
     return {input(0).element, shape};
   }
 
+  TensorType operator()(const RoiAlign& op) {
+    constexpr int kMostSamples = 1024;
+    takes(3);
+    needs_float(0);
+    needs_type_of_first(1);
+    if (input(0).rank() != 4 || input(1).rank() != 2 || input(2).rank() != 1 ||
+        input(2).element != DType::kI64) {
+      fail("takes images, boxes and the int64 image of each box, but got {}", inputs_text());
+    }
+    if (op.height < 1 || op.width < 1 || !std::isfinite(op.scale))
+      fail("its result must have a row and a column, and its scale must be finite");
+    if (op.samples < 0 || op.samples > kMostSamples)
+      fail("it takes {} samples along a bin, but must take 0 to {}", op.samples, kMostSamples);
+    const Shape& x = input(0).shape;
+    for (int axis = 0; axis < 3; ++axis) at_least(x[axis], 1, "there must be something to sample");
+    equal(input(1).shape[1], 4, "a box needs four coordinates");
+    const Dim boxes = equal(input(1).shape[0], input(2).shape[0], "each box needs an image");
+    return {input(0).element, {boxes, op.height, op.width, x[3]}};
+  }
+
+  TensorType operator()(const Suppress& op) {
+    constexpr int64_t kMostAxes = 3;
+    takes(3);
+    const Shape& boxes = input(0).shape;
+    if (input(0).element != DType::kF32 || boxes.size() != 3 || !boxes[2].is_constant() ||
+        boxes[2].value() % 2 != 0 || boxes[2].value() < 2 || boxes[2].value() > 2 * kMostAxes ||
+        input(1).element != DType::kI32 || input(1).rank() != 2 ||
+        input(2) != TensorType{DType::kF32, {}}) {
+      fail("takes lines of boxes, their groups and a threshold, but got {}", inputs_text());
+    }
+    at_least(op.most, 0, "the most boxes to keep must not be negative");
+    equal(boxes[1], input(1).shape[1], "each box needs a group");
+    return {DType::kI32, {equal(boxes[0], input(1).shape[0], "each box needs a group"), op.most}};
+  }
+
   TensorType operator()(const Map& op) {
     if (node_.inputs.empty()) fail("takes at least one input, but got none");
     std::vector<DType> types;

@@ -58,6 +58,10 @@ template <> inline constexpr auto kFacts<Resize> = facts(
     "exclude_outside", "cubic_coefficient", "extrapolation_value");
 template <> inline constexpr auto kFacts<GridSample> = facts(
     "GridSample", kChannelsLast, "interpolation", "border", "align_corners");
+template <> inline constexpr auto kFacts<RoiAlign> = facts(
+    "RoiAlign", kHeavy | kChannelsLast, "height", "width", "samples", "scale", "half_pixel",
+    "maximum");
+template <> inline constexpr auto kFacts<Suppress> = facts("Suppress", kNeedsFloat32, "most");
 template <> inline constexpr auto kFacts<Map> = facts("Map", kNoRole, "code");
 template <> inline constexpr auto kFacts<MatMul> = facts(
     "MatMul", kMultiplies | kHeavy | kTakesEpilogue);

@@ -20,7 +20,7 @@ namespace cuboid {
 class Graph;
 struct PluginCall;
 
-constexpr int kMaxRank = 8;
+constexpr int kMaxRank = 12;
 constexpr int kMaxScanDepth = 4;
 
 // ---- Sources ----
@@ -117,6 +117,28 @@ struct GridSample {
   Interpolation interpolation = Interpolation::kLinear;
   Border border = Border::kZeros;
   bool align_corners = false;
+};
+
+// ---- Detection ----
+
+// x [N, H, W, C], boxes [R, 4] as x1 y1 x2 y2, int64 images [R] -> [R, height, width, C], by the
+// rules of ONNX's RoiAlign. An image's number is clamped to the batch.
+struct RoiAlign {
+  int height = 1;
+  int width = 1;
+  int samples = 0;  // along each axis of a bin; 0 for one to each pixel that it spans
+  double scale = 1;
+  bool half_pixel = true;  // else a box is not shifted, and spans at least one pixel
+  bool maximum = false;    // of the weighted corners of all samples; else the samples' mean
+};
+
+// float32 boxes [L, N, 2 * axes], int32 groups [L, N], a rank-0 float32 threshold -> int32 [L,
+// most]: the positions of the boxes that are kept, and then -1. Each line's boxes are taken in
+// order, and one is kept unless its intersection over union with a kept box of its group exceeds
+// the threshold. A box is its low corner and then its high one. Those of a negative group come
+// last, and are never kept.
+struct Suppress {
+  Dim most;
 };
 
 // ---- Arithmetic ----
@@ -284,10 +306,11 @@ struct Plugin {
   std::shared_ptr<const PluginCall> call;
 };
 
-using Op = std::variant<Input, Constant, DimValues, Iota, Conv, ConvTranspose, Pool, PoolIndices,
-                        Resize, GridSample, Map, MatMul, Reduce, ArgReduce, Norm, NormCoefficients,
-                        Softmax, Cumulate, TopK, Quantize, Dequantize, Reshape, Transpose, Slice,
-                        Concat, Pad, Expand, Gather, Scatter, Scan, Plugin, RowNorm, Attention>;
+using Op =
+    std::variant<Input, Constant, DimValues, Iota, Conv, ConvTranspose, Pool, PoolIndices, Resize,
+                 GridSample, Map, MatMul, Reduce, ArgReduce, Norm, NormCoefficients, Softmax,
+                 Cumulate, TopK, Quantize, Dequantize, Reshape, Transpose, Slice, Concat, Pad,
+                 Expand, Gather, Scatter, Scan, Plugin, RowNorm, Attention, RoiAlign, Suppress>;
 
 std::string_view name_of(const Op& op);
 

@@ -120,6 +120,12 @@ Signature without_states(Signature signature) {
   return signature;
 }
 
+Signature callers_view(Signature signature) {
+  signature = without_states(std::move(signature));
+  if (!signature.counts.empty()) signature.outputs.pop_back();
+  return signature;
+}
+
 std::vector<int64_t> bind_symbols(const Signature& signature, std::span<const Extents> inputs) {
   const size_t own = signature.inputs.size() - signature.state_count;
   if (inputs.size() != own && inputs.size() != signature.inputs.size()) {

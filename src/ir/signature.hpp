@@ -39,6 +39,22 @@ struct TimeAxis {
   int64_t delay = 0;  // so many frames of an output come before its first real one
 };
 
+// What only a run can tell. Unless this is empty, a graph's last output before any states is an
+// int64 list: the extents of `axes`, and then a 1 for each of `checks` that holds. A context keeps
+// that output to itself. A counted output's type gives its bounds, and its elements lie densely
+// from its start.
+struct Counts {
+  struct Axis {
+    int output = 0;
+    int axis = 0;
+  };
+  std::vector<Axis> axes;
+  std::vector<std::string> checks;  // each names the user's node and what it needs
+
+  size_t size() const { return axes.size() + checks.size(); }
+  bool empty() const { return size() == 0; }
+};
+
 // What a caller sees of a graph. Each dim of an input, unless it is a state, is a constant or one
 // symbol.
 struct Signature {
@@ -50,6 +66,7 @@ struct Signature {
   // zeros at first, and then the last elements of what its output was in the run before.
   int state_count = 0;
   std::vector<TimeAxis> time_axes;
+  Counts counts;
 };
 
 struct State {
@@ -59,6 +76,8 @@ struct State {
 
 std::vector<State> states_of(const Signature& signature);
 Signature without_states(Signature signature);
+// Without the outputs and inputs that a context keeps to itself.
+Signature callers_view(Signature signature);
 
 // The symbols' values for these extents, one per input; those of states may be left out. Fails with
 // the input's name, what came and what is needed, or with the requirement that does not hold.

@@ -32,6 +32,8 @@ std::vector<bool> find_coordinates(const Graph& graph) {
   std::vector<bool> is_coordinate(graph.value_count());
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     if (node->as<GridSample>() != nullptr) is_coordinate[node->inputs[1]] = true;
+    if (node->as<RoiAlign>() != nullptr) is_coordinate[node->inputs[1]] = true;
+    if (node->as<Suppress>() != nullptr) is_coordinate[node->inputs[0]] = true;
     const Map* map = node->as<Map>();
     const bool moves_points = is_small_matrix_product(graph, *node);
     if (moves_points && has_steps(node->epilogue.expr)) is_coordinate[node->outputs[0]] = true;

@@ -1,5 +1,6 @@
 cuboid_component(reference
   SOURCES
+    detection.cpp
     elements.cpp
     evaluate.cpp
     indexing.cpp

@@ -29,6 +29,10 @@ Tensor compute(const PoolIndices& op, const Call& call);
 Tensor compute(const Resize& op, const Call& call);
 Tensor compute(const GridSample& op, const Call& call);
 
+// detection.cpp
+Tensor compute(const RoiAlign& op, const Call& call);
+Tensor compute(const Suppress& op, const Call& call);
+
 // map.cpp
 Tensor compute_map(const Expr& expr, std::span<const Tensor> operands, const Extents& extents);
 Tensor compute(const Map& op, const Call& call);

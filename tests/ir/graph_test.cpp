@@ -149,7 +149,7 @@ TEST(Inference, RefusesWhatCannotRun) {
       {TopK{1, 8}, {x}, "at least k"},
       {Quantize{.highest = 255}, {f32({3}), f32({1}), i64({1})}, "cannot quantise"},
       {Reshape{{5, 11}}, {x}, "as many elements"},
-      {Reshape{Shape(9, 1)}, {f32({})}, "at most 8"},
+      {Reshape{Shape(13, 1)}, {f32({})}, "at most 12"},
       {Transpose{{0, 1, 1}}, {x}, "twice"},
       {Transpose{{0, 1}}, {x}, "one per axis"},
       {Slice{{{0, 1, 0}}}, {f32({5})}, "step on axis 0 is 0"},

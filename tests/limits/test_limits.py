@@ -256,21 +256,21 @@ def test_hdf5_nesting(cuboid):
 
 # ---- Tensors ----
 
-NINE = ", ".join("1" * 9)
-RANK_9 = {
-    "onnx_input": parse(f"m (float[{NINE}] x) => (y) {{ y = Relu(x) }}"),
-    "onnx_weights": parse("m (double[1] x) => (y) { y = Add(x, w) }", w=np.ones([1] * 9)),
-    "onnx_result": parse("m (float[1] x) => (y) { y = Reshape(x, s) }", s=np.ones(9, np.int64)),
-    "graphdef": graph(placeholder("x", 1), constant("c", [1.0], *[1] * 9), node("y", "Add", *"xc")),
-    "keras": keras({"class_name": "Reshape", "config": {"target_shape": [16] + [1] * 7}}),
+THIRTEEN = ", ".join("1" * 13)
+RANK_13 = {
+    "onnx_input": parse(f"m (float[{THIRTEEN}] x) => (y) {{ y = Relu(x) }}"),
+    "onnx_weights": parse("m (double[1] x) => (y) { y = Add(x, w) }", w=np.ones([1] * 13)),
+    "onnx_result": parse("m (float[1] x) => (y) { y = Reshape(x, s) }", s=np.ones(13, np.int64)),
+    "graphdef": graph(placeholder("x", 1), constant("c", [1.0], *[1] * 13), node("y", "Add", *"xc")),
+    "keras": keras({"class_name": "Reshape", "config": {"target_shape": [16] + [1] * 11}}),
 }
 
 
-@pytest.mark.parametrize("kind", RANK_9)
+@pytest.mark.parametrize("kind", RANK_13)
 def test_rank(cuboid, kind):
     is_stored = kind in ("onnx_input", "onnx_weights")
-    saying = "rank 9, and the limit is 8" if is_stored else "9 axes, but at most 8"
-    refuses(cuboid, "check", write(cuboid, RANK_9[kind]), saying=[saying])
+    saying = "rank 13, and the limit is 12" if is_stored else "13 axes, but at most 12"
+    refuses(cuboid, "check", write(cuboid, RANK_13[kind]), saying=[saying])
 
 
 def test_the_rank_of_an_array(cuboid):

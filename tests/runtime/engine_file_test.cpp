@@ -45,6 +45,8 @@ std::vector<Op> one_of_every_op() {
              -0.5,
              9},
       GridSample{Interpolation::kCubic, GridSample::Border::kReflection, true},
+      RoiAlign{2, 3, 4, 0.25, false, true},
+      Suppress{min(n, 5)},
       Map{expr},
       MatMul{},
       Reduce{Reduce::Kind::kProduct, {0, 2}},

@@ -23,6 +23,7 @@ Offer make_pool(const Problem& problem);
 // sampling.cpp
 Offer make_resize(const Problem& problem);
 Offer make_grid_sample(const Problem& problem);
+Offer make_roi_align(const Problem& problem);
 
 // map.cpp
 Offer make_map(const Problem& problem);

@@ -6,6 +6,7 @@
 #include "cpu/kernels/kernels.hpp"
 #include "cpu/simd/windows.hpp"
 #include "reference/grid_taps.hpp"
+#include "reference/region_bins.hpp"
 #include "reference/resize_taps.hpp"
 
 namespace cuboid::cpu {
@@ -175,6 +176,28 @@ class GridSampleKernel final : public ChunkedKernel {
   int64_t points_per_sample_;
 };
 
+class RoiAlignKernel final : public ChunkedKernel {
+ public:
+  explicit RoiAlignKernel(const Problem& problem)
+      : ChunkedKernel(problem, {.elements = problem.outputs[0].extents.back(), .cost = kUsualTaps}),
+        op_(problem.as<RoiAlign>()),
+        extents_(problem.inputs[0].extents) {}
+
+ private:
+  static constexpr int64_t kUsualTaps = 16;
+
+  void compute(const Arguments& arguments, int64_t begin, int64_t end,
+               std::byte* /*scratch*/) const override {
+    const reference::Regions<float> regions{op_, extents_, arguments.floats(0), arguments.floats(1),
+                                            static_cast<const int64_t*>(arguments.reads[2])};
+    for (int64_t bin = begin; bin < end; ++bin)
+      reference::pool_bin(regions, bin, arguments.output_floats() + (bin * extents_.back()));
+  }
+
+  RoiAlign op_;
+  Extents extents_;
+};
+
 }  // namespace
 
 Offer make_resize(const Problem& problem) {
@@ -187,6 +210,11 @@ Offer make_grid_sample(const Problem& problem) {
   int64_t most_taps = 1;
   for (size_t axis = 2; axis < problem.inputs[0].extents.size(); ++axis) most_taps *= axis_taps;
   return std::make_unique<GridSampleKernel>(problem, most_taps);
+}
+
+Offer make_roi_align(const Problem& problem) {
+  if (problem.inputs[0].type != DType::kF32) return Declined{"the images are not float32"};
+  return std::make_unique<RoiAlignKernel>(problem);
 }
 
 }  // namespace cuboid::cpu

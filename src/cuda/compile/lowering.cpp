@@ -13,6 +13,7 @@
 #include "cuda/compile/tactics/reduce/pool.hpp"
 #include "cuda/compile/tactics/reduce/reductions.hpp"
 #include "cuda/compile/tactics/reduce/sort.hpp"
+#include "cuda/compile/tactics/sample/detection.hpp"
 #include "cuda/compile/tactics/sample/sampling.hpp"
 #include "ir/op_traits.hpp"
 #include "ir/quantised.hpp"
@@ -196,6 +197,12 @@ class Lowering {
   }
   void lower(const GridSample& op) {
     add_node_layer("sample", grid_sample_kernel(op, input(), input(1), result()));
+  }
+  void lower(const RoiAlign& op) {
+    add_node_layer("regions", roi_align_kernel(op, input(), input(1), input(2), result()));
+  }
+  void lower(const Suppress& /*op*/) {
+    add_node_layer("suppress", suppress_kernel(input(), input(1), input(2), result()));
   }
   void lower(const Resize& op) {
     add_node_layer({"sample", resize_kernels(setting_, op, input(), fused_result())});

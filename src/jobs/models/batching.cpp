@@ -159,6 +159,13 @@ class Step {
     return items;
   }
 
+  // Boxes name their images by number, which joining requests would shift.
+  Items through(const RoiAlign& /*op*/) const {
+    need(!common());
+    return {};
+  }
+  Items through(const Suppress& /*op*/) const { return apart_from({1, 2}); }
+
   Items through(const Map& /*op*/) const { return common(); }
   template <Decomposable T>
   Items through(const T& /*op*/) const {
