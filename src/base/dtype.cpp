@@ -46,6 +46,7 @@ constexpr auto kPrecisions = std::to_array<PrecisionFacts>({
     {"tf32", {.tf32 = true}},
     {"fp16", {DType::kF16}},
     {"bf16", {DType::kBF16}},
+    {"int8", {DType::kF16}},
 });
 static_assert(kPrecisions.size() == static_cast<size_t>(kLastPrecision) + 1);
 

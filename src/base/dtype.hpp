@@ -24,8 +24,9 @@ enum class DType : uint8_t {
 constexpr DType kLastType = DType::kBool;
 
 // The arithmetic asked of a GPU for floating-point layers. Engine files store these numbers.
-enum class Precision : uint8_t { kFp32, kTf32, kFp16, kBf16 };
-constexpr Precision kLastPrecision = Precision::kBf16;
+// Under kInt8, layers with scales multiply integers, and the others compute as under kFp16.
+enum class Precision : uint8_t { kFp32, kTf32, kFp16, kBf16, kInt8 };
+constexpr Precision kLastPrecision = Precision::kInt8;
 
 // How a layer multiplies. It sums in float32, or in the operands' type if that is no narrower.
 struct Arithmetic {
@@ -43,7 +44,7 @@ bool is_half(DType type);  // a float of 16 bits
 bool is_signed_integer(DType type);
 bool is_integer(DType type);                    // bool is not one
 std::string_view name_of(DType type);           // NumPy's names: "float32", "uint8", "bool"
-std::string_view name_of(Precision precision);  // "fp32", "tf32", "fp16", "bf16"
+std::string_view name_of(Precision precision);  // "fp32", "tf32", "fp16", "bf16", "int8"
 std::string_view name_of(const Arithmetic& arithmetic);  // "tf32", or the type's
 
 // Narrowing rounds to nearest, ties to even.

@@ -42,6 +42,7 @@ void Model::read(const BuildOptions& options) {
       networks.push_back({{path_, false, file, std::move(graph)}});
     }
     networks[0].source.file.recipe = imported_.recipe;
+    networks[0].source.tensor_names = std::exchange(imported_.tensor_names, {});
   }
   if (!is_folder(path_) && !options.memory_files.contains(path_)) stamps_[path_] = stamp;
   networks_ = std::move(networks);
@@ -86,6 +87,12 @@ std::optional<Graph> Model::graph(size_t network) {
   if (held(network).is_taken) look();
   const Source& source = held(network).source;
   return source.file.graph ? restore_graph(source.file, path_) : source.graph;
+}
+
+void Model::replace_graph(size_t network, Graph graph) {
+  Source& source = held(network).source;
+  source.graph = std::move(graph);
+  source.file.graph.reset();
 }
 
 bool Model::serves(size_t network, const BuildOptions& options) {

@@ -18,6 +18,7 @@ struct Source {
   bool is_engine = false;
   EngineFile file;
   std::optional<Graph> graph;  // an engine's is restored only when no plan serves
+  std::map<std::string, std::string> tensor_names;  // as in ImportResult
 };
 
 // A model or an engine file, which is read when it is first asked about. A job looks at what it
@@ -34,6 +35,11 @@ class Model {
   const EngineFile& description(size_t network = 0);
   const Signature& signature(size_t network = 0) { return description(network).signature; }
   std::optional<Graph> graph(size_t network = 0);  // empty for a stripped engine
+  const std::map<std::string, std::string>& tensor_names(size_t network) {
+    return held(network).source.tensor_names;
+  }
+  // With the same signature. It lasts until the model is read again.
+  void replace_graph(size_t network, Graph graph);
 
   // Gives up the network's weights. It is read again only if they are asked for again, or if the
   // options' data pins sizes that a model leaves open.

@@ -9,6 +9,7 @@
 #include "base/files.hpp"
 #include "base/reporter.hpp"
 #include "base/tensor.hpp"
+#include "builder/calibration/options.hpp"
 #include "import/nnunet/choices.hpp"
 
 namespace cuboid {
@@ -58,6 +59,7 @@ struct BuildOptions {
   std::string recipe;    // in place of that of an engine that it is made from
   std::string metadata;  // likewise, unless it is empty
   MemoryFiles memory_files;
+  CalibrationOptions calibration;
   Reporter reporter;
 };
 

@@ -59,6 +59,7 @@ cuboid_component(import
     nnunet/trainers.cpp
     nnunet/unet.cpp
     onnx/call.cpp
+    onnx/float8.cpp
     onnx/import_onnx.cpp
     onnx/model.cpp
     onnx/node_order.cpp

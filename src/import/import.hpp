@@ -51,6 +51,7 @@ struct ImportResult {
   std::string recipe;                  // as an engine holds it
   std::vector<Graph> further;          // the recipe's networks from 1 on
   std::optional<Precision> precision;  // that in which its own tool runs it on a GPU
+  std::map<std::string, std::string> tensor_names;  // of the nodes' results, by the nodes' names
 };
 
 // Knows the format by content. Fails when the file cannot be read at all.

@@ -36,7 +36,7 @@ double tolerance_of(Precision precision) {
 // The portable kernels take FP16 on any GPU.
 std::vector<Precision> precisions_of(const cuda::DeviceSpec& device) {
   std::vector<Precision> precisions;
-  for (int i = 0; i <= static_cast<int>(kLastPrecision); ++i) {
+  for (int i = 0; i <= static_cast<int>(Precision::kBf16); ++i) {
     const auto precision = static_cast<Precision>(i);
     if (precision == Precision::kFp32 || precision == Precision::kFp16 ||
         device.has_mma(arithmetic_of(precision).operands))

@@ -58,8 +58,8 @@ Value Call::input(int index) {
   const Binding& bound = binding(index);
   if (bound.kind != Binding::Kind::kTensor) fail("its input {} must be a tensor", index);
   if (bound.packed_bits != 0) {
-    refuse(text("{}-bit integers are supported only in QuantizeLinear and DequantizeLinear",
-                bound.packed_bits));
+    refuse(text("{}-bit {} are supported only in QuantizeLinear and DequantizeLinear",
+                bound.packed_bits, bound.float8 != nullptr ? "floats" : "integers"));
   }
   return bound.values.front();
 }
@@ -211,7 +211,7 @@ Binding Call::tensor(std::string_view name) {
   const AttributeProto* attribute = read(name, true);
   if (!attribute->tensor) fail_on_type(name, "a tensor");
   return Binding::of(builder().constant(services_.tensors.load(*attribute->tensor)),
-                     element_type_of(attribute->tensor->data_type).packed_bits);
+                     element_type_of(attribute->tensor->data_type));
 }
 
 const GraphProto& Call::graph(std::string_view name) {

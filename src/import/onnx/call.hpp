@@ -25,10 +25,11 @@ struct Binding {
   };
   Kind kind = Kind::kAbsent;
   std::vector<Value> values;
-  int packed_bits = 0;  // as in ElementType
+  int packed_bits = 0;  // this and the next are as in ElementType
+  const Float8* float8 = nullptr;
 
-  static Binding of(Value value, int packed_bits = 0) {
-    return {Kind::kTensor, {value}, packed_bits};
+  static Binding of(Value value, ElementType element = {}) {
+    return {Kind::kTensor, {value}, element.packed_bits, element.float8};
   }
   static Binding of(std::vector<Value> values) { return {Kind::kSequence, std::move(values)}; }
   std::string to_text() const;

@@ -198,7 +198,7 @@ class Importer {
       refuse("only tensors can be outputs", "return each tensor by itself");
     }
     if (binding.packed_bits != 0) {
-      refuse(text("{}-bit integers cannot be outputs", binding.packed_bits),
+      refuse(text("{}-bit {} cannot be outputs", binding.packed_bits, binding.float8 != nullptr ? "floats" : "integers"),
              "dequantise them first");
     }
     builder_.graph().add_output(name, binding.values.front().id());
@@ -215,7 +215,7 @@ class Importer {
         const TensorProto& proto = *stored->second;
         const Value value = builder_.constant(for_the_file([&] { return tensors_.load(proto); }));
         return scope->bindings[name] =
-                   Binding::of(value, element_type_of(proto.data_type).packed_bits);
+                   Binding::of(value, element_type_of(proto.data_type));
       }
     }
     fail("nothing in the model makes the tensor \"{}\"", name);
@@ -395,6 +395,14 @@ std::vector<std::string_view> chosen_outputs(const GraphProto& graph,
   return outputs;
 }
 
+std::map<std::string, std::string> tensor_names(const GraphProto& graph) {
+  std::map<std::string, std::string> names;
+  for (const NodeProto& node : graph.nodes) {
+    if (node.outputs.size() == 1) names.emplace(node.label(), node.outputs[0]);
+  }
+  return names;
+}
+
 }  // namespace
 
 ImportResult import_onnx(const Bytes& content, const std::string& path,
@@ -414,8 +422,8 @@ ImportResult import_onnx(const Bytes& content, const std::string& path,
     if (shapes.learn_from(importer.graph())) continue;
     for (const std::string& warning : importer.warnings()) options.reporter.warn(warning);
     return checked_for_baked_sizes(
-        {text("ONNX, opset {}", opset), without_dead_nodes(importer.graph()),
-         std::move(importer.problems())},
+        {.format = text("ONNX, opset {}", opset), .graph = without_dead_nodes(importer.graph()),
+         .problems = std::move(importer.problems()), .tensor_names = tensor_names(model.graph)},
         shapes, [&](const ImportOptions& others) { return import_onnx(content, path, others); });
   }
 }

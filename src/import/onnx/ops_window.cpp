@@ -230,12 +230,7 @@ void import_max_pool(Call& call) {
   }
 }
 
-void import_average_pool(Call& call) {
-  const WindowInput x(call, call.input(0), pool_kernel(call).size());
-  Pool pool = read_pool(call, Pool::Kind::kMean, x.value());
-  pool.pads_are_zeros = call.flag("count_include_pad");
-  call.set_result(x.restored(call.builder().add(pool, {x.value()})));
-}
+void import_average_pool(Call& call) { call.set_result(average_pool(call, call.input(0))); }
 
 void import_lp_pool(Call& call) {
   const WindowInput x(call, call.input(0), pool_kernel(call).size());
@@ -345,6 +340,13 @@ constexpr auto kOps = std::to_array<OpEntry>({
 });
 
 }  // namespace
+
+Value average_pool(Call& call, Value x) {
+  const WindowInput input(call, x, pool_kernel(call).size());
+  Pool pool = read_pool(call, Pool::Kind::kMean, input.value());
+  pool.pads_are_zeros = call.flag("count_include_pad");
+  return input.restored(call.builder().add(pool, {input.value()}));
+}
 
 Value convolution(Call& call, Value x, Value weights, std::optional<Value> bias) {
   list_of(call, "strides", std::max(weights.rank() - 2, 0), 1);  // first, for its advice

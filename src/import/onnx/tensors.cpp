@@ -9,6 +9,7 @@
 
 #include "base/checked.hpp"
 #include "base/files.hpp"
+#include "import/onnx/float8.hpp"
 
 namespace cuboid::importer::onnx {
 namespace {
@@ -19,6 +20,11 @@ struct TypeEntry {
   std::string_view name;
   std::optional<ElementType> element;
 };
+
+constexpr Float8 kE4M3 = {3, 7, 448};
+constexpr Float8 kE4M3UnsignedZero = {3, 8, 240, false, false};
+constexpr Float8 kE5M2 = {2, 15, 57344, true};
+constexpr Float8 kE5M2UnsignedZero = {2, 16, 57344, false, false};
 
 // Indexed by TensorProto.DataType.
 constexpr std::array<TypeEntry, 29> kTypes = {{
@@ -39,10 +45,10 @@ constexpr std::array<TypeEntry, 29> kTypes = {{
     {"complex64"},
     {"complex128"},
     {"bfloat16", ElementType{DType::kBF16}},
-    {"float8e4m3fn"},
-    {"float8e4m3fnuz"},
-    {"float8e5m2"},
-    {"float8e5m2fnuz"},
+    {"float8e4m3fn", ElementType{DType::kF32, 8, &kE4M3}},
+    {"float8e4m3fnuz", ElementType{DType::kF32, 8, &kE4M3UnsignedZero}},
+    {"float8e5m2", ElementType{DType::kF32, 8, &kE5M2}},
+    {"float8e5m2fnuz", ElementType{DType::kF32, 8, &kE5M2UnsignedZero}},
     {"uint4", ElementType{DType::kU8, 4}},
     {"int4", ElementType{DType::kI8, 4}},
     {"float4e2m1"},
@@ -65,6 +71,10 @@ Tensor unpacked(ElementType element, const Extents& extents, const Bytes& bytes)
   const int bits = element.packed_bits;
   for (int64_t i = 0; i < tensor.count(); ++i) {
     const int byte = std::to_integer<int>(bytes.data()[i * bits / 8]);
+    if (element.float8 != nullptr) {
+      tensor.set_real(i, element.float8->decode(byte));
+      continue;
+    }
     const int field = (byte >> (i * bits % 8)) & ((1 << bits) - 1);
     const bool is_negative = element.type == DType::kI8 && field >= 1 << (bits - 1);
     tensor.set_integer(i, is_negative ? field - (1 << bits) : field);
@@ -156,7 +166,7 @@ Tensor TensorLoader::decode(const TensorProto& proto) {
     } else if (proto.raw_data && !proto.raw_data->empty()) {
       bytes = model_.slice(proto.raw_data->data() - model_.chars().data(), proto.raw_data->size());
     } else {
-      bytes = typed_bytes(proto, size_bytes(element.type));
+      bytes = typed_bytes(proto, element.packed_bits != 0 ? 1 : size_bytes(element.type));
     }
     if (static_cast<int64_t>(bytes.size()) != size) {
       fail("it has {} bytes, but {}{} takes {}; download or export the model again", bytes.size(),

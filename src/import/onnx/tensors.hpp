@@ -10,10 +10,14 @@
 
 namespace cuboid::importer::onnx {
 
-// An ONNX element type. The 2- and 4-bit integers of quantised models are held a byte each.
+struct Float8;
+
+// An ONNX element type. The 2- and 4-bit integers of quantised models are held a byte each, and
+// their 8-bit floats in float32.
 struct ElementType {
   DType type = DType::kF32;
   int packed_bits = 0;  // 0 unless narrower than `type`
+  const Float8* float8 = nullptr;
 };
 
 // Both refuse a type that cuboid lacks, by name; dtype_of() also refuses the packed ones.
