@@ -90,7 +90,7 @@ template <> inline constexpr auto kFacts<Slice> = facts("Slice", kView | kMoves,
 template <> inline constexpr auto kFacts<Concat> = facts("Concat", kMoves, "axis");
 template <> inline constexpr auto kFacts<Pad> = facts("Pad", kMoves, "mode", "before", "after");
 template <> inline constexpr auto kFacts<Expand> = facts("Expand", kView | kMoves, "shape");
-template <> inline constexpr auto kFacts<Gather> = facts("Gather", kMoves, "axis");
+template <> inline constexpr auto kFacts<Gather> = facts("Gather", kMoves | kTakesEpilogue, "axis");
 template <> inline constexpr auto kFacts<Scatter> = facts("Scatter", kNoRole, "axis", "combine");
 template <> inline constexpr auto kFacts<Scan> = facts(
     "Scan", kNeedsFloat32, "body", "states", "sequence_axes", "output_axes", "reverse");

@@ -21,11 +21,12 @@ struct PipelineOptions {
 // In the result:
 // - no node is dead, and none but a Scan has only constant inputs unless folding would blow up its
 //   size;
-// - no op has a decomposition (a Norm is NormCoefficients and a Map);
+// - no op but Attention and RowNorm has a decomposition (any other Norm is NormCoefficients and a
+//   Map);
 // - float16 and bfloat16 remain only as Map operands and results, at the graph's edges;
 // - a float32 MatMul by a constant matrix is a pointwise Conv;
-// - only Conv, ConvTranspose, MatMul, Pool and Resize have epilogues, and only in float32, but for
-//   the 8-bit integers around an integer convolution;
+// - only ops whose role allows it have epilogues, and only in float32, but for the
+//   8-bit integers around an integer convolution;
 // - all this holds in the body of a Scan too, whose inputs and outputs are no halves.
 Graph optimise(const Graph& graph, const PipelineOptions& options = {});
 

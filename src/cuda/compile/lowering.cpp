@@ -184,7 +184,7 @@ class Lowering {
   void lower(const Iota& /*op*/) { add_node_layer("generate", iota_kernel(result())); }
   void lower(const DimValues& op) { add_node_layer("generate", dim_values_kernel(op, result())); }
   void lower(const Gather& op) {
-    add_node_layer("gather", gather_kernel(op, input(), input(1), result()));
+    add_node_layer("gather", gather_kernel(op, input(), input(1), fused_result()));
   }
   void lower(const Cumulate& op) {
     add_node_layer({"lines", cumulate_kernels(setting_, op, input(), result())});

@@ -1,19 +1,21 @@
-// Layer: X, kWidth, indices, indices_offset, vectors, x, x_offset, x_step.
+// The elements of a vector share their index, so it is wider than one only where rows move whole.
+// Layer: X, kWidth, channels, indices, indices_offset, x, x_offset, x_step.
 #include "common/row_items.cuh"
 #include "move/indexing.cuh"
 
-static_assert(Layer::kWidth == 1,
-              "A gather moves one element a thread, since each has its own index.");
-
 KERNEL(Layer::kThreads, 1) {
+  constexpr int kWidth = Layer::kWidth;
   await_earlier_kernels();
   const RowItem item = this_item(layer);
   if (!item.exists) return;
-  const Index element = item.row * layer.vectors() + item.channel;
+  const Index element = item.row * layer.channels() + item.channel;
   Index index;
-  Wide<Layer::X> value = 0;
+  Wide<Layer::X> values[kWidth] = {};
   if (resolve_index(layer, layer.indices()[layer.indices_offset(element)], index)) {
-    value = widen(layer.x()[layer.x_offset(element) + index * layer.x_step()]);
+    const auto stored =
+        load_vector<kWidth>(layer.x() + layer.x_offset(element) + index * layer.x_step());
+    UNROLL
+    for (int i = 0; i < kWidth; ++i) values[i] = stored[i];
   }
-  finish<1>(layer, item.row, item.channel, &value);
+  finish<kWidth>(layer, item.row, item.channel, values);
 }

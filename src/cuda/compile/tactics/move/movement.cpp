@@ -184,19 +184,22 @@ void define_lines(KernelSource& source, const std::string& name, const View& vie
   source.size(name + "_step", view.strides_elems[axis]);
 }
 
-Kernel gather_kernel(const Gather& op, const View& x, const View& indices, const View& target) {
+Kernel gather_kernel(const Gather& op, const View& x, const View& indices, const Output& output) {
+  const View& target = output.target;
+  const bool takes_rows = op.axis + 1 < x.rank() && indices.channels() == 1;
   View line_starts = x;
   line_starts.shape[op.axis] = 1;
   KernelSource source("move/gather.cuh");
   source.type("X", x.type);
   source.size("extent", x.shape[op.axis]);
+  source.size("channels", target.channels());
   source.size("x_step", x.strides_elems[op.axis]);
   source.offsets("x_offset", target.shape, broadcast(line_starts, target.shape).strides_elems);
   source.offsets("indices_offset", target.shape, broadcast(indices, target.shape).strides_elems);
   source.input("x", x);
   source.input("indices", indices);
   source.status_pointer();
-  return finish_row_items(source, {.target = target}, 1);
+  return finish_row_items(source, output, takes_rows ? widest_vector(x) : 1);
 }
 
 }  // namespace cuboid::cuda

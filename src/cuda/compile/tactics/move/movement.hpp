@@ -16,7 +16,7 @@ View as_rows(const Setting& setting, const View& view, DType type, int64_t width
 Kernel iota_kernel(const View& target);
 Kernel dim_values_kernel(const DimValues& op, const View& target);
 Kernel pad_kernel(const Pad& op, const View& x, const View& fill, const View& target);
-Kernel gather_kernel(const Gather& op, const View& x, const View& indices, const View& target);
+Kernel gather_kernel(const Gather& op, const View& x, const View& indices, const Output& output);
 
 Dim line_count(const View& view, int axis);
 // The most that `length` can be, in a kernel that holds it in 32 bits.
