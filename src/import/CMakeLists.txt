@@ -16,6 +16,7 @@ cuboid_component(import
     common/ports.cpp
     common/ratio.cpp
     common/recurrent.cpp
+    common/run_facts.cpp
     common/symbolic.cpp
     common/zip_archive.cpp
     file_kind.cpp

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "import/common/run_facts.hpp"
 #include "import/common/symbolic.hpp"
 #include "ir/op_traits.hpp"
 #include "reference/evaluate.hpp"
@@ -53,6 +54,8 @@ std::string Value::to_text() const {
   return text("{}{}", name_of(type()), builder_->describe(shape()));
 }
 
+GraphBuilder::GraphBuilder() : run_facts_(std::make_shared<RunFacts>()) {}
+
 std::string GraphBuilder::describe(const Dim& dim) const {
   return dim.to_text(graph_.signature().symbols);
 }
@@ -64,7 +67,10 @@ std::string GraphBuilder::describe(const Shape& shape) const {
 void GraphBuilder::set_origin(std::string node, std::string op) {
   node_ = std::move(node);
   op_ = std::move(op);
+  precision_.reset();
 }
+
+std::string GraphBuilder::origin_text() const { return text("node \"{}\" ({})", node_, op_); }
 
 Value GraphBuilder::add(Op op, const std::vector<Value>& inputs) {
   return add_with_all_outputs(std::move(op), inputs).front();
@@ -73,7 +79,7 @@ Value GraphBuilder::add(Op op, const std::vector<Value>& inputs) {
 std::vector<Value> GraphBuilder::add_with_all_outputs(Op op, const std::vector<Value>& inputs) {
   std::vector<ValueId> ids;
   for (const Value& input : inputs) ids.push_back(input.id());
-  const ValueId first = graph_.add(std::move(op), std::move(ids), {.names = {node_}});
+  const ValueId first = graph_.add(std::move(op), std::move(ids), {{node_}, precision_});
   refuse_huge(*this, graph_.type(first));
   const Node node = graph_.producer(first);
 
@@ -179,7 +185,7 @@ void GraphBuilder::require_equal(const Dim& left, const Dim& right, std::string_
     fail("{} must be equal, but are {} and {}", what, describe(left), describe(right));
   }
   graph_.require({left, Requirement::Relation::kEqual, right,
-                  text("node \"{}\" ({}): {} must be equal", node_, op_, what)});
+                  text("{}: {} must be equal", origin_text(), what)});
 }
 
 void GraphBuilder::require_at_least(const Dim& left, const Dim& right, std::string_view what) {
@@ -188,7 +194,7 @@ void GraphBuilder::require_at_least(const Dim& left, const Dim& right, std::stri
     fail("{} is {}, but must be at least {}", what, describe(left), describe(right));
   }
   graph_.require({left, Requirement::Relation::kAtLeast, right,
-                  text("node \"{}\" ({}): {} is too small", node_, op_, what)});
+                  text("{}: {} is too small", origin_text(), what)});
 }
 
 bool GraphBuilder::is_known_at_least(const Dim& left, const Dim& right) const {
@@ -196,6 +202,7 @@ bool GraphBuilder::is_known_at_least(const Dim& left, const Dim& right) const {
   const auto is_never_negative = [](const Dim& dim) { return dim.lower_bound().value_or(-1) >= 0; };
   const Dim excess = left - right;
   if (is_never_negative(excess)) return true;
+  if (run_facts_->is_counted(excess)) return false;  // a fact may hold in one branch only
   // Only the latest are tried, so that import takes time in step with the node count.
   constexpr ptrdiff_t kMostTried = 64;
   const std::vector<Requirement>& known = graph_.signature().requirements;
@@ -217,7 +224,7 @@ Dim GraphBuilder::larger(const Dim& a, const Dim& b) const {
 
 bool GraphBuilder::assume_at_least(const Dim& dim, int64_t bound) {
   if (is_known_at_least(dim, bound)) return true;
-  if (dim.is_constant()) return false;
+  if (dim.is_constant() || run_facts_->is_counted(dim)) return false;
 
   // Round and odd sizes, first the same for every symbol and then mixed.
   constexpr std::array<int64_t, 7> kOrdinary = {64, 97, 224, 131, 420, 75, 256};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,6 +16,7 @@
 namespace cuboid::importer {
 
 class GraphBuilder;
+struct RunFacts;
 
 // A value of the graph being built. It hands out copies, which outlive later nodes.
 class Value {
@@ -44,16 +46,20 @@ class Value {
 // and arithmetic on shapes becomes Dims.
 class GraphBuilder {
  public:
-  GraphBuilder() = default;
+  GraphBuilder();
   GraphBuilder(const GraphBuilder&) = delete;
   GraphBuilder& operator=(const GraphBuilder&) = delete;
 
   Graph& graph() { return graph_; }
+  RunFacts& run_facts() const { return *run_facts_; }
   std::string describe(const Dim& dim) const;
   std::string describe(const Shape& shape) const;
 
   // The user's node that later nodes and requirements come from.
   void set_origin(std::string node, std::string op);
+  std::string origin_text() const;  // node "name" (Op)
+  // Overrides the engine's, until the next origin.
+  void set_precision(std::optional<Precision> precision) { precision_ = precision; }
 
   Value add(Op op, const std::vector<Value>& inputs);
   std::vector<Value> add_with_all_outputs(Op op, const std::vector<Value>& inputs);
@@ -84,6 +90,8 @@ class GraphBuilder {
   Graph graph_;
   std::string node_;
   std::string op_;
+  std::optional<Precision> precision_;
+  std::shared_ptr<RunFacts> run_facts_;
   std::unordered_map<ValueId, Ratios> ratios_;
   FoldBudget folds_;
 };
