@@ -24,7 +24,6 @@ struct CalibrationOptions {
   std::optional<RangeMethod> method;  // unset: the one that errs least
   double percentile = 99.99;
   std::optional<double> tolerance;
-  bool checks_labels = true;  // else only the outputs' relative error
   Uncalibrated uncalibrated = Uncalibrated::kRefuse;
 };
 
