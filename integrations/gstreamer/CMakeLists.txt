@@ -9,7 +9,7 @@ if(NOT TARGET PkgConfig::GSTREAMER)
 endif()
 
 include(GNUInstallDirs)
-add_library(gstcuboid MODULE cuboidinfer.cpp)
+add_library(gstcuboid MODULE clip_result.cpp cuboidinfer.cpp rgb_frames.cpp)
 target_link_libraries(gstcuboid PRIVATE libcuboid PkgConfig::GSTREAMER nlohmann_json::nlohmann_json)
 target_compile_definitions(gstcuboid PRIVATE PACKAGE="cuboid" CUBOID_VERSION="${PROJECT_VERSION}")
 set_target_properties(gstcuboid PROPERTIES

@@ -1,11 +1,14 @@
-// The element cuboidinfer: passes frames on unchanged, and posts each clip's classes on the bus.
+// The element cuboidinfer: passes frames on unchanged, with the latest clip's classes as metadata,
+// and posts each clip's classes on the bus.
 #include <gst/video/gstvideofilter.h>
 
 #include <array>
-#include <nlohmann/json.hpp>
+#include <cstring>
 #include <optional>
 
+#include "clip_result.hpp"
 #include "cuboid/cuboid.hpp"
+#include "rgb_frames.hpp"
 
 namespace {
 
@@ -31,6 +34,8 @@ constexpr const char* kUpright = "rotate-0";
 struct State {
   std::array<std::string, kProperties.size()> values;
   std::optional<cuboid::Job> job;
+  std::optional<RgbFrames> rgb;
+  std::optional<ClipResult> latest;
   std::optional<double> first_seconds;  // of the stream
   int64_t frames = 0;
   std::string orientation = kUpright;
@@ -51,22 +56,12 @@ G_DEFINE_TYPE(CuboidInfer, cuboid_infer, GST_TYPE_VIDEO_FILTER)
 
 State& state_of(void* element) { return *static_cast<CuboidInfer*>(element)->state; }
 
-void post(void* element, const char* result) {
-  const auto entry = nlohmann::json::parse(result);
-  const nlohmann::json& best = entry.at("top").at(0);
-  const auto stamp = [&](const char* key) {
-    const double seconds =
-        state_of(element).first_seconds.value_or(0) + entry.at(key).get<double>();
-    return static_cast<guint64>(std::llround(std::max(seconds, 0.0) * GST_SECOND));
-  };
-  const std::string name = best.at("name").is_string() ? best.at("name") : "";
-  GstStructure* fields = gst_structure_new(
-      "cuboid", "start", G_TYPE_UINT64, stamp("start"), "end", G_TYPE_UINT64, stamp("end"), "label",
-      G_TYPE_INT, best.at("label").get<int>(), "name", G_TYPE_STRING, name.c_str(), "score",
-      G_TYPE_DOUBLE, best.at("score").get<double>(), "padded", G_TYPE_BOOLEAN,
-      static_cast<gboolean>(entry.at("padded") == true), "json", G_TYPE_STRING, result, nullptr);
-  gst_element_post_message(static_cast<GstElement*>(element),
-                           gst_message_new_element(static_cast<GstObject*>(element), fields));
+void post(void* element, const char* json) {
+  State& state = state_of(element);
+  const ClipResult& result = state.latest.emplace(json, state.first_seconds.value_or(0));
+  gst_element_post_message(
+      static_cast<GstElement*>(element),
+      gst_message_new_element(static_cast<GstObject*>(element), result.new_structure()));
 }
 
 void post_problem(void* element, GstMessageType type, const char* message) {
@@ -120,6 +115,7 @@ gboolean start(GstBaseTransform* element) {
     state.job.emplace(state.values[0], std::move(options));
     state.job->end_stream();  // loads the engine now, and not at the first frame
     state.first_seconds.reset();
+    state.latest.reset();
     state.frames = 0;
   });
 }
@@ -138,15 +134,14 @@ cuboid_transfer transfer_of(const GstVideoColorimetry& colours) {
   return is_pq ? CUBOID_TRANSFER_PQ : CUBOID_TRANSFER_HLG;
 }
 
-double seconds_of(const GstVideoFrame& frame, int64_t number) {
-  if (GST_BUFFER_PTS_IS_VALID(frame.buffer))
-    return static_cast<double>(frame.buffer->pts) / GST_SECOND;
-  if (frame.info.fps_n <= 0) {
+double seconds_of(const GstBuffer& buffer, const GstVideoInfo& info, int64_t number) {
+  if (GST_CLOCK_TIME_IS_VALID(buffer.pts)) return static_cast<double>(buffer.pts) / GST_SECOND;
+  if (info.fps_n <= 0) {
     throw std::runtime_error(
         "the frames have no times and no rate; put a framerate in their caps, or set "
         "do-timestamp=true on the source");
   }
-  return static_cast<double>(number) * frame.info.fps_d / frame.info.fps_n;
+  return static_cast<double>(number) * info.fps_d / info.fps_n;
 }
 
 // Older versions of videoflip turn the frames and leave the tag, so the tag cannot be acted on.
@@ -157,17 +152,26 @@ void check_upright(const State& state) {
                            "upright=true");
 }
 
-GstFlowReturn take_frame(GstVideoFilter* element, GstVideoFrame* frame) {
+gboolean take_caps(GstVideoFilter* element, GstCaps* /*in*/, GstVideoInfo* info, GstCaps* /*out*/,
+                   GstVideoInfo* /*out_info*/) {
+  return attempt(element, [&](State& state) { state.rgb.emplace(*info); });
+}
+
+// In the place of the video filter's own, which maps the pixels for writing, and so may copy them.
+GstFlowReturn take_frame(GstBaseTransform* element, GstBuffer* buffer) {
   const bool succeeded = attempt(element, [&](State& state) {
-    const GstVideoInfo& info = frame->info;
+    if (!state.rgb) throw std::runtime_error("a frame came before its caps");
+    const GstVideoInfo& info = state.rgb->info();
     check_upright(state);
     state.job->describe_frames(static_cast<double>(info.par_n) / info.par_d,
                                transfer_of(info.colorimetry));
-    const double seconds = seconds_of(*frame, state.frames);
+    const double seconds = seconds_of(*buffer, info, state.frames);
     ++state.frames;
     if (!state.first_seconds) state.first_seconds = seconds;
-    state.job->push_frame(static_cast<const uint8_t*>(frame->data[0]), info.width, info.height,
-                          info.stride[0], seconds);
+    state.rgb->read(buffer, [&](const uint8_t* pixels, int row_bytes) {
+      state.job->push_frame(pixels, info.width, info.height, row_bytes, seconds);
+    });
+    if (state.latest) state.latest->attach_to(buffer, info);
   });
   return succeeded ? GST_FLOW_OK : GST_FLOW_ERROR;
 }
@@ -188,6 +192,7 @@ gboolean take_event(GstBaseTransform* element, GstEvent* event) {
     attempt(element, [](State& state) {
       if (state.job) state.job->end_stream();
       state.first_seconds.reset();
+      state.latest.reset();
     });
   }
   return static_cast<GstBaseTransformClass*>(cuboid_infer_parent_class)->sink_event(element, event);
@@ -217,7 +222,8 @@ void cuboid_infer_class_init(CuboidInferClass* type) {
     delete &state_of(instance);
     static_cast<GObjectClass*>(cuboid_infer_parent_class)->finalize(instance);
   };
-  GstCaps* caps = gst_caps_from_string(GST_VIDEO_CAPS_MAKE("RGB"));
+  GstCaps* caps =
+      gst_caps_from_string(GST_VIDEO_CAPS_MAKE("{ RGB, NV12, I420, RGBA, RGBx, BGR, BGRA, BGRx }"));
   gst_element_class_add_pad_template(
       &element, gst_pad_template_new("sink", GST_PAD_SINK, GST_PAD_ALWAYS, caps));
   gst_element_class_add_pad_template(
@@ -229,12 +235,13 @@ void cuboid_infer_class_init(CuboidInferClass* type) {
   transform.start = start;
   transform.stop = stop;
   transform.sink_event = take_event;
-  type->parent.transform_frame_ip = take_frame;
+  transform.transform_ip = take_frame;
+  type->parent.set_info = take_caps;
 }
 
 void cuboid_infer_init(CuboidInfer* element) {
   element->state = new State;
-  gst_base_transform_set_passthrough(&element->parent.element, TRUE);
+  gst_base_transform_set_in_place(&element->parent.element, TRUE);
   gst_base_transform_set_qos_enabled(&element->parent.element, FALSE);  // it would skip frames
 }
 
