@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from . import _native
-from ._models import Model, as_file
+from ._models import Model, as_source
 from ._options import Call, Path, Precision, Progress, Shapes, encode
 
 Report: TypeAlias = dict[str, Any]
@@ -23,8 +23,8 @@ def _report(
     options: Mapping[str, object],
     progress: Progress | None = None,
 ) -> Report:
-    with as_file(model, options) as path:
-        return parse(command(path, *files, Call(options, progress)))
+    with as_source(model, options) as source:
+        return parse(command(source.path, *files, Call(options, progress, source)))
 
 
 def check(model: Model, *, shape: Shapes | None = None, **options: object) -> Report:

@@ -30,6 +30,7 @@ class Loaded:
         self.handle = handle
         self.device: str = report["device"]
         self.precision: str = report["precision"]
+        self.metadata: str = report["metadata"]
         self.inputs, self.outputs = (
             tuple(TensorInfo(port["name"], port["type"], tuple(port["shape"])) for port in ports)
             for ports in (report["inputs"], report["outputs"])

@@ -1,9 +1,7 @@
 """Building, saving and loading engines."""
 
 import contextlib
-import mmap
 import os
-import tempfile
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -13,15 +11,22 @@ from ._commands import parse
 from ._context import Arrays, Context, Loaded, TensorInfo
 from ._errors import InvalidError
 from ._files import ENGINE_MAGIC, check_engine_output, write_file
-from ._models import Model, as_file
-from ._options import Call, Path, Precision, Progress, QuietCall, Shapes, encode
+from ._models import Model, as_source
+from ._options import Call, Path, Precision, Progress, QuietCall, Shapes, Source
 
 # The options that say how an engine runs here, and which its file therefore does not hold.
 _LOADING = ("device", "threads", "tune", "plugin")
 
 
-def _read_engine_file(path: bytes) -> bytes | None:
+def _open(source: Source, call: Call) -> Loaded:
+    return Loaded(_native.open_engine(source.path, call))
+
+
+def _engine_bytes(source: Source) -> bytes | None:
     """Not mapped, since its owner may write over it. None for what is not an engine file."""
+    path, content = source
+    if content is not None:
+        return content if content.startswith(ENGINE_MAGIC) else None
     if not os.path.isfile(path):
         return None
     with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
@@ -38,7 +43,7 @@ class Engine:
     """
 
     def __init__(
-        self, content: bytes | mmap.mmap, options: Mapping[str, object], loaded: Loaded | None
+        self, content: bytes, options: Mapping[str, object], loaded: Loaded | None
     ) -> None:
         self._content = content
         self._options = dict(options)
@@ -81,7 +86,7 @@ class Engine:
 
     def serialize(self) -> bytes:
         """The engine file's bytes, which `load()` takes."""
-        return self._content[:]
+        return self._content
 
     def save(self, path: Path) -> None:
         """Writes the engine file. It replaces only an engine, and a failure replaces nothing."""
@@ -101,8 +106,8 @@ class Engine:
 
     def _load(self) -> Loaded:
         if self._loaded is None:
-            with as_file(self, {}) as path:
-                self._loaded = Loaded(_native.open_engine(path, Call(self._options)))
+            with as_source(self._content, {}) as source:
+                self._loaded = _open(source, Call(self._options, source=source))
         return self._loaded
 
     def _context(self) -> Context:
@@ -116,18 +121,15 @@ def _unpickle(content: bytes, options: dict[str, Any]) -> Engine:
     return load(content, **options)
 
 
-def _build(source: bytes, options: dict[str, object], progress: Progress | None) -> Engine:
+def _build(source: Source, options: dict[str, object], progress: Progress | None) -> Engine:
     loading = {name: options[name] for name in _LOADING if options.get(name) is not None}
-    with tempfile.TemporaryDirectory(prefix="cuboid-") as folder:
-        path = encode(os.path.join(folder, "net.engine"))
-        report = _native.build(source, path, Call(options, progress))
-        with open(path, "rb") as file:  # the mapping outlives the name, which nobody else knows
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        if options.get("target"):  # it may be for another machine, so loading waits for a use
-            return Engine(content, loading, None)
-        # Where "auto" has had to settle for the CPU, it need not find that out again.
-        placed = dict(loading, device="cpu") if parse(report)["built_for"] == "cpu" else loading
-        return Engine(content, loading, Loaded(_native.open_engine(path, QuietCall(placed))))
+    content, report = _native.build_bytes(source.path, Call(options, progress, source))
+    if options.get("target"):  # it may be for another machine, so loading waits for a use
+        return Engine(content, loading, None)
+    # Where "auto" has had to settle for the CPU, it need not find that out again.
+    placed = dict(loading, device="cpu") if parse(report)["built_for"] == "cpu" else loading
+    with as_source(content, {}) as built:
+        return Engine(content, loading, _open(built, QuietCall(placed, source=built)))
 
 
 def _check_output(output: Path, source: bytes) -> None:
@@ -153,9 +155,9 @@ def build(
     `cuboid build`. `progress(stage, done, total)` is told of the slow steps.
     """
     options.update(device=device, precision=precision, shape=shape)
-    with as_file(model, options) as source:
+    with as_source(model, options) as source:
         if output is not None:
-            _check_output(output, source)
+            _check_output(output, source.path)
         engine = _build(source, options, progress)
     if output is not None:
         engine.save(output)
@@ -175,8 +177,9 @@ def load(
     An engine holds GPU code, so load only those that you trust.
     """
     options.update(device=device, precision=precision)
-    with as_file(engine, options) as path:
-        content = _read_engine_file(path)
+    with as_source(engine, options) as source:
+        content = _engine_bytes(source)
         if content is None:
-            return _build(path, options, progress)
-        return Engine(content, options, Loaded(_native.open_engine(path, Call(options, progress))))
+            return _build(source, options, progress)
+        source = Source(source.path, content)
+        return Engine(content, options, _open(source, Call(options, progress, source)))

@@ -1,7 +1,6 @@
 """Writing a file whole or not at all, and what an engine may be written over."""
 
 import contextlib
-import mmap
 import os
 import secrets
 import stat
@@ -51,7 +50,7 @@ def _take_permissions(descriptor: int, old: os.stat_result) -> None:
     os.fchmod(descriptor, mode)
 
 
-def write_file(path: Path, content: bytes | mmap.mmap) -> None:
+def write_file(path: Path, content: bytes) -> None:
     """It keeps an older file's permissions, and a failure leaves that file untouched."""
     target = os.path.realpath(os.fsdecode(path))
     partial = os.path.join(os.path.dirname(target), f".cuboid-{secrets.token_hex(8)}.partial")

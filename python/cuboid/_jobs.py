@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from . import _native
 from ._commands import Report, parse
 from ._errors import Error, InvalidError
-from ._models import Model, as_file
+from ._models import Model, as_source
 from ._options import Call, Path, Precision, Progress, encode
 from ._scans import write_nrrd
 from ._turns import Turns
@@ -41,14 +41,13 @@ class Job:
         **options: object,
     ) -> None:
         options.update(device=device, precision=precision)
-        call = Call(options, progress)
-        if on_result is not None:
-            call.on_result = lambda entry: on_result(parse(entry))
         files = contextlib.ExitStack()
         weakref.finalize(self, files.close)
-        self._open = functools.partial(
-            _native.Job, files.enter_context(as_file(model, options)), call
-        )
+        source = files.enter_context(as_source(model, options))
+        call = Call(options, progress, source)
+        if on_result is not None:
+            call.on_result = lambda entry: on_result(parse(entry))
+        self._open = functools.partial(_native.Job, source.path, call)
         self._job = self._open()
         self._turns = Turns()
 

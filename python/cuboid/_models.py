@@ -1,4 +1,4 @@
-"""The library reads files, so a model that is an object is written to a temporary one."""
+"""A model as the library takes it: a path, or bytes. Only Keras needs a temporary file."""
 
 import contextlib
 import io
@@ -10,7 +10,10 @@ from typing import Any, Protocol, TypeAlias
 
 from . import _native
 from ._errors import Error, InvalidError
-from ._options import LOG, QuietCall, encode
+from ._options import LOG, QuietCall, Source, encode
+
+# It is not there, so no stray file passes for one that a model's bytes name.
+_NO_FOLDER = "<memory>"
 
 
 class Savable(Protocol):
@@ -62,14 +65,12 @@ def _write_keras(model: Any, folder: str, options: Mapping[str, object]) -> str:
     return traced
 
 
-def _write(model: Any, folder: str, options: Mapping[str, object]) -> str:
-    if hasattr(model, "save") and _comes_from(model, "keras", "tf_keras", "tensorflow"):
-        return _write_keras(model, folder, options)
+def _bytes_of(model: Any) -> bytes:
     if _comes_from(model, "torch"):
         raise InvalidError(
             "a PyTorch module needs example inputs; use cuboid.torch.compile(module, inputs)"
         )
-    if _comes_from(model, "cuboid"):
+    if _comes_from(model, "cuboid") and hasattr(model, "serialize"):
         model = model.serialize()
     elif hasattr(model, "SerializeToString"):
         model = model.SerializeToString()
@@ -78,20 +79,25 @@ def _write(model: Any, folder: str, options: Mapping[str, object]) -> str:
             f"the model is a {type(model).__name__}, but must be a path, a file's bytes, a Keras "
             "model, an ONNX ModelProto or an Engine"
         )
-    path = os.path.join(folder, "model")
-    with open(path, "wb") as file:
-        file.write(model)
-    return path
+    return model if isinstance(model, bytes) else bytes(model)
 
 
 @contextlib.contextmanager
-def as_file(model: Model, options: Mapping[str, object]) -> Iterator[bytes]:
+def _unmentioned(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        error.args = (str(error).replace(folder + os.sep, ""),)
+        raise
+
+
+@contextlib.contextmanager
+def as_source(model: Model, options: Mapping[str, object]) -> Iterator[Source]:
     if isinstance(model, str | os.PathLike):
-        yield encode(model)
-        return
-    with tempfile.TemporaryDirectory(prefix="cuboid-") as folder:
-        try:
-            yield encode(_write(model, folder, options))
-        except Error as error:
-            error.args = (str(error).replace(folder + os.sep, ""),)
-            raise
+        yield Source(encode(model))
+    elif hasattr(model, "save") and _comes_from(model, "keras", "tf_keras", "tensorflow"):
+        with tempfile.TemporaryDirectory(prefix="cuboid-") as folder, _unmentioned(folder):
+            yield Source(encode(_write_keras(model, folder, options)))
+    else:
+        with _unmentioned(_NO_FOLDER):
+            yield Source(encode(f"{_NO_FOLDER}/model"), _bytes_of(model))

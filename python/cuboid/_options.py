@@ -4,7 +4,7 @@ import logging
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from ._errors import InvalidError, warn
 
@@ -56,11 +56,24 @@ def _values(value: object) -> list[str]:
     return [_spell(value)]
 
 
+class Source(NamedTuple):
+    """A model or an engine, for the library. If it has `content`, its path only names it."""
+
+    path: bytes
+    content: bytes | None = None
+
+
 class Call:
     """The options of one call of the library, and the receiver of what it says."""
 
-    def __init__(self, options: Mapping[str, object], progress: Progress | None = None) -> None:
+    def __init__(
+        self,
+        options: Mapping[str, object],
+        progress: Progress | None = None,
+        source: Source | None = None,
+    ) -> None:
         self._progress = progress
+        self.held = [] if source is None or source.content is None else [source]
         self.on_result: Callable[[bytes], object] | None = None
         self.pairs = [
             (encode(name.rstrip("_").replace("_", "-")), encode(text))

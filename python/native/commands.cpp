@@ -20,6 +20,14 @@ nb::bytes on_model_and_file(nb::handle model, nb::handle file, nb::handle call) 
   return report(Command, call, from_bytes(model), from_bytes(file));
 }
 
+// The engine file's bytes, and the report.
+nb::tuple build_bytes(nb::handle model, nb::handle call) {
+  const BuiltEngine built = Call(call).perform([path = from_bytes(model)](const Options& options) {
+    return build_to_memory(path, options);
+  });
+  return nb::make_tuple(nb::bytes(built.data.get(), built.size), to_bytes(built.report));
+}
+
 std::vector<std::string> paths_in(nb::handle list) {
   std::vector<std::string> paths;
   for (const nb::handle path : list) paths.push_back(from_bytes(path));
@@ -63,6 +71,7 @@ void define_commands(nb::module_& module) {
   module.def("compare", on_model<compare>);
   module.def("export", on_model_and_file<export_model>);
   module.def("build", on_model_and_file<build>);
+  module.def("build_bytes", build_bytes);
   nb::class_<LoadedJob>(module, "Job")
       .def(nb::init<nb::handle, nb::handle>())
       .def("segment", &LoadedJob::segment)

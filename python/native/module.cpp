@@ -32,6 +32,10 @@ Call::Call(nb::handle call) {
   for (const nb::handle pair : call.attr("pairs")) {
     options_.set(from_bytes(pair[0]), from_bytes(pair[1]));
   }
+  for (const nb::handle file : call.attr("held")) {
+    const auto content = nb::cast<nb::bytes>(file[1]);
+    options_.hold_file(from_bytes(file[0]), content.data(), content.size());
+  }
   options_.on_message([this, call](cuboid_level level, const char* message) {
     call_back([&] { call.attr("on_message")(level == CUBOID_WARNING, to_bytes(message)); });
   });

@@ -1,7 +1,10 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
+#include <filesystem>
+#include <fstream>
 #include <thread>
 
 #include "cuboid/cuboid.hpp"
@@ -59,6 +62,29 @@ TEST(Api, AnOpenEngineTakesOneShapeAfterAnother) {
   EXPECT_THROW(context.bind({{1, 2}}), Error);
   context.bind({small});
   EXPECT_EQ(results(context, 1), first);
+}
+
+TEST(Api, AModelInMemoryBecomesAnEngineInMemory) {
+  std::string model(std::filesystem::file_size(kFixedModel), '\0');
+  std::ifstream(kFixedModel, std::ios::binary).read(model.data(), std::ssize(model));
+  Options options;
+  options.set("device", "cpu")
+      .set("metadata", "ours")
+      .hold_file("held", model.data(), model.size());
+  EXPECT_THAT(check("held", options), HasSubstr("\"supported\":true"));
+  const BuiltEngine built = build_to_memory("held", options);
+  EXPECT_THAT(built.report, HasSubstr("\"built_for\":\"cpu\""));
+  EXPECT_THROW(Engine(built.data.get(), built.size - 1), Error);
+
+  const Engine engine(built.data.get(), built.size, options);
+  EXPECT_THAT(engine.describe(), HasSubstr("\"metadata\":\"ours\""));
+  Context of_engine(engine);
+  Context of_model(Engine(model.data(), model.size(), options));
+  Context of_file(on_cpu(kFixedModel));
+  std::fill_n(built.data.get(), built.size, 0);
+  std::ranges::fill(model, 0);
+  EXPECT_EQ(results(of_engine, 1), results(of_file, 1));
+  EXPECT_EQ(results(of_model, 1), results(of_file, 1));
 }
 
 TEST(Api, ThreadsShareAnEngine) {

@@ -64,3 +64,12 @@ def test_writing_over_a_loaded_engines_file_changes_nothing(engine, tmp_path, is
     assert loaded.serialize() == engine.serialize()
     for each in (loaded, pickle.loads(pickle.dumps(loaded))):
         assert each(X).tolist() == [2, 1]
+
+
+def test_bytes_need_no_temporary_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    model = adding(5).SerializeToString()
+    assert cuboid.check(bytearray(model))["supported"]
+    saved = cuboid.build(model, device="cpu", metadata="ours").serialize()
+    assert cuboid.inspect(saved)["metadata"] == "ours"
+    assert cuboid.load(memoryview(saved), device="cpu").serialize() == saved
