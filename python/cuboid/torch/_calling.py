@@ -9,12 +9,22 @@ from typing import Any
 
 import torch
 
+from .._context import TensorInfo
+from .._engine import Engine
 from .._errors import InvalidError, UnsupportedError
 from ._conditions import Condition
 from ._trees import CONSTANTS, Flattener, Outline, gather, rebuild
 
 _FORMAT = 1
 _Parameter = inspect.Parameter
+
+
+def _places(names: Sequence[str] | None, ports: Sequence[TensorInfo], role: str) -> list[int]:
+    own = [port.name for port in ports]
+    plain = own if names is None else [n if n in own else n.removesuffix(":0") for n in names]
+    if not set(plain) <= set(own) or (role == "input" and sorted(plain) != sorted(own)):
+        raise InvalidError(f"{role}_names is {plain}, but the engine's {role}s are {own}")
+    return [own.index(name) for name in plain]
 
 
 @dataclass
@@ -32,6 +42,24 @@ class Calling:
     unbatched_ranks: list[int] | None = None  # inputs of these ranks are a batch of one
     device: str = "cpu"
     classes: dict[str, type] = field(default_factory=dict)  # not saved
+
+    @classmethod
+    def of_engine(
+        cls, engine: Engine, input_names: Sequence[str] | None, output_names: Sequence[str] | None
+    ) -> "Calling":
+        """Tensors by position, and a tensor or a tuple back."""
+        inputs = [engine.inputs[i].name for i in _places(input_names, engine.inputs, "input")]
+        places = _places(output_names, engine.outputs, "output")
+        results = [{"tensor": place} for place in places]
+        return cls(
+            positions=inputs,
+            arguments={name: {"tensor": index} for index, name in enumerate(inputs)},
+            by_position=len(inputs),
+            defaults={},
+            input_names=inputs,
+            result=results[0] if len(results) == 1 else {"tuple": results},
+            output_names=[engine.outputs[place].name for place in places],
+        )
 
     def tensors_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
         given = dict(zip(self.positions, args, strict=False))

@@ -67,16 +67,27 @@ def _as_bytes(tensor: torch.Tensor) -> bytes:
 class CompiledModule(torch.nn.Module):
     """An engine, called like the module that it was made from. It gives no gradients.
 
-    A new one is empty until `load_state_dict()` fills it. `plugin` names the libraries that
-    the saved engine needs.
+    Without an `engine` it is empty until `load_state_dict()` fills it. With one, as in torch2trt,
+    it takes and gives the named tensors, in that order. `plugin` names the libraries that a saved
+    engine needs.
     """
 
-    def __init__(self, *, plugin: "Path | Sequence[Path] | None" = None) -> None:
+    def __init__(
+        self,
+        engine: Any = None,
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+        *,
+        plugin: "Path | Sequence[Path] | None" = None,
+    ) -> None:
         super().__init__()
         self.training = False
         self._loading: dict[str, Any] = {"plugin": plugin}
         self._paths: list[_Path] = []
         self._chosen: tuple[list[torch.Size], _Path] | None = None  # for the latest shapes
+        if engine is not None:
+            loaded = engine if isinstance(engine, Engine) else load(engine, plugin=plugin)
+            self._adopt([(loaded, Calling.of_engine(loaded, input_names, output_names))])
 
     @classmethod
     def _of(cls, engine: Engine, calling: Calling) -> "CompiledModule":
@@ -106,6 +117,14 @@ class CompiledModule(torch.nn.Module):
     def engine(self) -> Engine:
         """The example's. Its inputs and outputs are named by their paths, as "output.logits"."""
         return self._filled()[0].runner.engine
+
+    @property
+    def input_names(self) -> list[str]:
+        return list(self._filled()[0].calling.input_names)
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self._filled()[0].calling.output_names)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         calling, outputs = self._run(self._filled()[0].calling.tensors_of(args, kwargs))

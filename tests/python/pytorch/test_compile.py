@@ -314,6 +314,10 @@ def test_torch2trt_takes_names_and_ranges(only_tracer):
     loaded, x = TRTModule(), torch.randn(1, 1, 4, 7, 4)
     loaded.load_state_dict(fast.state_dict())
     assert_close(loaded(x), module(x), **CLOSE)
+    assert (loaded.input_names, loaded.output_names) == (["video"], ["logits"])
+    assert_close(TRTModule(fast.engine, ["video"], ["logits"])(x), module(x), **CLOSE)
+    with pytest.raises(cuboid.InvalidError, match="video"):
+        TRTModule(engine=fast.engine, input_names=["x"])
 
 
 def test_torch2trt_reports_what_it_does_not_honour(only_tracer):
