@@ -33,7 +33,7 @@ if(SKBUILD)
 else()
   file(MAKE_DIRECTORY ${package})
   file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
-    cuboid/*.py cuboid/monai cuboid/ray cuboid/torch _cuboid_launcher)
+    cuboid/*.py cuboid/monai cuboid/ray cuboid/tensorrt cuboid/torch _cuboid_launcher)
   foreach(source ${sources})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${package}/../${source} SYMBOLIC)
   endforeach()

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <functional>
 #include <set>
+#include <sstream>
 
 #include "../arguments.hpp"
 #include "../console.hpp"
@@ -199,6 +200,21 @@ class Trtexec {
     return flags_.has("bf16") ? "bf16" : "";
   }
 
+  // What cuboid.tensorrt reads as the engine's profile, by which scripts size their buffers.
+  static std::string profile_metadata(const Shapes& lowest, const Shapes& usual,
+                                      const Shapes& highest) {
+    Json profile = Json::object();
+    for (const auto& [name, own] : usual) {
+      for (const Shapes* side : {&lowest, &usual, &highest}) {
+        std::istringstream text(side->contains(name) ? side->at(name) : own);
+        std::vector<int64_t> extents;
+        for (int64_t extent = 0; text >> extent; text.ignore()) extents.push_back(extent);
+        profile[name].push_back(extents);
+      }
+    }
+    return Json{{"tensorrt", {{"profiles", Json::array({profile})}}}}.dump();
+  }
+
   Options build_options() const {
     Options options = placed();
     if (flags_.number("builderOptimizationLevel", 3) == 0) options.set("tune", "false");
@@ -212,7 +228,7 @@ class Trtexec {
     const bool is_one_size =
         (lowest.empty() || lowest == usual) && (highest.empty() || highest == usual);
     set_shapes(options, is_one_size ? "shape" : "tune-shape", usual);
-
+    if (!is_one_size) options.set("metadata", profile_metadata(lowest, usual, highest));
     return options;
   }
 

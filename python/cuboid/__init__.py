@@ -3,8 +3,8 @@
 >>> engine = cuboid.build("model.onnx", precision="fp16")
 >>> scores = engine(clip)
 
-`cuboid.torch` compiles PyTorch modules, `cuboid.monai` makes engines of MONAI bundles, and
-`cuboid.ray` spreads many files over a cluster.
+`cuboid.torch` compiles PyTorch modules, `cuboid.monai` makes engines of MONAI bundles,
+`cuboid.ray` spreads many files over a cluster, and `cuboid.tensorrt` is TensorRT's API.
 """
 
 import importlib
@@ -61,6 +61,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """These work after `import cuboid`, which imports none of their libraries."""
-    if name in ("monai", "ray", "torch"):
+    if name in ("monai", "ray", "tensorrt", "torch"):
         return importlib.import_module(f"cuboid.{name}")
     raise AttributeError(f"module 'cuboid' has no attribute {name!r}")

@@ -105,7 +105,7 @@ class _Generic:
 
     def empty(self, shape: Shape, type_name: str, device: str) -> tuple[Any, int]:
         if device == "cpu":
-            array = np.empty(shape, _numpy_type(type_name))
+            array = np.empty(shape, numpy_type(type_name))
             return array, array.ctypes.data
         code, bits = _DLPACK_CODES[type_name]
         ordinal = int(device.partition(":")[2])
@@ -170,7 +170,7 @@ def _name_of(type_or_device: object) -> str:
     return str(type_or_device).removeprefix("torch.")
 
 
-def _numpy_type(name: str) -> Any:
+def numpy_type(name: str) -> Any:
     if name != "bfloat16":
         return name
     try:

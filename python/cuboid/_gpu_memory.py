@@ -10,7 +10,7 @@ from ._errors import DeviceError, OutOfMemoryError
 _OUT_OF_MEMORY = 2
 
 
-def _call(name: str, *arguments: object) -> None:
+def call_driver(name: str, *arguments: object) -> None:
     status = getattr(ctypes.CDLL("libcuda.so.1"), name)(*arguments)
     if status == _OUT_OF_MEMORY:
         raise OutOfMemoryError("the GPU has no memory left for the outputs; pass them as `out`")
@@ -20,23 +20,23 @@ def _call(name: str, *arguments: object) -> None:
 
 @contextlib.contextmanager
 def _current(context: ctypes.c_void_p) -> Iterator[None]:
-    _call("cuCtxPushCurrent_v2", context)
+    call_driver("cuCtxPushCurrent_v2", context)
     try:
         yield
     finally:
-        _call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
+        call_driver("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
 
 
 def _free(device: ctypes.c_int, context: ctypes.c_void_p, pointer: ctypes.c_uint64) -> None:
     with _current(context):
-        _call("cuMemFree_v2", pointer)
-    _call("cuDevicePrimaryCtxRelease", device)
+        call_driver("cuMemFree_v2", pointer)
+    call_driver("cuDevicePrimaryCtxRelease", device)
 
 
 def _retain(ordinal: int) -> tuple[ctypes.c_int, ctypes.c_void_p]:
     device, context = ctypes.c_int(), ctypes.c_void_p()
-    _call("cuDeviceGet", ctypes.byref(device), ordinal)
-    _call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
+    call_driver("cuDeviceGet", ctypes.byref(device), ordinal)
+    call_driver("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
     return device, context
 
 
@@ -45,9 +45,9 @@ def wait_for_gpu(ordinal: int) -> None:
     device, context = _retain(ordinal)
     try:
         with _current(context):
-            _call("cuCtxSynchronize")
+            call_driver("cuCtxSynchronize")
     finally:
-        _call("cuDevicePrimaryCtxRelease", device)
+        call_driver("cuDevicePrimaryCtxRelease", device)
 
 
 class GpuMemory:
@@ -55,5 +55,5 @@ class GpuMemory:
         (device, context), pointer = _retain(ordinal), ctypes.c_uint64()
         weakref.finalize(self, _free, device, context, pointer).atexit = False
         with _current(context):
-            _call("cuMemAlloc_v2", ctypes.byref(pointer), ctypes.c_size_t(max(size_bytes, 1)))
+            call_driver("cuMemAlloc_v2", ctypes.byref(pointer), ctypes.c_size_t(max(size_bytes, 1)))
         self.address = pointer.value

@@ -17,7 +17,30 @@ static size_t memory_bytes(void) { return (size_t)setting("FAULTY_MEMORY_BYTES",
 int cuInit(void) { return (int)setting("FAULTY_INIT_STATUS", 0); }
 int cuDevicePrimaryCtxRetain(void) { return (int)setting("FAULTY_CONTEXT_STATUS", 0); }
 int cuGetExportTable(void) { return kNotSupported; }  // NVRTC asks any driver for it
-int cuLaunchKernel(void) { return kLaunchFailed; }
+
+// For a test to set and read.
+void* current_context;
+void* entered_context;
+void* launched_stream;
+
+int cuCtxGetCurrent(void** context) {
+  *context = current_context;
+  return 0;
+}
+
+int cuCtxPushCurrent_v2(void* context) {
+  entered_context = context;
+  return 0;
+}
+
+int cuLaunchKernel(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                   void* stream) {
+  (void)function, (void)grid_x, (void)grid_y, (void)grid_z;
+  (void)block_x, (void)block_y, (void)block_z, (void)shared_bytes;
+  launched_stream = stream;
+  return (int)setting("FAULTY_LAUNCH_STATUS", kLaunchFailed);
+}
 
 int cuDriverGetVersion(int* version) {
   *version = (int)setting("FAULTY_VERSION", 13000);
@@ -66,7 +89,7 @@ int cuMemFreeHost(void* pointer) {
 
 SUCCEEDS(cuDeviceGet)
 SUCCEEDS(cuDevicePrimaryCtxRelease)
-SUCCEEDS(cuCtxPushCurrent_v2)
+SUCCEEDS(cuCtxGetDevice)
 SUCCEEDS(cuCtxPopCurrent_v2)
 SUCCEEDS(cuMemFree_v2)
 SUCCEEDS(cuMemHostGetDevicePointer_v2)

@@ -1,0 +1,100 @@
+"""INT8: calibrators, their caches, and dynamic ranges."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .._errors import InvalidError
+from ._config import IBuilderConfig
+from ._device import read_into
+from ._enums import CalibrationAlgoType
+from ._interface import Interface
+from ._logger import ILogger
+from ._network import INetworkDefinition
+from ._types import nptype
+
+
+class IInt8Calibrator:
+    """A subclass has `get_batch(names)`, which gives a batch's addresses, or None at the end."""
+
+    _ALGORITHM = CalibrationAlgoType.ENTROPY_CALIBRATION_2
+
+    def get_algorithm(self) -> Any:
+        return self._ALGORITHM
+
+    def get_batch_size(self) -> int:
+        return 1
+
+    def read_calibration_cache(self) -> Any:
+        return None
+
+    def write_calibration_cache(self, cache: memoryview) -> None:
+        pass
+
+
+class IInt8EntropyCalibrator2(IInt8Calibrator):
+    pass
+
+
+class IInt8EntropyCalibrator(IInt8Calibrator):
+    _ALGORITHM = CalibrationAlgoType.ENTROPY_CALIBRATION
+
+
+class IInt8MinMaxCalibrator(IInt8Calibrator):
+    _ALGORITHM = CalibrationAlgoType.MINMAX_CALIBRATION
+
+
+class IInt8LegacyCalibrator(IInt8Calibrator):
+    _ALGORITHM = CalibrationAlgoType.LEGACY_CALIBRATION
+
+
+def _batch_shapes(
+    network: INetworkDefinition, config: IBuilderConfig, interface: Interface
+) -> list[tuple[int, ...]]:
+    shapes = [tuple(tensor.shape) for tensor in network._inputs]
+    if interface.max_batch_size is not None:
+        skipped = int(network._base is not None)  # a parsed model's own batch axis
+        return [(config.int8_calibrator.get_batch_size(), *shape[skipped:]) for shape in shapes]
+    profile = config._calibration_profile or next(iter(config._profiles), None)
+    for index, tensor in enumerate(network._inputs):
+        if -1 not in shapes[index]:
+            continue
+        if profile is None or tensor.name not in profile._shapes:
+            raise InvalidError(f'to calibrate "{tensor.name}", call set_calibration_profile()')
+        shapes[index] = tuple(profile._shapes[tensor.name][1])
+    return shapes
+
+
+def _batches(
+    network: INetworkDefinition, config: IBuilderConfig, interface: Interface
+) -> Iterator[tuple[np.ndarray, ...]]:
+    names = [tensor.name for tensor in network._inputs]
+    shapes = _batch_shapes(network, config, interface)
+    while addresses := config.int8_calibrator.get_batch(names):
+        if len(addresses) != len(names):
+            raise InvalidError(
+                f"get_batch() gave {len(addresses)} addresses for the inputs {names}"
+            )
+        yield tuple(
+            read_into(np.empty(shape, nptype(tensor.dtype)), int(address))
+            for tensor, shape, address in zip(network._inputs, shapes, addresses, strict=True)
+        )
+
+
+def _ranges(network: INetworkDefinition) -> dict[str, float]:
+    made = (tensor for layer in network._layers for tensor in filter(None, layer._outputs))
+    return {
+        tensor.name: float(max(map(abs, tensor.dynamic_range)))
+        for tensor in (*network._inputs, *made)
+        if tensor.dynamic_range
+    }
+
+
+@contextlib.contextmanager
+def int8_options(
+    network: INetworkDefinition, config: IBuilderConfig, interface: Interface, logger: ILogger
+) -> Iterator[dict[str, object]]:
+    """Those of the build. The calibrator gets its new cache once the build has succeeded."""
+    yield {}
