@@ -6,7 +6,7 @@ cuboid_component(test_rig
 target_compile_options(cuboid_test_rig PRIVATE -O0)
 
 cuboid_test(cuda
-  SOURCES build_test.cpp conv_test.cpp networks_test.cpp ops_test.cpp quantised_test.cpp
+  SOURCES build_test.cpp callers_test.cpp conv_test.cpp networks_test.cpp ops_test.cpp quantised_test.cpp
           scan_test.cpp selftest_test.cpp
   USES selftest test_rig)
 set_source_files_properties(rig.cpp emulator/driver.cpp PROPERTIES COMPILE_DEFINITIONS

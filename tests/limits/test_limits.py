@@ -261,7 +261,9 @@ RANK_13 = {
     "onnx_input": parse(f"m (float[{THIRTEEN}] x) => (y) {{ y = Relu(x) }}"),
     "onnx_weights": parse("m (double[1] x) => (y) { y = Add(x, w) }", w=np.ones([1] * 13)),
     "onnx_result": parse("m (float[1] x) => (y) { y = Reshape(x, s) }", s=np.ones(13, np.int64)),
-    "graphdef": graph(placeholder("x", 1), constant("c", [1.0], *[1] * 13), node("y", "Add", *"xc")),
+    "graphdef": graph(
+        placeholder("x", 1), constant("c", [1.0], *[1] * 13), node("y", "Add", *"xc")
+    ),
     "keras": keras({"class_name": "Reshape", "config": {"target_shape": [16] + [1] * 11}}),
 }
 
