@@ -12,6 +12,12 @@ include(GNUInstallDirs)
 add_library(gstcuboid MODULE clip_result.cpp cuboidinfer.cpp rgb_frames.cpp)
 target_link_libraries(gstcuboid PRIVATE libcuboid PkgConfig::GSTREAMER nlohmann_json::nlohmann_json)
 target_compile_definitions(gstcuboid PRIVATE PACKAGE="cuboid" CUBOID_VERSION="${PROJECT_VERSION}")
+# It came with GStreamer 1.24.
+pkg_check_modules(GST_ANALYTICS QUIET IMPORTED_TARGET gstreamer-analytics-1.0)
+if(TARGET PkgConfig::GST_ANALYTICS)
+  target_link_libraries(gstcuboid PRIVATE PkgConfig::GST_ANALYTICS)
+  target_compile_definitions(gstcuboid PRIVATE CUBOID_GST_ANALYTICS GST_USE_UNSTABLE_API)
+endif()
 set_target_properties(gstcuboid PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/gstreamer-1.0 INSTALL_RPATH $ORIGIN/..)
 install(TARGETS gstcuboid LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/gstreamer-1.0

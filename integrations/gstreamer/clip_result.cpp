@@ -1,5 +1,9 @@
 #include "clip_result.hpp"
 
+#ifdef CUBOID_GST_ANALYTICS
+#include <gst/analytics/analytics.h>
+#endif
+
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -40,4 +44,16 @@ void ClipResult::attach_to(GstBuffer* buffer, const GstVideoInfo& info) const {
                                   g_quark_to_string(each.quark), "label_id", G_TYPE_INT, each.label,
                                   "confidence", G_TYPE_DOUBLE, each.score, nullptr));
   }
+#ifdef CUBOID_GST_ANALYTICS
+  std::vector<gfloat> scores;
+  std::vector<GQuark> names;
+  for (const Class& each : top_) {
+    scores.push_back(static_cast<gfloat>(each.score));
+    names.push_back(each.quark);
+  }
+  GstAnalyticsRelationMeta* all = gst_buffer_get_analytics_relation_meta(buffer);
+  if (all == nullptr) all = gst_buffer_add_analytics_relation_meta(buffer);
+  GstAnalyticsClsMtd added;
+  gst_analytics_relation_meta_add_cls_mtd(all, names.size(), scores.data(), names.data(), &added);
+#endif
 }
