@@ -123,6 +123,7 @@ __version__ = "8.6.1"
 
 float32, float16, bfloat16 = DataType.FLOAT, DataType.HALF, DataType.BF16
 int8, uint8, int32, int64 = DataType.INT8, DataType.UINT8, DataType.INT32, DataType.INT64
+fp8, int4 = DataType.FP8, DataType.INT4  # for tables of types; no tensor can have them
 bool = DataType.BOOL
 
 

@@ -12,7 +12,7 @@ from .._errors import Error, InvalidError
 from .._files import ENGINE_MAGIC
 from .._options import Source
 from ._base import Closed
-from ._device import device, keep_at_exit
+from ._device import device, has_gpu, keep_at_exit
 from ._enums import (
     DataType,
     EngineCapability,
@@ -72,6 +72,8 @@ class Runtime(Closed):
                 raise InvalidError(
                     f"these {len(content)} bytes are not a cuboid engine; build one from the model"
                 )
+            if not has_gpu():
+                self.logger.log(ILogger.INFO, "with no GPU, the CPU runs it, on host addresses")
             source = Source(b"<memory>", content)
             call = LoggedCall(self.logger, {"device": device()}, source)
             return ICudaEngine(content, Loaded(_native.open_engine(source.path, call)), self.logger)

@@ -46,8 +46,10 @@ class DataType(Enum):
     INT32 = 3
     BOOL = 4
     UINT8 = 5
+    FP8 = 6
     BF16 = 7
     INT64 = 8
+    INT4 = 9
 
     @property
     def itemsize(self) -> int:

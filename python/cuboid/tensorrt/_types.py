@@ -13,17 +13,25 @@ from .._errors import InvalidError, UnsupportedError
 from ._base import Scoped
 from ._enums import DataType
 
+
+class _TypeNames(dict[DataType, str]):
+    def __missing__(self, dtype: object) -> str:
+        raise UnsupportedError(f"cuboid has no type {dtype}; use one of {', '.join(self.values())}")
+
+
 # As cuboid and NumPy spell them.
-TYPE_NAMES = {
-    DataType.FLOAT: "float32",
-    DataType.HALF: "float16",
-    DataType.BF16: "bfloat16",
-    DataType.INT8: "int8",
-    DataType.UINT8: "uint8",
-    DataType.INT32: "int32",
-    DataType.INT64: "int64",
-    DataType.BOOL: "bool",
-}
+TYPE_NAMES = _TypeNames(
+    {
+        DataType.FLOAT: "float32",
+        DataType.HALF: "float16",
+        DataType.BF16: "bfloat16",
+        DataType.INT8: "int8",
+        DataType.UINT8: "uint8",
+        DataType.INT32: "int32",
+        DataType.INT64: "int64",
+        DataType.BOOL: "bool",
+    }
+)
 _TYPES = {name: member for member, name in TYPE_NAMES.items()}
 # A network's inputs and outputs of the types that the API lacks are cast to these.
 STAND_INS = {
