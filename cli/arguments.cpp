@@ -58,6 +58,9 @@ void Flags::model() {
   list("shape", "NAME=AxBx..", "Pin an input's shape, over what the file declares");
   list("outputs", "A,B", "Tensors to return in place of the model's outputs");
   list("cut", "NAME", "Make an inner tensor of a Keras or TensorFlow model an input");
+  list("state", "IN=OUT", "Keep an output from run to run, as the next value of an input");
+  list("stream", "NAME=AXIS", "Derive the form that takes an input a few frames at a time");
+  value("stream-step", "N", "With --stream: give the latest clip's result every N frames");
   value("signature", "NAME", "The signature of a SavedModel (default: serving_default)");
   value("weights", "FILE", "The weights of a Keras architecture (.json)");
   list("folds", "0,1,..", "Of nnU-Net's results (default: every numbered one)");

@@ -71,10 +71,13 @@ std::string placement(const Json& report) {
 }
 
 void add_ports(std::vector<Row>& rows, const Json& report) {
-  for (const std::string role : {"input", "output"}) {
-    for (const Json& port : report.at(role + "s")) {
-      rows.push_back({role, word(port.at("name")),
-                      word(port.at("type")) + "[" + joined(port.at("shape"), ",") + "]"});
+  for (const std::string role : {"input", "output", "state"}) {
+    for (const Json& port : report.value(role + "s", Json::array())) {
+      std::string form = word(port.at("type")) + "[" + joined(port.at("shape"), ",") + "]";
+      if (const size_t delay = port.value("delay", size_t{0}); delay > 0)
+        form +=
+            ", after " + counted(delay, port.contains("time_axis") ? "early frame" : "early run");
+      rows.push_back({role, word(port.at("name")), form});
     }
   }
 }

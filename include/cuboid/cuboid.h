@@ -142,6 +142,9 @@ CUBOID_API cuboid_status cuboid_context_input(const cuboid_context* context, siz
                                               cuboid_tensor_info* info);
 CUBOID_API cuboid_status cuboid_context_output(const cuboid_context* context, size_t index,
                                                cuboid_tensor_info* info);
+/* Forgets the past of an engine with states: the next run is like the context's first. It does not
+ * wait for the device. */
+CUBOID_API cuboid_status cuboid_context_reset(cuboid_context* context);
 /* Runs on host memory, and returns when the outputs are written. */
 CUBOID_API cuboid_status cuboid_context_run(cuboid_context* context, const void* const* inputs,
                                             size_t input_count, void* const* outputs,

@@ -184,6 +184,7 @@ class Context {
     detail::require(cuboid_context_enqueue(get(), inputs.data(), inputs.size(), outputs.data(),
                                            outputs.size(), stream));
   }
+  void reset() { detail::require(cuboid_context_reset(get())); }
   void finish(void* stream = nullptr) { detail::require(cuboid_context_finish(get(), stream)); }
 
   cuboid_context* get() { return handle_.get(); }

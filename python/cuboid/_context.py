@@ -1,7 +1,7 @@
 """One caller's working memory, and the checks of each call."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from . import _native
@@ -20,6 +20,15 @@ class TensorInfo:
     name: str
     dtype: str
     shape: tuple[int | str, ...]
+    time_axis: int | None = field(default=None, repr=False)  # in a derived stream
+    delay: int = field(default=0, repr=False)  # its frames, or else runs, before the first real one
+
+
+def _info(port: Mapping[str, Any]) -> TensorInfo:
+    shape = tuple(port["shape"])
+    return TensorInfo(
+        port["name"], port["type"], shape, port.get("time_axis"), port.get("delay", 0)
+    )
 
 
 class Loaded:
@@ -31,9 +40,8 @@ class Loaded:
         self.device: str = report["device"]
         self.precision: str = report["precision"]
         self.metadata: str = report["metadata"]
-        self.inputs, self.outputs = (
-            tuple(TensorInfo(port["name"], port["type"], tuple(port["shape"])) for port in ports)
-            for ports in (report["inputs"], report["outputs"])
+        self.inputs, self.outputs, self.states = (
+            tuple(map(_info, report[role])) for role in ("inputs", "outputs", "states")
         )
 
 
@@ -69,7 +77,7 @@ def _stream_handle(stream: object) -> int:
 
 
 class Context:
-    """The working memory for runs of one engine. `Engine.create_context()` makes one.
+    """The working memory and states for one engine's runs. `Engine.create_context()` makes one.
 
     Calls from several threads take turns; give each thread its own to run at once.
     """
@@ -82,6 +90,7 @@ class Context:
         self._input_shapes: list[Shape] | None = None
         self._output_shapes: list[Shape] = []
         self._busy_stream: int | None = None  # where a run may still be going
+        self._early = [port.delay for port in engine.outputs]  # what push() has yet to drop
 
     def run(self, inputs: Arrays, *, out: Arrays = None, stream: object = None) -> dict[str, Any]:
         """Takes one array, a list of them or a dict by name, and returns the outputs by name.
@@ -111,6 +120,40 @@ class Context:
             inputs = _in_order(inputs, ports, "input")
         outputs = self._run(inputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def push(self, /, *arrays: Any, **named: Any) -> Any:
+        """A call of a derived stream, without the frames that come before the clip's first.
+
+        With `stream_step`, it returns None until the first clip is whole.
+        """
+        early = self._early
+        outputs, ports = self(*arrays, **named), self._engine.outputs
+        if not any(early):
+            return outputs
+        if all(port.time_axis is None for port in ports):
+            return None
+        real = [
+            output
+            if port.time_axis is None
+            else output[(slice(None),) * port.time_axis + (slice(count, None),)]
+            for port, output, count in zip(
+                ports, outputs if len(ports) > 1 else [outputs], early, strict=True
+            )
+        ]
+        return tuple(real) if len(ports) > 1 else real[0]
+
+    def reset(self) -> None:
+        """Forgets the past of an engine with states, so that the next run starts a new stream."""
+        with self._turns.lock:
+            self._native.reset()
+            self._early = [port.delay for port in self._engine.outputs]
+
+    def _count_run(self) -> None:
+        triples = zip(self._engine.outputs, self._output_shapes, self._early, strict=True)
+        self._early = [
+            max(early - (1 if port.time_axis is None else shape[port.time_axis]), 0)
+            for port, shape, early in triples
+        ]
 
     def synchronize(self) -> None:
         """Waits for this context's runs on the GPU, and raises the fault of one that failed."""
@@ -161,6 +204,8 @@ class Context:
                 self._busy_stream = stream
                 if not may_outlast:
                     self._wait()
+            if any(self._early):
+                self._count_run()
         return out
 
     def _views(

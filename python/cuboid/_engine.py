@@ -68,6 +68,11 @@ class Engine:
     def outputs(self) -> tuple[TensorInfo, ...]:
         return self._load().outputs
 
+    @property
+    def states(self) -> tuple[TensorInfo, ...]:
+        """What each context keeps from one run to the next."""
+        return self._load().states
+
     def run(self, inputs: Arrays, *, out: Arrays = None, stream: object = None) -> dict[str, Any]:
         """`Context.run()` on this thread's context: returns the outputs by name."""
         return self._context().run(inputs, out=out, stream=stream)
@@ -75,6 +80,14 @@ class Engine:
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
         """Takes inputs by position or name. Returns the output, or a tuple if there are more."""
         return self._context()(*arrays, **named)
+
+    def push(self, /, *arrays: Any, **named: Any) -> Any:
+        """`Context.push()` on this thread's context."""
+        return self._context().push(*arrays, **named)
+
+    def reset(self) -> None:
+        """Forgets the past that this thread's context holds."""
+        self._context().reset()
 
     def synchronize(self) -> None:
         """Waits for this thread's runs on the GPU, and raises the fault of one that failed."""

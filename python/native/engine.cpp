@@ -50,6 +50,7 @@ void define_engine(nb::module_& module) {
 
   nb::class_<Context>(module, "Context")
       .def("bind", bind_shapes, WithoutGil())
+      .def("reset", &Context::reset)
       .def("run", run_on_host, WithoutGil())
       .def("enqueue", enqueue, WithoutGil())
       .def("finish", finish, WithoutGil());

@@ -1,11 +1,13 @@
 #include <array>
 
 #include "api/option_keys.hpp"
+#include "ir/states.hpp"
 
 namespace cuboid::api {
 namespace {
 
 constexpr int kMostThreads = 4096;
+constexpr int kMostStepFrames = 1 << 20;
 
 void set_device(BuildOptions& options, std::string_view value) {
   constexpr std::string_view kNumbered = "cuda:";
@@ -45,6 +47,19 @@ void add_names(std::vector<std::string>& list, std::string_view value) {
   const std::vector<std::string_view> names = split(value, ',');
   if (std::ranges::count(names, "") > 0) fail("names with commas between them");
   list.insert(list.end(), names.begin(), names.end());
+}
+
+// An axis alone is that of the only input.
+void add_axes(std::map<std::string, int>& axes, std::string_view value) {
+  std::map<std::string, int> added;
+  for (const std::string_view entry : split(value, ',')) {
+    const size_t equals = entry.rfind('=');
+    const bool is_named = equals != std::string_view::npos;
+    const int axis = number<int>(is_named ? entry.substr(equals + 1) : entry).value_or(-1);
+    if (axis < 0) fail("an input's name and its axis of time, such as video=2, or the axis alone");
+    added[std::string(is_named ? entry.substr(0, equals) : "")] = axis;
+  }
+  for (const auto& [name, axis] : added) axes[name] = axis;
 }
 
 void add_targets(std::vector<std::string>& targets, std::string_view value) {
@@ -93,6 +108,10 @@ constexpr auto kKeys = std::to_array<Key>({
     {"tune-shape", [](auto& all, auto value) { add_shapes(all.build.tune_shapes, value); }},
     {"outputs", [](auto& all, auto value) { add_names(all.build.outputs, value); }},
     {"cut", [](auto& all, auto value) { add_names(all.build.cuts, value); }},
+    {"state", [](auto& all, auto value) { add_state_pairs(all.build.states, value); }},
+    {"stream", [](auto& all, auto value) { add_axes(all.build.stream_axes, value); }},
+    {"stream-step", [](auto& all, auto value) {
+       all.build.stream_step = integer_between(value, 1, kMostStepFrames); }},
     {"signature", [](auto& all, auto value) { all.build.signature = not_empty(value, "a name"); }},
     {"weights", [](auto& all, auto value) { all.build.weights = not_empty(value, "a file"); }},
     {"plugin", [](auto& all, auto value) {

@@ -144,6 +144,10 @@ cuboid_status cuboid_context_output(const cuboid_context* context, size_t index,
   });
 }
 
+cuboid_status cuboid_context_reset(cuboid_context* context) {
+  return guarded([&] { required(context, "context")->context.reset(); });
+}
+
 cuboid_status cuboid_context_run(cuboid_context* context, const void* const* inputs,
                                  size_t input_count, void* const* outputs, size_t output_count) {
   return guarded([&] {

@@ -120,7 +120,8 @@ std::shared_ptr<const Engine> lower_for_cpu(Source source, const BuildOptions& o
   source.file.graph.reset();
   source.file.plans.clear();
   return std::make_shared<Engine>(
-      Engine{.signature = source.file.signature,
+      Engine{.signature = without_states(source.file.signature),
+             .states = states_of(source.file.signature),
              .tuning_symbols = source.file.tuning_symbols,
              .device = cpu::open_device(),
              .program = cpu::create_program(std::move(optimised), options.threads, options.tune),
@@ -257,6 +258,13 @@ Json build_engine(Model& model, const std::string& engine_path, const BuildOptio
   return report;
 }
 
+std::shared_ptr<const Engine> open_graph(const Graph& graph, const BuildOptions& options) {
+  const EngineFile file = {.signature = graph.signature(),
+                           .tuning_symbols = tuning_symbols_for(graph.signature(), options)};
+  return open_source(
+      {.file = file, .graph = with_layer_precisions(graph, options.layer_precisions)}, options);
+}
+
 Graph read_graph(const std::string& path, const BuildOptions& options) {
   Model model(path, options);
   return read_graph(model, options);
@@ -272,7 +280,8 @@ Graph read_graph(Model& model, const BuildOptions& options) {
 std::shared_ptr<const Engine> open_optimised(const Graph& graph, const std::shared_ptr<Device>& gpu,
                                              const BuildOptions& options) {
   if (!gpu) {
-    return std::make_shared<Engine>(Engine{.signature = graph.signature(),
+    return std::make_shared<Engine>(Engine{.signature = without_states(graph.signature()),
+                                           .states = states_of(graph.signature()),
                                            .device = cpu::open_device(),
                                            .program = cpu::create_program(graph, options.threads)});
   }

@@ -24,6 +24,8 @@ std::shared_ptr<const Engine> open_engine(Model& model, const BuildOptions& opti
 // Likewise one network of several, which those two refuse.
 std::shared_ptr<const Engine> open_network(Model& model, size_t network,
                                            const BuildOptions& options);
+// Likewise a graph as an importer gives it.
+std::shared_ptr<const Engine> open_graph(const Graph& graph, const BuildOptions& options);
 
 EngineFile build_engine(Model& model, const BuildOptions& options);
 // Writes an engine file, and reports what it holds.

@@ -42,10 +42,16 @@ Json problem_json(const ImportProblem& problem) {
           {"advice", problem.advice}};
 }
 
+Signature only_inputs(const Signature& signature) {
+  return {.symbols = signature.symbols, .inputs = without_states(signature).inputs};
+}
+
 Json signature_json(const std::string& format, const Signature& signature) {
+  const Signature own = callers_view(signature);
   return {{"format", format},
-          {"inputs", ports_json(signature, signature.inputs)},
-          {"outputs", ports_json(signature, signature.outputs)}};
+          {"inputs", ports_json(own, own.inputs)},
+          {"outputs", ports_json(own, own.outputs)},
+          {"states", states_json(own, states_of(signature))}};
 }
 
 Json check_model(const std::string& path, const BuildOptions& options) {
@@ -58,9 +64,9 @@ Json check_model(const std::string& path, const BuildOptions& options) {
     members = signature_json(format_of(file), file.signature);
   } else {
     ImportResult result;
-    files = files_mapped_by([&] { result = try_import(path, import_options(options)); });
+    files = files_mapped_by([&] { result = import_model(path, options); });
     Signature signature = result.graph.signature();
-    if (!result.problems.empty()) signature.outputs.clear();
+    if (!result.problems.empty()) signature = only_inputs(signature);
     members = signature_json(result.format, signature);
     for (const ImportProblem& problem : result.problems) problems.push_back(problem_json(problem));
   }
@@ -78,7 +84,7 @@ Json inspect(const std::string& path, const BuildOptions& options) {
     // Inspecting is how one learns which plugins an engine needs.
     needs_loading = file.plans.empty() && (file.plugins.empty() || !options.plugins.empty());
   } else {
-    members = signature_json(model.format(), model.signature());
+    members = signature_json(model.format(), model.description().signature);
     if (const std::string& recipe = model.description().recipe; !recipe.empty())
       members["recipe"] = recipe;
   }

@@ -17,6 +17,7 @@ Json check_model(const std::string& path, const BuildOptions& options);
 Json inspect(const std::string& path, const BuildOptions& options);
 
 Json problem_json(const ImportProblem& problem);
+Signature only_inputs(const Signature& signature);  // of a model that has problems
 Json signature_json(const std::string& format, const Signature& signature);
 Json engine_file_json(const EngineFile& file);
 

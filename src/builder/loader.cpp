@@ -27,7 +27,7 @@ void require_one_network(size_t count, const std::string& path) {
 
 EngineFile read_engine_for(const std::string& path, const BuildOptions& options) {
   EngineFile file = read_engine_file(path, options.memory_files);
-  const Signature& signature = file.signature;
+  const Signature signature = callers_view(file.signature);
   if (!options.outputs.empty() && !names_all_outputs(signature, options.outputs)) {
     fail("the engine \"{}\" gives {}; to choose other outputs, build it again from the model", path,
          ports_text(signature, signature.outputs));
@@ -36,6 +36,12 @@ EngineFile read_engine_for(const std::string& path, const BuildOptions& options)
     fail(
         "--cut, --signature and --weights apply to a model, but \"{}\" is an engine, which has "
         "them built in; leave them out",
+        path);
+  }
+  if (!options.states.empty() || !options.stream_axes.empty() || options.stream_step != 0) {
+    fail(
+        "--state, --stream and --stream-step apply to a model, but \"{}\" is an engine; build it "
+        "again from the model, or leave them out",
         path);
   }
   file.tuning_symbols = tuning_symbols_for(signature, options, file.tuning_symbols);
@@ -49,7 +55,7 @@ std::vector<int64_t> tuning_symbols_for(const Signature& signature, const BuildO
   for (const auto& [name, extents] : options.data_shapes) {
     if (find_port(signature.inputs, name)) shapes.emplace(name, extents);
   }
-  return shapes.empty() ? stored : symbols_for(signature, shapes, stored);
+  return shapes.empty() ? stored : symbols_for(without_states(signature), shapes, stored);
 }
 
 std::optional<std::string> why_precision_differs(const EngineFile& file, const StoredPlan& plan,
@@ -92,7 +98,8 @@ std::shared_ptr<Device> open_gpu(const BuildOptions& options) {
 
 std::shared_ptr<const Engine> load_plan(const EngineFile& file, const StoredPlan& plan,
                                         const std::shared_ptr<Device>& gpu) {
-  return std::make_shared<Engine>(Engine{.signature = file.signature,
+  return std::make_shared<Engine>(Engine{.signature = without_states(file.signature),
+                                         .states = states_of(file.signature),
                                          .tuning_symbols = file.tuning_symbols,
                                          .precision = plan.precision,
                                          .device = gpu,

@@ -5,6 +5,8 @@
 #include "base/files.hpp"
 #include "builder/layer_precisions.hpp"
 #include "builder/loader.hpp"
+#include "ir/states.hpp"
+#include "passes/streams/derive.hpp"
 
 namespace cuboid {
 
@@ -33,18 +35,20 @@ void Model::read(const BuildOptions& options) {
     for (EngineFile& file : files) networks.push_back({{path_, true, std::move(file)}});
   } else {
     for (const std::string& file :
-         files_mapped_by([&] { imported_ = try_import(path_, import_options(options)); }))
+         files_mapped_by([&] { imported_ = import_model(path_, options); }))
       stamps_[file] = file_stamp(file);
     std::vector<Graph> graphs = std::exchange(imported_.further, {});
     graphs.insert(graphs.begin(), std::exchange(imported_.graph, {}));
     for (Graph& graph : graphs) {
-      const EngineFile file = {.signature = graph.signature()};
+      const EngineFile file = {.signature = graph.signature(),
+                               .tuning_symbols = passes::shortest_push(graph.signature())};
       networks.push_back({{path_, false, file, std::move(graph)}});
     }
     networks[0].source.file.recipe = imported_.recipe;
     networks[0].source.tensor_names = std::exchange(imported_.tensor_names, {});
   }
   if (!is_folder(path_) && !options.memory_files.contains(path_)) stamps_[path_] = stamp;
+  for (Network& network : networks) network.callers = callers_view(network.source.file.signature);
   networks_ = std::move(networks);
 }
 
@@ -98,14 +102,14 @@ void Model::replace_graph(size_t network, Graph graph) {
 bool Model::serves(size_t network, const BuildOptions& options) {
   if (networks_.empty() || held(network).is_taken) return false;
   const Source& source = held(network).source;
-  if (source.is_engine || options.data_shapes.empty()) return true;
+  if (source.is_engine || options.data_shapes.empty() || !options.stream_axes.empty()) return true;
   const auto is_pinned_alike = [&](const Port& port) {
     const auto data = options.data_shapes.find(port.name);
     return data != options.data_shapes.end() && is_static(port.type.shape) &&
            evaluate(port.type.shape, {}) == data->second;
   };
   return imported_.problems.empty() &&
-         std::ranges::all_of(source.file.signature.inputs, is_pinned_alike);
+         std::ranges::all_of(held(network).callers.inputs, is_pinned_alike);
 }
 
 Source Model::take(size_t network, const BuildOptions& options) {
@@ -128,8 +132,10 @@ Source Model::take(size_t network, const BuildOptions& options) {
   own.is_taken = true;
   if (source.graph) source.graph = with_layer_precisions(*source.graph, options.layer_precisions);
   EngineFile& file = source.file;
+  BuildOptions sized = options;
+  if (!options.stream_axes.empty()) sized.shapes.clear();  // they are the clip's, and are pinned
   if (network == 0)
-    file.tuning_symbols = tuning_symbols_for(file.signature, options, file.tuning_symbols);
+    file.tuning_symbols = tuning_symbols_for(file.signature, sized, file.tuning_symbols);
   options.reporter.progress("optimising", 0, 0);  // a chance to cancel
   return source;
 }
@@ -137,6 +143,26 @@ Source Model::take(size_t network, const BuildOptions& options) {
 BuildOptions Model::with_own_precision(BuildOptions options) const {
   if (!options.precision) options.precision = imported_.precision;
   return options;
+}
+
+ImportResult import_model(const std::string& path, const BuildOptions& options) {
+  if (options.stream_step != 0 && options.stream_axes.empty())
+    fail("--stream-step needs --stream, which names the input and its axis of time");
+  ImportOptions importing = import_options(options);
+  importing.outputs = with_state_outputs(options.outputs, options.states);
+  // A stream's data is a few frames, which say nothing of the model's clip.
+  if (!options.stream_axes.empty()) importing.data_shapes.clear();
+  ImportResult result = try_import(path, importing);
+  if (!result.problems.empty()) return result;
+  try {
+    if (!options.states.empty())
+      result.graph = with_states(result.graph, options.states, options.outputs);
+    if (!options.stream_axes.empty())
+      result.graph = passes::derive_stream(result.graph, options.stream_axes, options.stream_step);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", path, error.what());
+  }
+  return result;
 }
 
 ImportOptions import_options(const BuildOptions& options) {

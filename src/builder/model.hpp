@@ -33,7 +33,7 @@ class Model {
   size_t network_count();
   // Its signature and its recipe. A model that needs its inputs' shapes may lack outputs.
   const EngineFile& description(size_t network = 0);
-  const Signature& signature(size_t network = 0) { return description(network).signature; }
+  const Signature& signature(size_t network = 0) { return held(network).callers; }  // no states
   std::optional<Graph> graph(size_t network = 0);  // empty for a stripped engine
   const std::map<std::string, std::string>& tensor_names(size_t network) {
     return held(network).source.tensor_names;
@@ -50,6 +50,7 @@ class Model {
  private:
   struct Network {
     Source source;
+    Signature callers;
     bool is_taken = false;
   };
 
@@ -67,5 +68,7 @@ class Model {
 };
 
 ImportOptions import_options(const BuildOptions& options);
+// With the states and the stream that the options ask for.
+ImportResult import_model(const std::string& path, const BuildOptions& options);
 
 }  // namespace cuboid

@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/environment.hpp"
 #include "base/error.hpp"
@@ -11,6 +12,7 @@
 #include "cpu/layer.hpp"
 #include "cpu/machine.hpp"
 #include "runtime/guessed_size.hpp"
+#include "runtime/states.hpp"
 
 namespace cuboid::cpu {
 namespace {
@@ -55,7 +57,7 @@ Graph with_own_constants(const Graph& graph) {
   });
 }
 
-class CpuProgram final : public Program {
+class CpuProgram final : public Program, public StateSupport {
  public:
   CpuProgram(Graph graph, ProgramOptions options)
       : graph_(std::move(graph)), options_(std::move(options)) {
@@ -89,6 +91,16 @@ class CpuProgram final : public Program {
   int64_t weight_bytes() const override { return constant_bytes(graph_) + weights_.bytes(); }
   Demand demand(std::span<const int64_t> symbols) const override {
     return demand_of(model_.graph, symbols);
+  }
+
+  std::vector<StateSize> state_sizes() const override {
+    std::vector<StateSize> sizes;
+    for (const State& state : states_of(graph_.signature()))
+      sizes.push_back(size_in(state.read.type.element, state));
+    return sizes;
+  }
+  void copy(void* target, const void* source, int64_t bytes, Stream /*stream*/) const override {
+    std::memcpy(target, source, bytes);
   }
 
  private:

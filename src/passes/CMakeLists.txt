@@ -2,4 +2,6 @@ cuboid_component(passes
   SOURCES affine.cpp constants.cpp convolutions.cpp element_types.cpp layout.cpp maps.cpp
           movement.cpp norms.cpp numerics.cpp pipeline.cpp quantisation.cpp rewriter.cpp
           scans.cpp sink_transposes.cpp spelled_norms.cpp windows.cpp
+          histories.cpp streams/derive.cpp streams/flows.cpp streams/frame_rules.cpp
+          streams/edges.cpp streams/time_rules.cpp
   USES ir reference)

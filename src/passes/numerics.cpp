@@ -87,6 +87,21 @@ bool may_be_narrow(const Graph& graph, const Node& node, const std::vector<NodeI
          (follows_narrow && !has_role(node, kNeedsFloat32) && !all_readers(kNeedsFloat32));
 }
 
+// A history is stored as its window is, since nothing else reads it.
+void narrow_histories(Graph& graph, const std::vector<std::vector<NodeId>>& readers) {
+  for (int back = graph.signature().state_count; back > 0; --back) {
+    const ValueId past = *(graph.inputs().end() - back);
+    if (readers[past].size() != 1 || std::ranges::count(graph.outputs(), past) > 0) continue;
+    const Node& join = graph.nodes()[readers[past][0]];
+    ValueId next = *(graph.outputs().end() - back);
+    if (graph.producer(next).as<Slice>() != nullptr) next = graph.producer(next).inputs[0];
+    if (join.as<Concat>() == nullptr || next != join.outputs[0]) continue;
+    Numerics numerics = graph.producer(past).numerics;
+    numerics.stored = join.numerics.stored;
+    graph.set_numerics(graph.producer_id(past), std::move(numerics));
+  }
+}
+
 // The first `states` inputs are those of a Scan.
 Graph assign(const Graph& given, Precision engine, int states) {
   Graph graph = with_assigned_bodies(given, engine);
@@ -116,6 +131,7 @@ Graph assign(const Graph& given, Precision engine, int states) {
     }
     graph.set_numerics(id, std::move(numerics));
   }
+  narrow_histories(graph, readers);
   return graph;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "ir/op_traits.hpp"
+#include "passes/histories.hpp"
 #include "passes/rules.hpp"
 
 namespace cuboid::passes {
@@ -92,7 +93,8 @@ Graph run_pipeline(const Graph& graph, const PipelineOptions& options, int64_t& 
 
 Graph optimise(const Graph& graph, const PipelineOptions& options) {
   int64_t allowance = options.rewrite_limit.value_or(INT64_MAX);
-  return run_pipeline(graph, options, allowance);
+  if (graph.signature().state_count == 0) return run_pipeline(graph, options, allowance);
+  return run_pipeline(with_histories_in_place(graph), options, allowance);
 }
 
 Graph tidy(const Graph& graph, const OpFilter& keeps) {

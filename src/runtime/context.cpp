@@ -29,7 +29,9 @@ void check_pointers(const char* role, const std::vector<Port>& ports,
 }  // namespace
 
 Context::Context(std::shared_ptr<const Engine> engine)
-    : engine_(std::move(engine)), executor_(engine_->program->create_executor()) {}
+    : engine_(std::move(engine)),
+      executor_(engine_->program->create_executor()),
+      states_(*engine_) {}
 
 Context::Side Context::side_of(const std::vector<Port>& ports, std::span<const int64_t> symbols) {
   Side side;
@@ -50,10 +52,12 @@ void Context::bind(std::span<const Extents> inputs) {
   const std::vector<int64_t> symbols = bind_symbols(signature, inputs);
   Side new_inputs = side_of(signature.inputs, symbols);
   Side new_outputs = side_of(signature.outputs, symbols);
+  states_.check_shapes(symbols);
 
   is_bound_ = false;
   staging_.reset();
   executor_->bind(symbols);
+  states_.bind(symbols);
   inputs_ = std::move(new_inputs);
   outputs_ = std::move(new_outputs);
   is_bound_ = true;
@@ -71,7 +75,8 @@ const std::vector<Extents>& Context::output_extents() const {
 
 void Context::enqueue(const Bindings& device_memory, Stream stream) {
   check(device_memory);
-  executor_->run(device_memory, stream);
+  executor_->run(states_.appended_to(device_memory, stream), stream);
+  states_.advance();
 }
 
 void Context::finish(Stream stream) { executor_->finish(stream); }
@@ -126,12 +131,12 @@ void Context::download(const Bindings& host_memory) {
 
 std::vector<LayerReport> Context::profile(const Bindings& device_memory) {
   check(device_memory);
-  return executor_->profile(device_memory);
+  return executor_->profile(states_.appended_to(device_memory, nullptr));
 }
 
 int64_t Context::activation_bytes() const {
   require_bound();
-  return executor_->activation_bytes();
+  return executor_->activation_bytes() + states_.bytes();
 }
 
 int64_t Context::input_and_output_bytes() const {

@@ -6,6 +6,7 @@
 
 #include "base/tensor.hpp"
 #include "runtime/engine.hpp"
+#include "runtime/states.hpp"
 
 namespace cuboid {
 
@@ -18,7 +19,7 @@ struct HostTensors {
   Bindings bindings() const { return {input_pointers, output_pointers}; }
 };
 
-// The shapes and working memory of one caller of an engine. Not for two threads at once.
+// The shapes, states and working memory of one caller of an engine. Not for two threads at once.
 class Context {
  public:
   explicit Context(std::shared_ptr<const Engine> engine);
@@ -30,6 +31,9 @@ class Context {
   bool is_bound() const { return is_bound_; }
   const std::vector<Extents>& input_extents() const;
   const std::vector<Extents>& output_extents() const;
+
+  // The next run starts from states of zeros, as the first does.
+  void reset() { states_.reset(); }
 
   // On device memory. The run may outlast the call; finish() waits for it and reports its faults.
   void enqueue(const Bindings& device_memory, Stream stream);
@@ -67,6 +71,7 @@ class Context {
 
   std::shared_ptr<const Engine> engine_;
   std::unique_ptr<Executor> executor_;
+  States states_;
   bool is_bound_ = false;
   Side inputs_;
   Side outputs_;

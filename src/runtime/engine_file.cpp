@@ -81,11 +81,16 @@ Offset<stored::Signature> write_signature(FlatBufferBuilder& builder, const Sign
                                                      static_cast<uint8_t>(relation), stored_right,
                                                      builder.CreateString(reason)));
   }
+  std::vector<Offset<stored::TimeAxis>> axes;
+  for (const auto& [port, is_output, axis, delay] : signature.time_axes)
+    axes.push_back(stored::CreateTimeAxisDirect(builder, port.c_str(), is_output, axis, delay));
+  const auto time_axes = builder.CreateVector(axes);
   const auto symbols = builder.CreateVectorOfStrings(signature.symbols);
   const auto inputs = write_ports(builder, signature.inputs);
   const auto outputs = write_ports(builder, signature.outputs);
   return stored::CreateSignature(builder, symbols, inputs, outputs,
-                                 builder.CreateVector(requirements));
+                                 builder.CreateVector(requirements), signature.state_count,
+                                 time_axes);
 }
 
 Offset<stored::Engine> write_network(FlatBufferBuilder& builder, const EngineFile& file,
@@ -144,8 +149,18 @@ Port read_port(const stored::Port& port, const Signature& signature) {
 
 Signature read_signature(const stored::Signature& stored) {
   Signature signature{.symbols = stored::strings_of(*stored.symbols())};
+  const int states = signature.state_count = stored.state_count();
+  if (states < 0 || states > int64_t{std::min(stored.inputs()->size(), stored.outputs()->size())})
+    fail("it has more states than inputs or outputs");
+  if (stored.time_axes() != nullptr) {
+    for (const auto* time : *stored.time_axes()) {
+      signature.time_axes.push_back(
+          {time->port()->str(), time->is_output(), time->axis(), time->delay()});
+    }
+  }
   for (const auto* port : *stored.inputs()) {
     signature.inputs.push_back(read_port(*port, signature));
+    if (signature.inputs.size() + states > stored.inputs()->size()) continue;
     for (const Dim& dim : signature.inputs.back().type.shape) {
       if (!dim.is_constant() && !dim.as_symbol()) fail("an input's extent is an expression");
     }

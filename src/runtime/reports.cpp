@@ -25,6 +25,11 @@ Json ports_json(const Signature& signature, const std::vector<Port>& ports) {
       shape.push_back(dim.is_constant() ? Json(dim.value()) : Json(dim.to_text(signature.symbols)));
     }
     items.push_back(port_json(port, shape));
+    for (const TimeAxis& time : signature.time_axes) {
+      if (time.port != port.name || time.is_output != (&ports == &signature.outputs)) continue;
+      if (time.axis >= 0) items.back()["time_axis"] = time.axis;
+      if (time.is_output) items.back()["delay"] = time.delay;
+    }
   }
   return items;
 }
@@ -74,11 +79,18 @@ Json steps_json(const std::vector<std::pair<std::string, std::string>>& steps) {
   return items;
 }
 
+Json states_json(const Signature& signature, const std::vector<State>& states) {
+  std::vector<Port> ports;
+  for (const State& state : states) ports.push_back(state.read);
+  return ports_json(signature, ports);
+}
+
 Json engine_json(const Engine& engine) {
   const Signature& signature = engine.signature;
   Json members = placement_json(engine);
   members.update({{"inputs", ports_json(signature, signature.inputs)},
                   {"outputs", ports_json(signature, signature.outputs)},
+                  {"states", states_json(signature, engine.states)},
                   {"metadata", engine.metadata},
                   {"weight_bytes", engine.program->weight_bytes()},
                   {"layers", layers_json(engine.program->layers())}});

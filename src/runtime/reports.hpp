@@ -21,6 +21,7 @@ Json placement_json(const Engine& engine);
 // What a job applied: each "step", and "what" it did.
 Json steps_json(const std::vector<std::pair<std::string, std::string>>& steps);
 
+Json states_json(const Signature& signature, const std::vector<State>& states);
 Json engine_json(const Engine& engine);
 
 }  // namespace cuboid

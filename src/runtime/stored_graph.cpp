@@ -1,6 +1,7 @@
 #include "runtime/stored_graph.hpp"
 
 #include "ir/scan.hpp"
+#include "ir/states.hpp"
 #include "runtime/op_codec.hpp"
 #include "runtime/schema_support.hpp"
 
@@ -53,7 +54,9 @@ void add_node(Graph& graph, const stored::Node& node, const std::vector<Bytes>& 
     }
     const size_t index = graph.inputs().size();
     if (index >= signature.inputs.size()) fail("the graph has more inputs than its signature");
-    graph.add_input(signature.inputs[index].name, {input->type, input->shape});
+    const bool is_state = index + signature.state_count >= signature.inputs.size();
+    (graph.*(is_state ? &Graph::add_state : &Graph::add_input))(signature.inputs[index].name,
+                                                                {input->type, input->shape});
     return;
   }
   if (auto* scan = std::get_if<Scan>(&op); scan != nullptr && node.body() != nullptr) {
@@ -85,10 +88,7 @@ StoredGraph store_graph(const Graph& graph) {
 
 Graph restore_graph(const StoredGraph& stored, const Signature& signature) {
   const auto& root = stored::verified_root<stored::Graph>(stored.description);
-  Graph graph;
-  for (const std::string& symbol : signature.symbols) graph.add_symbol(symbol);
-  // First, so that they keep their order and wording when the nodes ask for them again.
-  for (const Requirement& requirement : signature.requirements) graph.require(requirement);
+  Graph graph = empty_graph_like(signature);
   for (const auto* node : *root.nodes()) add_node(graph, *node, stored.weights, signature);
 
   const std::vector<ValueId> outputs = stored::items_of(*root.outputs());

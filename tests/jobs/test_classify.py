@@ -224,3 +224,29 @@ def test_bad_input(cuboid, tmp_path):
     (tmp_path / "names.txt").write_text("one\ntwo\n")
     cuboid.refuses(*words, video, "--labels=names.txt", saying=["2 names", "4 classes"])
     cuboid.refuses(*words, video, "--frames=5", saying=["[1,3,5,8,8]", "--shape"])
+
+
+@pytest.mark.parametrize(
+    ("interval", "frames_apart", "crops"), [(1, 1, 1), (2, 1, 3), (1, 1.5, 1), (1, 11, 1)]
+)
+def test_a_timeline_scores_each_clip_as_by_itself(cuboid, tmp_path, interval, frames_apart, crops):
+    torch.manual_seed(0)
+    layers = [torch.nn.Conv3d(3, 8, 3), torch.nn.ReLU(), torch.nn.Conv3d(8, 5, 3, (2, 1, 1))]
+    network = torch.nn.Sequential(*layers, torch.nn.AdaptiveAvgPool3d(1), torch.nn.Flatten())
+    length = 16 if frames_apart < 11 else 6
+    model = export(network, tmp_path / "net.onnx", (1, 3, length, 16, 16), open_axes=[0])
+    frames = noise_frames(44, 16, 24)
+    video = write_video(tmp_path / "v.mkv", frames, rate=25)
+    flags = [f"--interval={interval}", f"--every={frames_apart / 25}", f"--crops={crops}"]
+    done = cuboid("classify", model, video, *RAW, "--scale=16", "--json", *flags)
+    assert ("share their work" in done.stderr) == (frames_apart < 11)
+    report = json.loads(done.stdout)
+    assert report["frames"] == 44
+    assert len(report["timeline"]) > 3
+    for entry in report["timeline"]:
+        numbers = round(entry["start"] * 25 + 0.25) + interval * np.arange(length)
+        clip = torch.from_numpy(frames[numbers.clip(0, 43)]).permute(3, 0, 1, 2) / 16
+        views = torch.stack([clip[..., left : left + 16] for left in (4, 0, 8)[:crops]])
+        wanted = network(views).detach().softmax(1).mean(0)
+        got = [each["score"] for each in sorted(entry["top"], key=lambda each: each["label"])]
+        np.testing.assert_allclose(got, wanted, atol=1e-5)

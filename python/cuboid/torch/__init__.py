@@ -9,5 +9,6 @@
 from ._compile import compile
 from ._module import CompiledModule
 from ._torch2trt import TRTModule, torch2trt
+from ._vae import compile_vae
 
-__all__ = ["CompiledModule", "TRTModule", "compile", "torch2trt"]
+__all__ = ["CompiledModule", "TRTModule", "compile", "compile_vae", "torch2trt"]

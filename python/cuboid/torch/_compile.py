@@ -12,12 +12,15 @@ from torch import nn
 from .._errors import InvalidError, UnsupportedError, warn
 from .._options import Precision
 from ._accuracy import allows_tf32
-from ._calling import describe_call
+from ._calling import Calling, describe_call
 from ._candidates import Conversion
 from ._conditions import all_broken, extent_is
 from ._convert import check_options
 from ._module import CompiledModule, device_named
+from ._past import NotKept
 from ._shapes import Dynamic, Openings, Shapes, Tensors, resized, shapes_of
+from ._state import Remembers
+from ._stateful import compile_with_past
 from ._trees import plain
 from ._trials import Flat, Trial
 
@@ -115,6 +118,28 @@ def _renamed(names: list[str], given: Sequence[str] | None, role: str) -> list[s
     return names if given is None else list(given)
 
 
+def _compile_function(
+    module: nn.Module,
+    calling: Calling,
+    inputs: Tensors,
+    dynamic: Dynamic,
+    output_names: Sequence[str] | None,
+    options: Mapping[str, Any],
+) -> CompiledModule:
+    """Raises Remembers if it is none."""
+    names = calling.input_names
+    openings = Openings.of(dynamic, dict(zip(names, inputs, strict=True)))
+    flat = Flat(module, calling)
+    flat.state.refuse_memory(calling, _examples_for_state(inputs, openings))
+    first = flat.trial(inputs)
+    if not first.outputs:
+        raise InvalidError("the module returns no tensor")
+    calling.output_names = _renamed(first.names, output_names, "output")
+    if taken := set(names) & set(calling.output_names):
+        raise InvalidError(f"{sorted(taken)} name inputs and outputs; pass other input_names")
+    return _Compiler(flat, openings, dynamic is True, dict(options)).whole_range(first)
+
+
 def compile(
     module: nn.Module,
     example_inputs: Any = (),
@@ -130,7 +155,8 @@ def compile(
     """Makes an engine of `module`, and checks it on the example.
 
     A difference is a warning if rounding or ties can explain it, and an UnsupportedError if not. So
-    is a module that writes to an argument, or keeps something for its next call.
+    is a module that writes to an argument. One that keeps tensors for its next call gives a module
+    that does the same, starting from what it holds now; `reset()` goes back to that.
 
     `example_inputs` is one argument, a tuple of them, or a dict of keyword arguments. `dynamic`
     says which axes stay open: True for all that can, a list such as [0] for those of every input,
@@ -149,22 +175,30 @@ def compile(
         )
     calling, tensors = describe_call(module, example_inputs, example_kwargs or {})
     inputs = [plain(tensor).contiguous() for tensor in tensors]
-    names = calling.input_names = _renamed(calling.input_names, input_names, "input")
+    calling.input_names = _renamed(calling.input_names, input_names, "input")
     if device is None:
         device = next((each.device for each in inputs if not each.is_cpu), "cpu")
     options["precision"] = precision
     options.setdefault("tf32", allows_tf32())
     options["device"] = "auto" if device == "auto" else str(device_named(device))
     check_options(options)
-    openings = Openings.of(dynamic, dict(zip(names, inputs, strict=True)))
 
     with _evaluating(module), torch.inference_mode(False):
-        flat = Flat(module, calling)
-        flat.state.refuse_memory(calling, _examples_for_state(inputs, openings))
-        first = flat.trial(inputs)
-        if not first.outputs:
-            raise InvalidError("the module returns no tensor")
-        calling.output_names = _renamed(first.names, output_names, "output")
-        if taken := set(names) & set(calling.output_names):
-            raise InvalidError(f"{sorted(taken)} name inputs and outputs; pass other input_names")
-        return _Compiler(flat, openings, dynamic is True, options).whole_range(first)
+        try:
+            return _compile_function(module, calling, inputs, dynamic, output_names, options)
+        except Remembers as error:
+            memory = error
+
+        def compile_step(
+            step: nn.Module, example: Tensors, names: list[str], outputs: list[str], opened: Dynamic
+        ) -> CompiledModule:
+            own, _ = describe_call(step, tuple(example), {})
+            own.input_names = _renamed(own.input_names, names, "input")
+            return _compile_function(step, own, example, opened, outputs, options)
+
+        try:
+            return compile_with_past(module, calling, inputs, dynamic, output_names, compile_step)
+        except NotKept as error:
+            raise memory.refusal(str(error)) from error.__cause__
+        except Remembers as error:
+            raise error.refusal() from None

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from .._options import Path
 from ._calling import Calling
 from ._conditions import first_broken
 from ._memory import with_room
+from ._phases import Phases
 from ._trees import rebuild
 
 
@@ -89,6 +90,11 @@ class CompiledModule(torch.nn.Module):
             loaded = engine if isinstance(engine, Engine) else load(engine, plugin=plugin)
             self._adopt([(loaded, Calling.of_engine(loaded, input_names, output_names))])
 
+    @property
+    def _phases(self) -> Phases | None:
+        """What a module with a past has in place of paths."""
+        return cast("Phases | None", self._modules.get("phases"))
+
     @classmethod
     def _of(cls, engine: Engine, calling: Calling) -> "CompiledModule":
         module = cls()
@@ -100,6 +106,12 @@ class CompiledModule(torch.nn.Module):
         joined = cls()
         joined._adopt([(each.engine, each._filled()[0].calling) for each in modules])
         return joined
+
+    @classmethod
+    def _with(cls, phases: Phases) -> "CompiledModule":
+        module = cls()
+        module.phases = phases.eval()
+        return module
 
     def _adopt(self, paths: Sequence[tuple[Engine, Calling]]) -> None:
         for engine, calling in paths:
@@ -116,17 +128,31 @@ class CompiledModule(torch.nn.Module):
     @property
     def engine(self) -> Engine:
         """The example's. Its inputs and outputs are named by their paths, as "output.logits"."""
+        if self._phases is not None:
+            return cast(CompiledModule, self._phases.steps[-1]).engine
         return self._filled()[0].runner.engine
+
+    def _calling(self) -> Calling:
+        return self._filled()[0].calling if self._phases is None else self._phases.calling
 
     @property
     def input_names(self) -> list[str]:
-        return list(self._filled()[0].calling.input_names)
+        return list(self._calling().input_names)
 
     @property
     def output_names(self) -> list[str]:
-        return list(self._filled()[0].calling.output_names)
+        return list(self._calling().output_names)
+
+    def reset(self) -> None:
+        """Forgets the calls so far, if the module keeps a past."""
+        if self._phases is not None:
+            self._phases.reset()
+        for path in self._paths:
+            path.runner.engine.reset()
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._phases is not None:
+            return self._phases(*args, **kwargs)
         calling, outputs = self._run(self._filled()[0].calling.tensors_of(args, kwargs))
         return rebuild(calling.result, outputs, calling.classes)
 
@@ -158,6 +184,9 @@ class CompiledModule(torch.nn.Module):
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
         """What to(), cuda() and cpu() call."""
+        if self._phases is not None:
+            self._phases._apply(fn)
+            return self
         before = torch.empty(0, device=self._loading.get("device", "cpu"))
         after = fn(before)
         if after.dtype != before.dtype:
@@ -168,6 +197,11 @@ class CompiledModule(torch.nn.Module):
             options: dict[str, Any] = dict(self._loading, device=str(after.device))
             self._adopt([(load(run.engine, **options), calling) for run, calling in self._paths])
         return self
+
+    def _empty_copy(self) -> "CompiledModule":
+        module = CompiledModule()
+        module._loading = dict(self._loading)
+        return module
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
@@ -187,6 +221,13 @@ class CompiledModule(torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
+        if prefix + "phases.plan" in state_dict:
+            self._adopt([])
+            self.phases = Phases.for_loading(
+                state_dict, prefix + "phases.", self._empty_copy
+            ).eval()
+            return
+        self._modules.pop("phases", None)
         count = next(i for i in itertools.count(1) if _keys(prefix, i)[0] not in state_dict)
         keys = [key for index in range(count) for key in _keys(prefix, index)]
         if prefix + "input_names" in state_dict and keys[1] not in state_dict:

@@ -29,20 +29,38 @@ _CALLABLES = (types.MethodType, functools.partial, staticmethod, classmethod, pr
 # They are large, or change by themselves.
 _OUTSIDERS = (threading.Thread, logging.Filterer, np.memmap, torch.utils.data.Dataset)
 _INSTALLED = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-_ABSENT = object()
+ABSENT = object()
 
 
-@dataclass
+@dataclass(eq=False)
 class _Part:
     """One way in which an object holds others."""
 
     read: Callable[[], Members]
     write: Callable[[Members], object] | None  # None if it cannot change
     label: str = "{}.{}"
+    holds_objects: bool = True  # and not an array's values
 
     def path_of(self, key: object, owner: str) -> str:
         is_short = isinstance(key, (*SCALARS, tuple))  # a tensor or a module may be a key too
         return self.label.format(owner, key if is_short else id(key))
+
+
+@dataclass
+class Place:
+    """One attribute or item of one object."""
+
+    part: _Part
+    key: Any
+    path: str
+
+    def get(self) -> Any:
+        return self.part.read().get(self.key, ABSENT)
+
+    def set(self, value: Any) -> None:
+        members = {**self.part.read(), self.key: value}
+        assert self.part.write is not None
+        self.part.write({key: each for key, each in members.items() if each is not ABSENT})
 
 
 def _is_libraries(cls: type) -> bool:
@@ -53,15 +71,15 @@ def _attributes(owner: Any, names: Callable[[], Any], space: Any = None) -> _Par
     def read() -> Members:
         if space is not None:  # where a look-up runs no code
             return {name: space[name] for name in names() if name in space}
-        found = ((name, getattr(owner, name, _ABSENT)) for name in names())
-        return {name: value for name, value in found if value is not _ABSENT}
+        found = ((name, getattr(owner, name, ABSENT)) for name in names())
+        return {name: value for name, value in found if value is not ABSENT}
 
     def write(members: Members) -> None:
         now = read()
         for name in now.keys() - members.keys():
             space.pop(name) if isinstance(space, dict) else delattr(owner, name)
         for name, value in members.items():
-            if now.get(name, _ABSENT) is value:
+            if now.get(name, ABSENT) is value:
                 continue
             if isinstance(space, dict):
                 space[name] = value
@@ -116,7 +134,7 @@ def _array_part(array: Any) -> _Part:
     def write(members: Members) -> None:
         array[...] = np.frombuffer(members["values"], array.dtype).reshape(array.shape)
 
-    return _Part(lambda: {"values": array.tobytes()}, write)
+    return _Part(lambda: {"values": array.tobytes()}, write, holds_objects=False)
 
 
 def _tensor_part(tensor: torch.Tensor) -> _Part:
@@ -127,7 +145,7 @@ def _tensor_part(tensor: torch.Tensor) -> _Part:
         place = tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype
         return {"data": repr((tensor.untyped_storage()._cdata, place))}
 
-    return _Part(read, lambda _: setattr(tensor, "data", alias))
+    return _Part(read, lambda _: setattr(tensor, "data", alias), holds_objects=False)
 
 
 def _parts(value: Any, sees_data: bool) -> Iterator[_Part]:
@@ -225,9 +243,34 @@ class Snapshot:
         for path, part, members in self._parts:
             now = members if part.write is None else part.read()
             for key in (*members, *now):
-                if not _is_same(members.get(key, _ABSENT), now.get(key, _ABSENT)):
+                if not _is_same(members.get(key, ABSENT), now.get(key, ABSENT)):
                     yield _readable(part.path_of(key, path)), part, members
                     break
+
+    def holds(self, value: object) -> bool:
+        return id(value) in self._seen
+
+    @staticmethod
+    def is_plain_object(value: object) -> bool:
+        """Whether its attributes are all that it holds."""
+        cls = type(value)
+        is_own = cls is types.SimpleNamespace or not _is_libraries(cls)
+        return is_own and not isinstance(value, torch.nn.Module) and hasattr(value, "__dict__")
+
+    def changed_places(self, is_written: Callable[[torch.Tensor], bool]) -> Iterator[Place]:
+        """Those that hold something else by now, or a tensor whose values or memory changed."""
+        moved = {path for path, part, _ in self._changes() if not part.holds_objects}
+        for path, part, members in self._parts:
+            if part.write is None or not part.holds_objects:
+                continue
+            now = part.read()
+            for key in {**members, **now}:
+                old, place = members.get(key, ABSENT), _readable(part.path_of(key, path))
+                is_tensor = isinstance(old, torch.Tensor)
+                if not _is_same(old, now.get(key, ABSENT)) or (
+                    is_tensor and (is_written(old) or f"{place}.data" in moved)
+                ):
+                    yield Place(part, key, place)
 
     def first_change(self) -> str | None:
         return next((path for path, _, _ in self._changes()), None)

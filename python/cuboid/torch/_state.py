@@ -1,4 +1,4 @@
-"""Refuses a module with a memory, which an engine would forget between calls.
+"""Finds out whether a module has a memory, which one engine would forget between calls.
 
 It is called twice. It has no memory if it leaves its arguments alone, if the second call reads
 nothing that came of the first one's inputs and does the same to its own, and if both leave the same
@@ -18,7 +18,7 @@ from ._accuracy import as_reference
 from ._calling import Calling
 from ._choices import Reads
 from ._flow import Flow, storages_in, takes_only_sizes, written_by
-from ._snapshot import SCALARS, Snapshot
+from ._snapshot import SCALARS, Place, Snapshot
 from ._trees import leaves_in, plain
 
 Backups: TypeAlias = dict[StorageWeakRef, tuple[torch.UntypedStorage, torch.UntypedStorage]]
@@ -114,11 +114,19 @@ class _Record(NamedTuple):
     holders: dict[StorageWeakRef, str]
 
 
+class Remembers(UnsupportedError):
+    """For this package's own use: the user gets `refusal()`."""
+
+    def refusal(self, besides: str = "") -> UnsupportedError:
+        return UnsupportedError(
+            f"{self}{besides and ', and '}{besides}; an engine can keep only tensors of fixed "
+            "shapes, and settings that stop changing or repeat. Keep the past so, take it as an "
+            f"argument and return its new value, or {_BACKEND}"
+        )
+
+
 def _refuse(what: str) -> NoReturn:
-    raise UnsupportedError(
-        f"{what}, but an engine keeps no state; take the state as an argument and return its new "
-        f"value, or {_BACKEND}"
-    )
+    raise Remembers(what)
 
 
 def _is_symbolic(value: object, must_be_data: bool) -> bool:
@@ -132,8 +140,9 @@ class State:
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._roots = {"module": module}
-        self._before = Snapshot(self._roots)
+        self.before = Snapshot(self._roots)
         self._backups: Backups = {}
+        self._digests: Digests = {}
         self.has_caches = False  # whether a call leaves anything behind
 
     def restore(self) -> None:
@@ -142,7 +151,17 @@ class State:
                 if storage.nbytes() != backup.nbytes():
                     storage.resize_(backup.nbytes())
                 storage.copy_(backup)
-        self._before.restore()
+        self.before.restore()
+
+    def call(self, calling: Calling, inputs: Sequence[torch.Tensor]) -> Any:
+        """One that `restore()` undoes."""
+        return self._perform(_Call(inputs, set(), self._backups, self._digests), calling, inputs)
+
+    def changed(self) -> list[Place]:
+        def is_written(tensor: torch.Tensor) -> bool:
+            return any(each in self._backups for each in storages_in(tensor))
+
+        return list(self.before.changed_places(is_written))
 
     def refuse_numbers(self, result: object) -> None:
         """In an export, where a Python number that comes of the inputs is a symbol."""
@@ -150,7 +169,7 @@ class State:
             raise UnsupportedError("it returns a number that can change; return it as a tensor")
         for path, value in Snapshot(self._roots, sees_data=False).members():
             if _is_symbolic(value, must_be_data=True):
-                _refuse(f"each call leaves a value of its input in {path}")
+                raise Remembers(f"each call leaves a value of its input in {path}").refusal()
 
     def refuse_memory(self, calling: Calling, examples: Sequence[Sequence[torch.Tensor]]) -> None:
         """Calls it with each of `examples`, and compares the calls that have the first."""
@@ -172,7 +191,7 @@ class State:
                 stale.update(call.reached)
                 if first is None:
                     first = self._record(call)
-                    self.has_caches = bool(self._backups or self._before.first_change())
+                    self.has_caches = bool(self._backups or self.before.first_change())
                 elif inputs is examples[0]:
                     # Other shapes in between may have added to a cache.
                     later = self._record(call) if turn == 1 else first._replace(call=call)
@@ -186,7 +205,7 @@ class State:
         holders = {storage: path for path, each in tensors for storage in storages_in(each)}
         return _Record(call, {path: call.described(each) for path, each in held.items()}, holders)
 
-    def _perform(self, call: _Call, calling: Calling, inputs: Sequence[torch.Tensor]) -> None:
+    def _perform(self, call: _Call, calling: Calling, inputs: Sequence[torch.Tensor]) -> Any:
         args, kwargs = calling.arguments_of(inputs)
         arguments = Snapshot(dict(zip(calling.positions, args, strict=False), **kwargs))
         with as_reference(inputs[0].device):
@@ -200,6 +219,7 @@ class State:
                 f'the module writes to its argument "{path}", but an engine only reads its inputs; '
                 f"work on a copy, as in x.clone(), and return what the caller needs, or {_BACKEND}"
             )
+        return result
 
     def _compare(self, first: _Record, later: _Record) -> None:
         for storage in later.call.remembered:
@@ -209,5 +229,5 @@ class State:
             if first.left.get(path) != later.left.get(path):
                 _refuse(f"each call changes {path}")
         if first.call.steps != later.call.steps:
-            changed = self._before.first_change() or "something outside the module"
+            changed = self.before.first_change() or "something outside the module"
             _refuse(f"a later call computes something else than the first, which changed {changed}")

@@ -3,8 +3,10 @@
 #include "base/environment.hpp"
 #include "base/error.hpp"
 #include "cuda/compile/assembly.hpp"
+#include "cuda/compile/storage.hpp"
 #include "cuda/compile/tuner.hpp"
 #include "cuda/exec/gpu.hpp"
+#include "cuda/exec/plan_states.hpp"
 #include "cuda/exec/repeats.hpp"
 #include "runtime/guessed_size.hpp"
 
@@ -52,7 +54,7 @@ StoredPlan build_plan(const Graph& graph, const PlanOptions& options) {
   }
   Plan plan = assemble(layers, chosen, setting, library, options.reporter);
   plan.cuda_version = compiler->cuda_version();
-  return encode_plan(plan);
+  return encode_plan(plan, state_sizes(graph));
 }
 
 }  // namespace cuboid::cuda

@@ -59,10 +59,10 @@ class Lowering {
   std::vector<LoweredLayer> run() {
     for (size_t i = 0; i < graph_.inputs().size(); ++i) {
       const ValueId input = graph_.inputs()[i];
-      views_[input] = graph_.is_body()
-                          ? ports_.inputs[i]
-                          : setting_.workspace.callers(Address::Space::kInput, static_cast<int>(i),
-                                                       graph_.type(input));
+      views_[input] = graph_.is_body() ? ports_.inputs[i]
+                                       : setting_.workspace.callers(
+                                             Address::Space::kInput, static_cast<int>(i),
+                                             {graph_.stored_type(input), graph_.shape(input)});
     }
     for (const Node& node : graph_.nodes()) {
       if (node.as<Constant>() != nullptr)
@@ -172,7 +172,7 @@ class Lowering {
   void lower(const Concat& /*op*/) {
     View whole = storage_.destination(node_->outputs[0]);
     whole.regions.clear();
-    for (size_t i = 0; i < node_->inputs.size(); ++i) {
+    for (size_t i = storage_.extends_history(*node_) ? 1 : 0; i < node_->inputs.size(); ++i) {
       const View piece = move_into(input(i), storage_.concat_piece(*node_, i));
       whole.regions.insert(whole.regions.end(), piece.regions.begin(), piece.regions.end());
     }

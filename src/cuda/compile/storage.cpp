@@ -14,7 +14,30 @@ std::vector<int> inverse(const std::vector<int>& permutation) {
   return result;
 }
 
+// The input of the state that is written to this output, if it is one's.
+std::optional<ValueId> state_fed_by(const Graph& graph, size_t output) {
+  const auto back = static_cast<int>(graph.outputs().size() - output);
+  if (back > graph.signature().state_count) return std::nullopt;
+  return *(graph.inputs().end() - back);
+}
+
+// Whether that output is its state and then more.
+bool is_history(const Graph& graph, size_t output) {
+  const std::optional<ValueId> past = state_fed_by(graph, output);
+  const Node& join = graph.producer(graph.outputs()[output]);
+  return past && join.as<Concat>() != nullptr && join.inputs[0] == *past &&
+         graph.shape(*past) != graph.shape(join.outputs[0]);
+}
+
 }  // namespace
+
+std::vector<StateSize> state_sizes(const Graph& graph) {
+  std::vector<StateSize> sizes;
+  auto input = graph.inputs().end() - graph.signature().state_count;
+  for (const State& state : states_of(graph.signature()))
+    sizes.push_back(size_in(graph.stored_type(*input++), state));
+  return sizes;
+}
 
 Storage::Storage(const Graph& graph, const fusion::Candidates& candidates, Workspace& workspace,
                  const std::vector<View>& body_outputs)
@@ -25,10 +48,13 @@ Storage::Storage(const Graph& graph, const fusion::Candidates& candidates, Works
       destinations_(graph.value_count()) {
   find_channels();
   for (const ValueId value : graph.outputs()) {
-    outputs_.push_back(graph.is_body() ? body_outputs[outputs_.size()]
+    const size_t index = outputs_.size();
+    TensorType type = graph.type(value);
+    if (const auto past = state_fed_by(graph, index)) type.element = graph.stored_type(*past);
+    outputs_.push_back(graph.is_body() ? body_outputs[index]
                                        : workspace.callers(Address::Space::kOutput,
-                                                           static_cast<int>(outputs_.size()),
-                                                           graph.type(value)));
+                                                           static_cast<int>(index), type));
+    if (is_history(graph, index)) destinations_[value] = outputs_.back();
     // A value that layers read too stays in the layout that suits them, unless it is this one.
     if (!destinations_[value] && (candidates_.has_one_use(value) || !has_channels_[value]))
       destinations_[value] = outputs_.back();
@@ -78,6 +104,13 @@ View Storage::concat_piece(const Node& concat, size_t index) {
                       {start, graph_.shape(concat.inputs[index])[axis]});
   piece.regions = {workspace_.new_region()};
   return piece;
+}
+
+bool Storage::extends_history(const Node& concat) const {
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (graph_.outputs()[i] == concat.outputs[0] && is_history(graph_, i)) return true;
+  }
+  return false;
 }
 
 void Storage::place_backwards(const Node& node) {

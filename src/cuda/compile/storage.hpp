@@ -5,8 +5,11 @@
 
 #include "cuda/compile/codegen/workspace.hpp"
 #include "fusion/candidates.hpp"
+#include "runtime/states.hpp"
 
 namespace cuboid::cuda {
+
+std::vector<StateSize> state_sizes(const Graph& graph);
 
 // Decides where each value is written: straight into the Concat or graph output that it ends in.
 class Storage {
@@ -20,6 +23,8 @@ class Storage {
   const View& graph_output(size_t index) const { return outputs_[index]; }
   // The part of a Concat's destination that holds its input `index`.
   View concat_piece(const Node& concat, size_t index);
+  // Whether its first part is a state that lies in its place already.
+  bool extends_history(const Node& concat) const;
 
  private:
   void find_channels();

@@ -52,7 +52,8 @@ std::optional<std::string> why_plan_does_not_fit(const StoredPlan& plan, const D
 std::unique_ptr<Program> load_program(const StoredPlan& plan, const Signature& signature,
                                       const std::shared_ptr<Device>& device) {
   return create_program(decode_plan(plan, signature), signature,
-                        std::dynamic_pointer_cast<Gpu>(device));
+                        std::dynamic_pointer_cast<Gpu>(device),
+                        decode_state_sizes(plan, signature));
 }
 
 std::vector<LayerReport> describe_layers(const StoredPlan& plan, const Signature& signature) {

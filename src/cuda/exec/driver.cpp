@@ -77,6 +77,7 @@ void find_optional_calls(const Symbols& find, Driver& driver) {
       find.optional(driver.launch_graph, "cuGraphLaunch") &&
       find.optional(driver.update_kernel_node, "cuGraphExecKernelNodeSetParams");
   if (!has_graphs) driver.create_graph = nullptr;
+  find.optional(driver.copy_on_stream, "cuMemcpyDtoDAsync_v2");
   find.optional(driver.current_context, "cuCtxGetCurrent");
   find.optional(driver.context_device, "cuCtxGetDevice");
   find.optional(driver.is_capturing, "cuStreamIsCapturing");

@@ -72,6 +72,7 @@ struct Driver {
   Status (*upload)(DevicePointer, const void*, size_t bytes);
   Status (*download)(void*, DevicePointer, size_t bytes);
   Status (*copy)(DevicePointer target, DevicePointer source, size_t bytes);
+  Status (*copy_on_stream)(DevicePointer target, DevicePointer source, size_t bytes, Handle stream);
   Status (*load_module)(Handle* module, const void* image);
   Status (*unload_module)(Handle module);
   Status (*module_function)(Handle* function, Handle module, const char* name);

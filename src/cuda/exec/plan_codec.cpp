@@ -2,7 +2,7 @@
 
 #include "base/checked.hpp"
 #include "base/error.hpp"
-#include "cuda/exec/plan.hpp"
+#include "cuda/exec/plan_states.hpp"
 #include "cuda/exec/repeats.hpp"
 #include "plan_generated.h"
 #include "runtime/stored_vectors.hpp"
@@ -24,6 +24,7 @@ class Encoder {
   Offset<stored::Launch> one(const Launch& launch);
   Offset<stored::Layer> one(const PlanLayer& layer);
   Offset<stored::Repeat> one(const Repeat& repeat);
+  Offset<stored::State> one(const StateSize& size);
 
   template <typename T>
   auto all(const std::vector<T>& items) {
@@ -33,15 +34,16 @@ class Encoder {
   }
 
  public:
-  StoredPlan encode(const Plan& plan) {
+  StoredPlan encode(const Plan& plan, const std::vector<StateSize>& sizes) {
     const auto weights = ranges(plan.weights);
     const auto modules = ranges(plan.modules);
     const auto buffers = all(plan.buffers_bytes);
     const auto launches = all(plan.launches);
     const auto layers = all(plan.layers);
     const auto repeats = all(plan.repeats);
+    const auto states = all(sizes);
     out_.Finish(stored::CreatePlan(out_, plan.capability, plan.cuda_version, buffers, weights,
-                                   modules, launches, layers, repeats));
+                                   modules, launches, layers, repeats, states));
     std::vector<std::byte> payload(payload_bytes_);
     for (const auto& [offset, piece] : pieces_) {
       if (!piece.empty()) std::memcpy(payload.data() + offset, piece.data(), piece.size());
@@ -100,6 +102,10 @@ flatbuffers::Offset<stored::Repeat> Encoder::one(const Repeat& repeat) {
   return stored::CreateRepeat(out_, repeat.first, repeat.end, one(repeat.steps));
 }
 
+flatbuffers::Offset<stored::State> Encoder::one(const StateSize& size) {
+  return stored::CreateState(out_, one(size.read_bytes), one(size.written_bytes));
+}
+
 void require_sound(bool holds, std::string_view part) {
   if (!holds) fail("the engine's CUDA plan is damaged ({}); build the engine again", part);
 }
@@ -141,6 +147,16 @@ class Decoder {
     }
     require_sound(has_sound_repeats(plan_), "its repeats");
     return std::move(plan_);
+  }
+
+  std::vector<StateSize> state_sizes() const {
+    std::vector<StateSize> sizes;
+    if (const auto* states = verified_root(stored_).states()) {
+      for (const auto* state : *states)
+        sizes.push_back({dim(state->read_bytes()), dim(state->written_bytes())});
+    }
+    require_sound(std::ssize(sizes) == signature_.state_count, "its states");
+    return sizes;
   }
 
  private:
@@ -216,7 +232,15 @@ class Decoder {
 
 }  // namespace
 
-StoredPlan encode_plan(const Plan& plan) { return Encoder().encode(plan); }
+StoredPlan encode_plan(const Plan& plan) { return encode_plan(plan, {}); }
+
+StoredPlan encode_plan(const Plan& plan, const std::vector<StateSize>& states) {
+  return Encoder().encode(plan, states);
+}
+
+std::vector<StateSize> decode_state_sizes(const StoredPlan& stored, const Signature& signature) {
+  return Decoder(stored, signature).state_sizes();
+}
 
 Plan decode_plan(const StoredPlan& stored, const Signature& signature) {
   return Decoder(stored, signature).decode();

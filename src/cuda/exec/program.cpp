@@ -18,6 +18,7 @@ struct LoadedPlan {
   Plan plan;
   Signature signature;
   Schedule schedule;
+  std::vector<StateSize> states;
   std::vector<LoadedKernel> kernels;
   std::shared_ptr<void> weights_memory;
   std::vector<DevicePointer> weights;
@@ -66,6 +67,13 @@ bool adopt_pointers(std::span<Pointer const> given, const std::vector<Port>& por
     known[i] = pointer;
   }
   return changed;
+}
+
+void refuse_capture_of_states(const LoadedPlan& loaded, Stream stream) {
+  if (loaded.states.empty() || !loaded.gpu->is_capturing(stream)) return;
+  fail(ErrorKind::kUnsupported,
+       "the engine's states move from run to run, so a run cannot be captured into a CUDA graph; "
+       "enqueue it outside the capture");
 }
 
 class GpuExecutor final : public Executor {
@@ -118,6 +126,7 @@ class GpuExecutor final : public Executor {
   void run(const Bindings& bindings, Stream stream) override {
     expect(graph_.has_value(), "an executor is bound before it runs");
     const Gpu::Scope scope(gpu_);
+    refuse_capture_of_states(loaded_, stream);
     const bool was_stale = std::exchange(is_stale_, true);  // stays set if a pointer is refused
     const bool new_inputs =
         adopt_pointers(bindings.inputs, loaded_.signature.inputs, memory_.inputs);
@@ -198,7 +207,7 @@ class GpuExecutor final : public Executor {
   std::optional<LaunchGraph> graph_;
 };
 
-class GpuProgram final : public Program {
+class GpuProgram final : public Program, public StateSupport {
  public:
   explicit GpuProgram(LoadedPlan loaded) : loaded_(std::move(loaded)) {}
 
@@ -214,6 +223,19 @@ class GpuProgram final : public Program {
                        static_cast<double>(layer.flops.evaluate(symbols)));
     }
     return demand;
+  }
+
+  std::vector<StateSize> state_sizes() const override { return loaded_.states; }
+  void copy(void* target, const void* source, int64_t bytes, Stream stream) const override {
+    const Gpu& gpu = *loaded_.gpu;
+    const Gpu::Scope scope(gpu);
+    refuse_capture_of_states(loaded_, stream);
+    if (gpu.driver().copy_on_stream == nullptr)
+      fail(ErrorKind::kDevice,
+           "the NVIDIA driver cannot copy on a stream, as states need; update it");
+    gpu.driver().check(
+        gpu.driver().copy_on_stream(device_pointer(target), device_pointer(source), bytes, stream),
+        "moving a state");
   }
 
  private:
@@ -239,9 +261,10 @@ LoadedKernel load_kernel(Gpu& gpu, const Bytes& image, int shared_bytes) {
 }
 
 std::unique_ptr<Program> create_program(Plan plan, const Signature& signature,
-                                        std::shared_ptr<Gpu> gpu) {
+                                        std::shared_ptr<Gpu> gpu, std::vector<StateSize> states) {
   Schedule schedule(plan);
-  LoadedPlan loaded{std::move(gpu), std::move(plan), signature, std::move(schedule)};
+  LoadedPlan loaded{std::move(gpu), std::move(plan), signature, std::move(schedule),
+                    std::move(states)};
   upload_weights(loaded);
   load_kernels(loaded);
   loaded.plan.weights.clear();

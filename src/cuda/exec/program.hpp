@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cuda/exec/gpu.hpp"
-#include "cuda/exec/plan.hpp"
+#include "cuda/exec/plan_states.hpp"
 
 namespace cuboid::cuda {
 
@@ -16,7 +16,8 @@ struct LoadedKernel {
 LoadedKernel load_kernel(Gpu& gpu, const Bytes& image, int shared_bytes);
 
 std::unique_ptr<Program> create_program(Plan plan, const Signature& signature,
-                                        std::shared_ptr<Gpu> gpu);
+                                        std::shared_ptr<Gpu> gpu,
+                                        std::vector<StateSize> states = {});
 
 std::vector<LayerReport> layer_reports(const Plan& plan);
 

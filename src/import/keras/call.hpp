@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,6 +28,9 @@ struct Services {
   std::function<void(const std::string&)> warn;
   std::function<void(Value)> use_up_mask;  // later readers of the tensor see none
   std::function<Operands(const Layer&, const Invocation&, const Operands&)> run_child;
+  // Inputs for what the layer's last run left, like `zeros`; and then the values to leave.
+  std::function<std::vector<Value>(const std::vector<Value>& zeros)> read_states;
+  std::function<void(std::span<const Value>)> write_states;
 };
 
 constexpr int64_t kAnyExtent = -1;

@@ -253,6 +253,12 @@ Operands Evaluator::run_entry(const Layer& layer, const Invocation& invocation,
             builder_.set_origin(name, layer.op);
             return *std::move(results);
           },
+      .read_states =
+          [&](const std::vector<Value>& zeros) { return read_states(layer, name, zeros); },
+      .write_states =
+          [&](std::span<const Value> next) {
+            std::ranges::copy(next, next_states_.end() - std::ssize(next));
+          },
   };
   if (plugin != nullptr) {
     Call call(layer, invocation, tensors, LayerEntry{}.parameters, services, scope.is_training);
@@ -269,6 +275,28 @@ Operands Evaluator::run_entry(const Layer& layer, const Invocation& invocation,
   if (outputs.empty()) fail("it has no outputs");
   if (keeps_mask) outputs.front().mask = mask;
   return outputs;
+}
+
+std::vector<Value> Evaluator::read_states(const Layer& layer, const std::string& name,
+                                          const std::vector<Value>& zeros) {
+  if (!stateful_.insert(&layer).second) {
+    refuse("it is stateful and is called more than once, in no defined order",
+           "give each call a layer of its own");
+  }
+  std::vector<Value> states;
+  for (const Value& like : zeros) {
+    states.emplace_back(builder_,
+                        builder_.graph().add_state(text("{}/state_{}", name, states.size()),
+                                                   {like.type(), like.shape()}));
+    next_states_.push_back(states.back());
+  }
+  return states;
+}
+
+void Evaluator::add_state_outputs() {
+  Graph& graph = builder_.graph();
+  auto input = graph.signature().inputs.end() - std::ssize(next_states_);
+  for (const Value& next : next_states_) graph.add_output((input++)->name + "/next", next.id());
 }
 
 // Behind a problem there are no shapes, but classes and activations can still be checked.

@@ -31,6 +31,7 @@ class Evaluator {
   GraphBuilder& builder() { return builder_; }
   std::vector<ImportProblem>& problems() { return problems_; }
   std::vector<std::string> warnings() const;
+  void add_state_outputs();  // after the model's own
 
   // The tensors of each of the model's outputs, from the results that are known.
   std::vector<Results> run_model(const Layer& model, std::map<CallId, Results> known);
@@ -54,6 +55,8 @@ class Evaluator {
                       const Scope& scope);
   Operands run_entry(const Layer& layer, const Invocation& invocation, const Operands& tensors,
                      const std::string& name, const Scope& scope);
+  std::vector<Value> read_states(const Layer& layer, const std::string& name,
+                                 const std::vector<Value>& zeros);
   void list_unsupported(const Layer& layer, const std::string& name,
                         const std::vector<std::string>& input_types);
 
@@ -61,6 +64,8 @@ class Evaluator {
   const Plugins& plugins_;
   GraphBuilder builder_;
   int64_t call_count_ = 0;
+  std::set<const Layer*> stateful_;
+  std::vector<Value> next_states_;
   std::set<ValueId> unmasked_;  // tensors whose masks a layer has used up
   std::vector<ImportProblem> problems_;
   std::set<std::pair<std::string, std::string>> reported_;    // layers and reasons

@@ -240,6 +240,7 @@ ImportResult import_from(const Model& model, FileKind kind, const std::vector<Mo
     Evaluator evaluator(model.version, plugins);
     Graph& graph = evaluator.builder().graph();
     add_outputs(graph, model.root, evaluate(evaluator, model.root, inputs, shapes));
+    evaluator.add_state_outputs();
     if (shapes.learn_from(graph)) continue;
     for (const std::string& warning : evaluator.warnings()) options.reporter.warn(warning);
     return checked_for_baked_sizes(

@@ -88,16 +88,16 @@ StepResults masked(StepResults results, std::span<const Value> before, Value cou
 
 void run_cells(Call& call, const std::vector<Cell>& cells, int spatial_rank) {
   call.ignore("unroll");
-  if (call.flag("stateful")) {
-    refuse("it is stateful, and cuboid keeps nothing from one run to the next",
-           "rebuild it with stateful=False and return_state=True, and pass the states as inputs");
-  }
+  const bool is_stateful = call.flag("stateful");
   const Operand input = sequence_of(call);
   if (input.value.rank() != spatial_rank + 3) fail("its input must have {} axes", spatial_rank + 3);
   const bool is_first = spatial_rank > 0 && call.is_channels_first();
   if (is_first && input.mask && input.mask->rank() > 2) refuse("its mask has spatial axes");
   const int time = call.flag("time_major") ? 0 : 1;
   std::vector<Value> given = given_states(call);
+  if (is_stateful && !given.empty()) {
+    refuse("it is stateful and is given an initial state too", "rebuild it with only one of them");
+  }
   Value x = cast(input.value, call.compute_type());
   if (is_first) {
     x = move_axis(x, 2, -1);
@@ -111,6 +111,8 @@ void run_cells(Call& call, const std::vector<Cell>& cells, int spatial_rank) {
                         {{projected, time}},
                         time,
                         call.flag("go_backwards")};
+  if (is_stateful)
+    recurrence.initial_states = call.services().read_states(recurrence.initial_states);
   const size_t state_count = recurrence.initial_states.size();
   if (input.mask) {
     frame.back() = cells.back().units;
@@ -123,6 +125,7 @@ void run_cells(Call& call, const std::vector<Cell>& cells, int spatial_rank) {
         const StepResults results = step_through(cells, states, items[0]);
         return input.mask ? masked(results, states, items[1], gives_zeros) : results;
       });
+  if (is_stateful) call.services().write_states(std::span(all.states).first(state_count));
 
   const auto add_frame = [&](Value y) { call.add_output(is_first ? to_channels_first(y) : y); };
   // Keras gives the outputs in the order of the steps, also when those go backwards.

@@ -14,6 +14,7 @@
 #include "import/onnx/node_view.hpp"
 #include "import/onnx/op_table.hpp"
 #include "import/onnx/plugin_node.hpp"
+#include "ir/states.hpp"
 
 namespace cuboid::importer::onnx {
 namespace {
@@ -198,7 +199,8 @@ class Importer {
       refuse("only tensors can be outputs", "return each tensor by itself");
     }
     if (binding.packed_bits != 0) {
-      refuse(text("{}-bit {} cannot be outputs", binding.packed_bits, binding.float8 != nullptr ? "floats" : "integers"),
+      refuse(text("{}-bit {} cannot be outputs", binding.packed_bits,
+                  binding.float8 != nullptr ? "floats" : "integers"),
              "dequantise them first");
     }
     builder_.graph().add_output(name, binding.values.front().id());
@@ -214,8 +216,7 @@ class Importer {
       if (const auto stored = scope->initializers.find(name); stored != scope->initializers.end()) {
         const TensorProto& proto = *stored->second;
         const Value value = builder_.constant(for_the_file([&] { return tensors_.load(proto); }));
-        return scope->bindings[name] =
-                   Binding::of(value, element_type_of(proto.data_type));
+        return scope->bindings[name] = Binding::of(value, element_type_of(proto.data_type));
       }
     }
     fail("nothing in the model makes the tensor \"{}\"", name);
@@ -403,11 +404,18 @@ std::map<std::string, std::string> tensor_names(const GraphProto& graph) {
   return names;
 }
 
-}  // namespace
+StatePairs declared_states(const ModelProto& model) {
+  StatePairs pairs;
+  try {
+    if (!model.states.empty()) add_state_pairs(pairs, model.states);
+  } catch (const Error& expected) {
+    fail("its metadata cuboid.state is \"{}\", but takes {}", model.states, expected.what());
+  }
+  return pairs;
+}
 
-ImportResult import_onnx(const Bytes& content, const std::string& path,
+ImportResult import_from(const ModelProto& model, const Bytes& content, const std::string& path,
                          const ImportOptions& options) {
-  const ModelProto model = read_model(content.chars());
   if (model.opsets.empty()) {
     fail("it names no opset, so it is cut short or too old; download or export it again");
   }
@@ -421,11 +429,28 @@ ImportResult import_onnx(const Bytes& content, const std::string& path,
     importer.run(opset, outputs);
     if (shapes.learn_from(importer.graph())) continue;
     for (const std::string& warning : importer.warnings()) options.reporter.warn(warning);
-    return checked_for_baked_sizes(
-        {.format = text("ONNX, opset {}", opset), .graph = without_dead_nodes(importer.graph()),
-         .problems = std::move(importer.problems()), .tensor_names = tensor_names(model.graph)},
-        shapes, [&](const ImportOptions& others) { return import_onnx(content, path, others); });
+    return checked_for_baked_sizes({.format = text("ONNX, opset {}", opset),
+                                    .graph = without_dead_nodes(importer.graph()),
+                                    .problems = std::move(importer.problems()),
+                                    .tensor_names = tensor_names(model.graph)},
+                                   shapes, [&](const ImportOptions& others) {
+                                     return import_from(model, content, path, others);
+                                   });
   }
+}
+
+}  // namespace
+
+ImportResult import_onnx(const Bytes& content, const std::string& path,
+                         const ImportOptions& options) {
+  const ModelProto model = read_model(content.chars());
+  const StatePairs states = declared_states(model);
+  ImportOptions whole = options;
+  whole.outputs = with_state_outputs(options.outputs, states);
+  ImportResult result = import_from(model, content, path, whole);
+  if (result.problems.empty() && !states.empty())
+    result.graph = with_states(result.graph, states, options.outputs);
+  return result;
 }
 
 }  // namespace cuboid::importer::onnx

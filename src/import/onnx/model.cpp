@@ -300,6 +300,21 @@ Opset read_opset(pbf_reader reader) {
   return opset;
 }
 
+void read_metadata(pbf_reader reader, ModelProto& model) {
+  std::string_view key;
+  std::string_view value;
+  while (reader.next()) {
+    if (reader.tag_and_type() == sized(1) || reader.tag_and_type() == sized(2)) {
+      std::string_view& target = reader.tag() == 1 ? key : value;
+      const protozero::data_view view = reader.get_view();
+      target = {view.data(), view.size()};
+    } else {
+      reader.skip();
+    }
+  }
+  if (key == "cuboid.state") model.states = value;
+}
+
 FunctionProto read_function(Budget& budget, pbf_reader reader) {
   FunctionProto function;
   while (reader.next()) {
@@ -353,6 +368,9 @@ ModelProto read_model(std::string_view bytes) {
           break;
         case sized(8):
           budget.add(model.opsets, read_opset(reader.get_message()));
+          break;
+        case sized(14):
+          read_metadata(reader.get_message(), model);
           break;
         case sized(25):
           budget.add(model.functions, read_function(budget, reader.get_message()));

@@ -87,6 +87,7 @@ struct ModelProto {
   std::vector<Opset> opsets;
   GraphProto graph;
   std::vector<FunctionProto> functions;
+  std::string_view states;  // the metadata "cuboid.state"
 };
 
 // Fails on a damaged file.

@@ -9,6 +9,7 @@
 #include "base/files.hpp"
 #include "builder/builder.hpp"
 #include "builder/loader.hpp"
+#include "ir/states.hpp"
 #include "jobs/arrays/array_files.hpp"
 #include "runtime/context.hpp"
 #include "runtime/guessed_size.hpp"
@@ -129,7 +130,7 @@ FedGraph read_graph_for(const std::string& source, const std::vector<InputFile>&
   Model model(source, options);
   for (const auto& [name, value] : read_inputs(model, files))
     options.data_shapes[name] = value.extents();
-  return feed(read_graph(model, options), files, options);
+  return feed(with_states_at_rest(read_graph(model, options)), files, options);
 }
 
 FedEngine open_with_inputs(const std::string& source, const std::vector<InputFile>& files,

@@ -1,4 +1,5 @@
 #include "jobs/models/export.hpp"
+#include "ir/states.hpp"
 
 #include <algorithm>
 #include <set>
@@ -76,7 +77,7 @@ Json export_model(const std::string& source, const std::vector<InputFile>& files
   std::vector<std::string> sources = {source, options.weights};
   for (const InputFile& file : files) sources.push_back(file.path);
   Outputs(sources).claim(output_path, kExportedOutput);
-  const FedGraph model = feed(read_graph(source, options), files, options);
+  const FedGraph model = feed(with_plain_states(read_graph(source, options)), files, options);
   const exporter::Exported exported = exporter::export_onnx(model.graph, model_options.target);
   if (!exported.problems.empty()) {
     std::set<std::string> problems;
@@ -107,7 +108,7 @@ Json check_for_tensorrt(const std::string& source, Target target, const BuildOpt
                                  ? ImportResult{"cuboid engine", read_graph(source, options)}
                                  : try_import(source, rules.watching(import_options(options)));
   Signature signature = model.graph.signature();
-  if (!model.problems.empty()) signature.outputs.clear();
+  if (!model.problems.empty()) signature = only_inputs(signature);
   const bool is_onnx = model.format.starts_with("ONNX");
   if (is_onnx) rules.check_ports(signature);
   std::vector<ImportProblem> refused = rules.problems();
@@ -116,7 +117,9 @@ Json check_for_tensorrt(const std::string& source, Target target, const BuildOpt
 
   // Export is tried, so what it is said to mend, it does.
   const std::vector<ImportProblem> left =
-      model.problems.empty() ? exporter::export_onnx(model.graph, target).problems : model.problems;
+      model.problems.empty()
+          ? exporter::export_onnx(with_plain_states(model.graph), target).problems
+          : model.problems;
   for (const ImportProblem& problem : left) {
     if (std::ranges::count(refused, problem.node, &ImportProblem::node) > 0) continue;
     if (!is_onnx) refused.push_back(problem);

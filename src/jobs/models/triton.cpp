@@ -151,6 +151,12 @@ Json write_repository(const std::string& source, const fs::path& repository,
   const EngineFile engine =
       read_engine_file(is_engine ? source : engine_path, options.memory_files);
   require_one_network(1 + engine.further.size(), source);
+  if (engine.signature.state_count > 0) {
+    fail(ErrorKind::kUnsupported,
+         "\"{}\" keeps state, which Triton's clients would share; `cuboid export` without --for "
+         "writes the states as inputs and outputs, so serve that file",
+         source);
+  }
   if (!engine.plugins.empty() && engine.plans.empty()) {
     fail(ErrorKind::kUnsupported,
          "\"{}\" needs a plugin's library on the CPU; build it for a GPU, which needs none",

@@ -17,6 +17,18 @@ namespace {
 
 constexpr size_t kMostHeldBytes = size_t{1} << 30;
 
+struct HeldPicture {
+  Picture picture;
+  std::vector<uint8_t> own_pixels;
+
+  void copy_pixels() {
+    const int64_t row = (picture.is_deep ? 6 : 3) * picture.width;
+    own_pixels.assign(picture.pixels,
+                      picture.pixels + ((picture.height - 1) * picture.row_bytes) + row);
+    picture.pixels = own_pixels.data();
+  }
+};
+
 // For each frame, how many clips' places it fills.
 std::map<int64_t, int> uses_of(const Sampling& sampling) {
   std::map<int64_t, int> uses;
@@ -89,8 +101,10 @@ Classifier::Classifier(Model& model, const RecipeDocument& document, ClassifyOpt
   const Signature declared = model.signature();
   ScoreKind kind = graph ? score_kind(*graph) : ScoreKind::kUnknown;
   const bool is_unfinished = graph && graph->outputs().empty();
-  graph.reset();
   recipe_ = clip_recipe(settings, model.path(), declared);
+  const bool may_overlap = graph && options_.every_seconds > 0 && Overlap::suits(recipe_) &&
+                           graph->signature().state_count == 0;
+  if (!may_overlap) graph.reset();
   if (!options_.dump.empty() && !options_.dump.ends_with(".npz") &&
       !(options_.dump.ends_with(".npy") && declared.inputs.size() == 1)) {
     fail("the dump \"{}\" must end in .npz, or in .npy for a model with one input", options_.dump);
@@ -100,10 +114,13 @@ Classifier::Classifier(Model& model, const RecipeDocument& document, ClassifyOpt
   }
   // Either the model needs its shapes, or this says why it cannot be read.
   if (is_unfinished) kind = score_kind(read_graph(model, build_options));
+  if (may_overlap && (is_unfinished || !is_static(declared.inputs[0].type.shape)))
+    graph = read_graph(model, build_options);
   const bool has_logits = gives_logits(model.path(), kind, document);
   // Format 1 stored names for scans alone, and never checked them.
   scorer_.emplace(open_engine(model, build_options), recipe_, options_,
                   document.names_may_be_partial ? LabelNames{} : document.names, has_logits);
+  if (graph) overlap_.emplace(*std::move(graph), scorer_->engine(), recipe_, build_options);
 }
 
 void Classifier::warn_of_padding(const VideoSource& video, int64_t frames) const {
@@ -117,26 +134,48 @@ Json Classifier::entry(const TimedClip& clip, Json members) {
                   {"end", rounded(clip.end_seconds)},
                   {"padded", clip.is_padded}});
   scorer_->reset();
-  scorer_->add(clip.frames);
+  const std::vector<Tensor> shared = overlap_ ? overlap_->scores(clip) : std::vector<Tensor>{};
+  if (shared.empty()) scorer_->add(clip.frames);
+  scorer_->add_scores(shared);
   members.update(scorer_->result(false));
   return members;
 }
 
+// Empty for all. Overlapping clips need most of them anyway.
+std::vector<int64_t> Classifier::frames_worth_selecting(const VideoSource& video) const {
+  if (!video.can_read_twice) return {};
+  const std::vector<double> seconds = stated_seconds(video, options_.reading);
+  std::vector<int64_t> used = frames_of_timeline(recipe_, options_.every_seconds, seconds);
+  if (4 * used.size() > 3 * seconds.size()) used.clear();
+  return used;
+}
+
 Json Classifier::timeline(const VideoSource& video, const Json& lead) {
-  Decoder decoder({video, recipe_, options_.reading});
-  Timeline timeline(recipe_, options_.every_seconds);
   std::vector<Json> entries;
-  int64_t frames = 0;
   int64_t clips = 0;
-  const Timeline::Take take = [&](const TimedClip& clip) {
-    if (clips++ == 0 && clip.is_padded) warn_of_padding(video, frames);
-    reporter_.progress("clips", 0, 0);  // a chance to cancel
-    if (reporter_.on_result) return reporter_.on_result(json_text(entry(clip, lead)));
-    entries.push_back(entry(clip, {}));
+  // Gives the count of frames, and passes over the clips that an earlier reading has scored.
+  const auto read = [&](std::vector<int64_t> wanted) {
+    if (overlap_) overlap_->forget_clips();
+    Timeline timeline(recipe_, options_.every_seconds);
+    Decoder decoder({video, recipe_, options_.reading, true, std::move(wanted), &timeline});
+    for (int64_t number = 0; const auto item = decoder.next(reporter_); ++number) {
+      if (number < clips) continue;
+      if (clips++ == 0 && item->clip.is_padded) warn_of_padding(video, item->frames_read);
+      reporter_.progress("clips", 0, 0);  // a chance to cancel
+      if (reporter_.on_result) {
+        reporter_.on_result(json_text(entry(item->clip, lead)));
+      } else {
+        entries.push_back(entry(item->clip, {}));
+      }
+    }
+    return decoder.frame_count();
   };
-  for (; const auto item = decoder.next(reporter_); ++frames)
-    timeline.add(item->frame, item->seconds, take);
-  timeline.end(take);
+  int64_t frames = 0;
+  try {
+    frames = read(frames_worth_selecting(video));
+  } catch (const Decoder::Unforeseen&) {
+    frames = read({});  // the container's list of frames was wrong
+  }
   Json members = {{"frames", frames}, {"clips", clips}};
   if (!reporter_.on_result) members["timeline"] = entries;
   return members;
@@ -246,14 +285,25 @@ void Classifier::push(const Picture& picture, double seconds) {
          picture.height, picture.row_bytes, seconds);
   }
   if (!pushed_) pushed_.emplace(recipe_, options_.every_seconds);
-  pushed_->add(resized(picture, recipe_), seconds,
-               [&](const TimedClip& clip) { reporter_.on_result(json_text(entry(clip, {}))); });
+  const auto held = std::make_shared<HeldPicture>(HeldPicture{picture});
+  const auto outlast_call = [&] {
+    if (pushed_->may_convert_last()) held->copy_pixels();
+  };
+  try {
+    pushed_->add([this, held] { return resized(held->picture, recipe_); }, seconds,
+                 [&](const TimedClip& clip) { reporter_.on_result(json_text(entry(clip, {}))); });
+  } catch (...) {
+    outlast_call();
+    throw;
+  }
+  outlast_call();
 }
 
 void Classifier::end_stream() {
   if (pushed_)
     pushed_->end([&](const TimedClip& clip) { reporter_.on_result(json_text(entry(clip, {}))); });
   pushed_.reset();
+  if (overlap_) overlap_->forget_clips();
 }
 
 }  // namespace cuboid

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "builder/options.hpp"
+#include "jobs/video/overlap.hpp"
 #include "jobs/video/sampling.hpp"
 #include "jobs/video/scorer.hpp"
 #include "jobs/video/source.hpp"
@@ -39,6 +40,7 @@ class Classifier {
   Json report(const std::string& video, const Json& lead);
   Json entry(const TimedClip& clip, Json members);
   Json timeline(const VideoSource& video, const Json& lead);
+  std::vector<int64_t> frames_worth_selecting(const VideoSource& video) const;
   Json whole(const VideoSource& video);
   // Both give the times of the video's frames.
   std::vector<double> score_file(const VideoSource& video);
@@ -49,6 +51,7 @@ class Classifier {
   Reporter reporter_;
   ClipRecipe recipe_;
   std::optional<Scorer> scorer_;
+  std::optional<Overlap> overlap_;
   std::optional<Timeline> pushed_;
 };
 

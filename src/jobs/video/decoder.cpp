@@ -157,28 +157,54 @@ void Decoder::check_soundness() const {
   }
 }
 
+void Decoder::give(Item item) {
+  constexpr size_t kMostClips = 2;
+  const size_t most_ready =
+      kMostClips * (request_.timeline != nullptr ? 1 : request_.recipe.frames);
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return ready_.size() < most_ready || is_over_; });
+  ready_.push_back(std::move(item));
+  changed_.notify_all();
+  if (is_over_) fail(ErrorKind::kCancelled, "cancelled");
+}
+
+void Decoder::give_clip(const TimedClip& clip) {
+  give({.clip = clip, .frames_read = on_timeline_});
+}
+
+double Decoder::next_seconds() {
+  if (seconds_.empty()) fail(ErrorKind::kIo, "ffmpeg gave a frame without its time; update it");
+  const double seconds = seconds_.front();
+  seconds_.pop_front();
+  return seconds;
+}
+
+void Decoder::add_to_timeline(Timeline::Convert convert) {
+  request_.timeline->add(std::move(convert), next_seconds(),
+                         [&](const TimedClip& clip) { give_clip(clip); });
+  ++on_timeline_;
+}
+
+void Decoder::skip_until(int64_t frame) {
+  while (on_timeline_ < frame) add_to_timeline([]() -> SharedFrame { throw Unforeseen{}; });
+}
+
 void Decoder::read_frames(Process& ffmpeg) {
   const std::vector<int64_t>& wanted = request_.wanted;
-  const auto most_ready = static_cast<size_t>(2) * request_.recipe.frames;
-  std::vector<char> pixels;
   for (size_t number = 0; std::optional<Picture> picture = read_ppm_header(ffmpeg); ++number) {
+    std::vector<char>& pixels = pixels_[number % pixels_.size()];
     pixels.resize(picture->height * picture->row_bytes);
     if (ffmpeg.read(pixels) < pixels.size()) break;
     check_soundness();
     picture->pixels = reinterpret_cast<const uint8_t*>(pixels.data());
     picture->look = next_look(*picture);
-    if (!is_selecting_ && !wanted.empty() && !std::ranges::binary_search(wanted, number)) continue;
-    Item item = {resized(*picture, request_.recipe), 0};
-    if (wanted.empty()) {
-      if (seconds_.empty()) fail(ErrorKind::kIo, "ffmpeg gave a frame without its time; update it");
-      item.seconds = seconds_.front();
-      seconds_.pop_front();
+    if (request_.timeline != nullptr) {
+      if (is_selecting_ && number >= wanted.size()) throw Unforeseen{};
+      if (is_selecting_) skip_until(wanted[number]);
+      add_to_timeline([this, held = *picture] { return resized(held, request_.recipe); });
+    } else if (is_selecting_ || wanted.empty() || std::ranges::binary_search(wanted, number)) {
+      give({resized(*picture, request_.recipe), wanted.empty() ? next_seconds() : 0});
     }
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return ready_.size() < most_ready || is_over_; });
-    ready_.push_back(std::move(item));
-    changed_.notify_all();
-    if (is_over_) fail(ErrorKind::kCancelled, "cancelled");
   }
 }
 
@@ -218,6 +244,10 @@ std::string Decoder::decode() {
           "ffmpeg can read only {} of the {} pictures in \"{}\"; mend the others, or add "
           "--allow-damage",
           decoded_, source.pictures.size(), source.name);
+    }
+    if (request_.timeline != nullptr) {
+      if (is_selecting_) skip_until(decoded_);
+      request_.timeline->end([&](const TimedClip& clip) { give_clip(clip); });
     }
     return damage();
   }

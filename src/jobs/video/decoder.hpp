@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <condition_variable>
 #include <deque>
 #include <future>
@@ -12,6 +13,7 @@
 #include "jobs/video/ffmpeg_log.hpp"
 #include "jobs/video/frames.hpp"
 #include "jobs/video/process.hpp"
+#include "jobs/video/sampling.hpp"
 #include "jobs/video/source.hpp"
 
 namespace cuboid {
@@ -25,7 +27,9 @@ class Decoder {
  public:
   struct Item {
     SharedFrame frame;
-    double seconds;  // only when all frames are decoded
+    double seconds = 0;  // only when all frames are decoded
+    TimedClip clip;      // of a timeline, in place of those two
+    int64_t frames_read = 0;
   };
 
   struct Request {
@@ -33,8 +37,12 @@ class Decoder {
     const ClipRecipe& recipe;
     ReadingOptions options;
     bool needs_times = true;
-    std::vector<int64_t> wanted;  // the ascending numbers of the frames to give; empty for all
+    std::vector<int64_t> wanted;   // the ascending numbers of the frames to give; empty for all
+    Timeline* timeline = nullptr;  // gets every frame, and has only those converted that it takes
   };
+
+  // Thrown by next() if the timeline takes a frame that was not among the wanted.
+  struct Unforeseen {};
 
   explicit Decoder(Request request);
   ~Decoder();
@@ -45,10 +53,16 @@ class Decoder {
   std::optional<Item> next(const Reporter& reporter);
   // After the end, when frames were named: the times of all the video's.
   std::vector<double> all_seconds() const { return {seconds_.begin(), seconds_.end()}; }
+  int64_t frame_count() const { return on_timeline_; }  // after the end
 
  private:
   std::string decode();
   void read_frames(Process& ffmpeg);
+  void give(Item item);
+  void give_clip(const TimedClip& clip);
+  double next_seconds();
+  void add_to_timeline(Timeline::Convert convert);
+  void skip_until(int64_t frame);
   void add_time(std::string_view line);
   Look next_look(const Picture& picture);
   std::string damage() const;
@@ -57,8 +71,10 @@ class Decoder {
   Request request_;
   FfmpegLog log_;
   int64_t decoded_ = 0;
+  int64_t on_timeline_ = 0;
   bool is_selecting_ = false;  // ffmpeg itself drops the other frames
   std::deque<double> seconds_;
+  std::array<std::vector<char>, 2> pixels_;  // a timeline may yet take the frame before
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -128,10 +128,10 @@ void Timeline::start_clips(double now) {
   }
 }
 
-void Timeline::fill(Pending& pending, const SharedFrame& frame, double now) const {
+void Timeline::fill(Pending& pending, Offered& frame, double now) {
   TimedClip& clip = pending.clip;
   if (step_seconds_ == 0) {
-    if (pending.frames_seen++ % recipe_.interval == 0) clip.frames.push_back(frame);
+    if (pending.frames_seen++ % recipe_.interval == 0) clip.frames.push_back(frame.get());
     clip.end_seconds = now;
     return;
   }
@@ -139,12 +139,14 @@ void Timeline::fill(Pending& pending, const SharedFrame& frame, double now) cons
     const double wanted =
         clip.start_seconds + (static_cast<double>(clip.frames.size()) * step_seconds_);
     if (wanted > now + kStampError) return;
-    clip.frames.push_back(wanted < now - kStampError ? last_frame_ : frame);
+    clip.frames.push_back(wanted < now - kStampError && last_frame_ ? last_frame_->get()
+                                                                    : frame.get());
     clip.end_seconds = wanted;
   }
 }
 
-void Timeline::add(const SharedFrame& frame, double seconds, const Take& take) {
+void Timeline::add(Convert convert, double seconds, const Take& take) {
+  Offered frame{std::move(convert)};
   if (!origin_) origin_ = seconds;
   const double now = seconds - *origin_;
   if (last_frame_ && !(now >= last_seconds_ && now - last_seconds_ <= kLongestGapSeconds))
@@ -152,7 +154,7 @@ void Timeline::add(const SharedFrame& frame, double seconds, const Take& take) {
   if (!last_frame_) next_start_ = now;
   start_clips(now);
   for (Pending& pending : pending_) fill(pending, frame, now);
-  last_frame_ = frame;
+  last_frame_ = std::move(frame);
   last_seconds_ = now;
   while (!pending_.empty() && std::ssize(pending_.front().clip.frames) == recipe_.frames) {
     const TimedClip clip = std::move(pending_.front().clip);
@@ -161,14 +163,36 @@ void Timeline::add(const SharedFrame& frame, double seconds, const Take& take) {
   }
 }
 
+bool Timeline::may_convert_last() const {
+  return last_frame_ && !last_frame_->frame && (step_seconds_ > 0 || !pending_.empty());
+}
+
 void Timeline::end(const Take& take) {
   std::deque<Pending> unfinished = std::exchange(pending_, {});
-  const SharedFrame last = std::exchange(last_frame_, nullptr);
-  if (unfinished.empty()) return;
+  std::optional<Offered> last = std::exchange(last_frame_, std::nullopt);
+  if (unfinished.empty() || !last) return;
   TimedClip& clip = unfinished.front().clip;
-  clip.frames.resize(recipe_.frames, last);
+  clip.frames.resize(recipe_.frames, last->get());
   clip.is_padded = true;
   take(clip);
+}
+
+std::vector<int64_t> frames_of_timeline(const ClipRecipe& recipe, double every_seconds,
+                                        std::span<const double> seconds) {
+  std::vector<int64_t> used;
+  const SharedFrame blank = std::make_shared<Frame>();
+  const Timeline::Take drop = [](const TimedClip& /*clip*/) {};
+  Timeline timeline(recipe, every_seconds);
+  for (int64_t number = 0; number < std::ssize(seconds); ++number) {
+    const auto note = [&used, &blank, number]() -> const SharedFrame& {
+      used.push_back(number);
+      return blank;
+    };
+    timeline.add(note, seconds[number], drop);
+  }
+  timeline.end(drop);
+  std::ranges::sort(used);
+  return used;
 }
 
 }  // namespace cuboid

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -29,11 +30,14 @@ struct TimedClip {
 class Timeline {
  public:
   using Take = std::function<void(const TimedClip&)>;
+  // Is called at most once: only if a clip takes the frame, and before the next but one is added.
+  using Convert = std::function<SharedFrame()>;
 
   // With `every_seconds` 0, each clip starts where the last one ended.
   Timeline(const ClipRecipe& recipe, double every_seconds);
 
-  void add(const SharedFrame& frame, double seconds, const Take& take);
+  void add(Convert convert, double seconds, const Take& take);
+  bool may_convert_last() const;
   // Pads the first unfinished clip, and starts afresh.
   void end(const Take& take);
 
@@ -43,17 +47,28 @@ class Timeline {
     int64_t frames_seen = 0;
   };
 
+  struct Offered {
+    Convert convert;
+    SharedFrame frame;
+
+    const SharedFrame& get() { return frame ? frame : frame = convert(); }
+  };
+
   void start_clips(double now);
-  void fill(Pending& pending, const SharedFrame& frame, double now) const;
+  void fill(Pending& pending, Offered& frame, double now);
 
   const ClipRecipe& recipe_;
   double every_seconds_;
   double step_seconds_ = 0;  // between the frames of a clip; 0 where frames are counted
   std::optional<double> origin_;
   std::deque<Pending> pending_;
-  SharedFrame last_frame_;
+  std::optional<Offered> last_frame_;
   double last_seconds_ = 0;
   double next_start_ = 0;
 };
+
+// The ascending numbers of the frames that a timeline takes of a video with these times.
+std::vector<int64_t> frames_of_timeline(const ClipRecipe& recipe, double every_seconds,
+                                        std::span<const double> seconds);
 
 }  // namespace cuboid

@@ -107,7 +107,17 @@ void Scorer::run() {
     const auto used = all.first(all.size() / slots_of(recipe_.pathways[i]) * views);
     kept_[i].insert(kept_[i].end(), used.begin(), used.end());
   }
-  const Tensor scores = context_.run(inputs)[0];
+  context_.reset();  // a clip's scores owe nothing to another's
+  sum_up(context_.run(inputs)[0], views);
+}
+
+void Scorer::add_scores(const std::vector<Tensor>& batches) {
+  const int64_t slots = slots_of(recipe_.pathways[0]);
+  for (int64_t i = 0; i < std::ssize(batches); ++i)
+    sum_up(batches[i], std::min(slots, recipe_.crops - (i * slots)));
+}
+
+void Scorer::sum_up(const Tensor& scores, int64_t views) {
   std::vector<double> outputs(output_sums_.size());
   for (int64_t view = 0; view < views; ++view) {
     for (int64_t i = 0; i < std::ssize(outputs); ++i)

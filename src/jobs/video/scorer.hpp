@@ -21,6 +21,7 @@ class Scorer {
   const Engine& engine() const { return context_.engine(); }
   std::string rule() const;  // how outputs become scores
   void add(std::span<const SharedFrame> clip);
+  void add_scores(const std::vector<Tensor>& batches);  // of one clip's crops, computed elsewhere
   // The "views" since the last call, their "top" classes, and, if asked, their mean "logits".
   Json result(bool with_logits);
   void reset();
@@ -29,6 +30,7 @@ class Scorer {
 
  private:
   void run();
+  void sum_up(const Tensor& scores, int64_t views);
   void complete_group(int64_t views);
   std::vector<double> probabilities(std::vector<double> outputs) const;
 

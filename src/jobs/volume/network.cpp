@@ -53,6 +53,12 @@ WindowNetwork::WindowNetwork(std::shared_ptr<Model> model, size_t network, Build
       network_(network),
       options_(std::move(options)),
       declared_(model_->signature(network)) {
+  if (model_->description(network).signature.state_count > 0) {
+    fail(ErrorKind::kUnsupported,
+         "\"{}\" keeps state, so each window would depend on the one before; give a model that "
+         "keeps none",
+         path_);
+  }
   if (network == 0)
     score_kind_ = recipe_of(stored_recipe(model_->description(), path_).scan).scores;
   if (score_kind_ == ScoreKind::kUnknown) score_kind_ = kind_in_graph(*model_, network);

@@ -140,6 +140,10 @@ void add_memory_calls(cuda::Driver& driver) {
   driver.upload = copy;
   driver.download = copy;
   driver.copy = copy;
+  driver.copy_on_stream = [](DevicePointer target, DevicePointer source, size_t bytes, Handle) {
+    std::memcpy(reinterpret_cast<void*>(target), reinterpret_cast<const void*>(source), bytes);
+    return kSuccess;
+  };
 }
 
 void add_kernel_calls(cuda::Driver& driver) {

@@ -165,7 +165,6 @@ def unsupported_models(root):
         layers.Discretization([0.0], name="fourth"),
     ]
     save("several_layers", several, "4 nodes", "first", "second", "third", "fourth", "custom")
-    save("stateful", [layers.LSTM(2, stateful=True)], "stateful", "return_state")
     save("quantised", [layers.Dense(2)], "int8", prepare=lambda model: model.quantize("int8"))
     whole = Whole()
     whole(np.zeros((1, 2)))

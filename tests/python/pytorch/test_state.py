@@ -1,6 +1,7 @@
 """Modules that keep something between calls."""
 
 import collections
+import copy
 import functools
 import random
 import sys
@@ -9,7 +10,6 @@ import types
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
@@ -130,34 +130,93 @@ def array(m, x):
     return x * 2 if m.array[0] > 100 else x
 
 
-STATEFUL = [
-    ("module.past", attribute),
-    ("module.extra", new_attribute),
-    ("module.nested['caches'][0][0]", nested),
-    ("module.plain.past", plain_object),
-    ("module.slotted.past", slot),
-    ("shared", class_attribute),
-    ("KEPT['past']", global_dict),
-    ("defaults[0][0]", default),
-    ("function.past", closure()),
-    ("module.buffer", lambda m, x: m.buffer.add_(x) * 1),
-    ("module.buffer", lambda m, x: m.buffer[0].copy_(x[0]) + m.buffer.roll(1, 0).clone()),
-    ("module.buffer", swapped_data),
-    ("module.buffer", lambda m, x: F.batch_norm(x, m.buffer[0], m.buffer[1], training=True)),
-    ("module.buffer", lambda m, x: x + float(m.buffer.numpy().__iadd__(1)[0, 0])),
-    ("module.weight", lambda m, x: x * m.weight.data.mul_(2)),
+def counts_calls(m, x):
+    y = x * 2 if m.count < 2 else x
+    m.count += 1
+    return y
+
+
+def ring(m, x):
+    y, m.queue[m.count], m.count = x + m.queue[m.count], x, (m.count + 1) % 3
+    return y
+
+
+def fills_up(m, x):
+    m.history = [*m.history, x][-2:]
+    return {"frames": torch.stack(m.history), "is_full": len(m.history) == 2}
+
+
+def made_on_first_call(m, x):
+    if m.past is None:
+        m.past = types.SimpleNamespace(sums={"all": x * 0})
+    m.past.sums["all"] += x
+    return m.past.sums["all"] * 1
+
+
+def shared_view(m, x):
+    if m.past is None:
+        m.past = m.buffer[0]
+    m.buffer.add_(x)
+    return x + m.past
+
+
+FOR_THE_EXPORTER = [
+    lambda m, x: m.buffer[0].copy_(x[0]) + m.buffer.roll(1, 0).clone(),
+    lambda m, x: setattr(m, "buffer", m.buffer / 2 + x) or m.buffer,
+    lambda m, x: x * m.weight.data.mul_(2),
+]
+KEEPERS = [
+    *FOR_THE_EXPORTER,
+    attribute,
+    new_attribute,
+    nested,
+    plain_object,
+    slot,
+    class_attribute,
+    global_dict,
+    default,
+    closure(),
+    lambda m, x: m.buffer.add_(x) * 1,
+    first_call,
+    counts_calls,
+    delay,
+    ring,
+    fills_up,
+    made_on_first_call,
+]
+
+
+@pytest.mark.parametrize("function", KEEPERS)
+def test_a_past_is_kept_and_the_module_is_left_as_it_was(function, monkeypatch):
+    if function not in FOR_THE_EXPORTER:  # the tracer is much the faster
+        monkeypatch.setitem(sys.modules, "onnxscript", None)
+    module = Holder(function)
+    before = module.held()
+    fast = cuboid.torch.compile(module, torch.zeros(2, 3))
+    assert module.held() == before
+    calls = torch.randn(7, 2, 3)
+    got = [fast(x) for x in calls]
+    with torch.no_grad():
+        assert_close(got, [copy.deepcopy(module(x.clone())) for x in calls])
+    fast.reset()
+    assert_close([fast(x) for x in calls], got)
+
+
+UNKEPT = [
+    ("more than rounding", swapped_data),
+    ("into a Python value", lambda m, x: x + float(m.buffer.numpy().__iadd__(1)[0, 0])),
     ("module.count", counter),
-    ("module.count", first_call),
+    ("module.count", lambda m, x: setattr(m, "count", m.count + 1) or x * m.count),
     ("module.count", number),
-    ("module.queue", delay),
     ("module.history", window),
     ("module.array", array),
+    ("module.buffer", shared_view),
     ("outside the module", lambda m, x: x * random.random()),
 ]
 
 
-@pytest.mark.parametrize(("place", "function"), STATEFUL)
-def test_a_memory_is_refused_on_zeros_and_left_as_it_was(place, function):
+@pytest.mark.parametrize(("place", "function"), UNKEPT)
+def test_another_memory_is_refused_on_zeros_and_left_as_it_was(place, function):
     module = Holder(function)
     before = module.held()
     with pytest.raises(cuboid.UnsupportedError, match='backend="cuboid"') as raised:
@@ -166,12 +225,38 @@ def test_a_memory_is_refused_on_zeros_and_left_as_it_was(place, function):
     assert module.held() == before
 
 
-def test_a_module_that_has_run_before_is_refused_too():
+def test_a_module_that_has_run_before_goes_on_from_there():
     module, x = Holder(attribute), torch.ones(2, 3)
     module(x)
-    with pytest.raises(cuboid.UnsupportedError, match=r"module\.past"):
-        cuboid.torch.torch2trt(module, [x])
+    fast = cuboid.torch.torch2trt(module, [x])
     assert module.past is x
+    assert_close(fast(2 * x), 3 * x)
+
+
+class Causal(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.cache = nn.Conv3d(2, 2, (3, 1, 1)), {}
+
+    def forward(self, x):
+        window = torch.cat([self.cache.get("past", x[:, :, :1].repeat(1, 1, 2, 1, 1)), x], 2)
+        self.cache["past"] = window[:, :, -2:]
+        return self.conv(window)
+
+
+def test_a_past_has_open_axes_and_is_saved_as_it_began(tmp_path):
+    module = Causal().requires_grad_(False)
+    fast = cuboid.torch.compile(module, torch.zeros(2, 2, 2, 3, 4), dynamic=[0, 2])
+    chunks = torch.randn(3, 2, 9, 3, 4).split([2, 4, 3], 2)
+    wanted = [module(x) for x in chunks]
+    assert_close([fast(x) for x in chunks], wanted)
+    with pytest.raises(cuboid.InvalidError, match=r"reset\(\)"):
+        fast(chunks[0][:2])
+    torch.save(fast.state_dict(), tmp_path / "saved.pt")
+    loaded = cuboid.torch.CompiledModule()
+    loaded.load_state_dict(torch.load(tmp_path / "saved.pt", weights_only=True))
+    assert_close([loaded(x) for x in chunks], wanted)
+    assert_close(copy.deepcopy(loaded.cpu())(chunks[0]), module(chunks[0]))
 
 
 def test_a_memory_of_an_open_size_is_refused():
@@ -181,7 +266,7 @@ def test_a_memory_of_an_open_size_is_refused():
 
     module, x = Holder(scale), torch.zeros(4, 3)
     module(x)
-    with pytest.raises(cuboid.UnsupportedError, match="keeps no state"):
+    with pytest.raises(cuboid.UnsupportedError, match="can keep only"):
         cuboid.torch.compile(module, x, dynamic=[0])
 
 

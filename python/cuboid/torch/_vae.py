@@ -1,0 +1,139 @@
+"""cuboid.torch.compile_vae: the decoder of a diffusers autoencoder as engines.
+
+The autoencoder's own code still cuts the latents into chunks, and hands each chunk the caches of
+the one before. So the result is its own, whatever the model. Each kind of call, such as the first
+with its empty caches, becomes an engine when it is first met.
+"""
+
+import collections
+import copy
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from .._errors import InvalidError
+from .._options import LOG, Precision
+from ._compile import compile
+from ._convert import check_options
+from ._module import CompiledModule
+from ._packing import packed, unpacked
+from ._trees import Flattener, leaves_in, rebuild
+
+Autoencoder = TypeVar("Autoencoder", bound=nn.Module)
+
+_MOST_ENGINES = 8  # a size of picture takes three to five
+_HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def _mapped(change: Callable[[torch.Tensor], torch.Tensor], tree: Any) -> Any:
+    """A copy, down to its tensors."""
+    classes: dict[str, type] = {}
+    flattener = Flattener(classes)
+    outline = flattener.add(tree, "the decoder's argument")
+    return rebuild(outline, list(map(change, flattener.tensors)), classes)
+
+
+def _is_cache(argument: object) -> bool:
+    return isinstance(argument, list | dict)
+
+
+class _Chunk(nn.Module):
+    """Returns what the decoder gives, and the caches that it has written to, by their names.
+
+    Caches pass between engines as their convolutions want them.
+    """
+
+    def __init__(self, decoder: nn.Module, stored: torch.dtype | None) -> None:
+        super().__init__()
+        self.decoder, self._stored = decoder, stored
+        self.training = False
+
+    def forward(self, latents: torch.Tensor, rest: dict[Any, Any]) -> tuple[Any, dict[Any, Any]]:
+        def read(tensor: torch.Tensor) -> torch.Tensor:
+            return unpacked(tensor.to(latents.dtype) if tensor.dtype == self._stored else tensor)
+
+        def written(tensor: torch.Tensor) -> torch.Tensor:
+            is_wide = self._stored is not None and tensor.dtype == torch.float32
+            return packed(tensor.to(self._stored) if is_wide else tensor)
+
+        given = {
+            key: _mapped(read, each) if _is_cache(each) else each for key, each in rest.items()
+        }
+        before = {key: leaves_in(each) for key, each in given.items()}
+        args = [each for key, each in given.items() if isinstance(key, int)]
+        kwargs = {key: each for key, each in given.items() if isinstance(key, str)}
+        result = self.decoder(latents, *args, **kwargs)
+        if type(result) is tuple:
+            result = tuple(_mapped(written, each) if _is_cache(each) else each for each in result)
+        changed = {
+            key: _mapped(written, each)
+            for key, each in given.items()
+            if list(map(id, leaves_in(each))) != list(map(id, before[key]))
+        }
+        return result, changed
+
+
+class _Decoding:
+    """Takes the place of the decoder's forward()."""
+
+    def __init__(self, decoder: nn.Module, options: dict[str, Any]) -> None:
+        self._decoder, self._options = decoder, options
+        self._engines: collections.OrderedDict[str, CompiledModule] = collections.OrderedDict()
+
+    def __call__(self, latents: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        rest = {**dict(enumerate(args)), **kwargs}
+        result, changed = self._engine_for(latents, rest)(latents, rest)
+        for key, content in changed.items():
+            rest[key].clear()
+            (rest[key].extend if isinstance(content, list) else rest[key].update)(content)
+        return result
+
+    def _engine_for(self, latents: torch.Tensor, rest: dict[Any, Any]) -> CompiledModule:
+        flattener = Flattener({})
+        outline = flattener.add((latents, rest), "the decoder's argument")
+        forms = [(each.shape, str(each.dtype), str(each.device)) for each in flattener.tensors]
+        key = json.dumps([outline, forms])
+        if key not in self._engines:
+            if len(self._engines) == _MOST_ENGINES:
+                self._engines.popitem(last=False)
+            LOG.info("compiling the decoder for a chunk of %s", list(latents.shape))
+            is_wide = latents.dtype == torch.float32 and not latents.is_cpu
+            stored = _HALVES.get(self._options["precision"]) if is_wide else None
+            with torch.inference_mode(False), torch.autocast(latents.device.type, enabled=False):
+                example = _mapped(torch.clone, (latents, rest))
+                self._engines[key] = compile(
+                    _Chunk(self._decoder, stored), example, **self._options
+                )
+        self._engines.move_to_end(key)
+        return self._engines[key]
+
+
+def compile_vae(
+    vae: Autoencoder, *, precision: Precision | None = None, **options: Any
+) -> Autoencoder:
+    """Returns the autoencoder with a `decode()` that runs in engines, for any number of frames.
+
+    It shares its weights with `vae`, which is left as it was. It does not tile. The first decode at
+    each size of picture compiles, on the device of the latents. The options are those of `compile`.
+    """
+    decoder = getattr(vae, "decoder", None)
+    if not isinstance(decoder, nn.Module) or not callable(getattr(vae, "decode", None)):
+        raise InvalidError(
+            f"a {type(vae).__name__} is no autoencoder of diffusers, since it lacks a decoder or "
+            "decode(); pass pipe.vae, or use cuboid.torch.compile"
+        )
+    if taken := sorted(options.keys() & {"device", "dynamic", "input_names", "output_names"}):
+        raise InvalidError(f"{taken} follow from the latents, and are no options of compile_vae")
+    options["precision"] = precision
+    check_options(options)
+    if isinstance(earlier := vars(decoder).get("forward"), _Decoding):
+        decoder = earlier._decoder
+    fast, fast_decoder = copy.copy(vae), copy.copy(decoder)
+    vars(fast_decoder)["forward"] = _Decoding(decoder, options)
+    fast._modules = {**vae._modules, "decoder": fast_decoder}
+    if getattr(fast, "use_tiling", False):
+        vars(fast)["use_tiling"] = False
+    return fast

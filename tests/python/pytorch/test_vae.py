@@ -1,0 +1,49 @@
+"""compile_vae, against diffusers itself on small autoencoders with random weights."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import cuboid
+
+diffusers = pytest.importorskip("diffusers")
+
+
+def wan():
+    return diffusers.AutoencoderKLWan(
+        base_dim=4, z_dim=4, dim_mult=[1, 2], num_res_blocks=0, temperal_downsample=[True]
+    )
+
+
+def cogvideox():
+    return diffusers.AutoencoderKLCogVideoX(
+        down_block_types=("CogVideoXDownBlock3D",) * 2,
+        up_block_types=("CogVideoXUpBlock3D",) * 2,
+        block_out_channels=(4, 8),
+        latent_channels=4,
+        layers_per_block=0,
+        norm_num_groups=2,
+        temporal_compression_ratio=2,
+    )
+
+
+@pytest.mark.parametrize(("make", "lengths"), [(wan, (5, 1, 2)), (cogvideox, (6, 2))])
+def test_any_number_of_frames_decodes_as_in_diffusers(make, lengths):
+    torch.manual_seed(0)
+    vae = make().eval()
+    vae.enable_tiling()
+    fast = cuboid.torch.compile_vae(vae, precision="fp32", tune=False)
+    assert (vae.use_tiling, fast.use_tiling) == (True, False)
+    assert isinstance(fast, type(vae))
+    assert fast.state_dict().keys() == vae.state_dict().keys()
+    vae.disable_tiling()
+    for frames in lengths:
+        z = torch.randn(1, 4, frames, 3, 4)
+        with torch.inference_mode():
+            wanted, got = vae.decode(z).sample, fast.decode(z, return_dict=False)[0]
+        assert_close(got, wanted, atol=1e-4, rtol=1e-4)
+
+
+def test_what_is_no_autoencoder_is_refused():
+    with pytest.raises(cuboid.InvalidError, match=r"pipe\.vae"):
+        cuboid.torch.compile_vae(torch.nn.ReLU())
