@@ -110,7 +110,7 @@ int main(int count, char** words) {
   check(
       cuboid_context_run(context, (const void* const*)inputs, input_count, outputs, output_count));
   for (size_t i = 0; i < output_count; ++i) {
-    check(cuboid_context_output(context, i, &info));
+    check(cuboid_context_result(context, i, &info));
     write_output(output_paths[i], &info, outputs[i]);
   }
 

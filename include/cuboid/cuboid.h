@@ -156,6 +156,11 @@ CUBOID_API cuboid_status cuboid_context_enqueue(cuboid_context* context, const v
                                                 size_t output_count, void* stream);
 /* Waits for the runs on `stream`, and fails if one of them did. */
 CUBOID_API cuboid_status cuboid_context_finish(cuboid_context* context, void* stream);
+/* An output as the last run or finish left it. Where the data decides its size, this is less than
+ * cuboid_context_output() asks for, and lies densely at the start of that memory. The info's
+ * pointers last until the next run, finish or bind. */
+CUBOID_API cuboid_status cuboid_context_result(const cuboid_context* context, size_t index,
+                                               cuboid_tensor_info* info);
 
 /* ---- The commands, from files to files. Only in libcuboid. `path` is a model or an engine. ----
  */

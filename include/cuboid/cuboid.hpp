@@ -174,6 +174,9 @@ class Context {
   std::vector<TensorInfo> outputs() const {
     return detail::infos(cuboid_context_output, handle_.get(), output_count_);
   }
+  std::vector<TensorInfo> results() const {
+    return detail::infos(cuboid_context_result, handle_.get(), output_count_);
+  }
 
   void run(const std::vector<const void*>& inputs, const std::vector<void*>& outputs) {
     detail::require(

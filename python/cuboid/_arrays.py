@@ -188,5 +188,18 @@ def _library_for(kind: type) -> Library:
 library_for: Callable[[type], Library] = functools.lru_cache(maxsize=64)(_library_for)
 
 
+def first_elements(array: Any, shape: Shape, stream: int) -> Any:
+    """A view of the start of a dense array."""
+    _, address, whole, type_name, device = library_for(type(array)).view(array, stream, True)
+    if shape == whole:
+        return array
+    if hasattr(array, "reshape"):
+        return array.reshape(-1)[: math.prod(shape)].reshape(shape)
+    if device == "cpu":
+        return first_elements(np.from_dlpack(array), shape, stream)
+    ordinal = int(device.partition(":")[2])
+    return _native.gpu_array(array, address, shape, *_DLPACK_CODES[type_name], ordinal)
+
+
 def size_bytes(view: View) -> int:
     return math.prod(view[2]) * _DLPACK_CODES[view[3]][1] // 8

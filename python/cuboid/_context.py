@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from . import _native
-from ._arrays import Library, Shape, Unfit, View, library_for, size_bytes
+from ._arrays import Library, Shape, Unfit, View, first_elements, library_for, size_bytes
 from ._commands import parse
 from ._errors import InvalidError
 from ._turns import Turns
@@ -40,6 +40,7 @@ class Loaded:
         self.device: str = report["device"]
         self.precision: str = report["precision"]
         self.metadata: str = report["metadata"]
+        self.has_counts = any("counted_axes" in port for port in report["outputs"])
         self.inputs, self.outputs, self.states = (
             tuple(map(_info, report[role])) for role in ("inputs", "outputs", "states")
         )
@@ -202,8 +203,13 @@ class Context:
             else:
                 self._native.enqueue(sources, targets, stream)
                 self._busy_stream = stream
-                if not may_outlast:
+                if not may_outlast or self._engine.has_counts:
                     self._wait()
+            if self._engine.has_counts:
+                shapes = self._native.results()
+                out = [
+                    first_elements(x, tuple(s), stream) for x, s in zip(out, shapes, strict=True)
+                ]
             if any(self._early):
                 self._count_run()
         return out

@@ -28,6 +28,12 @@ Shapes bind_shapes(Context& context, const Shapes& inputs) {
   return outputs;
 }
 
+Shapes result_shapes(const Context& context) {
+  Shapes shapes;
+  for (const TensorInfo& result : context.results()) shapes.push_back(result.shape);
+  return shapes;
+}
+
 void run_on_host(Context& context, const Addresses& inputs, const Addresses& outputs) {
   context.run(pointers<const void*>(inputs), pointers<void*>(outputs));
 }
@@ -53,6 +59,7 @@ void define_engine(nb::module_& module) {
       .def("reset", &Context::reset)
       .def("run", run_on_host, WithoutGil())
       .def("enqueue", enqueue, WithoutGil())
+      .def("results", result_shapes)
       .def("finish", finish, WithoutGil());
   module.def("create_context", [](const Engine& engine) { return Context(engine); }, WithoutGil());
 }

@@ -29,6 +29,12 @@ std::vector<Extents> known_extents(const std::vector<Port>& ports) {
   return all;
 }
 
+std::vector<Extents> known_output_extents(const Signature& signature) {
+  std::vector<Extents> all = known_extents(signature.outputs);
+  for (const Counts::Axis& counted : signature.counts.axes) all[counted.output][counted.axis] = -1;
+  return all;
+}
+
 void describe(const std::vector<Port>& ports, const std::vector<Extents>& all_extents, size_t index,
               cuboid_tensor_info* info) {
   if (index >= ports.size()) fail("the index is {}, but there are {} tensors", index, ports.size());
@@ -53,7 +59,7 @@ cuboid_engine::cuboid_engine(std::shared_ptr<const Engine> loaded)
     : engine(std::move(loaded)),
       device(engine->device->id()),
       input_extents(known_extents(engine->signature.inputs)),
-      output_extents(known_extents(engine->signature.outputs)) {}
+      output_extents(known_output_extents(engine->signature)) {}
 
 cuboid_status cuboid_engine_open_memory(const void* data, size_t size,
                                         const cuboid_options* options, cuboid_engine** engine) {
@@ -141,6 +147,14 @@ cuboid_status cuboid_context_output(const cuboid_context* context, size_t index,
   return guarded([&] {
     const Context& self = required(context, "context")->context;
     describe(self.engine().signature.outputs, self.output_extents(), index, info);
+  });
+}
+
+cuboid_status cuboid_context_result(const cuboid_context* context, size_t index,
+                                    cuboid_tensor_info* info) {
+  return guarded([&] {
+    const Context& self = required(context, "context")->context;
+    describe(self.engine().signature.outputs, self.result_extents(), index, info);
   });
 }
 

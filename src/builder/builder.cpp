@@ -120,7 +120,7 @@ std::shared_ptr<const Engine> lower_for_cpu(Source source, const BuildOptions& o
   source.file.graph.reset();
   source.file.plans.clear();
   return std::make_shared<Engine>(
-      Engine{.signature = without_states(source.file.signature),
+      Engine{.signature = callers_view(source.file.signature),
              .states = states_of(source.file.signature),
              .tuning_symbols = source.file.tuning_symbols,
              .device = cpu::open_device(),
@@ -280,7 +280,7 @@ Graph read_graph(Model& model, const BuildOptions& options) {
 std::shared_ptr<const Engine> open_optimised(const Graph& graph, const std::shared_ptr<Device>& gpu,
                                              const BuildOptions& options) {
   if (!gpu) {
-    return std::make_shared<Engine>(Engine{.signature = without_states(graph.signature()),
+    return std::make_shared<Engine>(Engine{.signature = callers_view(graph.signature()),
                                            .states = states_of(graph.signature()),
                                            .device = cpu::open_device(),
                                            .program = cpu::create_program(graph, options.threads)});

@@ -98,7 +98,7 @@ std::shared_ptr<Device> open_gpu(const BuildOptions& options) {
 
 std::shared_ptr<const Engine> load_plan(const EngineFile& file, const StoredPlan& plan,
                                         const std::shared_ptr<Device>& gpu) {
-  return std::make_shared<Engine>(Engine{.signature = without_states(file.signature),
+  return std::make_shared<Engine>(Engine{.signature = callers_view(file.signature),
                                          .states = states_of(file.signature),
                                          .tuning_symbols = file.tuning_symbols,
                                          .precision = plan.precision,

@@ -117,6 +117,11 @@ class ModelWriter {
 }  // namespace
 
 Exported export_onnx(const Graph& graph, Target target) {
+  if (!graph.signature().counts.empty()) {
+    return {.problems = {{.node = graph.signature().outputs.front().name,
+                          .op = "output",
+                          .reason = "sizes and places that depend on the data are not written"}}};
+  }
   const bool lacks_a_form = has_node(graph, [&](const Graph& own, const Node& node) {
     return (node.as<Quantize>() != nullptr || node.as<Dequantize>() != nullptr) &&
            !has_onnx_form(own, node, target);

@@ -85,11 +85,6 @@ void encode_graph(pbf_writer& out, const std::vector<OnnxNode>& nodes,
 
 }  // namespace
 
-int64_t onnx_type(DType type) {
-  constexpr std::array kNumbers = {1, 10, 16, 11, 3, 2, 5, 4, 6, 12, 7, 13, 9};
-  return kNumbers.at(static_cast<size_t>(type));
-}
-
 Name OnnxWriter::fresh_name(const std::string& hint) {
   Name name = hint;
   while (!taken_.insert(name).second) name = text("{}_{}", hint, ++counts_[hint]);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/tensor.hpp"
+#include "import/onnx/tensors.hpp"
 
 namespace cuboid::exporter {
 
@@ -31,7 +32,7 @@ struct OnnxPort {
   std::vector<std::variant<int64_t, std::string>> shape;
 };
 
-int64_t onnx_type(DType type);
+using importer::onnx::onnx_type;
 
 // Gathers nodes and constants, and encodes them as onnx.proto says.
 class OnnxWriter {

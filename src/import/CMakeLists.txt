@@ -7,16 +7,21 @@ find_library(ZIP_LIBRARY zip REQUIRED)
 cuboid_component(import
   SOURCES
     common/baked_sizes.cpp
+    common/bounding.cpp
     common/builder.cpp
+    common/computed_slice.cpp
     common/contraction.cpp
+    common/counts.cpp
     common/elementwise.cpp
     common/indexing.cpp
     common/layers.cpp
     common/layout.cpp
+    common/padded.cpp
     common/ports.cpp
     common/ratio.cpp
     common/recurrent.cpp
     common/run_facts.cpp
+    common/stretching.cpp
     common/symbolic.cpp
     common/zip_archive.cpp
     file_kind.cpp
@@ -60,6 +65,7 @@ cuboid_component(import
     nnunet/trainers.cpp
     nnunet/unet.cpp
     onnx/call.cpp
+    onnx/cuts.cpp
     onnx/float8.cpp
     onnx/import_onnx.cpp
     onnx/model.cpp
@@ -69,14 +75,18 @@ cuboid_component(import
     onnx/ops_arithmetic.cpp
     onnx/ops_attention.cpp
     onnx/ops_control.cpp
+    onnx/ops_detection.cpp
+    onnx/ops_fused.cpp
     onnx/ops_indexing.cpp
     onnx/ops_loop.cpp
     onnx/ops_norm.cpp
+    onnx/ops_patches.cpp
     onnx/ops_quantisation.cpp
     onnx/ops_recurrent.cpp
     onnx/ops_reduction.cpp
     onnx/ops_sampling.cpp
     onnx/ops_shape.cpp
+    onnx/ops_signal.cpp
     onnx/ops_source.cpp
     onnx/ops_window.cpp
     onnx/plugin_node.cpp

@@ -59,7 +59,7 @@ ImportResult read_task(const ModelFile& file, const ImportOptions& options) {
 }
 
 constexpr auto kFormats = std::to_array<Format>({
-    {FileKind::kOnnx, 0, read_onnx},
+    {FileKind::kOnnx, kCuts, read_onnx},
     {FileKind::kKerasHdf5, kWeights | kCuts, read_keras},
     {FileKind::kKerasArchive, kWeights | kCuts, read_keras},
     {FileKind::kKerasJson, kWeights | kCuts, read_keras},
@@ -86,9 +86,7 @@ void check_options_apply(const Format& format, const ImportOptions& options) {
     fail("--signature applies to a SavedModel, which this is not; leave it out");
   }
   if (!options.cuts.empty() && lacks(kCuts)) {
-    fail(ErrorKind::kUnsupported,
-         "--cut applies to Keras and TensorFlow models; cut an ONNX model with "
-         "onnx.utils.extract_model");
+    fail("--cut applies to ONNX, Keras and TensorFlow models, which this is not; leave it out");
   }
   if ((!options.nnunet.folds.empty() || !options.nnunet.checkpoint.empty()) && lacks(kFolds)) {
     fail("--folds and --checkpoint apply to nnU-Net's results, which this is not; leave them out");

@@ -23,7 +23,7 @@ struct ImportOptions {
   // rest. Names that are not inputs are ignored.
   std::map<std::string, Extents> data_shapes;
   std::vector<std::string> outputs;  // empty: the model's own
-  std::vector<std::string> cuts;     // inner tensors that become inputs; not for ONNX
+  std::vector<std::string> cuts;     // inner tensors that become inputs
   std::string signature;             // of a SavedModel; empty: its default
   std::string weights;               // the weights file of a Keras architecture
   std::vector<std::string> plugins;  // shared libraries to load
@@ -48,9 +48,9 @@ struct ImportResult {
   Graph graph;         // whole only when there are no problems
   std::vector<ImportProblem> problems;
   // Few formats say these.
-  std::string recipe;                  // as an engine holds it
-  std::vector<Graph> further;          // the recipe's networks from 1 on
-  std::optional<Precision> precision;  // that in which its own tool runs it on a GPU
+  std::string recipe;                               // as an engine holds it
+  std::vector<Graph> further;                       // the recipe's networks from 1 on
+  std::optional<Precision> precision;               // that in which its own tool runs it on a GPU
   std::map<std::string, std::string> tensor_names;  // of the nodes' results, by the nodes' names
 };
 

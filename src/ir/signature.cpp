@@ -122,7 +122,11 @@ Signature without_states(Signature signature) {
 
 Signature callers_view(Signature signature) {
   signature = without_states(std::move(signature));
-  if (!signature.counts.empty()) signature.outputs.pop_back();
+  if (signature.counts.empty()) return signature;
+  const TensorType list{DType::kI64, {static_cast<int64_t>(signature.counts.size())}};
+  expect(!signature.outputs.empty() && signature.outputs.back().type == list,
+         "the counts are the last output");
+  signature.outputs.pop_back();
   return signature;
 }
 

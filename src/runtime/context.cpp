@@ -31,7 +31,8 @@ void check_pointers(const char* role, const std::vector<Port>& ports,
 Context::Context(std::shared_ptr<const Engine> engine)
     : engine_(std::move(engine)),
       executor_(engine_->program->create_executor()),
-      states_(*engine_) {}
+      states_(*engine_),
+      counts_(*engine_) {}
 
 Context::Side Context::side_of(const std::vector<Port>& ports, std::span<const int64_t> symbols) {
   Side side;
@@ -60,6 +61,7 @@ void Context::bind(std::span<const Extents> inputs) {
   states_.bind(symbols);
   inputs_ = std::move(new_inputs);
   outputs_ = std::move(new_outputs);
+  results_ = outputs_.extents;
   is_bound_ = true;
 }
 
@@ -73,13 +75,30 @@ const std::vector<Extents>& Context::output_extents() const {
   return outputs_.extents;
 }
 
-void Context::enqueue(const Bindings& device_memory, Stream stream) {
-  check(device_memory);
-  executor_->run(states_.appended_to(device_memory, stream), stream);
-  states_.advance();
+const std::vector<Extents>& Context::result_extents() const {
+  require_bound();
+  return results_;
 }
 
-void Context::finish(Stream stream) { executor_->finish(stream); }
+void Context::enqueue(const Bindings& device_memory, Stream stream) {
+  check(device_memory);
+  executor_->run(states_.appended_to(counts_.appended_to(device_memory), stream), stream);
+  states_.advance();
+  if (!engine_->signature.counts.empty() && engine_->runs_on_host()) counts_.check();
+}
+
+void Context::finish(Stream stream) {
+  try {
+    executor_->finish(stream);
+  } catch (const Error& error) {
+    // A GPU only flags a failed check, as it does a bad index. The counts may say which.
+    if (error.kind() == ErrorKind::kInvalid) counts_.check();
+    throw;
+  }
+  if (engine_->signature.counts.axes.empty()) return;
+  results_ = outputs_.extents;
+  if (is_bound_) counts_.cut(results_);
+}
 
 void Context::run(const Bindings& host_memory) {
   enqueue(upload(host_memory), nullptr);
@@ -90,6 +109,8 @@ void Context::run(const Bindings& host_memory) {
 std::vector<Tensor> Context::run(std::span<const Tensor> inputs) {
   HostTensors host = prepare(inputs);
   run(host.bindings());
+  for (size_t i = 0; i < results_.size(); ++i)
+    host.outputs[i] = with_extents(host.outputs[i], results_[i]);
   return std::move(host.outputs);
 }
 
@@ -124,14 +145,15 @@ Bindings Context::upload(const Bindings& host_memory) {
 
 void Context::download(const Bindings& host_memory) {
   for (size_t i = 0; i < outputs_.staging.size(); ++i) {
-    if (outputs_.sizes_bytes[i] == 0) continue;
-    engine_->device->download(host_memory.outputs[i], outputs_.staging[i], outputs_.sizes_bytes[i]);
+    const int64_t bytes =
+        element_count(results_[i]) * size_bytes(engine_->signature.outputs[i].type.element);
+    if (bytes > 0) engine_->device->download(host_memory.outputs[i], outputs_.staging[i], bytes);
   }
 }
 
 std::vector<LayerReport> Context::profile(const Bindings& device_memory) {
   check(device_memory);
-  return executor_->profile(states_.appended_to(device_memory, nullptr));
+  return executor_->profile(states_.appended_to(counts_.appended_to(device_memory), nullptr));
 }
 
 int64_t Context::activation_bytes() const {

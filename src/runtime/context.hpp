@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/tensor.hpp"
+#include "runtime/counts.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/states.hpp"
 
@@ -30,7 +31,9 @@ class Context {
   void bind(std::span<const Extents> inputs);
   bool is_bound() const { return is_bound_; }
   const std::vector<Extents>& input_extents() const;
-  const std::vector<Extents>& output_extents() const;
+  const std::vector<Extents>& output_extents() const;  // a counted one at its bound
+  // As the last finished run left them.
+  const std::vector<Extents>& result_extents() const;
 
   // The next run starts from states of zeros, as the first does.
   void reset() { states_.reset(); }
@@ -72,9 +75,11 @@ class Context {
   std::shared_ptr<const Engine> engine_;
   std::unique_ptr<Executor> executor_;
   States states_;
+  CountBuffer counts_;
   bool is_bound_ = false;
   Side inputs_;
   Side outputs_;
+  std::vector<Extents> results_;
   std::shared_ptr<void> staging_;
 };
 

@@ -11,6 +11,7 @@
 #include "base/checked.hpp"
 #include "base/files.hpp"
 #include "base/hash.hpp"
+#include "runtime/counts.hpp"
 #include "runtime/schema_support.hpp"
 
 namespace cuboid {
@@ -72,6 +73,20 @@ auto write_ports(FlatBufferBuilder& builder, const std::vector<Port>& ports) {
   return builder.CreateVector(written);
 }
 
+Offset<stored::Counts> write_counts(FlatBufferBuilder& builder, const Counts& counts) {
+  if (counts.empty()) return {};
+  std::vector<int> outputs;
+  std::vector<int> axes;
+  for (const Counts::Axis& counted : counts.axes) {
+    outputs.push_back(counted.output);
+    axes.push_back(counted.axis);
+  }
+  const auto stored_outputs = builder.CreateVector(outputs);
+  const auto stored_axes = builder.CreateVector(axes);
+  return stored::CreateCounts(builder, stored_outputs, stored_axes,
+                              builder.CreateVectorOfStrings(counts.checks));
+}
+
 Offset<stored::Signature> write_signature(FlatBufferBuilder& builder, const Signature& signature) {
   std::vector<Offset<stored::Requirement>> requirements;
   for (const auto& [left, relation, right, reason] : signature.requirements) {
@@ -84,13 +99,14 @@ Offset<stored::Signature> write_signature(FlatBufferBuilder& builder, const Sign
   std::vector<Offset<stored::TimeAxis>> axes;
   for (const auto& [port, is_output, axis, delay] : signature.time_axes)
     axes.push_back(stored::CreateTimeAxisDirect(builder, port.c_str(), is_output, axis, delay));
+  const auto counts = write_counts(builder, signature.counts);
   const auto time_axes = builder.CreateVector(axes);
   const auto symbols = builder.CreateVectorOfStrings(signature.symbols);
   const auto inputs = write_ports(builder, signature.inputs);
   const auto outputs = write_ports(builder, signature.outputs);
   return stored::CreateSignature(builder, symbols, inputs, outputs,
                                  builder.CreateVector(requirements), signature.state_count,
-                                 time_axes);
+                                 time_axes, counts);
 }
 
 Offset<stored::Engine> write_network(FlatBufferBuilder& builder, const EngineFile& file,
@@ -147,6 +163,14 @@ Port read_port(const stored::Port& port, const Signature& signature) {
   return result;
 }
 
+Counts read_counts(const stored::Counts& stored) {
+  if (stored.axes()->size() != stored.outputs()->size()) fail("a count lacks its axis");
+  Counts counts{.checks = stored::strings_of(*stored.checks())};
+  for (uint32_t i = 0; i < stored.axes()->size(); ++i)
+    counts.axes.push_back({stored.outputs()->Get(i), stored.axes()->Get(i)});
+  return counts;
+}
+
 Signature read_signature(const stored::Signature& stored) {
   Signature signature{.symbols = stored::strings_of(*stored.symbols())};
   const int states = signature.state_count = stored.state_count();
@@ -168,6 +192,8 @@ Signature read_signature(const stored::Signature& stored) {
   for (const auto* port : *stored.outputs()) {
     signature.outputs.push_back(read_port(*port, signature));
   }
+  if (stored.counts() != nullptr) signature.counts = read_counts(*stored.counts());
+  verify_counts(signature);
   for (const auto* requirement : *stored.requirements()) {
     signature.requirements.push_back(
         {.left = read_dim(*requirement->left(), signature),

@@ -25,6 +25,12 @@ Json ports_json(const Signature& signature, const std::vector<Port>& ports) {
       shape.push_back(dim.is_constant() ? Json(dim.value()) : Json(dim.to_text(signature.symbols)));
     }
     items.push_back(port_json(port, shape));
+    for (const Counts::Axis& counted : signature.counts.axes) {
+      if (&ports != &signature.outputs || counted.output + 1 != std::ssize(items)) continue;
+      items.back()["shape"][counted.axis] =
+          "<=" + port.type.shape[counted.axis].to_text(signature.symbols);
+      items.back()["counted_axes"].push_back(counted.axis);
+    }
     for (const TimeAxis& time : signature.time_axes) {
       if (time.port != port.name || time.is_output != (&ports == &signature.outputs)) continue;
       if (time.axis >= 0) items.back()["time_axis"] = time.axis;

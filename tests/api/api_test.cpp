@@ -43,6 +43,22 @@ TEST(Api, AFixedEngineStartsBoundAndItsContextOutlivesIt) {
   EXPECT_NE(results(context, 1), results(context, 2));
 }
 
+TEST(Api, ARunGivesTheSizeOfACountedOutput) {
+  const Engine engine = on_cpu(CASES "/onnx_nms_people/model.onnx");
+  ASSERT_EQ(engine.outputs().size(), 1);
+  EXPECT_THAT(engine.outputs()[0].shape, testing::ElementsAre(-1, 3));
+  Context context(engine);
+  EXPECT_THAT(context.outputs()[0].shape, testing::ElementsAre(10, 3));
+  const std::vector<float> boxes(80);
+  std::vector<float> scores(20);
+  scores[7] = 1;
+  std::vector<int64_t> kept(30);
+  context.enqueue({boxes.data(), scores.data()}, {kept.data()});
+  context.finish();
+  EXPECT_THAT(context.results()[0].shape, testing::ElementsAre(1, 3));
+  EXPECT_EQ(kept[2], 7);
+}
+
 TEST(Api, AnOpenEngineTakesOneShapeAfterAnother) {
   const Engine engine = on_cpu(kOpenModel);
   EXPECT_EQ(engine.device(), "cpu");

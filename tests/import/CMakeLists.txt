@@ -10,7 +10,7 @@ target_compile_definitions(test_import PRIVATE
 cuboid_pytest(import_baked_sizes test_baked_sizes.py)
 cuboid_pytest(import_names test_names.py)
 cuboid_pytest(import_files test_onnx_files.py)
-cuboid_pytest(import_graphs test_onnx_graphs.py)
+cuboid_pytest(import_graphs test_onnx_graphs.py test_onnx_counts.py)
 cuboid_pytest(import_recurrent test_onnx_recurrent.py)
 cuboid_pytest(import_tensorflow_models test_tensorflow_models.py)
 cuboid_pytest(import_tensorflow_files test_tensorflow_files.py)

@@ -22,9 +22,9 @@ def write(cuboid, op):
 @pytest.mark.parametrize(
     "op, words",
     [
-        ("NonZero", ["check", "m.onnx"]),
-        ("NonZero", ["build", "m.onnx", "-o", "e"]),
-        ("NonZero", ["trtexec", "--onnx=m.onnx"]),
+        ("Unique", ["check", "m.onnx"]),
+        ("Unique", ["build", "m.onnx", "-o", "e"]),
+        ("Unique", ["trtexec", "--onnx=m.onnx"]),
         ("Relu", ["inspect", "m.onnx"]),
         ("Relu", ["inspect", "m.onnx", "--shape=other=1"]),
         ("Relu", ["bench", "m.onnx", "--profile", "--repeats=1", "--device=cpu"]),
@@ -45,7 +45,7 @@ def test_a_name_stays_on_its_line(cuboid, op, words):
 
 
 def test_a_list_keeps_its_lines(cuboid):
-    write(cuboid, "NonZero")
+    write(cuboid, "Unique")
     lines = cuboid("build", "m.onnx", "-o", "e", status=1).stderr.splitlines()
     assert [line.startswith('  node "') for line in lines] == [False, True, True]
 

@@ -80,9 +80,31 @@ def test_a_shared_name_does_not_tie_extents(cuboid):
 
 
 def test_what_the_graph_requires_does(cuboid):
-    text = """g (float[a,b,c] x, float[d,e,f] z) => (float[] y) {
-        s = Add(x, z) j = Concat<axis=1>(s, s) y = Conv(j, w) }"""
+    text = """g (float[a,b,c] x, float[a,b,f] z) => (float[] y) {
+        s = Add(x, z) j = Concat<axis=1>(s, z) t = Concat<axis=1>(x, z) u = Add(j, t)
+        y = Conv(u, w) }"""
     assert input_shapes(cuboid, parse(text, w=random(1, 6, 1))) == [["a", 3, "c"]] * 2
+
+
+def test_an_extent_with_a_name_of_its_own_broadcasts(cuboid):
+    engine = build(cuboid, "g (float[a,3] x, float[b,c] z) => (float[] y) { y = Sub(x, z) }")
+    for a, b, c in ((4, 4, 3), (4, 1, 3), (1, 4, 1)):
+        x, z = random(a, 3), random(b, c) + 1
+        np.testing.assert_array_equal(run(cuboid, engine, x=x, z=z)["y"], x - z)
+    np.savez(cuboid.folder / "in.npz", x=random(4, 3), z=random(2, 3))
+    cuboid.refuses("run", engine, "--inputs=in.npz", "-o", "z.npz", saying=['"y"', "must be 1 or"])
+    cuboid("bench", engine, "--device=cpu", "--repeats=1")
+
+
+def test_a_cut_makes_an_inner_tensor_an_input(cuboid):
+    model = model_of("a = Neg(x) b = my.Warp(a) c = Mul(b, half) y = Abs(c)", "n,3")
+    source = save(cuboid, model)
+    [port] = cuboid.json("check", source, "--cut=a", "--outputs=a")["inputs"]
+    assert (port["name"], port["shape"][1]) == ("a", 3)
+    b = random(2, 5)
+    np.testing.assert_array_equal(run(cuboid, source, "--cut=b", b=b)["y"], np.abs(b / 2))
+    cuboid.refuses("check", source, "--cut=c", saying=['"c"', "element type"])
+    cuboid.refuses("check", source, "--cut=d", saying=['no tensor named "d"'])
 
 
 def test_an_if_on_a_size_needs_the_shape(cuboid):

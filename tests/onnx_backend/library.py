@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from collections.abc import Mapping
 from contextlib import ExitStack
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
@@ -68,7 +69,8 @@ class Engine:
         return handle
 
     def ports(self, side: str, owner: str, handle: c_void_p) -> list[TensorInfo]:
-        infos = [TensorInfo() for _ in range(self.api[f"cuboid_engine_{side}_count"](self.engine))]
+        count = self.api[f"cuboid_engine_{'input' if side == 'input' else 'output'}_count"]
+        infos = [TensorInfo() for _ in range(count(self.engine))]
         for index, info in enumerate(infos):
             self.call(f"{owner}_{side}", handle, c_size_t(index), byref(info))
         return infos
@@ -88,4 +90,9 @@ class Engine:
         sources = (c_void_p * len(inputs))(*(array.ctypes.data for array in inputs))
         targets = (c_void_p * len(outputs))(*(array.ctypes.data for array in outputs.values()))
         self.call("context_run", self.context, sources, count, targets, c_size_t(len(outputs)))
-        return outputs
+        results = {}
+        for info in self.ports("result", "context", self.context):
+            shape = info.shape.extents[: info.shape.rank]
+            name = info.name.decode()
+            results[name] = outputs[name].reshape(-1)[: math.prod(shape)].reshape(shape)
+        return results

@@ -45,6 +45,16 @@ def engine():
     return cuboid.build(TWO_WAYS, device="cpu")
 
 
+def test_an_output_has_the_size_that_the_data_gives_it():
+    engine = cuboid.build(model("(float[N,3] a) => (at)", "at = NonZero(a)"), device="cpu")
+    assert [port.shape for port in engine.outputs] == [(2, "<=3*N")]
+    for a in (np.maximum(A, 0), A, 0 * A):
+        np.testing.assert_array_equal(engine(a), np.nonzero(a))
+        out = OnlyDLPack(np.empty((2, 12), np.int64))
+        at = engine.run(a, out=out)["at"]
+        np.testing.assert_array_equal(np.from_dlpack(at), np.nonzero(a))
+
+
 @pytest.mark.parametrize("name", ["onnx_r3d", "keras_unet3d_h5", "tf_savedmodel_tfkeras"])
 def test_a_saved_engine_gives_the_frameworks_results(cases, tmp_path, name):
     [source] = (path for path in (cases / name).iterdir() if "model" in path.stem)

@@ -8,14 +8,20 @@ import onnx
 import pytest
 from other_runtime import run_checked
 
+COUNTED = ["onnx_mask_point_prompts", "onnx_nms_people", "onnx_slice_at_given_corner"]
 CASES = {
     path.parent.name: case
     for path in sorted((Path(__file__).parents[1] / "cases").glob("*/case.json"))
-    if "refuse" not in (case := json.loads(path.read_text()))
+    if "refuse" not in (case := json.loads(path.read_text())) and path.parent.name not in COUNTED
 }
 OPSETS = {"5.1": 9, "7.0": 11, "7.2": 11, "8.2": 13, "8.6": 17, "10": 17}
 # No TensorRT has a 5-D GridSample or a pool's indices.
-BEYOND_TENSORRT = {"onnx_voxelmorph": "GridSample", "onnx_maxpool_indices": "indices"}
+BEYOND_TENSORRT = {
+    "onnx_voxelmorph": "GridSample",
+    "onnx_maxpool_indices": "indices",
+    "onnx_gridsample3d_plugin_name": "GridSample",
+}
+NEWER_THAN_8_2 = ("onnx_deformconv", "onnx_mask", "onnx_roialign")
 
 
 def export_and_run(cuboid, cases, name, *flags):
@@ -25,6 +31,8 @@ def export_and_run(cuboid, cases, name, *flags):
         pins = [f"--shape={key}={'x'.join(map(str, feeds[key].shape))}" for key in feeds]
         if case.get("pin_shapes") or inputs.name == "inputs.npz":
             words = [*case.get("args", []), *flags, *(pins if case.get("pin_shapes") else [])]
+            if name.startswith("onnx_roialign"):  # random boxes name images outside the batch
+                words.append(f"--inputs={inputs}")
             cuboid("export", folder / case["model"], "-o", "plain.onnx", *words)
         results = run_checked(cuboid.folder / "plain.onnx", feeds)
         for key, expected in np.load(folder / inputs.name.replace("inputs", "expected")).items():
@@ -43,6 +51,12 @@ def test_standard_onnx(cuboid, cases, name):
     export_and_run(cuboid, cases, name)
 
 
+@pytest.mark.parametrize("name", COUNTED)
+def test_counts_are_not_written(cuboid, cases, name):
+    model = cases / name / "model.onnx"
+    cuboid.refuses("export", model, "-o", "plain.onnx", saying=["depend on the data"])
+
+
 @pytest.mark.parametrize("version", ["7.0", "7.2", "8.2", "10"])
 @pytest.mark.parametrize("name", CASES)
 def test_for_tensorrt(cuboid, cases, name, version):
@@ -52,6 +66,9 @@ def test_for_tensorrt(cuboid, cases, name, version):
         return cuboid.refuses(
             "export", model, "-o", "plain.onnx", target, saying=[BEYOND_TENSORRT[name]]
         )
+    if version != "10" and name.startswith(NEWER_THAN_8_2):
+        model = cases / name / "model.onnx"
+        return cuboid.refuses("export", model, "-o", "plain.onnx", target, saying=["later target"])
     if version == "7.0" and name.startswith("onnx_dynamic_shapes"):  # it has no such Resize
         model = cases / name / "model.onnx"
         return cuboid.refuses("export", model, "-o", "plain.onnx", target, saying=["--shape"])

@@ -51,6 +51,8 @@ class IExecutionContext(Closed):
         self._ports, self._logger = ports, logger
         self._native = _native.create_context(loaded.handle)
         self._is_on_host = loaded.device == "cpu"
+        self._has_counts = loaded.has_counts
+        self._results: list[list[int]] | None = None  # of the latest run, if the data decides them
         self._lock = threading.Lock()
         self._profile = 0
         self._batch = (1,) * ports.hidden_axes
@@ -125,6 +127,7 @@ class IExecutionContext(Closed):
             with self._lock:
                 shapes = [self._batch + (shape or ()) for shape in self._input_shapes]
                 self._output_shapes = self._native.bind(shapes)
+                self._results = None
         return self._output_shapes
 
     def infer_shapes(self) -> list[str]:
@@ -141,10 +144,13 @@ class IExecutionContext(Closed):
         if -1 not in declared or not self.all_binding_shapes_specified:
             return Dims(declared)
         try:
-            return Dims(self._bind()[place - ports.input_count][ports.hidden_axes :])
+            bounds = self._bind()
         except Error as error:
             failed(self._logger, error)
             return Dims(declared)
+        shape = (self._results or bounds)[place - ports.input_count][ports.hidden_axes :]
+        unknown = () if self._results else ports.counted_axes[place]
+        return Dims(-1 if axis in unknown else extent for axis, extent in enumerate(shape))
 
     def get_binding_shape(self, binding: int) -> Dims:
         return self.get_tensor_shape(binding)
@@ -243,8 +249,10 @@ class IExecutionContext(Closed):
             outputs = self._allocated(addresses, stream) if self._allocators else addresses[count:]
             with self._lock:
                 self._native.enqueue(addresses[:count], outputs, stream)
-                if waits or self._is_on_host:
+                if waits or self._is_on_host or self._has_counts:
                     self._native.finish(stream)
+                if self._has_counts:
+                    self._results = self._native.results()
         except Error as error:
             return failed(self._logger, error)
         for place, allocator in self._allocators.items():

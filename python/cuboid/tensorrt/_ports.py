@@ -17,6 +17,10 @@ class Ports:
         self.types = [port.dtype for port in own]
         self.max_batch_size = interface.max_batch_size
         self.hidden_axes = int(interface.max_batch_size is not None)
+        self.counted_axes = [
+            [i for i, extent in enumerate(shape) if str(extent).startswith("<=")]
+            for shape in (port.shape[self.hidden_axes :] for port in own)
+        ]
         self.shapes = [
             tuple(-1 if isinstance(extent, str) else extent for extent in shape)
             for shape in (port.shape[self.hidden_axes :] for port in own)

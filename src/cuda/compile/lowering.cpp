@@ -87,6 +87,7 @@ class Lowering {
       origin_ = graph_.is_body() ? ports_.origin : Origin{{graph_.signature().outputs[i].name}};
       move_into(*views_[graph_.outputs()[i]], storage_.graph_output(i));
     }
+    if (!graph_.signature().counts.checks.empty()) flag_failed_checks();
     return std::move(layers_);
   }
 
@@ -140,6 +141,25 @@ class Lowering {
     add_layer("Copy " + to_text(place.shape, graph_.signature().symbols),
               {"copy", {copy_kernel(source, place)}}, {place}, bytes_of(source) + bytes_of(place));
     return place;
+  }
+
+  // The next run overwrites the counts, so a check that fails also looks up an index out of range,
+  // whose flag stays until a caller has seen it.
+  void flag_failed_checks() {
+    const Counts& counts = graph_.signature().counts;
+    const ValueId list = *(graph_.outputs().end() - 1 - graph_.signature().state_count);
+    const Dim length = std::ssize(counts.checks);
+    const View holds = sliced(*views_[list], 0, {std::ssize(counts.axes), length});
+    const View faults = setting_.workspace.dense(DType::kI64, {length});
+    const View unread = setting_.workspace.dense(DType::kI64, {length});
+    Expr negation;
+    const int one = negation.integer(1, DType::kI64);
+    negation.apply(ScalarOp::kSub, one, negation.operand(0, DType::kI64));
+    add_layer("Check",
+              {"flag",
+               {map_kernel(negation, {holds}, faults),
+                gather_kernel({}, sliced(holds, 0, {0, 1}), faults, {.target = unread})}},
+              {unread}, bytes_of(holds));
   }
 
   // ---- Views ----

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "import/common/layout.hpp"
+#include "import/common/run_facts.hpp"
 #include "ir/scan.hpp"
 
 namespace cuboid::importer {
@@ -157,8 +158,14 @@ StepResults scanned(const Recurrence& recurrence, const Dim& length, const Step&
   }
 
   const std::span<const Value> given = stand_ins;
+  const RunFacts before = builder.run_facts();
   auto [results, outputs] =
       checked_step(step, given.first(scan.states), given.subspan(scan.states));
+  RunFacts& facts = builder.run_facts();
+  if (facts.counts.size() != before.counts.size() || facts.checks.size() != before.checks.size())
+    refuse("a size or a place inside this loop depends on the data");
+  // A branch of one step says nothing of the others.
+  facts.branches = before.branches;
   for (const Value& output : outputs) {
     scan.output_axes.push_back(checked_axis(recurrence.output_time_axis, output.rank() + 1));
     results.push_back(output);

@@ -41,6 +41,12 @@ struct RunFacts {
   std::vector<Span> proven;               // requirements that need no check
   std::map<ValueId, ValueId> selections;  // each mask's true positions
 
+  // The input of each symbol that the file ties to no other input, and that may so be 1 where it
+  // meets one: see stretching.hpp.
+  std::map<int, int> loose_symbols;
+  bool stretches_both = false;
+  bool could_stretch_both = false;  // two loose symbols have met
+
   size_t size() const { return counts.size() + checks.size() + branches.size(); }
   bool is_counted(const Dim& dim) const;
   bool is_counted(const Shape& shape) const;

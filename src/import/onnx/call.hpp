@@ -109,6 +109,7 @@ class Call {
   void set_output(int index, Binding binding);
   void set_output(int index, Value value) { set_output(index, Binding::of(value)); }
   void set_result(Value value) { set_output(0, value); }
+  Value result() const { return outputs_.at(0).values.at(0); }  // once it is set
 
   std::vector<Binding> finish();
 

@@ -7,9 +7,12 @@
 #include <unordered_set>
 
 #include "import/common/baked_sizes.hpp"
+#include "import/common/bounding.hpp"
 #include "import/common/node_limit.hpp"
 #include "import/common/ports.hpp"
+#include "import/common/run_facts.hpp"
 #include "import/onnx/call.hpp"
+#include "import/onnx/cuts.hpp"
 #include "import/onnx/node_order.hpp"
 #include "import/onnx/node_view.hpp"
 #include "import/onnx/op_table.hpp"
@@ -82,6 +85,7 @@ const OpEntry& entry_for(const NodeProto& node, int64_t opset) {
 
 void warn_of_stand_in(const OpEntry& entry, const NodeProto& node, int64_t opset,
                       const Services& services) {
+  if (entry.domain == kTensorRtDomain) return;
   if (entry.domain != node.domain) {
     services.warn(
         text("{} is TensorFlow's operator, not ONNX's; it runs as in TensorFlow", node.op_type));
@@ -113,7 +117,18 @@ class Importer {
     }
   }
 
-  Graph& graph() { return builder_.graph(); }
+  RunFacts& run_facts() { return builder_.run_facts(); }
+  const Signature& signature() { return builder_.graph().signature(); }
+  // Ends the attempt.
+  Graph finish() {
+    const size_t known = problems_.size();
+    Graph graph = bounded(builder_, problems_);
+    for (ImportProblem& problem : std::span(problems_).subspan(known)) {
+      if (const auto op = op_types_.find(problem.node); op != op_types_.end())
+        problem.op = op->second;
+    }
+    return graph;
+  }
   std::vector<ImportProblem>& problems() { return problems_; }
 
   // One line for each kind of oddity, however many nodes have it.
@@ -190,6 +205,29 @@ class Importer {
         scope.bindings[input.name] =
             Binding::of(for_the_file([&] { return shapes_.add_input(builder_, declared); }));
       });
+    }
+    if (problems_.empty() && inputs.size() > 1) find_loose_symbols(inputs);
+  }
+
+  // Those that neither the graph nor a name in the file ties to another extent.
+  void find_loose_symbols(const std::vector<const InputProto*>& inputs) {
+    std::map<std::string_view, int> name_counts;
+    std::map<int, int> symbol_counts;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (const auto& declared = inputs[i]->shape) {
+        for (const DeclaredExtent& extent : *declared) ++name_counts[extent.name];
+      }
+      for (const Dim& extent : signature().inputs[i].type.shape)
+        ++symbol_counts[extent.as_symbol().value_or(-1)];
+    }
+    for (int i = 0; i < std::ssize(inputs); ++i) {
+      const Shape& shape = signature().inputs[i].type.shape;
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        const std::optional<int> symbol = shape[axis].as_symbol();
+        if (!symbol || symbol_counts[*symbol] > 1) continue;
+        const std::string& name = inputs[i]->shape.value()[axis].name;
+        if (name.empty() || name_counts[name] == 1) run_facts().loose_symbols[*symbol] = i;
+      }
     }
   }
 
@@ -283,6 +321,7 @@ class Importer {
             },
     };
     builder_.set_origin(name, std::string(node.op_type));
+    if (run_facts().size() > 0) op_types_[name] = node.op_type;
     Call call(node, scope.opset, inputs, attributes_of(node, scope), services);
     if (plugin != nullptr) {
       import_plugin_node(call, *plugin);
@@ -362,6 +401,7 @@ class Importer {
   GraphBuilder builder_;
   std::vector<ImportProblem> problems_;
   std::map<std::string, std::vector<std::string>> warnings_;  // the nodes that each is about
+  std::map<std::string, std::string_view> op_types_;          // of the nodes that may read a count
   std::unordered_set<std::string_view> constant_names_;
   size_t node_count_ = 0;  // of every call to a function, which may multiply at each level
 };
@@ -414,29 +454,90 @@ StatePairs declared_states(const ModelProto& model) {
   return pairs;
 }
 
-ImportResult import_from(const ModelProto& model, const Bytes& content, const std::string& path,
+struct Attempt {
+  ImportResult result;
+  std::vector<std::string> warnings;
+  bool could_stretch_both = false;
+};
+
+// What every attempt at one file shares.
+class Source {
+ public:
+  Source(const ModelProto& model, const Bytes& content, const std::string& path,
+         const ImportOptions& options)
+      : model_(model),
+        opset_(own_opset(model.opsets).value_or(kNewestOpset)),
+        tensors_(content, path),
+        plugins_(options.plugins) {}
+
+  Attempt settle(const std::vector<std::string_view>& outputs, InputShapes& shapes,
+                 const ImportOptions& options, bool stretches_both) {
+    while (true) {  // each round but the last removes a symbol
+      Importer importer(model_, tensors_, shapes, plugins_, options);
+      importer.run_facts().stretches_both = stretches_both;
+      importer.run(opset_, outputs);
+      const Graph graph = importer.finish();
+      if (shapes.learn_from(graph)) continue;
+      return {{text("ONNX, opset {}", opset_), without_dead_nodes(graph),
+               std::move(importer.problems())},
+              importer.warnings(),
+              importer.run_facts().could_stretch_both};
+    }
+  }
+
+  std::vector<InputProto> inputs_at(const std::vector<std::string>& cuts) {
+    std::vector<InputProto> inputs;
+    for (const std::string& name : cuts) {
+      const std::string_view tensor = find_tensor(model_.graph, name);
+      if (std::ranges::count(inputs, tensor, &InputProto::name) == 0)
+        inputs.push_back(input_for_cut(model_.graph, tensor, type_of(tensor)));
+    }
+    return inputs;
+  }
+
+ private:
+  std::optional<TensorType> type_of(std::string_view tensor) {
+    const ImportOptions plain;
+    InputShapes shapes(plain);
+    const ImportResult before = settle({tensor}, shapes, plain, false).result;
+    if (!before.problems.empty()) return std::nullopt;
+    const Signature& signature = before.graph.signature();
+    TensorType type = signature.outputs.at(0).type;
+    for (const Counts::Axis& counted : signature.counts.axes)
+      type.shape[counted.axis] = Dim::symbol(0);  // any that is open
+    return type;
+  }
+
+  const ModelProto& model_;
+  int64_t opset_;
+  TensorLoader tensors_;
+  Plugins plugins_;
+};
+
+ImportResult import_from(const ModelProto& whole, const Bytes& content, const std::string& path,
                          const ImportOptions& options) {
-  if (model.opsets.empty()) {
+  if (whole.opsets.empty()) {
     fail("it names no opset, so it is cut short or too old; download or export it again");
   }
-  const int64_t opset = own_opset(model.opsets).value_or(kNewestOpset);
-  const std::vector<std::string_view> outputs = chosen_outputs(model.graph, options);
-  TensorLoader tensors(content, path);
-  InputShapes shapes(options);
-  const Plugins plugins(options.plugins);
-  while (true) {  // each round but the last removes a symbol
-    Importer importer(model, tensors, shapes, plugins, options);
-    importer.run(opset, outputs);
-    if (shapes.learn_from(importer.graph())) continue;
-    for (const std::string& warning : importer.warnings()) options.reporter.warn(warning);
-    return checked_for_baked_sizes({.format = text("ONNX, opset {}", opset),
-                                    .graph = without_dead_nodes(importer.graph()),
-                                    .problems = std::move(importer.problems()),
-                                    .tensor_names = tensor_names(model.graph)},
-                                   shapes, [&](const ImportOptions& others) {
-                                     return import_from(model, content, path, others);
-                                   });
+  const std::vector<std::string_view> outputs = chosen_outputs(whole.graph, options);
+  std::optional<ModelProto> part;
+  if (!options.cuts.empty()) {
+    part = whole;
+    cut_at(part->graph, Source(whole, content, path, options).inputs_at(options.cuts), outputs);
   }
+  Source source(part ? *part : whole, content, path, options);
+  InputShapes shapes(options);
+  Attempt attempt = source.settle(outputs, shapes, options, false);
+  // Only now, since the larger of two symbols teaches nothing about either.
+  if (attempt.could_stretch_both && attempt.result.problems.empty()) {
+    Attempt freer = source.settle(outputs, shapes, options, true);
+    if (freer.result.problems.empty()) attempt = std::move(freer);
+  }
+  for (const std::string& warning : attempt.warnings) options.reporter.warn(warning);
+  attempt.result.tensor_names = tensor_names(whole.graph);
+  return checked_for_baked_sizes(
+      std::move(attempt.result), shapes,
+      [&](const ImportOptions& others) { return import_from(whole, content, path, others); });
 }
 
 }  // namespace

@@ -257,6 +257,10 @@ InputProto read_value_info(Budget& budget, pbf_reader reader) {
   return input;
 }
 
+InputProto read_declaration(Budget& budget, std::string_view bytes) {
+  return read_value_info(budget, {bytes.data(), bytes.size()});
+}
+
 GraphProto read_graph(Budget& budget, pbf_reader reader, int depth) {
   if (depth > kDeepestNesting) {
     fail(ErrorKind::kUnsupported, "its subgraphs nest more than {} deep", kDeepestNesting);
@@ -274,7 +278,11 @@ GraphProto read_graph(Budget& budget, pbf_reader reader, int depth) {
         budget.add(graph.inputs, read_value_info(budget, reader.get_message()));
         break;
       case sized(12):
-        budget.add(graph.outputs, read_value_info(budget, reader.get_message()).name);
+        budget.add(graph.declarations, view(reader));
+        budget.add(graph.outputs, read_declaration(budget, graph.declarations.back()).name);
+        break;
+      case sized(13):
+        budget.add(graph.declarations, view(reader));
         break;
       case sized(15):
         budget.add(graph.initializers, read_sparse_tensor(budget, reader.get_message()));
@@ -387,6 +395,18 @@ ModelProto read_model(std::string_view bytes) {
   }
   if (!has_graph) fail_as_damaged("it has no graph");
   return model;
+}
+
+std::optional<InputProto> find_declaration(const GraphProto& graph, std::string_view name) {
+  Budget budget;
+  try {
+    for (const std::string_view bytes : graph.declarations) {
+      if (InputProto found = read_declaration(budget, bytes); found.name == name) return found;
+    }
+  } catch (const protozero::exception&) {
+    fail_as_damaged("what it says of its inner tensors is damaged");
+  }
+  return std::nullopt;
 }
 
 std::vector<uint64_t> read_typed_values(const TensorProto& tensor) {

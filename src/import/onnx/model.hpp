@@ -66,6 +66,7 @@ struct GraphProto {
   std::vector<TensorProto> initializers;
   std::vector<InputProto> inputs;
   std::vector<std::string_view> outputs;
+  std::vector<std::string_view> declarations;  // of outputs and inner tensors, not yet read
 };
 
 struct Opset {
@@ -92,6 +93,9 @@ struct ModelProto {
 
 // Fails on a damaged file.
 ModelProto read_model(std::string_view bytes);
+
+// What the file says of an output or an inner tensor, if anything.
+std::optional<InputProto> find_declaration(const GraphProto& graph, std::string_view name);
 
 // The contents of a tensor's typed fields, each element as the bits that it has there.
 std::vector<uint64_t> read_typed_values(const TensorProto& tensor);

@@ -11,29 +11,6 @@
 namespace cuboid::importer::onnx {
 namespace {
 
-using Names = std::vector<std::string_view>;
-
-// A node's inputs, and what its subgraphs take from outside themselves.
-Names names_read(const NodeProto& node) {
-  Names names = node.inputs;
-  for (const AttributeProto& attribute : node.attributes) {
-    if (!attribute.graph) continue;
-    std::unordered_set<std::string_view> local;
-    Names inner = attribute.graph->outputs;
-    for (const InputProto& input : attribute.graph->inputs) local.insert(input.name);
-    for (const TensorProto& tensor : attribute.graph->initializers) local.insert(tensor.name);
-    for (const NodeProto& child : attribute.graph->nodes) {
-      local.insert(child.outputs.begin(), child.outputs.end());
-      const Names read = names_read(child);
-      inner.insert(inner.end(), read.begin(), read.end());
-    }
-    for (const std::string_view name : inner) {
-      if (!local.contains(name)) names.push_back(name);
-    }
-  }
-  return names;
-}
-
 std::unordered_map<std::string_view, size_t> find_producers(const GraphProto& graph) {
   std::unordered_map<std::string_view, size_t> producers;
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
@@ -73,6 +50,28 @@ struct Links {
 }
 
 }  // namespace
+
+using Names = std::vector<std::string_view>;
+
+Names names_read(const NodeProto& node) {
+  Names names = node.inputs;
+  for (const AttributeProto& attribute : node.attributes) {
+    if (!attribute.graph) continue;
+    std::unordered_set<std::string_view> local;
+    Names inner = attribute.graph->outputs;
+    for (const InputProto& input : attribute.graph->inputs) local.insert(input.name);
+    for (const TensorProto& tensor : attribute.graph->initializers) local.insert(tensor.name);
+    for (const NodeProto& child : attribute.graph->nodes) {
+      local.insert(child.outputs.begin(), child.outputs.end());
+      const Names read = names_read(child);
+      inner.insert(inner.end(), read.begin(), read.end());
+    }
+    for (const std::string_view name : inner) {
+      if (!local.contains(name)) names.push_back(name);
+    }
+  }
+  return names;
+}
 
 std::vector<const NodeProto*> needed_nodes(const GraphProto& graph,
                                            std::span<const std::string_view> wanted) {

@@ -14,8 +14,7 @@ struct KnownGap {
 };
 
 constexpr std::array kKnownGaps = {
-    KnownGap{" NonZero NonMaxSuppression Unique Compress ",
-             "the shape of its result depends on the data",
+    KnownGap{" Unique ", "this operator is not supported",
              "stop before it with --outputs, and do this step in your own code"},
     KnownGap{
         " Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike ",
@@ -32,6 +31,10 @@ constexpr std::array kKnownGaps = {
     }
   }
   if (domain.empty()) refuse("this operator is not supported");
+  if (domain == "com.microsoft.nchwc") {
+    refuse("ONNX Runtime laid this node out for the processor that saved the model",
+           "use the original model, or save it at the level ORT_ENABLE_EXTENDED");
+  }
   refuse(text("this custom operator, of the domain \"{}\", is not supported", domain),
          "export the model with standard operators in its place, stop before it with --outputs, or "
          "give it with --plugin");
@@ -39,13 +42,19 @@ constexpr std::array kKnownGaps = {
 
 }  // namespace
 
+void accept_plugin_names(Call& call) {
+  for (const char* name : {"name", "namespace", "version", "plugin_namespace", "plugin_version"})
+    call.accept(name);
+}
+
 const std::vector<OpEntry>& op_table() {
   static const std::vector<OpEntry> table = [] {
     std::vector<OpEntry> entries;
     for (const OpList list :
-         {activation_ops(), arithmetic_ops(), attention_ops(), control_ops(), indexing_ops(),
-          loop_ops(), norm_ops(), quantisation_ops(), recurrent_ops(), reduction_ops(),
-          sampling_ops(), shape_ops(), source_ops(), window_ops()}) {
+         {activation_ops(), arithmetic_ops(), attention_ops(), control_ops(), detection_ops(),
+          fused_ops(), indexing_ops(), loop_ops(), norm_ops(), patch_ops(), quantisation_ops(),
+          recurrent_ops(), reduction_ops(), sampling_ops(), shape_ops(), signal_ops(), source_ops(),
+          window_ops()}) {
       entries.insert(entries.end(), list.begin(), list.end());
     }
     std::sort(entries.begin(), entries.end(), [](const OpEntry& a, const OpEntry& b) {
@@ -65,7 +74,9 @@ const OpEntry& find_op(std::string_view domain, std::string_view name, int64_t o
   if (nearest != nullptr) return *nearest;
   // tf2onnx has left TensorFlow's ops in ONNX's own domain.
   for (const OpEntry& entry : op_table()) {
-    if (entry.name == name && domain.empty() && entry.domain == kTensorFlowDomain) return entry;
+    if (entry.name != name) continue;
+    if (entry.domain == kTensorRtDomain || (domain.empty() && entry.domain == kTensorFlowDomain))
+      return entry;
   }
   refuse_op(domain, name);
 }

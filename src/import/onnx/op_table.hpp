@@ -14,6 +14,8 @@ constexpr int kNewestOpset = 29;
 
 constexpr std::string_view kTensorFlowDomain = "ai.onnx.converters.tensorflow";
 constexpr std::string_view kMicrosoftDomain = "com.microsoft";
+// TensorRT knows a plugin by its name alone, so these entries serve every domain.
+constexpr std::string_view kTensorRtDomain = "TRT";
 
 struct OpEntry {
   std::string_view name;
@@ -30,16 +32,23 @@ OpList activation_ops();
 OpList arithmetic_ops();
 OpList attention_ops();
 OpList control_ops();
+OpList detection_ops();
+OpList fused_ops();
 OpList indexing_ops();
 OpList loop_ops();
 OpList norm_ops();
+OpList patch_ops();
 OpList quantisation_ops();
 OpList recurrent_ops();
 OpList reduction_ops();
 OpList sampling_ops();
 OpList shape_ops();
+OpList signal_ops();
 OpList source_ops();
 OpList window_ops();
+
+// Accepts the attributes that only help TensorRT to find a plugin.
+void accept_plugin_names(Call& call);
 
 // Sorted by domain, name and version.
 const std::vector<OpEntry>& op_table();

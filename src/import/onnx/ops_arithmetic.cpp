@@ -5,6 +5,7 @@
 #include "import/common/contraction.hpp"
 #include "import/common/elementwise.hpp"
 #include "import/common/layout.hpp"
+#include "import/common/stretching.hpp"
 #include "import/onnx/op_table.hpp"
 
 namespace cuboid::importer::onnx {
@@ -49,7 +50,8 @@ std::pair<Value, Value> two_operands(Call& call) {
       if (broadcasts) b = reshape(b, joined(b.shape(), Shape(trailing, 1)));
     }
   }
-  return {a, b};
+  const std::vector<Value> both = stretched_together({a, b});
+  return {both[0], both[1]};
 }
 
 template <ScalarOp Op>
@@ -81,7 +83,8 @@ void import_pow(Call& call) {
 }
 
 void import_mod(Call& call) {
-  call.set_result(binary(call.flag("fmod") ? kRemainder : kMod, call.input(0), call.input(1)));
+  const auto [a, b] = two_operands(call);
+  call.set_result(binary(call.flag("fmod") ? kRemainder : kMod, a, b));
 }
 
 void import_bit_shift(Call& call) {
@@ -93,7 +96,10 @@ void import_bit_shift(Call& call) {
 
 Value combined(ScalarOp op, const std::vector<Value>& operands) {
   Value total = operands.front();
-  for (size_t i = 1; i < operands.size(); ++i) total = binary(op, total, operands[i]);
+  for (size_t i = 1; i < operands.size(); ++i) {
+    const std::vector<Value> both = stretched_together({total, operands[i]});
+    total = binary(op, both[0], both[1]);
+  }
   return total;
 }
 
@@ -108,8 +114,8 @@ void import_mean(Call& call) {
 }
 
 void import_where(Call& call) {
-  call.set_result(map(call.input(0), call.input(1), call.input(2),
-                      [](Scalar test, Scalar a, Scalar b) { return test.select(a, b); }));
+  call.set_result(map_all(stretched_together({call.input(0), call.input(1), call.input(2)}),
+                          [](std::span<const Scalar> x) { return x[0].select(x[1], x[2]); }));
 }
 
 void cast_to(Call& call, DType type) {

@@ -1,5 +1,8 @@
+#include <algorithm>
 #include <array>
 
+#include "import/common/counts.hpp"
+#include "import/common/elementwise.hpp"
 #include "import/common/layout.hpp"
 #include "import/onnx/op_table.hpp"
 
@@ -10,16 +13,48 @@ constexpr int64_t kLongestSequence = 65536;
 
 void import_identity(Call& call) { call.set_output(0, call.binding(0)); }
 
-void import_if(Call& call) {
-  const GraphProto& then_branch = call.graph("then_branch");
-  const GraphProto& else_branch = call.graph("else_branch");
-  const bool holds = call.constant_integer(0, "the condition") != 0;
-  const std::vector<Binding> results =
-      call.services().import_subgraph(holds ? then_branch : else_branch, {});
+std::vector<Binding> import_branch(Call& call, const GraphProto& branch) {
+  std::vector<Binding> results = call.services().import_subgraph(branch, {});
   if (std::ssize(results) != call.output_count()) {
     fail("it has {} outputs, but its branch has {}", call.output_count(), results.size());
   }
-  for (int i = 0; i < call.output_count(); ++i) call.set_output(i, results[i]);
+  return results;
+}
+
+Binding either_binding(Call& call, Value holds, Binding first, const Binding& second) {
+  if (first.kind == Binding::Kind::kUnknown) return first;
+  if (second.kind == Binding::Kind::kUnknown) return second;
+  const auto is_alike = [](Value a, Value b) {
+    return a.type() == b.type() && a.rank() == b.rank();
+  };
+  if (first.kind != second.kind || first.packed_bits != second.packed_bits ||
+      !std::ranges::equal(first.values, second.values, is_alike)) {
+    call.constant(0, text("its branches give {} and {}, so the condition", first.to_text(),
+                          second.to_text()));
+  }
+  for (size_t i = 0; i < first.values.size(); ++i)
+    first.values[i] = either(holds, first.values[i], second.values[i]);
+  return first;
+}
+
+// On data, both branches are computed. On the input's shape, one of them seldom could be.
+void import_if(Call& call) {
+  const GraphProto& then_branch = call.graph("then_branch");
+  const GraphProto& else_branch = call.graph("else_branch");
+  const std::optional<Ratios> known = call.input(0).ratios();
+  if (known && (known->size() != 1 || !is_counted(call.builder(), known->front().numerator))) {
+    const bool holds = call.constant_integer(0, "the condition") != 0;
+    const std::vector<Binding> results = import_branch(call, holds ? then_branch : else_branch);
+    for (int i = 0; i < call.output_count(); ++i) call.set_output(i, results[i]);
+    return;
+  }
+  const Value holds = reshape(cast(call.input(0), DType::kBool), {});
+  std::vector<Binding> first;
+  std::vector<Binding> second;
+  add_branch(holds, [&] { first = import_branch(call, then_branch); });
+  add_branch(unary(ScalarOp::kNot, holds), [&] { second = import_branch(call, else_branch); });
+  for (int i = 0; i < call.output_count(); ++i)
+    call.set_output(i, either_binding(call, holds, first[i], second[i]));
 }
 
 // Input `index` as a place in a sequence, which may be just past its end if `may_append`.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "import/common/counts.hpp"
 #include "import/common/elementwise.hpp"
 #include "import/common/indexing.hpp"
 #include "import/common/layout.hpp"
@@ -110,10 +111,39 @@ void import_reverse_sequence(Call& call) {
   call.set_result(call.builder().add(Gather{axes[1]}, {x, sources}));
 }
 
+void import_non_zero(Call& call) {
+  GraphBuilder& builder = call.builder();
+  const Value x = call.input(0);
+  const Shape shape = x.shape();
+  Shape strides;
+  for (int axis = 0; axis < x.rank(); ++axis)
+    strides.push_back(element_count(subshape(shape, axis + 1, x.rank())));
+  const Value positions = unsqueeze(true_positions(x), {0});
+  if (x.rank() <= 1) return call.set_result(slice_axis(positions, 0, 0, x.rank()));
+  call.set_result(map(positions, builder.dim_values(strides, {x.rank(), 1}),
+                      builder.dim_values(shape, {x.rank(), 1}),
+                      [](Scalar position, Scalar stride, Scalar extent) {
+                        return (position / stride).apply(ScalarOp::kMod, extent);
+                      }));
+}
+
+void import_compress(Call& call) {
+  Value x = call.input(0);
+  if (!call.has("axis")) x = reshape(x, {element_count(x.shape())});
+  const int axis = call.axis(0, x.rank());
+  const Value condition = call.input(1);
+  if (condition.rank() != 1) fail("its condition must be a list, but is {}", condition.to_text());
+  // What lies beyond the shorter of the two is dropped.
+  const Dim length = call.builder().smaller(condition.extent(0), x.extent(axis));
+  call.set_result(take(x, true_positions(slice_axis(condition, 0, 0, length)), axis));
+}
+
 constexpr auto kOps = std::to_array<OpEntry>({
+    {"Compress", 9, import_compress},
     {"Gather", 1, import_gather},
     {"GatherElements", 11, import_gather_elements},
     {"GatherND", 11, import_gather_nd},
+    {"NonZero", 9, import_non_zero},
     {"OneHot", 9, import_one_hot},
     {"ReverseSequence", 10, import_reverse_sequence},
     {"Scatter", 9, import_scatter_elements, 10},

@@ -117,6 +117,13 @@ void import_scan(Call& call) {
 
 Binding truth(Call& call) { return Binding::of(call.builder().scalar(1, DType::kBool)); }
 
+// Some exporters declare the counter as a list of one number.
+Binding counter_of(Call& call, Value step) {
+  const std::vector<InputProto>& inputs = call.graph("body").inputs;
+  const bool is_list = !inputs.empty() && inputs[0].shape && inputs[0].shape->size() == 1;
+  return Binding::of(is_list ? reshape(step, {1}) : step);
+}
+
 // The body's condition counts only if the loop is given one to start with.
 bool goes_on(Call& call, const Binding& condition) {
   if (!call.has_input(1)) return true;
@@ -140,7 +147,7 @@ void unroll_loop(Call& call, int64_t most_steps, std::vector<Binding> states) {
       refuse(text("its condition still holds after {} steps", kMostUnrolled),
              "export it with a trip count alone");
     }
-    std::vector<Binding> given = {Binding::of(call.builder().dim_scalar(step)), condition};
+    std::vector<Binding> given = {counter_of(call, call.builder().dim_scalar(step)), condition};
     given.insert(given.end(), states.begin(), states.end());
     const std::vector<Binding> results = import_step(call, given, call.output_count() + 1);
     auto next = results.begin();
@@ -161,7 +168,7 @@ void scan_loop(Call& call, const Dim& steps, const std::vector<Binding>& states)
   Recurrence recurrence{.sequences = {{iota(call.builder(), steps), 0}}};
   for (const Binding& state : states) recurrence.initial_states.push_back(tensor_of(state));
   const auto step = [&](std::span<const Value> current, std::span<const Value> items) {
-    std::vector<Binding> given = {Binding::of(items[0]), truth(call)};
+    std::vector<Binding> given = {counter_of(call, items[0]), truth(call)};
     append(given, current);
     const std::vector<Binding> results = import_step(call, given, call.output_count() + 1);
     if (!goes_on(call, results[0])) refuse("its body ends it after one step", kPinShapes);

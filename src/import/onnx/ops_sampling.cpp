@@ -168,24 +168,51 @@ void import_resize(Call& call) {
   call.set_result(resized(x, resize));
 }
 
-void import_grid_sample(Call& call) {
-  using Border = GridSample::Border;
+Interpolation grid_interpolation(Call& call) {
+  return call.choice<Interpolation>("mode", {{"linear", Interpolation::kLinear},
+                                             {"bilinear", Interpolation::kLinear},
+                                             {"nearest", Interpolation::kNearest},
+                                             {"cubic", Interpolation::kCubic},
+                                             {"bicubic", Interpolation::kCubic}});
+}
+
+GridSample::Border grid_border(Call& call) {
+  using enum GridSample::Border;
+  return call.choice<GridSample::Border>(
+      "padding_mode", {{"zeros", kZeros}, {"border", kEdge}, {"reflection", kReflection}});
+}
+
+void sample_grid(Call& call, const GridSample& op) {
   const Value x = call.input(0);
   const Value grid = call.input(1);
-  const GridSample op{call.choice<Interpolation>("mode", {{"linear", Interpolation::kLinear},
-                                                          {"bilinear", Interpolation::kLinear},
-                                                          {"nearest", Interpolation::kNearest},
-                                                          {"cubic", Interpolation::kCubic},
-                                                          {"bicubic", Interpolation::kCubic}}),
-                      call.choice<Border>("padding_mode", {{"zeros", Border::kZeros},
-                                                           {"border", Border::kEdge},
-                                                           {"reflection", Border::kReflection}}),
-                      call.flag("align_corners")};
   if (x.rank() < 3) fail("{} has no spatial axis", x.to_text());
   DType type = x.type();
   if (type != grid.type()) type = grid.type() == DType::kF64 ? DType::kF64 : working_type(type);
   const Value y = call.builder().add(op, {to_channels_last(cast(x, type)), cast(grid, type)});
   call.set_result(cast(to_channels_first(y), x.type()));
+}
+
+void import_grid_sample(Call& call) {
+  sample_grid(call, {grid_interpolation(call), grid_border(call), call.flag("align_corners")});
+}
+
+// The plugin numbers its modes. A node that was only renamed still has ONNX's words for them.
+void import_grid_sample_plugin(Call& call) {
+  accept_plugin_names(call);
+  GridSample op{.align_corners = call.flag("align_corners")};
+  if (!call.has("interpolation_mode")) {
+    op.interpolation = grid_interpolation(call);
+  } else if (call.flag("interpolation_mode")) {
+    op.interpolation = Interpolation::kNearest;
+  }
+  if (const AttributeProto* given = call.read("padding_mode"); given != nullptr && given->integer) {
+    const int64_t mode = call.integer("padding_mode");
+    if (mode < 0 || mode > 2) fail("\"padding_mode\" is {}, but must be 0, 1 or 2", mode);
+    op.border = static_cast<GridSample::Border>(mode);
+  } else {
+    op.border = grid_border(call);
+  }
+  sample_grid(call, op);
 }
 
 // The positions of one axis's samples, from -1 to 1.
@@ -233,6 +260,7 @@ constexpr auto kOps = std::to_array<OpEntry>({
     {"Resize", 11, import_resize},
     {"Upsample", 7, import_upsample, 9},
     {"GridSample", 1, import_grid_sample, 1, kMicrosoftDomain},
+    {"GridSample3D", 1, import_grid_sample_plugin, 1, kTensorRtDomain},
 });
 
 }  // namespace

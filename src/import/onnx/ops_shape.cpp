@@ -1,7 +1,10 @@
 #include <algorithm>
 #include <array>
 
+#include "import/common/computed_slice.hpp"
+#include "import/common/counts.hpp"
 #include "import/common/layout.hpp"
+#include "import/common/stretching.hpp"
 #include "import/onnx/op_table.hpp"
 
 namespace cuboid::importer::onnx {
@@ -15,7 +18,8 @@ void import_reshape(Call& call) {
     Dim& extent = shape[axis];
     if (extent == Dim(0) && !allows_zero) {
       extent = x.extent(axis);
-    } else if (extent != Dim(-1) && (axis >= x.rank() || extent != x.extent(axis))) {
+    } else if (extent != Dim(-1) && (axis >= x.rank() || extent != x.extent(axis)) &&
+               !is_counted(call.builder(), extent)) {
       // At run time a 0 or a -1 here would mean something else.
       call.builder().require_at_least(extent, allows_zero ? 0 : 1, "an extent of the new shape");
     }
@@ -39,6 +43,11 @@ void import_squeeze(Call& call) {
     for (int axis = 0; axis < x.rank(); ++axis) {
       if (x.extent(axis) == Dim(1)) axes.push_back(axis);
       if (x.extent(axis).is_constant()) continue;
+      if (const Dim excess = x.extent(axis) - 1; is_counted(call.builder(), excess)) {
+        call.builder().require_at_least(max(excess, -excess), 1,
+                                        "with no axes given, an extent's distance from 1");
+        continue;
+      }
       call.builder().require_at_least(
           x.extent(axis), 2, "an extent that it would remove at 1 (use --shape for that size)");
     }
@@ -88,19 +97,36 @@ void import_split(Call& call) {
   for (int i = 0; i < count; ++i) call.set_output(i, parts[i]);
 }
 
+std::vector<int> sliced_axes(Call& call, size_t count) {
+  const auto listed = call.attribute_or_input("axes", 3);
+  return listed ? checked_axes(*listed, call.input(0).rank())
+                : axis_range(0, static_cast<int>(count));
+}
+
+Extents slice_steps(Call& call, size_t count) {
+  return call.has_input(4) ? call.constant_integers(4, "the list of steps") : Extents(count, 1);
+}
+
+void import_computed_slice(Call& call) {
+  const auto count = fixed_extent(call.input(1), 0, "the number of its starts");
+  if (count > call.input(0).rank()) fail("it has more starts than its input has axes");
+  const std::vector<int> axes = sliced_axes(call, count);
+  call.set_result(
+      computed_slice(call.input(0), call.input(1), call.input(2), axes, slice_steps(call, count)));
+}
+
 void import_slice(Call& call) {
   const Value x = call.input(0);
   const bool has_inputs = call.has_input(1);
+  if (has_inputs && (!call.input(1).ratios() || !call.input(2).ratios()))
+    return import_computed_slice(call);
   if (!has_inputs && !call.has("starts")) fail("its starts are missing");
   const Shape starts =
       has_inputs ? call.dims(1, "the list of starts") : to_shape(call.integers("starts"));
   const Shape ends =
       has_inputs ? call.dims(2, "the list of ends") : to_shape(call.integers("ends"));
-  const auto listed = call.attribute_or_input("axes", 3);
-  const std::vector<int> axes =
-      listed ? checked_axes(*listed, x.rank()) : axis_range(0, static_cast<int>(starts.size()));
-  const Extents steps = call.has_input(4) ? call.constant_integers(4, "the list of steps")
-                                          : Extents(starts.size(), 1);
+  const std::vector<int> axes = sliced_axes(call, starts.size());
+  const Extents steps = slice_steps(call, starts.size());
   if (ends.size() != starts.size() || axes.size() != starts.size() ||
       steps.size() != starts.size()) {
     fail("its starts, ends, axes and steps must have one length");
@@ -114,7 +140,7 @@ void import_slice(Call& call) {
     const Dim start = is_before_first ? max(starts[i], -extent) : starts[i];
     ranges[axes[i]] = python_range(call.builder(), extent, start, ends[i], steps[i]);
   }
-  call.set_result(slice(x, ranges));
+  call.set_result(unchecked(call.builder(), [&] { return slice(x, ranges); }));
 }
 
 void import_pad(Call& call) {
@@ -160,7 +186,8 @@ void import_center_crop_pad(Call& call) {
 }
 
 void import_expand(Call& call) {
-  call.set_result(expand(call.input(0), call.dims(1, "the shape")));
+  const Shape shape = call.dims(1, "the shape");
+  call.set_result(expand(stretched_towards(call.input(0), shape), shape));
 }
 
 void import_tile(Call& call) {

@@ -35,20 +35,6 @@ AutoPad read_auto_pad(Call& call) {
 
 bool is_same(AutoPad mode) { return mode == AutoPad::kSameUpper || mode == AutoPad::kSameLower; }
 
-// With the explicit pads only.
-Window read_window(Call& call, const Extents& kernel) {
-  const size_t rank = kernel.size();
-  const Extents strides = list_of(call, "strides", rank, 1);
-  const Extents dilations = list_of(call, "dilations", rank, 1);
-  const Extents pads = list_of(call, "pads", 2 * rank, 0);
-  Window window;
-  for (size_t i = 0; i < rank; ++i) {
-    window.push_back({kernel[i], strides[i], dilations[i], pads[i], pads[rank + i]});
-  }
-  check_window(window);
-  return window;
-}
-
 void check_pads_agree(const Window& written, const Window& automatic) {
   if (has_padding(written) && written != automatic) {
     fail("\"pads\" and \"auto_pad\" ask for different padding");
@@ -96,19 +82,6 @@ class WindowInput {
   bool is_unbatched_;
   Value value_;
 };
-
-Extents kernel_of(Call& call, Value weights) {
-  if (weights.rank() < 3) fail("the weights {} have too few axes", weights.to_text());
-  Extents kernel;
-  for (int axis = 2; axis < weights.rank(); ++axis) {
-    kernel.push_back(fixed_extent(weights, axis, "the size of the kernel"));
-  }
-  if (const Extents declared = call.integers("kernel_shape");
-      !declared.empty() && declared != kernel) {
-    fail("\"kernel_shape\" is {}, but the weights are {}", to_text(declared), weights.to_text());
-  }
-  return kernel;
-}
 
 bool is_all_zero(Value value) {
   const std::optional<Tensor> tensor = value.constant();
@@ -346,6 +319,32 @@ Value average_pool(Call& call, Value x) {
   Pool pool = read_pool(call, Pool::Kind::kMean, input.value());
   pool.pads_are_zeros = call.flag("count_include_pad");
   return input.restored(call.builder().add(pool, {input.value()}));
+}
+
+Window read_window(Call& call, const Extents& kernel) {
+  const size_t rank = kernel.size();
+  const Extents strides = list_of(call, "strides", rank, 1);
+  const Extents dilations = list_of(call, "dilations", rank, 1);
+  const Extents pads = list_of(call, "pads", 2 * rank, 0);
+  Window window;
+  for (size_t i = 0; i < rank; ++i) {
+    window.push_back({kernel[i], strides[i], dilations[i], pads[i], pads[rank + i]});
+  }
+  check_window(window);
+  return window;
+}
+
+Extents kernel_of(Call& call, Value weights) {
+  if (weights.rank() < 3) fail("the weights {} have too few axes", weights.to_text());
+  Extents kernel;
+  for (int axis = 2; axis < weights.rank(); ++axis) {
+    kernel.push_back(fixed_extent(weights, axis, "the size of the kernel"));
+  }
+  if (const Extents declared = call.integers("kernel_shape");
+      !declared.empty() && declared != kernel) {
+    fail("\"kernel_shape\" is {}, but the weights are {}", to_text(declared), weights.to_text());
+  }
+  return kernel;
 }
 
 Value convolution(Call& call, Value x, Value weights, std::optional<Value> bias) {

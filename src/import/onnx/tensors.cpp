@@ -134,6 +134,11 @@ ElementType element_type_of(int64_t data_type) {
   return *kTypes[data_type].element;
 }
 
+int64_t onnx_type(DType type) {
+  constexpr std::array kNumbers = {1, 10, 16, 11, 3, 2, 5, 4, 6, 12, 7, 13, 9};
+  return kNumbers.at(static_cast<size_t>(type));
+}
+
 DType dtype_of(int64_t data_type) {
   const ElementType element = element_type_of(data_type);
   if (element.packed_bits != 0) refuse_type(data_type);

@@ -23,6 +23,7 @@ struct ElementType {
 // Both refuse a type that cuboid lacks, by name; dtype_of() also refuses the packed ones.
 ElementType element_type_of(int64_t data_type);
 DType dtype_of(int64_t data_type);
+int64_t onnx_type(DType type);
 
 // Reads tensors out of the model's file, or out of files in its folder.
 class TensorLoader {

@@ -172,7 +172,7 @@ Json run_files(const std::string& source, const std::vector<InputFile>& files,
   }
   Json members = placement_json(*engine);
   members.update({{"inputs", ports_json(signature.inputs, context.input_extents())},
-                  {"outputs", ports_json(signature.outputs, context.output_extents())}});
+                  {"outputs", ports_json(signature.outputs, context.result_extents())}});
   return members;
 }
 

@@ -141,6 +141,7 @@ class Comparison {
                                shown.empty() ? std::ssize(trial.graph.nodes()) : shown[0],
                                std::ssize(trial.graph.nodes()));
     Graph graph = trial.graph;
+    graph.set_counts({});  // so that both sides are compared at their bounds
     for (const NodeId id : shown)
       graph.add_output(text("layer {}", id), graph.nodes()[id].outputs[0]);
     const std::vector<Tensor> expected =
@@ -156,7 +157,7 @@ class Comparison {
       trial.layers.push_back({shown[i], departure(actual[outputs + i], expected[outputs + i])});
     if (!shown.empty()) return;
     for (size_t i = 0; i < outputs; ++i) trial.outputs.push_back(departure(actual[i], expected[i]));
-    trial.results = actual;
+    trial.results = cut_to_counts(trial.graph.signature().counts, actual);
     trial.placement = placement_json(context.engine());
   }
 
@@ -223,7 +224,7 @@ Json remedy_json(const Comparison& comparison, Trial trial, std::vector<LayerPre
 
 std::vector<std::pair<std::string, Departure>> against_file(const Trial& trial,
                                                             const std::string& path) {
-  const Signature& signature = trial.graph.signature();
+  const Signature signature = callers_view(trial.graph.signature());
   std::vector<std::pair<std::string, Departure>> found;
   for (const auto& [name, value] : read_arrays(path)) {
     const auto index =

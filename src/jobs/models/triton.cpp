@@ -77,6 +77,7 @@ std::string port_text(const char* role, const Port& port, bool batches) {
 bool has_free_batch(const EngineFile& engine, const std::string& source, const Reporter& reporter) {
   const std::optional<int> batch = batch_symbol(engine.signature);
   if (!batch) return false;
+  if (!engine.signature.counts.axes.empty()) return false;
   const std::optional<std::string> doubt =
       engine.graph ? why_items_may_mix(restore_graph(engine, source), *batch)
                    : "--strip left out the graph, which shows whether items are independent; "
@@ -90,10 +91,12 @@ std::string configuration(const std::string& name, const EngineFile& engine, boo
   std::string result = text("name: {}\nbackend: \"python\"\nmax_batch_size: {}\n", literal(name),
                             batches ? kLargestBatch : 0);
   for (const Port& port : engine.signature.inputs) result += port_text("input", port, batches);
-  for (size_t i = 0; i < engine.signature.outputs.size(); ++i) {
-    const Port& port = engine.signature.outputs[i];
-    if (find_port(engine.signature.outputs, port.name) == i)
-      result += port_text("output", port, batches);
+  std::vector<Port> outputs = callers_view(engine.signature).outputs;
+  for (const Counts::Axis& counted : engine.signature.counts.axes)
+    outputs[counted.output].type.shape[counted.axis] = Dim::symbol(0);  // any that is open
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (find_port(outputs, outputs[i].name) == i)
+      result += port_text("output", outputs[i], batches);
   }
   if (batches) result += "dynamic_batching {}\n";
   if (threads > 0) {
@@ -167,10 +170,11 @@ Json write_repository(const std::string& source, const fs::path& repository,
   write_file(draft.path / "config.pbtxt", configuration(name, engine, batches, options.threads));
   fs::rename(draft.path, repository / name);
   new_repository.path.clear();
+  const Signature own = callers_view(engine.signature);
   return {{"format", "Triton model repository"},
           {"for", "triton"},
-          {"inputs", ports_json(engine.signature, engine.signature.inputs)},
-          {"outputs", ports_json(engine.signature, engine.signature.outputs)},
+          {"inputs", ports_json(own, own.inputs)},
+          {"outputs", ports_json(own, own.outputs)},
           {"model", name},
           {"max_batch_size", batches ? kLargestBatch : 0}};
 }

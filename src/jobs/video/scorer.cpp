@@ -40,7 +40,8 @@ Scorer::Scorer(std::shared_ptr<const Engine> engine, const ClipRecipe& recipe,
   const ClipShape& input = recipe.pathways[0].shape;
   if (!has_row_for_each_view(scores, input)) views_per_row_ = input['V'];
   const int64_t classes = element_count(scores) / (slots_of(recipe.pathways[0]) / views_per_row_);
-  if (classes == 0 || (classes > 1 && std::ranges::count(scores, classes) == 0)) {
+  if (is_counted(context_.engine().signature, 0) || classes == 0 ||
+      (classes > 1 && std::ranges::count(scores, classes) == 0)) {
     fail("the model gives {}, which is not a score for each class; choose an output with --outputs",
          to_text(scores));
   }

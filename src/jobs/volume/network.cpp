@@ -212,6 +212,9 @@ void WindowNetwork::bind(VoxelDevice& device, int64_t channels, const Index3& wi
          to_text(window));
   }
   if (engine().signature.outputs.empty()) fail("\"{}\" has no outputs", path_);
+  if (is_counted(engine().signature, 0))
+    fail("the size of what \"{}\" gives depends on the data; choose its scores with --outputs",
+         path_);
   allocate(device, channels, window);
   bound_ = extents;
 }

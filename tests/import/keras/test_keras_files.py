@@ -108,7 +108,7 @@ def test_weights_alone_are_no_model(cuboid, sequential, file):
 def test_flags_that_do_not_apply_are_refused(cuboid, sequential, cases):
     onnx, keras = cases / "onnx_conv1d/model.onnx", sequential("3_keras/model.keras")
     cuboid("build", keras, "-o", "net.engine", "--device", "cpu")
-    for model, flag in [(onnx, "--weights"), (onnx, "--cut"), (keras, "--signature")]:
+    for model, flag in [(onnx, "--weights"), (keras, "--signature")]:
         cuboid.refuses("check", model, flag, "a", saying=[flag])
         cuboid.refuses("check", "net.engine", flag, "a", saying=[flag, "engine"])
 

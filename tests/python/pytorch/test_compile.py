@@ -290,8 +290,8 @@ def test_training_mode_is_left_as_it_was(only_tracer):
 def test_what_cannot_be_an_engine_is_refused():
     with pytest.raises(cuboid.InvalidError, match="lazy layers"):
         cuboid.torch.compile(nn.LazyLinear(2), torch.ones(2))
-    with pytest.raises(cuboid.UnsupportedError, match=r'(?s)NonZero.*backend="cuboid"'):
-        cuboid.torch.compile(Function(lambda x: x.nonzero()), torch.ones(2))
+    with pytest.raises(cuboid.UnsupportedError, match=r'(?s)Det.*backend="cuboid"'):
+        cuboid.torch.compile(Function(torch.det), torch.ones(2, 2))
     with pytest.raises(cuboid.InvalidError, match='names "y"'):
         cuboid.torch.compile(nn.ReLU(), torch.ones(2), dynamic={"y": [0]})
     with pytest.raises(cuboid.InvalidError, match="fp17"):

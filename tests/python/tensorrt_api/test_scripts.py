@@ -243,6 +243,20 @@ def test_an_allocator_gets_the_output(network, log):
     same(allocator.memory.view(torch.float32).reshape(allocator.shape), dense(x.cpu()))
 
 
+def test_an_allocator_learns_how_many_boxes_are_kept(network, log, cases):
+    folder = cases / "onnx_nms_people"
+    assert trt.OnnxParser(network, log).parse_from_file(str(folder / "model.onnx"))
+    context, allocator = engine_of(network).create_execution_context(), Allocator()
+    inputs = {k: torch.from_numpy(v).to(DEVICE) for k, v in np.load(folder / "inputs.npz").items()}
+    for name, value in inputs.items():
+        context.set_tensor_address(name, value.data_ptr())
+    assert context.get_tensor_shape("out") == (-1, 3)
+    assert context.set_output_allocator("out", allocator) and context.execute_async_v3(0)
+    wanted = np.load(folder / "expected.npz")["out"]
+    assert allocator.shape == wanted.shape == tuple(context.get_tensor_shape("out"))
+    assert allocator.memory.view(torch.int64)[: wanted.size].tolist() == wanted.ravel().tolist()
+
+
 def test_a_monitor_can_stop_a_build(network, builder, log):
     class Monitor(trt.IProgressMonitor):
         def step_complete(self, phase_name, step):
