@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times cuboid on the CPU beside OpenVINO, ONNX Runtime and PyTorch, at batch 1 in FP32.
+"""Times cuboid on the CPU beside OpenVINO, ONNX Runtime and PyTorch, at batch 1 in FP32 or INT8.
 
 Needs torch, torchvision, onnx, onnxruntime and openvino, and GNU time. docs/performance.md explains
 the columns.
@@ -46,6 +46,26 @@ def prepare(name: str, folder: Path) -> None:
     np.save(
         folder / "exact.npy", model.double()(*map(torch.Tensor.double, inputs.values())).numpy()
     )
+
+
+def quantise(folder: Path) -> None:
+    """Writes int8.onnx with ONNX Runtime: uint8 activations, and a scale for each filter."""
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+        batches = iter([dict(np.load(folder / "inputs.npz"))])
+
+        def get_next(self) -> Any:
+            return next(self.batches, None)
+
+    if not (folder / "int8.onnx").exists():
+        quantization.quantize_static(
+            folder / "model.onnx",
+            folder / "int8.onnx",
+            Reader(),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+        )
 
 
 def measured(command: list[Any], folder: Path) -> tuple[float, float]:
@@ -112,6 +132,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="the fewest timed runs")
     parser.add_argument("--meshnet", type=Path, help="also time this ONNX model on 256^3 voxels")
     parser.add_argument("--growth", action="store_true", help="also time the U-Nets at other sizes")
+    parser.add_argument("--int8", action="store_true", help="time one Q/DQ file, beside OpenVINO")
     options = parser.parse_args()
     options.cuboid = options.cuboid.resolve()
     warnings.simplefilter("ignore")
@@ -121,6 +142,10 @@ def main() -> None:
     for name in options.names:
         folder = options.folder / name
         prepare(name, folder)
+        if options.int8:
+            quantise(folder)
+            gains[name] = compare(name, Path("int8.onnx"), folder, ["openvino"], options)
+            continue
         gains[name] = compare(name, Path("model.onnx"), folder, options.peers, options)
         print(f"{'':14} errors: {errors(options.cuboid, folder)}", flush=True)
         if options.growth and name in ("unet3d", "segresnet"):

@@ -67,6 +67,33 @@ std::string bench_text(const Arguments& /*arguments*/, const Json& report) {
   return table(rows) + (report.contains("layers") ? "\n" + profile_table(report.at("layers")) : "");
 }
 
+void add_calibration(std::vector<Row>& rows, const Json& report) {
+  const size_t integers = report.at("integer_layers").size();
+  const std::string ranges = report.at("method") == "cache"
+                                 ? "the cache's ranges"
+                                 : "ranges by " + word(report.at("method")) + " from " +
+                                       counted(report.at("calibrated_samples"), "sample");
+  rows.push_back({"int8", std::to_string(integers) + " of " +
+                              counted(integers + report.at("kept").size(), "layer") + ", with " +
+                              ranges});
+  for (const Json& layer : report.at("kept")) {
+    rows.push_back({"kept", word(layer.at("layer")) + " in floats; in INT8 it alone errs by " +
+                                brief(layer.at("error_alone"), 2)});
+  }
+  for (const Json& output : report.at("check")) {
+    rows.push_back({"check", word(output.at("name")) + " against FP32, on " +
+                                 counted(report.at("checked_samples"), "other sample") + ": " +
+                                 word(output.at("summary"))});
+  }
+}
+
+std::string build_text(const Arguments& arguments, const Json& report) {
+  std::vector<Row> rows = file_rows(report);
+  for (const Json& network : report.value("calibration", Json::array()))
+    add_calibration(rows, network);
+  return written(rows, arguments.output);
+}
+
 std::string run_text(const Arguments& arguments, const Json& report) {
   std::vector<Row> rows = {{"device", placement(report)}};
   add_ports(rows, report);
@@ -84,14 +111,22 @@ std::vector<Command> engine_commands() {
             flags.output("The engine file to write")
                 .placement()
                 .list("target", "sm_XX", "Build for this GPU architecture; needs no GPU")
-                .toggle("--strip", "Leave out the graph: smaller, but tied to its GPUs");
+                .toggle("--strip", "Leave out the graph: smaller, but tied to its GPUs")
+                .group("INT8")
+                .list("calibrate", "DATA",
+                      "Arrays, scans or videos like those that it will see: a file or a folder")
+                .value("calibration", "METHOD",
+                       "max, percentile or entropy (default: whichever errs least)")
+                .value("percentile", "P",
+                       "Of the magnitudes, which a range then holds (default: 99.99)")
+                .value("tolerance", "X",
+                       "What Dice may lose (default: 0.007), or top classes and values (0.02)");
             declare_recipe(flags);
             declare_clip_recipe(flags);
           },
       .call = [](const Arguments& arguments,
                  Options& options) { return build(arguments.model, arguments.output, options); },
-      .text = [](const Arguments& arguments,
-                 const Json& report) { return written(file_rows(report), arguments.output); }};
+      .text = build_text};
   const Command run_command{
       .name = "run",
       .about = "Run on NumPy arrays",

@@ -85,6 +85,7 @@ class Trtexec {
     if (flags_.has("loadEngine") && flags_.has("saveEngine"))
       throw std::invalid_argument("give --loadEngine or --saveEngine, not both");
     files_.protect(source);
+    if (flags_.has("calib")) files_.protect(flags_.text("calib"));
     for (const auto& [name, path] : flags_.pairs("loadInputs")) files_.protect(path);
     for (const auto& [flag, kind] : {std::pair("saveEngine", engine_kind()),
                                      {"exportTimes", json_kind("times", "computeMs")},
@@ -187,10 +188,27 @@ class Trtexec {
     return options;
   }
 
+  bool wants_int8() const {
+    return flags_.has("int8") || (flags_.has("best") && flags_.has("calib"));
+  }
+
+  // TensorRT makes up the scales that it lacks. That is only done here if no result is kept.
+  void set_calibration(Options& options) const {
+    if (flags_.has("calib")) {
+      options.set("calibration-cache", flags_.text("calib"));
+      return;
+    }
+    const bool keeps_results = flags_.has("saveEngine") || flags_.has("dumpOutput") ||
+                               flags_.has("exportOutput") || flags_.has("dumpRawBindingsToFile");
+    options.set("uncalibrated", keeps_results ? "fp16" : "timing");
+  }
+
   // Empty for the default, which is TensorRT's too.
   std::string precision() const {
     bool wants_half = flags_.has("fp16") || flags_.has("best");
-    for (const std::string narrow : {"int8", "fp8", "int4"}) {
+    if (wants_int8()) return "int8";
+    if (flags_.has("calib")) log('W', "--calib has no effect without --int8 or --best");
+    for (const std::string narrow : {"fp8", "int4"}) {
       if (flags_.has(narrow))
         log('W', "--" + narrow +
                      " runs in FP16, but for the INT8 convolutions of a model with Q/DQ nodes");
@@ -219,6 +237,7 @@ class Trtexec {
     Options options = placed();
     if (flags_.number("builderOptimizationLevel", 3) == 0) options.set("tune", "false");
     if (flags_.has("noTF32")) options.set("tf32", "false");
+    if (wants_int8()) set_calibration(options);
     // One size is built in, as in TensorRT. With a range, the engine is left open to any.
     const Shapes lowest = shapes("minShapes");
     const Shapes highest = shapes("maxShapes");
@@ -234,7 +253,9 @@ class Trtexec {
 
   void build_engine(const std::string& model) const {
     auto layers = flags_.pairs("layerPrecisions");
-    std::erase_if(layers, [](const auto& layer) { return layer.second == "int32"; });
+    std::erase_if(layers, [&](const auto& layer) {
+      return layer.second == "int32" || (layer.second == "int8" && wants_int8());
+    });
     for (auto& [name, type] : layers) {
       if (type != "int8") continue;
       log('W', "the layer \"" + printable(name) + "\" runs in FP16, not INT8");

@@ -17,7 +17,8 @@ struct Group {
 constexpr auto kWorking = std::to_array<Group>({
     {"onnx saveEngine loadEngine", "Any model that cuboid reads, and cuboid's own engines"},
     {"shapes minShapes optShapes maxShapes profile useProfile", "The engine is tuned for the opt shapes, and takes any size"},
-    {"fp16 bf16 best int8 fp8 int4 noTF32 stronglyTyped", "The default is the model's types, with TF32. The narrower types run in FP16"},
+    {"fp16 bf16 best fp8 int4 noTF32 stronglyTyped", "The default is the model's types, with TF32. The narrower types run in FP16"},
+    {"int8 calib", "With the scales of Q/DQ nodes or of the cache. With none it is timed in INT8, but saved in FP16"},
     {"layerPrecisions precisionConstraints", "By the model's node names, with * for any text. An exact name beats a *"},
     {"inputIOFormats outputIOFormats", "Inputs and outputs keep the model's types and layouts"},
     {"workspace memPoolSize", "Read in any spelling, and shown beside what the engine takes"},
@@ -33,7 +34,7 @@ constexpr auto kIdle = std::to_array<Group>({
     {"explicitPrecision", "a model's own types and its Q/DQ nodes are always honoured"},
     {"markDebug markUnfusedTensorsAsDebugTensors", "`cuboid run --outputs NAME` gives any inner tensor"},
     {"uffInput uffNHWC output", "it is for UFF and Caffe models"},
-    {"calib calibProfile minShapesCalib optShapesCalib maxShapesCalib", "nothing is computed in INT8"},
+    {"calibProfile minShapesCalib optShapesCalib maxShapesCalib", "it reads a cache; `cuboid build --calibrate` makes one"},
     {"layerOutputTypes strictTypes", "a layer stores its result in its own precision; see --layerPrecisions"},
     {"timingCacheFile noBuilderCache noCompilationCache errorOnTimingCacheMiss", "timings and kernels are cached in CUBOID_CACHE_DIR"},
     {"tacticSources avgTiming minTiming sparsity heuristic preview maxTactics directIO tilingOptimizationLevel l2LimitForTiling "

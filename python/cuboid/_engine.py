@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _native
-from ._commands import parse
+from ._calibration import calibration_as_files
+from ._commands import Report, parse
 from ._context import Arrays, Context, Loaded, TensorInfo
 from ._errors import InvalidError
 from ._files import ENGINE_MAGIC, check_engine_output, write_file
@@ -49,6 +50,8 @@ class Engine:
         self._options = dict(options)
         self._loaded = loaded
         self._per_thread = threading.local()
+        #: From the build that calibrated it: `integer_layers`, those `kept`, and the `check`.
+        self.calibration: Report | None = None
 
     @property
     def device(self) -> str:
@@ -136,13 +139,18 @@ def _unpickle(content: bytes, options: dict[str, Any]) -> Engine:
 
 def _build(source: Source, options: dict[str, object], progress: Progress | None) -> Engine:
     loading = {name: options[name] for name in _LOADING if options.get(name) is not None}
-    content, report = _native.build_bytes(source.path, Call(options, progress, source))
+    with calibration_as_files(source, options) as spelled:
+        content, said = _native.build_bytes(source.path, Call(spelled, progress, source))
+    report = parse(said)
     if options.get("target"):  # it may be for another machine, so loading waits for a use
-        return Engine(content, loading, None)
-    # Where "auto" has had to settle for the CPU, it need not find that out again.
-    placed = dict(loading, device="cpu") if parse(report)["built_for"] == "cpu" else loading
-    with as_source(content, {}) as built:
-        return Engine(content, loading, _open(built, QuietCall(placed, source=built)))
+        engine = Engine(content, loading, None)
+    else:
+        # Where "auto" has had to settle for the CPU, it need not find that out again.
+        placed = dict(loading, device="cpu") if report["built_for"] == "cpu" else loading
+        with as_source(content, {}) as built:
+            engine = Engine(content, loading, _open(built, QuietCall(placed, source=built)))
+    engine.calibration = report.get("calibration", [None])[0]
+    return engine
 
 
 def _check_output(output: Path, source: bytes) -> None:
@@ -166,6 +174,9 @@ def build(
 
     It is also saved to `output`, if that is given. The other options are the flags of
     `cuboid build`. `progress(stage, done, total)` is told of the slow steps.
+
+    For INT8, `calibrate` also takes an array, a dict of them by input, or a list or a loader of
+    those; `ranges` takes the tensors' largest magnitudes by name.
     """
     options.update(device=device, precision=precision, shape=shape)
     with as_source(model, options) as source:

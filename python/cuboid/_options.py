@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from ._errors import InvalidError, warn
 
 Path: TypeAlias = "str | os.PathLike[str]"
-Precision: TypeAlias = Literal["fp32", "tf32", "fp16", "bf16"]
+Precision: TypeAlias = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 Progress: TypeAlias = Callable[[str, int, int], object]
 

@@ -22,5 +22,5 @@ endfunction()
 
 cuboid_public_library(cuboid
   SOURCES full_library.cpp job_calls.cpp model_calls.cpp selftest_call.cpp
-  USES arrays models selftest video volume)
+  USES arrays calibration models selftest video volume)
 cuboid_public_library(cuboid_runtime SOURCES runtime_library.cpp USES loader)

@@ -29,7 +29,8 @@ constexpr auto kKeys = std::to_array<Key>({
     {"duration-ms", [](auto& all, auto value) { all.bench.duration_ms = milliseconds(value); }},
     {"trace", [](auto& all, auto value) { all.bench.trace = flag(value); }},
     {"expected", [](auto& all, auto value) { all.model.expected = not_empty(value, "a file"); }},
-    {"tolerance", [](auto& all, auto value) { all.model.tolerance = finite_number(value); }},
+    {"tolerance", [](auto& all, auto value) {
+       all.build.calibration.tolerance = all.model.tolerance = finite_number(value); }},
     {"profile", [](auto& all, auto value) { all.bench.profile = flag(value); }},
 });
 // clang-format on

@@ -75,7 +75,19 @@ void add_targets(std::vector<std::string>& targets, std::string_view value) {
 }
 
 Precision precision(std::string_view value) {
-  return choice<Precision>(value, {"fp32", "tf32", "fp16", "bf16"});
+  return choice<Precision>(value, {"fp32", "tf32", "fp16", "bf16", "int8"});
+}
+
+// To ask for calibration is to ask for INT8.
+CalibrationOptions& calibration_of(BuildOptions& options) {
+  if (!options.precision) options.precision = Precision::kInt8;
+  return options.calibration;
+}
+
+double percentile(std::string_view value) {
+  const double share = finite_number(value);
+  if (share < 50 || share > 100) fail("a number from 50 to 100, such as 99.99");
+  return share;
 }
 
 void add_layer_precisions(std::vector<LayerPrecision>& entries, std::string_view value) {
@@ -85,6 +97,10 @@ void add_layer_precisions(std::vector<LayerPrecision>& entries, std::string_view
     if (colon == std::string_view::npos || colon == 0)
       fail("nodes and their precisions, such as head/*:fp32");
     added.push_back({std::string(entry.substr(0, colon)), precision(entry.substr(colon + 1))});
+    if (added.back().precision == Precision::kInt8)
+      fail(
+          "a float's precision; under --precision int8, the layers that it does not name are in "
+          "INT8");
   }
   entries.insert(entries.end(), added.begin(), added.end());
 }
@@ -103,6 +119,17 @@ constexpr auto kKeys = std::to_array<Key>({
     {"tf32", [](auto& all, auto value) { all.build.allows_tf32 = flag(value); }},
     {"layer-precisions", [](auto& all, auto value) {
        add_layer_precisions(all.build.layer_precisions, value); }},
+    {"calibrate", [](auto& all, auto value) {
+       calibration_of(all.build).data.push_back(not_empty(value, "a file or a folder")); }},
+    {"calibration", [](auto& all, auto value) {
+       all.build.calibration.method = choice<RangeMethod>(value, {"max", "percentile", "entropy"}); }},
+    {"percentile", [](auto& all, auto value) {
+       all.build.calibration.percentile = percentile(value);
+       if (!all.build.calibration.method) all.build.calibration.method = RangeMethod::kPercentile; }},
+    {"calibration-cache", [](auto& all, auto value) {
+       calibration_of(all.build).cache = not_empty(value, "a file"); }},
+    {"uncalibrated", [](auto& all, auto value) {
+       all.build.calibration.uncalibrated = choice<Uncalibrated>(value, {"refuse", "fp16", "timing"}); }},
     {"for", [](auto& all, auto value) { set_reader(all.model, value); }},
     {"shape", [](auto& all, auto value) { add_shapes(all.build.shapes, value); }},
     {"tune-shape", [](auto& all, auto value) { add_shapes(all.build.tune_shapes, value); }},

@@ -4,6 +4,7 @@
 #include "api/options.hpp"
 #include "builder/builder.hpp"
 #include "builder/inspection.hpp"
+#include "jobs/calibration/calibration.hpp"
 #include "jobs/video/classify.hpp"
 #include "jobs/volume/recipe_files.hpp"
 
@@ -19,6 +20,11 @@ void add_recipe(cuboid_options& all, Model& model) {
   check_label_count(recipe, model);
   if (all.build.strip) note_score_kinds(recipe, model);
   all.build.recipe = recipe.to_text();
+}
+
+Json with_calibration(Json report, const Json& calibration) {
+  if (!calibration.is_null()) report["calibration"] = calibration;
+  return report;
 }
 
 }  // namespace
@@ -42,7 +48,9 @@ cuboid_status cuboid_build(const char* path, const char* engine_path, const cubo
     cuboid_options all = or_defaults(options);
     Model model(required(path, "path"), all.build);
     add_recipe(all, model);
-    return build_engine(model, required(engine_path, "engine_path"), all.build);
+    const Json calibration = calibrate_for_build(model, required(engine_path, "engine_path"),
+                                                 all.segment, all.classify, all.build);
+    return with_calibration(build_engine(model, engine_path, all.build), calibration);
   });
 }
 
@@ -56,6 +64,7 @@ cuboid_status cuboid_build_to_memory(const char* path, const cuboid_options* opt
     cuboid_options all = or_defaults(options);
     Model model(required(path, "path"), all.build);
     add_recipe(all, model);
+    const Json calibration = calibrate_for_build(model, "", all.segment, all.classify, all.build);
     const EngineFile file = build_engine(model, all.build);
     write_engine_file(
         file, [&](size_t bytes) { memory.reset(allocated_for_caller(bytes)); },
@@ -63,7 +72,7 @@ cuboid_status cuboid_build_to_memory(const char* path, const cuboid_options* opt
           std::ranges::copy(bytes, reinterpret_cast<std::byte*>(memory.get()) + written);
           written += bytes.size();
         });
-    return engine_file_json(file);
+    return with_calibration(engine_file_json(file), calibration);
   });
   if (status == CUBOID_OK) {
     *data = memory.release();
@@ -83,7 +92,9 @@ cuboid_status cuboid_run(const char* path, const char* output_path, const cuboid
 
 cuboid_status cuboid_bench(const char* path, const cuboid_options* options, char** report) {
   return reporting(report, [&] {
-    const cuboid_options all = or_defaults(options);
+    cuboid_options all = or_defaults(options);
+    if (Uncalibrated& choice = all.build.calibration.uncalibrated; choice == Uncalibrated::kRefuse)
+      choice = Uncalibrated::kTiming;
     return bench(required(path, "path"), all.inputs, all.bench, all.build);
   });
 }

@@ -7,13 +7,17 @@
 #include <nlohmann/json.hpp>
 #include "base/environment.hpp"
 #include "base/error.hpp"
+#include "builder/calibration/scales.hpp"
 #include "builder/inspection.hpp"
 #include "builder/layer_precisions.hpp"
 #include "builder/loader.hpp"
 #include "cpu/backend.hpp"
+#include "cpu/integers.hpp"
 #include "cuda/compile/build_plan.hpp"
 #include "cuda/exec/backend.hpp"
 #include "import/plugins/libraries.hpp"
+#include "ir/quantised.hpp"
+#include "passes/levels.hpp"
 #include "passes/numerics.hpp"
 #include "passes/pipeline.hpp"
 
@@ -36,7 +40,8 @@ PrecisionChoice overridden(PrecisionChoice choice, const BuildOptions& options) 
 }
 
 // Readies the graph for lowering. For an engine, `reason` says why its plans do not serve.
-void restore(Source& source, const std::string& reason, const BuildOptions& options) {
+void restore(Source& source, const std::string& reason, const BuildOptions& options,
+             size_t network = 0) {
   if (!source.graph) {
     if (!source.file.graph) {
       fail(ErrorKind::kUnsupported,
@@ -49,6 +54,9 @@ void restore(Source& source, const std::string& reason, const BuildOptions& opti
     source.file.signature = source.graph->signature();
   }
   source.file.precision = overridden(source.file.precision, options);
+  std::optional<Precision>& named = source.file.precision.named;
+  if (named == Precision::kInt8 && !calibration::add_scales(source, network, options))
+    named = Precision::kFp16;
 }
 
 void note_lowering(const Source& source, const std::string& reason, std::string_view device,
@@ -88,6 +96,8 @@ std::vector<StoredPlan> plans_of(const Source& source, const std::shared_ptr<Dev
         lower_for_gpu(optimised, precisions.usual, source.file, gpu, architecture, options));
     plans.back().precision = precisions.reported;
     would_gain |= would_gain_by_fp16(device, precisions);
+    if (const auto doubt = why_int8_may_not_gain(device); doubt && choice.named == Precision::kInt8)
+      options.reporter.note(*doubt);
   }
   if (would_gain && !choice.named && choice.allows_tf32) {
     options.reporter.note(
@@ -112,10 +122,22 @@ std::optional<StoredPlan> plan_unless_cpu_must_serve(const Source& source,
 
 std::shared_ptr<const Engine> lower_for_cpu(Source source, const BuildOptions& options) {
   if (source.is_engine) importer::Plugins(options.plugins).attach_to(*source.graph);
-  if (const auto named = source.file.precision.named; named && named != Precision::kFp32) {
+  const std::optional<Precision> named = source.file.precision.named;
+  const bool keeps_integers = named != Precision::kFp32 && cpu::multiplies_integers();
+  if (named == Precision::kInt8 && !keeps_integers) {
+    options.reporter.note(
+        "this processor has no 8-bit dot product (VNNI), so it computes INT8's results in FP32, "
+        "and gains no speed");
+  } else if (named && named != Precision::kFp32 && named != Precision::kInt8) {
     options.reporter.note(text("the CPU computes in FP32; {} applies to a GPU", name_of(*named)));
   }
-  Graph optimised = passes::optimise(*source.graph);
+  Graph optimised = keeps_integers ? passes::optimise(passes::with_early_quantising(*source.graph),
+                                                      {.fewest_integer_channels = 1})
+                                   : passes::optimise(*source.graph);
+  const bool has_integers =
+      keeps_integers && std::ranges::any_of(optimised.nodes(), [&](const Node& node) {
+        return convolved_levels(optimised, node).has_value();
+      });
   source.graph.reset();  // so that each weight is freed once it is packed
   source.file.graph.reset();
   source.file.plans.clear();
@@ -123,6 +145,7 @@ std::shared_ptr<const Engine> lower_for_cpu(Source source, const BuildOptions& o
       Engine{.signature = callers_view(source.file.signature),
              .states = states_of(source.file.signature),
              .tuning_symbols = source.file.tuning_symbols,
+             .precision = has_integers ? Precision::kInt8 : Precision::kFp32,
              .device = cpu::open_device(),
              .program = cpu::create_program(std::move(optimised), options.threads, options.tune),
              .metadata = source.file.metadata});
@@ -150,12 +173,12 @@ std::vector<StoredPlan> plans_for(const Source& source, const BuildOptions& opti
   return plans;
 }
 
-EngineFile built_network(Source source, const BuildOptions& options) {
+EngineFile built_network(Source source, size_t network, const BuildOptions& options) {
   if (source.is_engine && !options.shapes.empty()) {
     fail("--shape cannot pin the engine \"{}\"; build from the model, or use --tune-shape",
          source.path);
   }
-  restore(source, "a new engine is made from it", options);
+  restore(source, "a new engine is made from it", options, network);
 
   EngineFile& file = source.file;
   file.producer = "cuboid " CUBOID_VERSION;
@@ -176,21 +199,22 @@ EngineFile built_network(Source source, const BuildOptions& options) {
   return std::move(file);
 }
 
-std::shared_ptr<const Engine> open_source(Source source, const BuildOptions& options) {
+std::shared_ptr<const Engine> open_source(Source source, const BuildOptions& options,
+                                          size_t network = 0) {
   if (const std::shared_ptr<Device> gpu = choose_gpu(options)) {
     const auto found = find_plan(source.file, *gpu, options);
     if (const auto* plan = std::get_if<StoredPlan>(&found)) {
       return load_plan(source.file, *plan, gpu);
     }
     const auto& reason = std::get<std::string>(found);
-    restore(source, reason, options);
+    restore(source, reason, options, network);
     note_lowering(source, reason, gpu->id(), options.reporter);
     if (const auto plan = plan_unless_cpu_must_serve(source, gpu, options)) {
       return load_plan(source.file, *plan, gpu);
     }
   }
   const std::string reason = "it was built for a GPU";
-  restore(source, reason + ", not the CPU", options);
+  restore(source, reason + ", not the CPU", options, network);
   if (source.file.device_kind != "cpu") note_lowering(source, reason, "the CPU", options.reporter);
   return lower_for_cpu(std::move(source), options);
 }
@@ -229,7 +253,7 @@ std::shared_ptr<const Engine> open_engine(Model& model, const BuildOptions& opti
 std::shared_ptr<const Engine> open_network(Model& model, size_t network,
                                            const BuildOptions& options) {
   Source source = model.take(network, options);
-  return open_source(std::move(source), for_opening(model, options));
+  return open_source(std::move(source), for_opening(model, options), network);
 }
 
 EngineFile build_engine(Model& model, const BuildOptions& options) {
@@ -239,7 +263,7 @@ EngineFile build_engine(Model& model, const BuildOptions& options) {
   }
   const auto built = [&](size_t network) {
     Source source = model.take(network, options);
-    return built_network(std::move(source), model.with_own_precision(options));
+    return built_network(std::move(source), network, model.with_own_precision(options));
   };
   EngineFile file = built(0);
   for (size_t i = 1; i < model.network_count(); ++i) file.further.push_back(built(i));

@@ -24,7 +24,7 @@ Precisions precisions_on(const std::optional<cuda::DeviceSpec>& gpu, const Graph
   const bool has_tf32 = gpu && gpu->has_mma(DType::kF32);
   Precision usual = choice.named.value_or(has_tf32 && choice.allows_tf32 ? kTf32 : kFp32);
   if (gpu && !has_tf32 && usual == kTf32) usual = kFp32;
-  Precisions result{imported, usual, usual};
+  Precisions result{imported, usual == kInt8 ? kFp16 : usual, usual};
   if (choice.named || !gpu) return result;
   for (const Precision own : {kFp16, kBf16}) {
     const DType type = arithmetic_of(own).operands;
@@ -41,7 +41,17 @@ std::optional<int64_t> fewest_integer_channels(const cuda::DeviceSpec& gpu, Prec
   if (!gpu.features.wgmma) return 16;  // a unit
   // By the tactics' estimates, mma.sync in integers is behind wgmma in 16 bits, and in narrow
   // layers behind it in TF32 too.
-  return is_half(arithmetic_of(precision).operands) ? std::nullopt : std::optional(32);
+  const bool is_behind =
+      precision != Precision::kInt8 && is_half(arithmetic_of(precision).operands);
+  return is_behind ? std::nullopt : std::optional(32);
+}
+
+std::optional<std::string_view> why_int8_may_not_gain(const cuda::DeviceSpec& gpu) {
+  if (!gpu.has_mma(DType::kI8))
+    return "this GPU has no INT8 tensor cores, so it computes INT8's results in floats, and gains "
+           "no speed";
+  if (!gpu.features.wgmma) return std::nullopt;
+  return "on Hopper, only floats use wgmma, so fp16 may be faster than int8; `cuboid bench` tells";
 }
 
 bool would_gain_by_fp16(const cuda::DeviceSpec& gpu, const Precisions& precisions) {

@@ -23,6 +23,8 @@ Precisions precisions_on(const std::optional<cuda::DeviceSpec>& gpu, const Graph
 // From which width a Q/DQ convolution runs faster in integers, if it ever does.
 std::optional<int64_t> fewest_integer_channels(const cuda::DeviceSpec& gpu, Precision precision);
 
+std::optional<std::string_view> why_int8_may_not_gain(const cuda::DeviceSpec& gpu);
+
 // Whether someone who named no precision should hear of FP16.
 bool would_gain_by_fp16(const cuda::DeviceSpec& gpu, const Precisions& precisions);
 

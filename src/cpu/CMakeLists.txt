@@ -2,8 +2,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_library(HWY_LIBRARY hwy REQUIRED)
 find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED)
 
-set(simd_sources simd/elementwise.cpp simd/products.cpp simd/reductions.cpp simd/sliding.cpp
-  simd/windows.cpp simd/winograd.cpp)
+set(simd_sources simd/elementwise.cpp simd/integer_products.cpp simd/levels.cpp simd/products.cpp
+  simd/reductions.cpp simd/sliding.cpp simd/windows.cpp simd/winograd.cpp)
 cuboid_component(cpu
   SOURCES
     bound_graph.cpp
@@ -23,7 +23,9 @@ cuboid_component(cpu
     dense/affine_form.cpp
     dense/blocked.cpp
     dense/dense_kernel.cpp
+    dense/integer.cpp
     dense/narrow.cpp
+    dense/tile_steps.cpp
     dense/winograd.cpp
     dense/winograd_plan.cpp
     kernels/chunked.cpp
@@ -36,6 +38,8 @@ cuboid_component(cpu
     kernels/map_run.cpp
     kernels/plugin.cpp
     kernels/pool.cpp
+    kernels/pool_levels.cpp
+    kernels/quantiser_form.cpp
     kernels/reduce.cpp
     kernels/sampling.cpp
     kernels/sliding.cpp
@@ -52,7 +56,7 @@ set_source_files_properties(${simd_sources} PROPERTIES COMPILE_DEFINITIONS
 set_source_files_properties(tuner.cpp PROPERTIES COMPILE_DEFINITIONS
   CUBOID_VERSION="${PROJECT_VERSION}")
 # Conversions and repacking are plain loops, which -O2 alone leaves scalar.
-set_source_files_properties(kernels/map_run.cpp dense/narrow.cpp dense/winograd.cpp
+set_source_files_properties(kernels/map_run.cpp dense/integer.cpp dense/narrow.cpp dense/winograd.cpp
   PROPERTIES COMPILE_OPTIONS -O3)
 
 if(CUBOID_ONEDNN)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/integers.hpp"
 #include "cpu/kernels/kernels.hpp"
 #include "cpu/machine.hpp"
 #include "cpu/neighbours.hpp"
@@ -69,6 +70,10 @@ Convolutions plan_convolutions(const Model& model, std::span<const int64_t> symb
   for (const Node& node : model.graph.nodes()) {
     if (node.as<Conv>() == nullptr) continue;
     const Problem problem = problem_of(model, node, symbols, schedule);
+    if (is_integer_convolution(node)) {
+      planned[&node] = fuse_levels(model.graph, node, problem, candidates);
+      continue;
+    }
     std::string tactic = model.tuner.tactic_for(problem, options.excluded_tactics);
     if (tactic.empty()) continue;
     if (!options.forced_tactic.empty() && make_named(options.forced_tactic, problem))
@@ -102,6 +107,12 @@ Layer make_layer(const Model& model, const Node& node, std::span<const int64_t> 
   }
   if (problem.outputs[0].count() == 0) {
     layer.tactic = "empty";
+    return layer;
+  }
+  if (fused != nullptr && fused->levels) {
+    problem.inputs[0] = schedule.values[fused->levels->value];
+    layer.kernel = make_integer_convolution(problem, fused->levels->zero_point);
+    layer.tactic = fused->tactic + layer.kernel->traits().detail;
     return layer;
   }
   if (problem.epilogue.empty()) layer.view_offset_bytes = view_offset_bytes(problem);

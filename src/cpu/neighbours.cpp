@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/integers.hpp"
 #include "cpu/tactics.hpp"
 
 namespace cuboid::cpu {
@@ -62,6 +63,28 @@ FusedConvolution fuse_neighbours(const Graph& graph, const Node& node, const Pro
   }
   for (const Node* reader : candidates.statistics(node)) {
     if (fusions.statistics && take_statistics(graph, *reader, result)) break;
+  }
+  return result;
+}
+
+FusedConvolution fuse_levels(const Graph& graph, const Node& node, const Problem& problem,
+                             const fusion::Candidates& candidates) {
+  const ValueId centred = node.inputs[0];
+  FusedConvolution result = {.tactic = "int8",
+                             .reads = node.reads(),
+                             .writes = node.outputs,
+                             .levels = centred_levels(graph, graph.producer(centred))};
+  result.reads[0] = result.levels->value;
+  const auto reads_only_levels = [&](NodeId id) {
+    const Node& reader = graph.nodes()[id];
+    return is_integer_convolution(reader) && reader.inputs[0] == centred &&
+           std::ranges::count(reader.reads(), centred) == 1;
+  };
+  if (std::ranges::all_of(candidates.readers(centred), reads_only_levels) &&
+      std::ranges::count(graph.outputs(), centred) == 0)
+    result.absorbed.push_back(&graph.producer(centred));
+  for (const Node* reader : candidates.statistics(node)) {
+    if (can_measure_integers(problem) && take_statistics(graph, *reader, result)) break;
   }
   return result;
 }

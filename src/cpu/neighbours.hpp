@@ -4,6 +4,7 @@
 
 #include "cpu/dense/dense.hpp"
 #include "fusion/candidates.hpp"
+#include "ir/quantised.hpp"
 
 namespace cuboid::cpu {
 
@@ -14,11 +15,15 @@ struct FusedConvolution {
   std::vector<ValueId> reads;
   std::vector<ValueId> writes;
   std::vector<const Node*> absorbed;
+  std::optional<Levels> levels;  // that it reads in place of its input, to multiply integers
 };
 
 // `values` has the operand of each of the graph's values.
 FusedConvolution fuse_neighbours(const Graph& graph, const Node& node, const Problem& problem,
                                  std::string tactic, const std::vector<Operand>& values,
                                  const fusion::Candidates& candidates);
+// Likewise for an integer convolution.
+FusedConvolution fuse_levels(const Graph& graph, const Node& node, const Problem& problem,
+                             const fusion::Candidates& candidates);
 
 }  // namespace cuboid::cpu

@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "cpu/backend.hpp"
+#include "cpu/integers.hpp"
 #include "cpu/layer.hpp"
 #include "cpu/machine.hpp"
 #include "runtime/guessed_size.hpp"
@@ -131,6 +132,7 @@ std::unique_ptr<Program> create_program(Graph graph, ProgramOptions options) {
   }
   if (options.threads == 0) options.threads = default_thread_count();
   graph = with_own_constants(graph);
+  mark_integer_convolutions(graph);
   return std::make_unique<CpuProgram>(std::move(graph), std::move(options));
 }
 

@@ -29,6 +29,7 @@ struct Tactic {
 
 // For each op, the best first. The tuner may prefer a later one for a dense convolution.
 constexpr std::array kTactics = {
+    Tactic{"levels", is_one_of<Pool>, Types::kAny, make_level_pool},
     Tactic{"sliding", is_one_of<Conv, Pool>, Types::kFloat32, make_sliding},
     Tactic{"depthwise", is_one_of<Conv, ConvTranspose>, Types::kFloat32, make_depthwise},
     Tactic{"blocked", is_one_of<Conv>, Types::kFloat32, make_blocked, {.statistics = true}},

@@ -21,6 +21,7 @@ std::optional<Levels> centred_levels(const Graph& graph, const Node& node);
 
 // The most products that a sum can have without overflowing an int32.
 constexpr int64_t kMostIntegerDepth = INT32_MAX / (255 * 128);
+constexpr size_t kMostIntegerAxes = 3;  // of a window
 // The levels under `node`, if it is a Conv of one group that int8 weights and int32 sums compute.
 std::optional<Levels> convolved_levels(const Graph& graph, const Node& node);
 

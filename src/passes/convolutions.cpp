@@ -53,11 +53,12 @@ Replacement fold_scale(Rewriter& edit, const Node& node, FoldBudget& budget) {
   const Node& producer = edit.graph().producer(affine.x);
   if (producer.as<Conv>() == nullptr && producer.as<ConvTranspose>() == nullptr) return {};
   if (!producer.epilogue.expr.empty() || !edit.can_absorb(affine.x, affine.origin)) return {};
-  if (convolved_levels(edit.graph(), producer)) return {};  // its weights must stay whole
+  const bool keeps_weights = convolved_levels(edit.graph(), producer).has_value();  // whole
   const Tensor* weights = edit.constant(producer.inputs[1]);
   if (weights == nullptr || weights->count() == 0) return {};
   if (affine.axis && affine.axis != weights->rank() - 1) return {};
-  if (!affine.scales()) return composed ? Replacement{add_affine(edit, affine)} : Replacement{};
+  if (keeps_weights || !affine.scales())
+    return composed ? Replacement{add_affine(edit, affine)} : Replacement{};
   if (!budget.allows(weights->count())) return {};  // layers may share their weights
   const std::optional<Tensor> scaled =
       scaled_filters(*weights, affine.scale, producer.origin.precision == Precision::kFp16);

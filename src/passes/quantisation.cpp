@@ -1,38 +1,41 @@
-// Keeps the integers of a Q/DQ model where a convolution can multiply them.
+// Keeps the integers of a Q/DQ model where a convolution or a matrix product can multiply them.
 #include <algorithm>
 
-#include "ir/quantised.hpp"
+#include "passes/dequantised.hpp"
 #include "passes/rules.hpp"
 
 namespace cuboid::passes {
 namespace {
 
-// An operand of a Conv: a Dequantize of 8 bits with one zero point, perhaps transposed.
-struct Dequantised {
-  Levels levels;
-  Permutation permutation;
-  Tensor scale;
-  Origin origin;
-};
+// Where `axis` goes in a Reshape that leaves it whole.
+std::optional<int> axis_after_reshape(const Shape& from, int axis, const Shape& to) {
+  const Dim before = element_count(Shape(from.begin(), from.begin() + axis));
+  for (int i = 0; i < std::ssize(to); ++i) {
+    if (to[i] == from[axis] && element_count(Shape(to.begin(), to.begin() + i)) == before) return i;
+  }
+  return std::nullopt;
+}
 
-std::optional<Dequantised> dequantised(const Rewriter& edit, ValueId value) {
-  const auto transpose = edit.producer<Transpose>(value);
-  if (transpose) value = transpose->inputs[0];
+std::optional<Dequantised> dequantised_in_place(const Rewriter& edit, ValueId value) {
   const auto match = edit.producer<Dequantize>(value);
   if (!match || size_bytes(edit.element(match->inputs[0])) != 1) return std::nullopt;
   const Tensor* scale = edit.constant(match->inputs[1]);
   const Tensor* zero = edit.constant(match->inputs[2]);
-  if (scale == nullptr || zero == nullptr || zero->count() == 0 ||
+  if (scale == nullptr || zero == nullptr || zero->count() == 0 || scale->count() == 0 ||
       zero->type() != edit.element(match->inputs[0]) ||
       edit.shape(match->inputs[0]) != edit.shape(value))
     return std::nullopt;
   for (int64_t i = 1; i < zero->count(); ++i) {
     if (zero->integer(i) != zero->integer(0)) return std::nullopt;
   }
-  return Dequantised{{match->inputs[0], zero->integer(0)},
-                     transpose ? transpose->op.permutation : identity(edit.shape(value).size()),
-                     *scale,
-                     {.names = match->origin.names}};
+  Dequantised result{.levels = {match->inputs[0], zero->integer(0)},
+                     .scale = *scale,
+                     .origin = {.names = match->origin.names}};
+  if (scale->count() == 1) return result;
+  const auto axis = std::ranges::find(scale->extents(), scale->count());
+  if (axis == scale->extents().end()) return std::nullopt;
+  result.scale_axis = static_cast<int>(axis - scale->extents().begin());
+  return result;
 }
 
 // Weights are stored as integers, or as floats that are quantised in the graph.
@@ -43,26 +46,31 @@ bool is_known(const Rewriter& edit, ValueId value) {
 }
 
 ValueId add_centred(Rewriter& edit, const Dequantised& operand, const Origin& origin) {
-  const auto [levels, zero_point] = operand.levels;
-  return edit.add(Map{centring_expr(edit.element(levels), zero_point)},
-                  {edit.transpose(levels, operand.permutation, origin)}, origin);
+  const ValueId levels = add_moved_levels(edit, operand, origin);
+  return edit.add(Map{centring_expr(edit.element(levels), operand.levels.zero_point)}, {levels},
+                  origin);
 }
 
 // conv((x - zx) * sx, (w - zw) * sw) == conv(x - zx, w - zw) * (sx * sw), with sw for each filter.
+// A MatMul by one matrix is the same, and becomes a Conv once its weights are folded.
 Replacement keep_integers(Rewriter& edit, const Node& node, int64_t fewest_channels) {
   const auto* conv = node.as<Conv>();
   const DType type = edit.result_type(node).element;
-  if (conv == nullptr || conv->groups != 1 || type == DType::kF64) return {};
-  const Shape shape = edit.shape(node.inputs[1]);
-  const int64_t filters = shape.front().value();
-  const int64_t channels = shape.back().value();
-  if (std::min(filters, channels) < fewest_channels ||
-      channels * tap_count(conv->window) > kMostIntegerDepth)
-    return {};
+  const bool suits = conv != nullptr ? conv->groups == 1 && conv->window.size() <= kMostIntegerAxes
+                                     : node.as<MatMul>() != nullptr;
+  if (!suits || type == DType::kF64 || !is_static(edit.shape(node.inputs[1]))) return {};
+  const Extents shape = evaluate(edit.shape(node.inputs[1]), {});
+  const int filter_axis = conv != nullptr ? 0 : static_cast<int>(shape.size()) - 1;
+  const int64_t filters = shape[filter_axis];
+  const int64_t channels = shape[shape.size() - (conv != nullptr ? 1 : 2)];
+  if (std::min(filters, channels) < fewest_channels) return {};
+  const int64_t terms = element_count(shape) / filters;
+  if (terms > kMostIntegerDepth || (conv == nullptr && terms != channels)) return {};
   const std::optional<Dequantised> x = dequantised(edit, node.inputs[0]);
   const std::optional<Dequantised> w = dequantised(edit, node.inputs[1]);
-  if (!x || !w || x->scale.count() != 1 || !is_known(edit, w->levels.value)) return {};
-  if (w->scale.count() != w->scale.extents()[w->permutation[0]]) return {};
+  if (!x || !w || x->scale_axis || w->scale_axis.value_or(filter_axis) != filter_axis ||
+      !is_known(edit, w->levels.value))
+    return {};
   // Only about the middle of their range do the weights fit an int8.
   if (w->levels.zero_point != (is_signed_integer(edit.element(w->levels.value)) ? 0 : 128))
     return {};
@@ -74,7 +82,7 @@ Replacement keep_integers(Rewriter& edit, const Node& node, int64_t fewest_chann
     scales.set_real(i, x->scale.real(0) * w->scale.real(i % w->scale.count()));
   const Origin origin = merged(x->origin, node.origin);
   const ValueId sums =
-      edit.add(*conv, {add_centred(edit, *x, origin), add_centred(edit, *w, origin)}, origin);
+      edit.add(node.op, {add_centred(edit, *x, origin), add_centred(edit, *w, origin)}, origin);
   Expr expr;
   const int sum = expr.operand(0, DType::kF32);
   const int scaled = expr.cast(expr.apply(ScalarOp::kMul, sum, expr.operand(1, DType::kF32)), type);
@@ -82,6 +90,31 @@ Replacement keep_integers(Rewriter& edit, const Node& node, int64_t fewest_chann
 }
 
 }  // namespace
+
+std::optional<Dequantised> dequantised(const Rewriter& edit, ValueId value, int most_moves) {
+  const auto transpose = edit.producer<Transpose>(value);
+  if (most_moves == 0 || (!transpose && !edit.producer<Reshape>(value)))
+    return dequantised_in_place(edit, value);
+  const Node& move = edit.graph().producer(value);
+  std::optional<Dequantised> result = dequantised(edit, move.inputs[0], most_moves - 1);
+  if (!result) return std::nullopt;
+  result->moves.push_back(move.op);
+  if (!result->scale_axis) return result;
+  result->scale_axis = transpose ? inverse(transpose->op.permutation)[*result->scale_axis]
+                                 : axis_after_reshape(edit.shape(move.inputs[0]),
+                                                      *result->scale_axis, edit.shape(value));
+  return result->scale_axis ? result : std::nullopt;
+}
+
+ValueId add_moved_levels(Rewriter& edit, const Dequantised& operand, const Origin& origin) {
+  ValueId levels = operand.levels.value;
+  for (const Op& move : operand.moves) {
+    const auto* transpose = std::get_if<Transpose>(&move);
+    levels = transpose != nullptr ? edit.transpose(levels, transpose->permutation, origin)
+                                  : edit.reshape(levels, std::get<Reshape>(move).shape, origin);
+  }
+  return levels;
+}
 
 Rule keep_integer_convolutions(std::optional<int64_t> fewest_channels) {
   return [=](Rewriter& edit, const Node& node) {

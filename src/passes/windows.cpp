@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ir/quantised.hpp"
 #include "passes/rules.hpp"
 
 namespace cuboid::passes {
@@ -32,10 +33,13 @@ std::optional<Border> border_of(const Rewriter& edit, ValueId padded, Window win
   return Border{pad->inputs[0], std::move(window), fill->real(0), {.names = pad->origin.names}};
 }
 
-// conv(pad(x, 0)) == conv(x) with a wider border.
+// conv(pad(x, 0)) == conv(x) with a wider border. Among levels, 0 is the zero point.
 Replacement fold_pad_into_conv(Rewriter& edit, const Node& node, Conv conv) {
-  const auto border = border_of(edit, node.inputs[0], conv.window);
-  if (!border || border->fill != 0) return {};
+  const Node centring = edit.graph().producer(node.inputs[0]);
+  const std::optional<Levels> levels = centred_levels(edit.graph(), centring);
+  auto border = border_of(edit, levels ? levels->value : node.inputs[0], conv.window);
+  if (!border || border->fill != (levels ? static_cast<double>(levels->zero_point) : 0)) return {};
+  if (levels) border->x = edit.add(centring.op, {border->x}, centring.origin);
   conv.window = border->window;
   return {edit.add(conv, {border->x, node.inputs[1]}, merged(border->origin, node.origin))};
 }
@@ -51,9 +55,13 @@ bool always_meets_input(const Window& window) {
 Replacement fold_pad_into_pool(Rewriter& edit, const Node& node, Pool pool) {
   const auto border = border_of(edit, node.inputs[0], pool.window);
   if (!border) return {};
-  const bool zeros = border->fill == 0;
-  const bool skipped = pool.kind == Pool::Kind::kMax && always_meets_input(border->window) &&
-                       border->fill == -std::numeric_limits<double>::infinity();
+  const DType type = edit.element(border->x);
+  const bool is_lowest = border->fill == -std::numeric_limits<double>::infinity() ||
+                         (type == DType::kI8 && border->fill == INT8_MIN);
+  // Signed levels are pooled fastest with their pads written out.
+  const bool zeros = border->fill == 0 && type != DType::kI8;
+  const bool skipped =
+      pool.kind == Pool::Kind::kMax && always_meets_input(border->window) && is_lowest;
   if (!zeros && !skipped) return {};
   if (has_padding(pool.window) && pool.kind != Pool::Kind::kSum && pool.pads_are_zeros != zeros) {
     return {};

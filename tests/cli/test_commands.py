@@ -27,7 +27,7 @@ def test_help_and_version(cuboid):
         (["bench", "m", "--fast"], "--fast"),
         (["bench", "m", "--device", "tpu"], "cuda:N"),
         (["bench", "m", "--device", "cuda:-1"], "cuda:N"),
-        (["bench", "m", "--precision", "int8"], "fp16"),
+        (["bench", "m", "--precision", "int4"], "fp16"),
         (["bench", "m", "--shape", "1x3"], "video=1x3"),
         (["bench", "m", "--shape", "a=1,3"], "video=1x3"),
         (["bench", "m", "--shape", "a=-1x3"], "video=1x3"),

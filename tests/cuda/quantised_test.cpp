@@ -8,55 +8,13 @@
 #include "cuda/exec/repeats.hpp"
 #include "cuda/rig.hpp"
 #include "passes/numerics.hpp"
-#include "passes/pipeline.hpp"
-#include "support/graphs.hpp"
-#include "support/tensors.hpp"
+#include "support/quantised_graph.hpp"
 
 namespace cuboid::test {
 namespace {
 
 using enum DType;
 using testing::ElementsAre;
-
-int64_t lowest_of(DType type) { return type == kI8 ? -128 : 0; }
-
-class QuantisedGraph : public GraphBuilder {
- public:
-  ValueId levels(const Extents& extents, DType element) {
-    const auto lowest = static_cast<double>(lowest_of(element));
-    data.push_back(random_tensor(element, extents, data.size(), lowest, lowest + 256));
-    return input(to_shape(extents), element);
-  }
-  ValueId dequantize(ValueId x, double scale, double zero) {
-    const TensorType given = type(x);
-    return add(Dequantize{},
-               {x, scalar(scale, given.rank()), scalar(zero, given.rank(), given.element)});
-  }
-  ValueId quantize(ValueId x, double scale, double zero, DType element) {
-    const int rank = type(x).rank();
-    return add(Quantize{element, lowest_of(element), lowest_of(element) + 255},
-               {x, scalar(scale, rank), scalar(zero, rank, element)});
-  }
-  // With a scale for each filter, and a bias.
-  ValueId layer(ValueId x, int64_t filters, const Window& window, double least_weight = -128) {
-    Extents extents = {filters};
-    for (const WindowAxis& axis : window) extents.push_back(axis.size);
-    extents.push_back(shape(x).back().value());
-    Extents each(extents.size(), 1);
-    each.front() = filters;
-    Tensor scales(kF32, each);
-    for (int64_t i = 0; i < filters; ++i) scales.set_real(i, 0x1p-12 * (1 << (i % 3)));
-    const ValueId weights =
-        add(Dequantize{}, {random(extents, least_weight, 128, kI8), add_constant(scales),
-                           scalar(0, type(x).rank(), kI8)});
-    std::swap(each.front(), each.back());
-    return map(ScalarOp::kAdd, {add(Conv{window}, {x, weights}), random(each)});
-  }
-
-  Graph optimised() const { return passes::optimise(*this, {.fewest_integer_channels = 16}); }
-
-  std::vector<Tensor> data;
-};
 
 void expect_equal(const QuantisedGraph& g, int capability, std::vector<std::string> families) {
   expect_right(g.optimised(), {.precision = Precision::kTf32,
@@ -141,6 +99,15 @@ TEST(QuantisedConvolution, SiblingsShareALaunch) {
   for (const int64_t filters : {16, 24})
     g.output(g.quantize(g.layer(x, filters, window_of({1})), 0x1p-5, 0, kI8));
   EXPECT_THAT(launches_of(g), ElementsAre("int8"));
+  expect_equal(g, 86, {});
+}
+
+TEST(QuantisedConvolution, AMatrixProductIsOne) {
+  QuantisedGraph g;
+  const ValueId x = g.dequantize(g.levels({5, 48}, kU8), 0x1p-4, 11);
+  const ValueId weights = g.dequantize(g.random({24, 48}, -128, 128, kI8), 0x1p-9, 0);
+  g.output(g.add(MatMul{}, {x, g.transpose(weights, {1, 0})}));
+  EXPECT_THAT(launches_of(g), ElementsAre("uint8"));
   expect_equal(g, 86, {});
 }
 

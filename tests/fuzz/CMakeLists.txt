@@ -11,11 +11,12 @@ target_compile_definitions(fuzz_support PRIVATE MAP_FILE_SYMBOL="${map_file_symb
 target_link_libraries(fuzz_support PUBLIC cuboid_import cuboid_passes cuboid_runtime)
 
 add_custom_target(fuzzers)
-foreach(reader arrays checkpoint engine graphdef keras onnx saved_model scans typed)
+foreach(reader arrays calibration checkpoint engine graphdef keras onnx saved_model scans typed)
   add_executable(fuzz_${reader} EXCLUDE_FROM_ALL ${reader}_fuzzer.cpp)
   target_link_libraries(fuzz_${reader} PRIVATE fuzz_support)
   add_dependencies(fuzzers fuzz_${reader})
 endforeach()
+target_sources(fuzz_calibration PRIVATE ${src}/builder/calibration/cache.cpp)
 target_link_libraries(fuzz_checkpoint PRIVATE ${ZIP_LIBRARY})
 target_link_libraries(fuzz_typed PRIVATE cuboid_recipes cuboid_recipe)
 

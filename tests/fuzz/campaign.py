@@ -27,8 +27,15 @@ READERS = (
     "saved_model",
     "scans",
     "typed",
+    "calibration",
 )
-LONGEST_INPUT = {"arrays": 2048, "scans": 2048, "typed": 2048, "engine": 1 << 18}  # bytes
+LONGEST_INPUT = {
+    "arrays": 2048,
+    "scans": 2048,
+    "typed": 2048,
+    "calibration": 512,
+    "engine": 1 << 18,
+}  # bytes
 LONGEST_MODEL = 1 << 17
 
 

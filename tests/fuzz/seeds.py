@@ -403,8 +403,14 @@ def typed_seeds(build):
     yield b'{"image_processor_type": "VideoMAEImageProcessor", "size": {"shortest_edge": 224}}'
 
 
+def calibration_seeds(build):
+    yield b"TRT-8600-EntropyCalibration2\ninput:0: 3c010204\n(Unnamed Layer* 1) [Relu]_output: 0\n"
+    yield b"\xef\xbb\xbfTRT-7000-MinMaxCalibration\r\nx: 3F800000\r\n\r\ny: 7f800000\0"
+
+
 SEEDS = {
     "arrays": arrays_seeds,
+    "calibration": calibration_seeds,
     "checkpoint": checkpoint_seeds,
     "engine": engine_seeds,
     "graphdef": graphdef_seeds,

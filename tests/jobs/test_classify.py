@@ -42,6 +42,22 @@ def test_r3d_18_gets_torchvisions_logits(cuboid, tmp_path):
     np.testing.assert_allclose([each["score"] for each in report["top"]], scores, atol=1e-5)
 
 
+def test_int8_is_calibrated_on_the_clips_of_videos(cuboid, tmp_path):
+    torch.manual_seed(0)
+    layers = [torch.nn.Conv3d(3, 8, 3), torch.nn.AdaptiveAvgPool3d(1), torch.nn.Flatten()]
+    model = export(torch.nn.Sequential(*layers), tmp_path / "m.onnx", (1, 3, 4, 16, 16))
+    for name in ("jump", "run"):
+        (tmp_path / "videos" / name).mkdir(parents=True)
+        write_video(tmp_path / "videos" / name / "v.mkv", noise_frames(12, 16, 16))
+    recipe = ["--preset=torchvision", "--resize=16", "--clips=3", *LOGITS]
+    [report] = cuboid.json("build", model, "-o", "e", "--calibrate=videos", *recipe)["calibration"]
+    assert (report["calibrated_samples"], report["checked_samples"]) == (3, 3)
+    assert len(report["integer_layers"]) == 1
+    exact = cuboid.json("classify", model, "videos/run/v.mkv", *recipe)["logits"]
+    found = cuboid.json("classify", "e", "videos/run/v.mkv", "--device=cpu")["logits"]
+    assert found != exact and found == pytest.approx(exact, abs=0.02)
+
+
 def test_a_real_clip(real, cuboid, tmp_path):
     model, video = means_model(tmp_path, 16, 112), real / "sign-clip" / "again.mkv"
     clips, report = given(cuboid, model, video, "--clips=1", *TORCHVISION)

@@ -419,3 +419,22 @@ def test_a_plugin_stays_with_its_engine(build):
     net = model("(float[N,3] x) => (float[M] y)", "y, n = test.Peak(x)")
     engine = cuboid.build(net, device="cpu", plugin=build / "lib" / "libtest_operators.so")
     assert (pickle.loads(pickle.dumps(engine))(A) == A.ravel() - A.max()).all()
+
+
+def test_int8_is_calibrated_on_arrays_or_given_ranges():
+    linear = model("(float[N,32] x) => (float[N,32] y)", "y = MatMul(x, w)")
+    weights, samples = np.random.default_rng(0).standard_normal((2, 32, 32), np.float32)
+    linear.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    exact = samples @ weights
+    loader = ((batch, "labels") for batch in np.split(samples, 4))
+    results = []
+    for data in (samples, {"x": samples}, list(samples), loader):
+        engine = cuboid.build(linear, calibrate=data, calibration="max", tolerance=0.5)
+        assert engine.calibration["calibrated_samples"] == 24
+        results.append(engine(samples))
+    largest = np.abs(np.delete(samples, np.s_[3::4], axis=0)).max()
+    results.append(cuboid.build(linear, ranges={"x": (-largest, 1)})(samples))
+    np.testing.assert_array_equal(results, [results[0]] * 5)
+    assert 1e-3 < np.linalg.norm(results[0] - exact) / np.linalg.norm(exact) < 0.03
+    with pytest.raises(cuboid.InvalidError, match="paths or arrays"):
+        cuboid.build(linear, calibrate=[None])

@@ -86,9 +86,9 @@ def test_old_flags_are_explained(typed):
 def test_workspace_spellings(cuboid, cases, size):
     model = cases / "onnx_conv1d" / "model.onnx"
     said = cuboid(
-        "trtexec", f"--onnx={model}", f"--memPoolSize=workspace:{size},dlaSRAM:1", "--int8", *QUICK
+        "trtexec", f"--onnx={model}", f"--memPoolSize=workspace:{size},dlaSRAM:1", "--fp8", *QUICK
     ).stderr
-    assert "workspace of 4096 MiB" in said and "--int8 runs in FP16" in said
+    assert "workspace of 4096 MiB" in said and "--fp8 runs in FP16" in said
 
 
 def test_open_dims_need_no_shape(cuboid, cases):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 
 # Of an output's largest magnitude. Rounding stays well below; a wrong operator goes well above.
-_TOLERANCES = {"fp32": 1e-3, "tf32": 2e-2, "fp16": 3e-2, "bf16": 1.5e-1}
+_TOLERANCES = {"fp32": 1e-3, "tf32": 2e-2, "fp16": 3e-2, "bf16": 1.5e-1, "int8": 3e-1}
 _GROSS = 10  # times what rounding, or a nudge, can do
 _FEW = 0.01  # of an output's values: so many may flip at a threshold or a tie
 _NUDGE = 1e-4  # of an input's largest magnitude: more than FP32's rounding adds up to

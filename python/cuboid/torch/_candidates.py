@@ -16,6 +16,8 @@ from ._module import CompiledModule
 from ._shapes import Openings, Shapes, Tensors, resized, shapes_of
 from ._trials import Flat, Trial
 
+_UNCALIBRATED = dict.fromkeys(("calibrate", "calibration_cache", "ranges"))
+
 
 @dataclasses.dataclass
 class _Candidate:
@@ -101,7 +103,7 @@ class Conversion:
         is_exact = compiled.engine.precision == "fp32"
         # Fewer bits can explain any difference, by an overflow, so FP32 decides.
         exact = functools.cache(
-            lambda: compiled if is_exact else built(precision="fp32", tune=False)
+            lambda: compiled if is_exact else built(precision="fp32", tune=False, **_UNCALIBRATED)
         )
 
         @functools.cache

@@ -3,12 +3,14 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
+from .._calibration import MOST_BATCHES
 from .._errors import InvalidError, UnsupportedError, warn
 from .._options import Precision
 from ._accuracy import allows_tf32
@@ -182,6 +184,8 @@ def compile(
     options.setdefault("tf32", allows_tf32())
     options["device"] = "auto" if device == "auto" else str(device_named(device))
     check_options(options)
+    if isinstance(data := options.get("calibrate"), Iterator):  # there may be several builds
+        options["calibrate"] = list(itertools.islice(data, MOST_BATCHES))
 
     with _evaluating(module), torch.inference_mode(False):
         try:

@@ -257,4 +257,4 @@ def check_options(options: Mapping[str, Any]) -> None:
     for name in ("shape", "outputs", "cut", "signature", "weights"):
         if name in options:
             raise InvalidError(f'the option "{name}" applies to a model file, not to a module')
-    _native.check_options(Call(dict(options, progress=None)))
+    _native.check_options(Call(dict(options, progress=None, calibrate=None, ranges=None)))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._calibration import MOST_BATCHES
 from .._errors import InvalidError, warn
 from ._calling import describe_call
 from ._compile import compile
@@ -32,6 +33,16 @@ def _checked_shapes(name: str, given: Any, examples: Sequence[torch.Tensor]) -> 
         wanted = [list(example.shape) for example in examples]
         raise InvalidError(f"{name} is {given}, but must have the ranks of the inputs, {wanted}")
     return shapes
+
+
+def _calibration(dataset: Any, algorithm: object) -> dict[str, Any]:
+    """Each item is nested as the inputs are. The algorithm is TensorRT's CalibrationAlgoType."""
+    named = str(getattr(algorithm, "name", algorithm)).lower()
+    methods = {"entropy": "entropy", "max": "max", "legacy": "percentile"}
+    method = next((own for word, own in methods.items() if word in named), None)
+    step = len(dataset) // MOST_BATCHES + 1
+    batches = [list(tensors_in(dataset[index])) for index in range(0, len(dataset), step)]
+    return {"precision": "int8", "calibrate": batches, "calibration": method}
 
 
 def torch2trt(
@@ -61,7 +72,12 @@ def torch2trt(
     **kwargs: Any,
 ) -> CompiledModule:
     """`compile()` with torch2trt's arguments. One warning lists those that are not honoured."""
-    no_int8, no_dla = "cuboid has no INT8, and runs in FP16", "cuboid does not use the DLA"
+    is_dataset = hasattr(inputs, "__getitem__") and not isinstance(
+        inputs, list | tuple | Mapping | torch.Tensor
+    )
+    dataset = inputs if int8_calib_dataset is None and is_dataset else int8_calib_dataset
+    no_int8, no_dla = "int8_mode is off", "cuboid does not use the DLA"
+    no_data = "an example cannot calibrate INT8, so it runs in FP16; give int8_calib_dataset"
     ignored = [
         ("log_level", log_level is not None, 'set the level of the logger "cuboid"'),
         (
@@ -71,9 +87,9 @@ def torch2trt(
         ),
         ("strict_type_constraints", strict_type_constraints, "sums and norms stay in FP32"),
         ("keep_network", keep_network, "there is no .network; see cuboid.inspect(module.engine)"),
-        ("int8_mode", int8_mode, no_int8),
-        ("int8_calib_dataset", int8_calib_dataset is not None, "nothing is calibrated"),
-        ("int8_calib_algorithm", int8_calib_algorithm is not None, "nothing is calibrated"),
+        ("int8_mode", int8_mode and dataset is None, no_data),
+        ("int8_calib_dataset", int8_calib_dataset is not None and not int8_mode, no_int8),
+        ("int8_calib_algorithm", int8_calib_algorithm is not None and not int8_mode, no_int8),
         ("default_device_type", "GPU" not in str(default_device_type or "GPU"), no_dla),
         ("dla_core", dla_core != 0, no_dla),
         ("gpu_fallback", not gpu_fallback, no_dla),
@@ -85,9 +101,6 @@ def torch2trt(
     if listed := [f"{name} ({reason})" for name, is_given, reason in ignored if is_given]:
         warn(f"torch2trt: not honoured: {'; '.join(listed)}")
 
-    is_dataset = hasattr(inputs, "__getitem__") and not isinstance(
-        inputs, list | tuple | Mapping | torch.Tensor
-    )
     example = inputs[0] if is_dataset else inputs
     calling, tensors = describe_call(module, example, {})
     names = list(input_names or calling.input_names)
@@ -111,10 +124,13 @@ def torch2trt(
                 extents += [1, max_batch_size]
             if min(extents) < max(extents):
                 dynamic[name][axis] = max(min(extents), 1), max(extents)
+    precision: dict[str, Any] = {"precision": "fp16" if fp16_mode or int8_mode else None}
+    if int8_mode and dataset is not None:
+        precision = _calibration(dataset, int8_calib_algorithm)
     return compile(
         module,
         example,
-        precision="fp16" if fp16_mode or int8_mode else None,
+        **precision,
         dynamic=dynamic,
         input_names=input_names,
         output_names=output_names,

@@ -19,6 +19,7 @@ Offer make_sliding(const Problem& problem);
 
 // pool.cpp
 Offer make_pool(const Problem& problem);
+Offer make_level_pool(const Problem& problem);
 
 // sampling.cpp
 Offer make_resize(const Problem& problem);

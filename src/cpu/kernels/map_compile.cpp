@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/type_facts.hpp"
 #include "cpu/kernels/map_program.hpp"
+#include "cpu/kernels/quantiser_form.hpp"
 #include "reference/elements.hpp"
 
 namespace cuboid::cpu {
@@ -251,6 +252,10 @@ class Translator {
       arguments[i] = registers_[instruction.arguments[i < arity(instruction.op) ? i : 0]];
     }
     if (instruction.op == ScalarOp::kCast) {
+      if (const auto form = match_quantiser(code_, static_cast<int>(registers_.size()))) {
+        const int x = registers_[form->argument];
+        return emit({.arguments = {x, x, x}, .quantiser = form->quantiser});
+      }
       return cast(arguments[0], code_[instruction.arguments[0]].type, instruction.type);
     }
     if (instruction.op == ScalarOp::kNot) return emit(VectorOp::kEqual, arguments[0], constant(0));
@@ -279,6 +284,19 @@ class Translator {
   std::vector<int> registers_;  // of each instruction
   MapProgram program_;
 };
+
+// A quantiser is one step, and leaves those of its own instructions unread.
+void drop_unread(MapProgram& program) {
+  std::vector<bool> is_read(program.register_count);
+  is_read[program.result] = true;
+  for (auto step = program.steps.rbegin(); step != program.steps.rend(); ++step) {
+    for (const int argument : step->arguments)
+      is_read[argument] = is_read[argument] || is_read[step->result];
+  }
+  const auto is_unread = [&](const auto& own) { return !is_read[own.result]; };
+  std::erase_if(program.steps, is_unread);
+  std::erase_if(program.fills, is_unread);
+}
 
 // Loads and fills keep their registers, as these last from block to block; steps share the rest.
 void reuse_registers(MapProgram& program) {
@@ -316,6 +334,7 @@ std::variant<MapProgram, Declined> compile_map(const Expr& expr, std::span<const
   const Expr live = expr.simplified(static_cast<int>(expr.code.size()) - 1);
   if (std::optional<Declined> declined = IntegerCheck(live).run()) return *declined;
   MapProgram program = Translator(live, operands, extents).run();
+  drop_unread(program);
   reuse_registers(program);
   if (program.register_count > MapProgram::kMaxRegisters) {
     return Declined{text("it needs {} registers", program.register_count)};

@@ -2,12 +2,14 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <variant>
 #include <vector>
 
 #include "cpu/kernel.hpp"
 #include "cpu/simd/elementwise.hpp"
+#include "cpu/simd/levels.hpp"
 #include "reference/strided.hpp"
 
 namespace cuboid::cpu {
@@ -31,7 +33,8 @@ struct MapProgram {
     int result = 0;
     std::array<int, 3> arguments = {};
     simd::VectorOp op = simd::VectorOp::kCopy;
-    float (*scalar)(float, float) = nullptr;  // in place of `op`, for the rare functions
+    float (*scalar)(float, float) = nullptr;   // in place of `op`, for the rare functions
+    std::optional<simd::Quantiser> quantiser;  // likewise
   };
 
   std::vector<Load> loads;

@@ -40,6 +40,9 @@ void widen(DType type, const void* base, int64_t offset, int64_t count, float* t
   if (is_half(type))
     return with_codec(type,
                       [&](auto zero, const FloatCodec& codec) { convert(zero, codec.widen); });
+  if (type == DType::kI8 || type == DType::kU8)
+    return simd::widen_levels(static_cast<const uint8_t*>(base) + offset, type == DType::kI8,
+                              target, count);
   if (type == DType::kBool)
     return convert(uint8_t{}, [](uint8_t x) { return x != 0 ? 1.0F : 0.0F; });
   with_integer_type(
@@ -54,6 +57,8 @@ void narrow(DType type, const float* source, int64_t count, void* base, int64_t 
   if (is_half(type))
     return with_codec(type,
                       [&](auto zero, const FloatCodec& codec) { convert(zero, codec.narrow); });
+  if (size_bytes(type) == 1)
+    return simd::narrow_levels(source, static_cast<uint8_t*>(base) + offset, count);
   with_integer_type(type, [&]<typename T>(T zero) {
     convert(zero, [](float x) { return static_cast<T>(static_cast<int32_t>(x)); });
   });
@@ -142,6 +147,8 @@ void MapProgram::run(const void* first_operand, std::span<const void* const> oth
                           : registers[step.result].storage;
       if (step.scalar != nullptr) {
         std::transform(a, a + count, b, target, step.scalar);
+      } else if (step.quantiser) {
+        simd::quantise(*step.quantiser, a, target, count);
       } else {
         simd::apply(step.op, a, b, registers[step.arguments[2]].values, target, count);
       }

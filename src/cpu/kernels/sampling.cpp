@@ -84,6 +84,9 @@ struct ResizePlan {
     for (const AxisTaps& axis : outer_axes) outer_taps = checked_multiply(outer_taps, axis.most);
   }
 
+  bool picks_single_floats() const {
+    return width == 1 && last_axis.most == 1 && std::ssize(last_axis.taps) == last_axis.extent();
+  }
   int64_t taps_bytes() const {
     return round_up(outer_taps * int64_t{sizeof(BlendTap)}, kCacheLineBytes);
   }
@@ -125,6 +128,10 @@ class ResizeKernel final : public ChunkedKernel {
         const std::array<int64_t, 2> starts = {0, count};
         simd::blend(arguments.floats(0), taps, starts, plan_.input_row_floats, 0, blended);
         source = blended;
+      }
+      if (plan_.picks_single_floats()) {
+        for (const BlendTap& tap : plan_.last_axis.taps) *output++ = source[tap.input_offset];
+        continue;
       }
       simd::blend(source, plan_.last_axis.taps.data(), plan_.last_axis.starts, plan_.width,
                   outside_, output);

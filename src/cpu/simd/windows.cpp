@@ -170,6 +170,13 @@ void blend_any(const float* input, const BlendTap* taps, std::span<const int64_t
       std::fill_n(output, width, outside);
       continue;
     }
+    if (width == 1) {  // the last axis of all, as in a tensor with its channels first
+      float sum = input[first->input_offset] * first->weight;
+      for (const BlendTap* tap = first + 1; tap != end; ++tap)
+        sum += input[tap->input_offset] * tap->weight;
+      *output = sum;
+      continue;
+    }
     for (int64_t at = 0; at < width; at += kLanes) {
       const int64_t lanes = std::min(kLanes, width - at);
       Vector sum =

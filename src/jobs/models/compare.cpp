@@ -244,6 +244,10 @@ Json compare(const std::string& source, const std::vector<InputFile>& files,
              const ModelOptions& model_options, const BuildOptions& given) {
   if (files.empty() && !model_options.expected.empty())
     fail("--expected needs the --inputs that it is the result of");
+  if (given.precision == Precision::kInt8)
+    fail(
+        "compare is for the precisions of floats; `cuboid build --precision int8 --calibrate DATA` "
+        "checks INT8");
   BuildOptions options = given;
   const std::vector<LayerPrecision> kept = std::exchange(options.layer_precisions, {});
   FedGraph model = read_graph_for(source, files, options);

@@ -46,7 +46,9 @@ class WindowNetwork {
   void rest();
 
   // FP16 ends at 65504, which a layer may pass on an unusual window.
-  bool may_overflow() const { return engine().precision == Precision::kFp16; }
+  bool may_overflow() const {
+    return !engine().runs_on_host() && arithmetic_of(engine().precision).operands == DType::kF16;
+  }
   bool has_finite_scores(VoxelDevice& device, int64_t slots) const;
   void open_wide(VoxelDevice& device);  // the same network in FP32, as it is bound
   void run_wide(VoxelDevice& device);

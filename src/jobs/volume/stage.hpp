@@ -58,6 +58,10 @@ class Stage {
 
   void open();  // loads the engines whose sizes do not depend on a scan
   Prediction predict(ScanFiles scan, const Requests& requests);
+  // Shows what each network would slide over, and runs only the previous stages. It is defined in
+  // calibration_windows.cpp.
+  using VolumeViewer = std::function<void(const Recipe&, const WindowNetwork&, const Grid&)>;
+  void show_volumes(ScanFiles scan, const VolumeViewer& view);
 
   const RecipeDocument& document() const { return document_; }
   const Recipe& recipe() const { return recipe_; }

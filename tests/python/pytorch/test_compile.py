@@ -320,6 +320,16 @@ def test_torch2trt_takes_names_and_ranges(only_tracer):
         TRTModule(engine=fast.engine, input_names=["x"])
 
 
+def test_torch2trt_calibrates_int8_on_a_dataset(only_tracer):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Conv1d(32, 32, 3), nn.ReLU(), nn.Conv1d(32, 32, 3)).eval()
+    x, *others = torch.rand(9, 1, 32, 20)
+    dataset = [[each] for each in others]
+    fast = torch2trt(module, [x], int8_mode=True, int8_calib_dataset=dataset)
+    assert len(fast.engine.calibration["integer_layers"]) == 2
+    assert 1e-4 < (fast(x) - module(x)).norm() / module(x).norm() < 0.02
+
+
 def test_torch2trt_reports_what_it_does_not_honour(only_tracer):
     ignored = {"int8_mode": True, "max_workspace_size": 1 << 30, "qat_mode": True}
     with pytest.warns(cuboid.CuboidWarning) as caught:

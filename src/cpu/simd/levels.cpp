@@ -1,0 +1,87 @@
+#include "cpu/simd/levels.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/levels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/levels-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace cuboid::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+// Calls work(first, lanes) for each vector of `count` elements.
+template <typename Work>
+HWY_INLINE void for_each_vector(int64_t count, const Work& work) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) work(i, kLanes);
+  if (i < count) work(i, count - i);
+}
+
+template <typename Level>
+void raise_all(const Level* levels, Level* maxima, int64_t count) {
+  const hn::ScalableTag<Level> tag;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  for (int64_t i = 0; i < count && count < lanes; ++i) maxima[i] = std::max(maxima[i], levels[i]);
+  for (int64_t i = 0; i < count && count >= lanes; i += lanes) {
+    const int64_t at = std::min(i, count - lanes);  // the last vector overlaps
+    hn::StoreU(hn::Max(hn::LoadU(tag, maxima + at), hn::LoadU(tag, levels + at)), tag, maxima + at);
+  }
+}
+
+}  // namespace
+
+void raise_levels_any(const uint8_t* levels, bool are_signed, uint8_t* maxima, int64_t count) {
+  if (!are_signed) return raise_all(levels, maxima, count);
+  raise_all(reinterpret_cast<const int8_t*>(levels), reinterpret_cast<int8_t*>(maxima), count);
+}
+
+void quantise_any(const Quantiser& quantiser, const float* x, float* result, int64_t count) {
+  const QuantiserVector own(quantiser);
+  const Vector offset = splat(kRounder - quantiser.zero_point);
+  for_each_vector(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
+    const Vector value = lanes == kLanes ? load(x + i) : load_first(x + i, lanes);
+    store_first(hn::IfThenZeroElse(hn::IsNaN(value), hn::Sub(own.rounded(value), offset)),
+                result + i, lanes);
+  });
+}
+
+void widen_levels_any(const uint8_t* levels, bool are_signed, float* result, int64_t count) {
+  for_each_vector(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
+    store_first(load_levels(levels + i, are_signed, lanes), result + i, lanes);
+  });
+}
+
+void narrow_levels_any(const float* levels, uint8_t* result, int64_t count) {
+  for_each_vector(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
+    const Vector value = lanes == kLanes ? load(levels + i) : load_first(levels + i, lanes);
+    store_levels(hn::Add(value, splat(kRounder)), result + i, lanes);
+  });
+}
+
+}  // namespace cuboid::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace cuboid::cpu::simd {
+
+HWY_EXPORT(quantise_any);
+HWY_EXPORT(widen_levels_any);
+HWY_EXPORT(narrow_levels_any);
+HWY_EXPORT(raise_levels_any);
+
+void quantise(const Quantiser& quantiser, const float* x, float* result, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(quantise_any)(quantiser, x, result, count);
+}
+void widen_levels(const uint8_t* levels, bool are_signed, float* result, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(widen_levels_any)(levels, are_signed, result, count);
+}
+void narrow_levels(const float* levels, uint8_t* result, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(narrow_levels_any)(levels, result, count);
+}
+void raise_levels(const uint8_t* levels, bool are_signed, uint8_t* maxima, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(raise_levels_any)(levels, are_signed, maxima, count);
+}
+
+}  // namespace cuboid::cpu::simd
+#endif

@@ -1,0 +1,201 @@
+// Scales are powers of two, so the reference's float64 sums are those of integers, and every result
+// must be equal.
+#include "cpu/integers.hpp"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+
+#include "harness.hpp"
+#include "passes/levels.hpp"
+#include "reference/evaluate.hpp"
+#include "support/quantised_graph.hpp"
+
+namespace cuboid::test {
+namespace {
+
+using enum DType;
+using testing::Contains;
+using testing::ElementsAre;
+
+// Gives the layers' tactics.
+std::vector<std::string> expect_equal(const QuantisedGraph& g, double tolerance = 0) {
+  const std::vector<Tensor> expected = reference::evaluate(g, g.data);
+  std::vector<std::string> tactics;
+  for_each_instruction_set([&] {
+    if (!cpu::multiplies_integers()) return;
+    const Graph graph =
+        passes::optimise(passes::with_early_quantising(g), {.fewest_integer_channels = 1});
+    for (const int threads : {1, 3}) {
+      const auto program = cpu::create_program(graph, {.threads = threads});
+      EXPECT_EQ(
+          difference(run_guarded(graph, *program->create_executor(), g.data), expected, tolerance),
+          "")
+          << to_text(graph);
+      tactics.clear();
+      for (const LayerReport& layer : program->layers()) tactics.push_back(layer.tactic);
+    }
+  });
+  return tactics;
+}
+
+class IntegerConvolution : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!cpu::multiplies_integers()) GTEST_SKIP() << "this processor has no 8-bit dot product";
+  }
+};
+
+TEST_F(IntegerConvolution, EqualsTheReferenceOnRandomLayers) {
+  for (uint64_t seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const auto between = [&](int64_t low, int64_t high) {
+      return low + static_cast<int64_t>(random() % (high - low + 1));
+    };
+    Window window(between(0, 3));
+    Extents extents = {between(1, 2)};
+    for (WindowAxis& axis : window) {
+      axis = {between(1, 3), between(1, 2), between(1, 2), between(0, 3), between(0, 2)};
+      extents.push_back(axis.span() + between(0, 4));
+    }
+    extents.push_back(seed % 3 == 0 ? 4 * between(1, 4) : between(1, 19));
+    const DType type = seed % 2 == 0 ? kU8 : kI8;
+    const auto zero = static_cast<double>(lowest_of(type) + between(0, 255));
+    QuantisedGraph g;
+    const ValueId y =
+        g.layer(g.dequantize(g.levels(extents, type), 0x1p-4, zero), between(1, 90), window);
+    g.output(seed % 4 < 2 ? g.quantize(g.relu(y), 0x1p-5, zero, type) : y);
+    EXPECT_THAT(expect_equal(g, seed % 4 < 2 ? 0 : 1e-7), ElementsAre("int8"));
+  }
+}
+
+TEST_F(IntegerConvolution, SumsBeyondFloat32StayExact) {
+  QuantisedGraph g;
+  const ValueId x = g.dequantize(g.levels({1, 9, 700}, kI8), 0x1p-4, -128);
+  g.output(g.quantize(g.layer(x, 16, window_of({5}, 1, 2), 100), 8, 0, kU8));
+  expect_equal(g);
+}
+
+TEST_F(IntegerConvolution, ThreadsShareThePanelsOfAPointwiseLayer) {
+  QuantisedGraph g;
+  const ValueId x = g.dequantize(g.levels({1, 25, 64}, kU8), 0x1p-4, 7);
+  g.output(g.quantize(g.layer(x, 260, window_of({1})), 0x1p-5, 3, kI8));
+  g.output(g.quantize(g.map(ScalarOp::kAbs, {g.layer(x, 260, window_of({1}))}), 0x1p-5, 3, kI8));
+  EXPECT_THAT(expect_equal(g), ElementsAre("int8", "int8, then map"));
+}
+
+// As ONNX Runtime writes it, with a pair on each side of the sum.
+TEST_F(IntegerConvolution, AResidualBlockIsTwoLayers) {
+  for (const DType type : {kU8, kI8}) {
+    QuantisedGraph g;
+    const auto paired = [&](ValueId x, double zero) {
+      return g.dequantize(g.quantize(x, 0x1p-4, zero, type), 0x1p-4, zero);
+    };
+    const Window window = window_of({3, 3}, 1, 1);
+    const ValueId x = g.dequantize(g.levels({2, 11, 13, 24}, type), 0x1p-4, 5);
+    const ValueId inner = paired(g.relu(g.layer(x, 24, window)), 3);
+    g.output(g.quantize(g.map(ScalarOp::kAdd, {paired(g.layer(inner, 24, window), 90), x}), 0x1p-3,
+                        5, type));
+    EXPECT_THAT(expect_equal(g), ElementsAre("int8", "int8"));
+  }
+}
+
+TEST_F(IntegerConvolution, TakesTheStatisticsOfItsResult) {
+  QuantisedGraph g;
+  const ValueId x = g.dequantize(g.levels({2, 5, 6, 7, 8}, kU8), 0x1p-4, 100);
+  g.output(g.add(Norm{.axes = {1, 2, 3}, .channel_axis = 4},
+                 {g.layer(x, 40, window_of({3, 3, 3}, 1, 1))}));
+  EXPECT_THAT(expect_equal(g, 1e-5), ElementsAre("int8", "map"));
+}
+
+TEST_F(IntegerConvolution, TakesAnEpilogueThatNoVectorsCompute) {
+  QuantisedGraph g;
+  const ValueId y = g.layer(g.dequantize(g.levels({3, 8}, kU8), 0x1p-4, 0), 5, {});
+  const ValueId whole = g.cast(y, kI8);
+  g.output(g.map(ScalarOp::kMul, {whole, whole}));
+  EXPECT_THAT(expect_equal(g), Contains("int8, then reference"));
+}
+
+TEST_F(IntegerConvolution, AMatrixProductIsOne) {
+  QuantisedGraph g;
+  const ValueId x = g.dequantize(g.levels({2, 5, 18}, kI8), 0x1p-4, 11);
+  const ValueId weights = g.dequantize(g.random({24, 18}, -128, 128, kI8), 0x1p-9, 0);
+  g.output(g.add(MatMul{}, {x, g.reshape(g.transpose(weights, {1, 0}), {1, 18, 24})}));
+  EXPECT_THAT(expect_equal(g), ElementsAre("int8"));
+}
+
+TEST_F(IntegerConvolution, PadsPoolsAndConcatsMoveLevels) {
+  for (const DType type : {kU8, kI8}) {
+    QuantisedGraph g;
+    const auto zero = static_cast<double>(lowest_of(type));
+    const auto paired = [&](ValueId x) {
+      return g.dequantize(g.quantize(x, 0x1p-4, zero, type), 0x1p-4, zero);
+    };
+    const auto padded = [&](ValueId x) {
+      return paired(g.add(Pad{.before = {0, 1, 0, 0}, .after = {0, 1, 2, 0}}, {x, g.scalar(0)}));
+    };
+    const ValueId x = g.dequantize(g.levels({2, 7, 9, 12}, type), 0x1p-4, zero);
+    const Window window = window_of({3, 3}, 2);
+    const ValueId pooled = paired(g.add(Pool{.window = window}, {padded(x)}));
+    const ValueId both = g.add(Concat{3}, {pooled, paired(g.layer(padded(x), 20, window))});
+    g.output(g.quantize(both, 0x1p-4, zero, type));
+    EXPECT_THAT(expect_equal(g), ElementsAre("levels", "int8", "copy"));
+  }
+}
+
+TEST_F(IntegerConvolution, AnUpsamplingIsOneAndAShuffle) {
+  QuantisedGraph g;
+  const ValueId x = g.dequantize(g.levels({2, 3, 4, 5, 8}, kU8), 0x1p-4, 9);
+  const ValueId scales = g.add_constant(floats({3, 1, 1, 1, 1}, {0x1p-9, 0x1p-10, 0x1p-8}));
+  const ValueId weights =
+      g.add(Dequantize{}, {g.random({3, 2, 1, 3, 8}, -128, 128, kI8), scales, g.scalar(0, 5, kI8)});
+  const ValueId y = g.add(ConvTranspose{{{2, 2}, {1, 1}, {3, 3}}}, {x, weights});
+  g.output(g.quantize(g.map(ScalarOp::kAdd, {y, g.random({1, 1, 1, 1, 3})}), 0x1p-4, 0, kI8));
+  EXPECT_THAT(expect_equal(g), ElementsAre("int8", "view", "copy", "view"));
+}
+
+TEST_F(IntegerConvolution, AGroupNormIsFoundBetweenPairs) {
+  QuantisedGraph g;
+  const auto paired = [&](ValueId x) {
+    return g.dequantize(g.quantize(x, 0x1p-4, 0, kI8), 0x1p-4, 0);
+  };
+  const ValueId x = g.dequantize(g.levels({1, 5, 6, 8}, kU8), 0x1p-4, 100);
+  const ValueId y = paired(g.channels_first(g.layer(x, 16, window_of({1, 1}))));
+  const ValueId normed =
+      g.add(Norm{.axes = {2}, .channel_axis = 1}, {paired(g.reshape(y, {1, 4, 120}))});
+  g.output(g.channels_last(paired(g.reshape(paired(normed), {1, 16, 5, 6}))));
+  EXPECT_THAT(expect_equal(g), ElementsAre("int8", "map"));
+}
+
+TEST(LevelPool, EqualsTheReference) {
+  for (const DType type : {kU8, kI8}) {
+    for (const int64_t channels : {1, 37}) {
+      QuantisedGraph g;
+      const Window window = {{2, 2, 1, 1, 0}, {3, 1, 2, 2, 1}, {3, 1 + (channels % 3), 1, 1, 1}};
+      g.output(g.add(Pool{.window = window, .ceil_mode = true},
+                     {g.levels({2, 4, 5, 8, channels}, type)}));
+      g.output(g.add(Pool{.window = window_of({1, 2, 2}, 1, 1)}, {g.inputs()[0]}));
+      for_each_instruction_set([&] { EXPECT_EQ(disagreement(g, {.inputs = g.data}), ""); });
+    }
+  }
+}
+
+TEST(Quantiser, RoundsAsADivisionDoes) {
+  for (const double scale : {0.1, 0.0371, 3.0}) {
+    QuantisedGraph g;
+    std::vector<double> values = {NAN, HUGE_VAL, -HUGE_VAL};
+    for (int half = -600; half <= 600; ++half) {
+      const float near = static_cast<float>(half * 0.5) * static_cast<float>(scale);
+      values.insert(values.end(), {std::nextafter(near, -1e9F), near, std::nextafter(near, 1e9F)});
+    }
+    const Tensor x = floats({std::ssize(values)}, values);
+    g.output(g.quantize(g.input({x.count()}), scale, -3, kI8));
+    for_each_instruction_set([&] { EXPECT_EQ(disagreement(g.optimised(), {.inputs = {x}}), ""); });
+  }
+}
+
+}  // namespace
+}  // namespace cuboid::test
