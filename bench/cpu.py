@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times cuboid on the CPU beside OpenVINO, ONNX Runtime and PyTorch, at batch 1 in FP32 or INT8.
 
-Needs torch, torchvision, onnx, onnxruntime and openvino, and GNU time. docs/performance.md explains
-the columns.
+Needs torch, torchvision, onnx, onnxruntime and openvino, and GNU time; and for --transformers also
+monai, einops and transformers. docs/performance.md explains the columns.
 """
 
 import argparse
@@ -32,7 +32,8 @@ def relative_error(actual: Any, expected: Any) -> float:
 
 def prepare(name: str, folder: Path) -> None:
     """Writes the model and its inputs, and the same for FP64's result, unless they are there."""
-    if (folder / "exact.npy").exists():
+    is_transformer = name in workloads.TRANSFORMERS  # too slow in FP64, and of one size only
+    if (folder / ("pytorch.npy" if is_transformer else "exact.npy")).exists():
         return
     folder.mkdir(parents=True, exist_ok=True)
     model, inputs = workloads.load(name)
@@ -40,6 +41,8 @@ def prepare(name: str, folder: Path) -> None:
     workloads.export(name, model, inputs, folder / "model.onnx")
     np.savez(folder / "inputs.npz", **{key: value.numpy() for key, value in inputs.items()})
     np.save(folder / "pytorch.npy", model(*inputs.values()).numpy())
+    if is_transformer:
+        return
     if name in ("unet3d", "segresnet"):
         inputs = {"x": inputs["x"][..., :EXACT_SIDE, :EXACT_SIDE, :EXACT_SIDE]}
     np.savez(folder / "exact_inputs.npz", **{key: value.numpy() for key, value in inputs.items()})
@@ -78,6 +81,8 @@ def measured(command: list[Any], folder: Path) -> tuple[float, float]:
 def errors(cuboid: Path, folder: Path) -> dict[str, float]:
     found = {}
     for expected, inputs in (("exact", "exact_inputs.npz"), ("pytorch", "inputs.npz")):
+        if not (folder / inputs).exists():
+            continue
         pins = [
             f"--shape={key}={'x'.join(map(str, value.shape))}"
             for key, value in np.load(folder / inputs).items()
@@ -130,6 +135,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=BENCH.parent / "build" / "bench" / "cpu")
     parser.add_argument("--peers", nargs="+", default=PEERS, choices=PEERS)
     parser.add_argument("--repeats", type=int, default=3, help="the fewest timed runs")
+    parser.add_argument("--transformers", action="store_true", help="time those four instead")
     parser.add_argument("--meshnet", type=Path, help="also time this ONNX model on 256^3 voxels")
     parser.add_argument("--growth", action="store_true", help="also time the U-Nets at other sizes")
     parser.add_argument("--int8", action="store_true", help="time one Q/DQ file, beside OpenVINO")
@@ -139,7 +145,7 @@ def main() -> None:
     print(f"{len(os.sched_getaffinity(0))} cores")
 
     gains = {}
-    for name in options.names:
+    for name in workloads.TRANSFORMERS if options.transformers else options.names:
         folder = options.folder / name
         prepare(name, folder)
         if options.int8:

@@ -25,6 +25,7 @@ from gpu_results import (
     MAIN,
     NETWORKS,
     PYTORCH_COLUMNS,
+    TRANSFORMERS,
     Cell,
     Results,
 )
@@ -178,9 +179,10 @@ def describe_machine() -> Message:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag, names in (("--networks", NETWORKS), ("--columns", COLUMNS)):
+    for flag, usual, more in (("--networks", NETWORKS, TRANSFORMERS), ("--columns", COLUMNS, ())):
+        names = (*usual, *more)
         parser.add_argument(
-            flag, type=some_of(names), default=list(names), help=f"some of {','.join(names)}"
+            flag, type=some_of(names), default=list(usual), help=f"some of {','.join(names)}"
         )
     parser.add_argument(
         "--folder",

@@ -23,12 +23,13 @@ HEADLINE = (
 MAIN = (*HEADLINE, "resnet50")
 OTHERS = ("s3d", "mc3_18", "mednext", "i3d_batch_3", "unet3d_96x160x160", "unet3d_any_size")
 NETWORKS = (*MAIN, *OTHERS)
+TRANSFORMERS = ("swin_unetr", "swin3d_t", "videomae_b", "mvit_v2_s")  # timed only when named
 
 
 @dataclass(frozen=True)
 class Column:
     title: str
-    networks: tuple[str, ...] = NETWORKS
+    networks: tuple[str, ...] = (*NETWORKS, *TRANSFORMERS)
     precision: str | None = None
     acts_as: str = ""
 
@@ -42,7 +43,7 @@ CUBOID_COLUMNS = {
 PYTORCH_COLUMNS = {
     "pytorch": Column("PyTorch, no flag"),
     "graph": Column("PyTorch graph"),
-    "compiled": Column("torch.compile", MAIN),
+    "compiled": Column("torch.compile", (*MAIN, *TRANSFORMERS)),
 }
 COLUMNS = CUBOID_COLUMNS | PYTORCH_COLUMNS
 

@@ -20,6 +20,8 @@ class _Tracer(fx.Tracer):
 
 def fold_batch_norm(model: nn.Module) -> nn.Module:
     """Folds, in place, each batch norm that is the only reader of a convolution."""
+    if not any(isinstance(layer, BATCH_NORMS) for layer in model.modules()):
+        return model  # which may be one that cannot be traced
     calls = [node for node in _Tracer().trace(model).nodes if node.op == "call_module"]
     counts = Counter(node.target for node in calls)
     modules = {node: model.get_submodule(node.target) for node in calls if counts[node.target] == 1}

@@ -20,11 +20,29 @@ def _torchvision(name: str) -> Callable[[], nn.Module]:
     return make
 
 
+def _swin_unetr() -> nn.Module:
+    from monai.networks.nets.swin_unetr import SwinUNETR
+
+    return SwinUNETR(in_channels=1, out_channels=14, feature_size=48)
+
+
+class _VideoMae(nn.Module):
+    def __init__(self) -> None:
+        from transformers import VideoMAEConfig, VideoMAEForVideoClassification
+
+        super().__init__()
+        self.classifier = VideoMAEForVideoClassification(VideoMAEConfig(num_labels=400))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.classifier(pixel_values=x).logits
+
+
 @dataclass(frozen=True)
 class Workload:
     make: Callable[[], nn.Module]
     shapes: dict[str, tuple[int, ...]]
     has_open_extents: bool = False
+    needs_dynamo: bool = False  # the peers cannot run the tracer's file
 
 
 WORKLOADS = {
@@ -47,6 +65,16 @@ WORKLOADS = {
     "unet3d_96x160x160": Workload(networks.UNet3d, {"x": (1, 1, 96, 160, 160)}),
     "unet3d_any_size": Workload(networks.UNet3d, {"x": (1, 1, 128, 128, 128)}, True),
 }
+# As their own packages define and initialise them: MONAI, torchvision and transformers.
+TRANSFORMERS = {
+    "swin_unetr": Workload(_swin_unetr, {"x": (1, 1, 96, 96, 96)}),
+    "swin3d_t": Workload(_torchvision("swin3d_t"), {"x": (1, 3, 32, 224, 224)}),
+    "videomae_b": Workload(_VideoMae, {"x": (4, 16, 3, 224, 224)}),
+    "mvit_v2_s": Workload(
+        _torchvision("mvit_v2_s"), {"x": (1, 3, 16, 224, 224)}, needs_dynamo=True
+    ),
+}
+WORKLOADS |= TRANSFORMERS
 
 
 def load(name: str, seed: int = 0) -> tuple[nn.Module, dict[str, Tensor]]:
@@ -54,7 +82,7 @@ def load(name: str, seed: int = 0) -> tuple[nn.Module, dict[str, Tensor]]:
     torch.manual_seed(seed)
     model = WORKLOADS[name].make().eval()
     norms = (nn.BatchNorm2d, nn.BatchNorm3d, nn.InstanceNorm3d, nn.GroupNorm)
-    for layer in model.modules():
+    for layer in () if name in TRANSFORMERS else model.modules():
         if isinstance(layer, (nn.Conv2d, nn.Conv3d, nn.Linear)):
             nn.init.kaiming_normal_(layer.weight)
         elif isinstance(layer, norms):
@@ -73,8 +101,9 @@ def export(name: str, model: nn.Module, inputs: dict[str, Tensor], path: Path) -
         model,
         tuple(inputs.values()),
         path,
-        dynamo=False,
-        opset_version=17,
+        dynamo=WORKLOADS[name].needs_dynamo,
+        opset_version=20 if WORKLOADS[name].needs_dynamo else 17,
+        verbose=False,
         input_names=list(inputs),
         output_names=["y"],
         dynamic_axes=dict.fromkeys(inputs, extents) if WORKLOADS[name].has_open_extents else None,

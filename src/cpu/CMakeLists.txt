@@ -2,8 +2,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_library(HWY_LIBRARY hwy REQUIRED)
 find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED)
 
-set(simd_sources simd/elementwise.cpp simd/integer_products.cpp simd/levels.cpp simd/products.cpp
-  simd/reductions.cpp simd/sliding.cpp simd/windows.cpp simd/winograd.cpp)
+set(simd_sources simd/attention.cpp simd/elementwise.cpp simd/integer_products.cpp simd/levels.cpp
+  simd/products.cpp simd/reductions.cpp simd/sliding.cpp simd/windows.cpp simd/winograd.cpp)
 cuboid_component(cpu
   SOURCES
     bound_graph.cpp
@@ -20,6 +20,9 @@ cuboid_component(cpu
     team.cpp
     tuner.cpp
     weight_cache.cpp
+    attention/addressing.cpp
+    attention/attention.cpp
+    attention/scores.cpp
     dense/affine_form.cpp
     dense/blocked.cpp
     dense/dense_kernel.cpp
@@ -32,6 +35,7 @@ cuboid_component(cpu
     kernels/convolution.cpp
     kernels/copy.cpp
     kernels/fallback.cpp
+    kernels/gelu_form.cpp
     kernels/indexing.cpp
     kernels/map.cpp
     kernels/map_compile.cpp
@@ -41,6 +45,7 @@ cuboid_component(cpu
     kernels/pool_levels.cpp
     kernels/quantiser_form.cpp
     kernels/reduce.cpp
+    kernels/row_norm.cpp
     kernels/sampling.cpp
     kernels/sliding.cpp
     kernels/softmax.cpp

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/attention/attention.hpp"
 #include "cpu/integers.hpp"
 #include "cpu/kernels/kernels.hpp"
 #include "cpu/machine.hpp"
@@ -141,6 +142,15 @@ Layer make_layer(const Model& model, const Node& node, std::span<const int64_t> 
   return layer;
 }
 
+Layer make_attention_layer(const Problem& problem, const Node& node, const Addressing& addressing) {
+  return {.node = &node,
+          .reads = addressing.reads(node),
+          .writes = {addressing.output.within},
+          .origin = node.origin,
+          .tactic = "attention",
+          .kernel = make_attention(problem, addressing)};
+}
+
 std::string types_text(const Graph& graph, const std::vector<ValueId>& values) {
   std::vector<std::string> parts;
   for (const ValueId value : values) {
@@ -183,17 +193,22 @@ Schedule make_schedule(const Model& model, std::span<const int64_t> symbols,
   for (const auto& [node, fused] : convolutions) {
     for (const Node* absorbed : fused.absorbed) is_absorbed[absorbed - graph.nodes().data()] = true;
   }
+  const auto attentions = plan_addressing(graph, schedule.values, symbols, candidates, is_absorbed);
   for (const Node& node : graph.nodes()) {
     if (node.as<Input>() != nullptr || is_absorbed[&node - graph.nodes().data()]) continue;
     try {
       const auto planned = convolutions.find(&node);
-      if (planned == convolutions.end() && is_decided_by_shape(schedule, node)) {
+      if (const auto attention = attentions.find(&node); attention != attentions.end()) {
+        schedule.layers.push_back(make_attention_layer(problem_of(model, node, symbols, schedule),
+                                                       node, attention->second));
+      } else if (planned == convolutions.end() && is_decided_by_shape(schedule, node)) {
         evaluate_now(graph, node, symbols, schedule);
         continue;
+      } else {
+        schedule.layers.push_back(
+            make_layer(model, node, symbols, schedule,
+                       planned == convolutions.end() ? nullptr : &planned->second));
       }
-      schedule.layers.push_back(
-          make_layer(model, node, symbols, schedule,
-                     planned == convolutions.end() ? nullptr : &planned->second));
       if (node.inputs.empty()) continue;
       const ValueId weights = node.inputs.back();
       if (on_packed && graph.constant(weights) != nullptr &&

@@ -50,6 +50,7 @@ constexpr std::array kTactics = {
     Tactic{"map", is_one_of<Map>, Types::kAny, make_map},
     Tactic{"reduce", is_one_of<Reduce>, Types::kFloat32, make_reduce},
     Tactic{"moments", is_one_of<NormCoefficients>, Types::kFloat32, make_norm_coefficients},
+    Tactic{"row norm", is_one_of<RowNorm>, Types::kFloat32, make_row_norm},
     Tactic{"softmax", is_one_of<Softmax>, Types::kFloat32, make_softmax},
     Tactic{"arg-reduce", is_one_of<ArgReduce>, Types::kFloat32, make_arg_reduce},
     Tactic{"gather", is_one_of<Gather>, Types::kAny, make_gather},

@@ -1,1 +1,1 @@
-cuboid_component(fusion SOURCES candidates.cpp USES ir)
+cuboid_component(fusion SOURCES candidates.cpp strides.cpp USES ir)

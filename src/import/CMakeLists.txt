@@ -11,6 +11,7 @@ cuboid_component(import
     common/builder.cpp
     common/computed_slice.cpp
     common/contraction.cpp
+    common/coordinates.cpp
     common/counts.cpp
     common/elementwise.cpp
     common/indexing.cpp

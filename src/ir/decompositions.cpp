@@ -108,10 +108,9 @@ ValueId decompose(Graph& graph, const Attention& op, const Inputs& inputs, const
   std::iota(swap.permutation.begin(), swap.permutation.end(), 0);
   std::swap(swap.permutation[last - 1], swap.permutation[last]);
 
-  Inputs operands = {
-      graph.add(MatMul{}, {inputs[0], graph.add(swap, {inputs[1]}, origin)}, origin)};
-  operands.insert(operands.end(), inputs.begin() + 3, inputs.end());
-  ValueId weights = graph.add(Softmax{last}, {graph.add(Map{op.score}, operands, origin)}, origin);
+  const ValueId scores = graph.add(MatMul{}, {inputs[0], graph.add(swap, {inputs[1]}, origin)},
+                                   origin, {op.score, {inputs.begin() + 3, inputs.end()}});
+  ValueId weights = graph.add(Softmax{last}, {scores}, origin);
   if (op.zeroes_nan) {
     Expr expr;
     const int weight = expr.operand(0, graph.type(weights).element);

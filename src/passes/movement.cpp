@@ -1,6 +1,7 @@
 // Ops that only move elements: fewer of them, and none in the way of fusion.
 #include <algorithm>
 
+#include "ir/node_checks.hpp"
 #include "ir/quantised.hpp"
 #include "passes/rules.hpp"
 
@@ -19,8 +20,32 @@ Replacement simplify_transpose(Rewriter& edit, const Node& node, const Transpose
   return {edit.transpose(x, op.permutation, node.origin)};
 }
 
+// Moves a slice that lies within one part of a Concat onto that part.
+bool enter_concat(const Rewriter& edit, ValueId& x, Slice& op) {
+  const auto concat = edit.producer<Concat>(x);
+  if (!concat) return false;
+  Slice::Range& range = op.ranges[concat->op.axis];
+  if (range.step != 1) return false;
+  const auto at_least = [](const Dim& a, const Dim& b) {
+    return decide(a, Requirement::Relation::kAtLeast, b) == true;
+  };
+  Dim start = range.start;
+  for (const ValueId part : concat->inputs) {
+    const Dim& extent = edit.shape(part)[concat->op.axis];
+    if (at_least(start, 0) && at_least(extent, start + range.count)) {
+      range.start = start;
+      x = part;
+      return true;
+    }
+    start = start - extent;
+  }
+  return false;
+}
+
 Replacement simplify_slice(Rewriter& edit, const Node& node, Slice op) {
-  const ValueId x = node.inputs[0];
+  ValueId x = node.inputs[0];
+  while (enter_concat(edit, x, op)) {
+  }
   const auto is_forward = [](const Slice::Range& range) {
     return range.start == 0 && (range.step == 1 || range.count == 1);
   };
@@ -28,6 +53,7 @@ Replacement simplify_slice(Rewriter& edit, const Node& node, Slice op) {
       std::all_of(op.ranges.begin(), op.ranges.end(), is_forward)) {
     return {x};
   }
+  if (x != node.inputs[0]) return {edit.add(op, {x}, node.origin)};
 
   const auto inner = edit.absorbable<Slice>(x, node.origin);
   if (!inner) return {};

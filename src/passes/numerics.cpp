@@ -34,6 +34,9 @@ std::vector<bool> find_coordinates(const Graph& graph) {
     if (node->as<GridSample>() != nullptr) is_coordinate[node->inputs[1]] = true;
     if (node->as<RoiAlign>() != nullptr) is_coordinate[node->inputs[1]] = true;
     if (node->as<Suppress>() != nullptr) is_coordinate[node->inputs[0]] = true;
+    // A mask's -1e9 would not survive 16 bits either.
+    for (size_t i = 3; node->as<Attention>() != nullptr && i < node->inputs.size(); ++i)
+      is_coordinate[node->inputs[i]] = true;
     const Map* map = node->as<Map>();
     const bool moves_points = is_small_matrix_product(graph, *node);
     if (moves_points && has_steps(node->epilogue.expr)) is_coordinate[node->outputs[0]] = true;

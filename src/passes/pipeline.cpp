@@ -25,6 +25,10 @@ Rule decompose_all_but(OpFilter keeps) {
   };
 }
 
+bool has_kernels(const Op& op) {
+  return std::holds_alternative<Attention>(op) || std::holds_alternative<RowNorm>(op);
+}
+
 // A norm stays whole until it has taken in the scales around it.
 bool is_norm(const Op& op) { return std::holds_alternative<Norm>(op); }
 
@@ -46,6 +50,7 @@ std::vector<Pass> pipeline(const PipelineOptions& options, const Optimiser& for_
       {"recognise_spelled_norms", recognise_spelled_norms},
       {"recognise_group_norms", recognise_group_norms},
       {"matmul_to_conv", matmul_to_conv, Need::kRequired},
+      {"recognise_attention", recognise_attention},
 
       // Channels last.
       {"sink_transposes", sink_transposes()},
@@ -56,11 +61,14 @@ std::vector<Pass> pipeline(const PipelineOptions& options, const Optimiser& for_
 
       // Work that a neighbour's attributes or constants can do.
       {"fold_pads", fold_pads},
+      {"gather_moved_rows", gather_moved_rows()},
+      {"recognise_row_norms", recognise_row_norms},
+      {"simplify_maps", simplify_maps},
       {"move_maps_before_reshapes", move_maps_before_reshapes},
       {"fold_scales_into_weights", fold_scales_into_weights()},
       {"compose_norm_affines", compose_norm_affines},
       {"split_affine_norms", split_affine_norms},
-      {"split_norms", decompose_all_but([](const Op& /*op*/) { return false; }), Need::kRequired},
+      {"split_norms", decompose_all_but(has_kernels), Need::kRequired},
 
       // Fusion. A diamond such as x * sigmoid(x) can pass a Reshape only once it is one Map.
       {"fuse_maps", fuse_maps},
@@ -69,6 +77,7 @@ std::vector<Pass> pipeline(const PipelineOptions& options, const Optimiser& for_
       {"fold_constants", fold_constants(), Need::kRequired},
       {"matmul_to_conv", matmul_to_conv, Need::kRequired},
       {"fuse_epilogues", fuse_epilogues(options.fewest_integer_channels.has_value())},
+      {"join_projections", join_projections()},
 
       {"optimise_bodies", optimise_bodies(for_bodies), Need::kRequired},
   };

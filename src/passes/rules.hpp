@@ -38,6 +38,18 @@ Replacement recognise_group_norms(Rewriter& edit, const Node& node);
 Replacement compose_norm_affines(Rewriter& edit, const Node& node);
 Replacement split_affine_norms(Rewriter& edit, const Node& node);
 
+// row_norms.cpp
+Replacement recognise_row_norms(Rewriter& edit, const Node& node);
+
+// attention.cpp
+Replacement recognise_attention(Rewriter& edit, const Node& node);
+
+// projections.cpp
+Rule join_projections();
+
+// row_moves.cpp
+Rule gather_moved_rows();
+
 // spelled_norms.cpp
 Replacement recognise_spelled_norms(Rewriter& edit, const Node& node);
 

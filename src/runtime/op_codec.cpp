@@ -17,8 +17,9 @@ namespace {
 // Calls field(name, member) on what is stored of `op`, for writing and for reading.
 template <typename T, typename Visitor>
 void for_each_stored(T& op, Visitor field) {
-  if constexpr (std::is_same_v<T, NormCoefficients>) {
-    fail("NormCoefficients is made by the passes, and has no place in a stored graph");
+  if constexpr (std::is_same_v<T, NormCoefficients> || std::is_same_v<T, RowNorm> ||
+                std::is_same_v<T, Attention>) {
+    fail("{} is made by the passes, and has no place in a stored graph", kFacts<T>.name);
   } else if constexpr (std::is_same_v<T, Plugin>) {
     const auto call = std::make_shared<PluginCall>(op.call ? *op.call : PluginCall{});
     auto& [name, version, library, attributes, inputs, outputs, launches, bind] = *call;

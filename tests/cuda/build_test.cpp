@@ -20,6 +20,7 @@
 #include "passes/pipeline.hpp"
 #include "reference/evaluate.hpp"
 #include "runtime/guessed_size.hpp"
+#include "support/attention.hpp"
 #include "support/tensors.hpp"
 
 namespace cuboid::test {
@@ -57,6 +58,8 @@ GraphBuilder one_of_each_family() {
   const ValueId x = g.conv(g.conv(g.input({1, 4, 9, 9, 64}), 64, cube), 64, cube, 64);
   const ValueId pooled = g.add(Pool{.window = cube}, {x});
   g.output(g.add(Softmax{4}, {g.add(Resize{.axes = {{2, 18, 2}}}, {pooled})}));
+  const ValueId tokens = g.add(Norm{.axes = {4}}, {x});
+  g.output(attend(g, tokens, x, x));
   return g;
 }
 

@@ -33,15 +33,16 @@ TEST(SelfTest, PassesEachFamilyButAFaultyOne) {
   EXPECT_EQ(report.at("passed"), false);
   std::set<std::string> families;
   for (const Json& test : report.at("tests")) {
-    EXPECT_EQ(test.at("is_right"), test.at("layer") != "softmax") << test;
+    const bool is_faulty = test.at("layer") == "softmax" || test.at("family") == "stored scores";
+    EXPECT_EQ(test.at("is_right"), !is_faulty) << test;
     EXPECT_GT(test.at("ms"), 0) << test;
     families.insert(test.at("family").get<std::string>());
   }
   EXPECT_THAT(families,
               testing::IsSupersetOf({"depthwise", "pool", "max pool", "channel sums", "map", "pad",
-                                     "sample", "lines", "sort", "gather", "scatter"}));
+                                     "sample", "lines", "sort", "gather", "scatter", "row norm"}));
   if (rig().gpu->spec().features.wgmma) {
-    EXPECT_THAT(families, testing::IsSupersetOf({"mma", "wgmma", "marching"}));
+    EXPECT_THAT(families, testing::IsSupersetOf({"mma", "wgmma", "marching", "running softmax"}));
   }
 }
 

@@ -170,6 +170,56 @@ TEST_F(Common, AssigningABoxNeedsNoScatter) {
   EXPECT_EQ(assigned({0, 0, 1, 1}), (Numbers{8, 1, 2, 3, 9, 5}));
 }
 
+// As PyTorch's exporters write one: a range for each axis, broadcast and stacked.
+Value grid_of(Value rows, Value columns) {
+  const Shape grid = {rows.extent(0), columns.extent(0)};
+  return concat(
+      {unsqueeze(expand(unsqueeze(rows, {1}), grid), {2}), unsqueeze(expand(columns, grid), {2})},
+      2);
+}
+
+TEST_F(Common, ALargeGridOfIndicesIsNeverMade) {
+  const Value data = input({301, 302});
+  const Value from_one = iota(builder, 300) + builder.dim_scalar(1);
+  const Value assigned =
+      scatter_nd(data, grid_of(from_one, from_one), input({300, 300}), Scatter::Combine::kReplace);
+  const Tensor updates = test::random_tensor(DType::kF32, {300, 300}, 1);
+  const Numbers result = run(assigned, {Tensor(DType::kF32, {301, 302}), updates});
+  EXPECT_EQ(result[302], 0);
+  EXPECT_EQ(result[(2 * 302) + 3], updates.real(300 + 2));
+  EXPECT_FALSE(has_node<Scatter>());
+  for (const Node& node : builder.graph().nodes())
+    EXPECT_TRUE(!node.as<Constant>() || node.as<Constant>()->value.count() <= 300);
+}
+
+TEST_F(Common, AssigningToATransposedBox) {
+  const Value turned = transpose(input({1, 2, 3}), {2, 0, 1});
+  const Value assigned = scatter_nd(turned, int64s({2, 1}, {1, 2}), input({2, 1, 2}), {});
+  EXPECT_EQ(run(assigned, {test::floats({1, 2, 3}, {0, 1, 2, 3, 4, 5}),
+                           test::floats({2, 1, 2}, {6, 7, 8, 9})}),
+            (Numbers{0, 3, 6, 7, 8, 9}));
+}
+
+TEST_F(Common, GatheringAGridTakesEachAxisApart) {
+  const Value data = input({2, 3});
+  const std::vector feeds = {test::floats({2, 3}, {0, 1, 2, 3, 4, 5})};
+  const auto gathered = [&](const Extents& rows, const Extents& columns) {
+    const Value grid =
+        grid_of(int64s({std::ssize(rows)}, rows), int64s({std::ssize(columns)}, columns));
+    return run(gather_nd(data, grid, 0), feeds);
+  };
+  EXPECT_EQ(gathered({0, 0, 1, 1}, {0, 2}), (Numbers{0, 2, 0, 2, 3, 5, 3, 5}));
+  EXPECT_TRUE(has_node<Resize>());
+  EXPECT_FALSE(has_node<Gather>());
+  EXPECT_EQ(gathered({1, 1}, {0, 0, 1, -1}), (Numbers{3, 3, 4, 5, 3, 3, 4, 5}));
+  EXPECT_EQ(gathered({1, 0}, {0, 0, 0, 1, 2, 2}), (Numbers{3, 3, 3, 4, 5, 5, 0, 0, 0, 1, 2, 2}));
+  EXPECT_THROW(gathered({0, 2}, {0, 1}), Error);
+  // A diagonal is no grid, nor is one whose axes are swapped.
+  EXPECT_EQ(run(gather_nd(data, int64s({2, 2}, {0, 0, 1, 1}), 0), feeds), (Numbers{0, 4}));
+  EXPECT_EQ(run(gather_nd(data, int64s({2, 2, 2}, {0, 0, 1, 0, 0, 1, 1, 1}), 0), feeds),
+            (Numbers{0, 3, 1, 4}));
+}
+
 TEST_F(Common, EvenIndicesAreASlice) {
   const Value data = input({symbol("n")});
   const std::vector feeds = {test::floats({5}, {0, 1, 2, 3, 4})};

@@ -113,7 +113,8 @@ def test_no_transposes_are_left(cuboid, name):
 def test_norms_and_upsampling_are_recognised(cuboid, name):
     unpack(cuboid, name)
     ops = layer_ops(cuboid, "model")
-    assert (ops.count("NormCoefficients"), ops.count("Reduce"), ops.count("Resize")) == (3, 0, 1)
+    norms = ops.count("NormCoefficients") + ops.count("RowNorm")
+    assert (norms, ops.count("Reduce"), ops.count("Resize")) == (3, 0, 1)
 
 
 def test_signatures(cuboid):

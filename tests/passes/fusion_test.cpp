@@ -61,7 +61,7 @@ TEST_F(Fusion, ANormTakesItsPerChannelScaleAndBias) {
 
 TEST_F(Fusion, OtherScalesStayOutOfANorm) {
   const std::string scaled = "Map{mul(add(mul($0, $1), $2), $3)}";
-  EXPECT_THAT(result({per_channel(g, kMul, g.add(Norm{{2}}, {x}), 2)}), HasSubstr(scaled));
+  EXPECT_THAT(result({per_channel(g, kMul, g.add(Norm{{1}}, {x}), 1)}), HasSubstr(scaled));
   EXPECT_THAT(result({per_channel(g, kMul, g.add(Norm{{1}, 2}, {x}), 0)}), HasSubstr(scaled));
   const ValueId shared = g.add(Norm{{1}, 2}, {x});
   EXPECT_THAT(result({per_channel(g, kMul, shared, 2), shared}), HasSubstr("Map{mul($0, $1)}"));

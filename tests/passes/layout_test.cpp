@@ -121,10 +121,9 @@ TEST_F(Layouts, ANormThatIsNotOverWholeChannelsIsNoGroupNorm) {
     return g.reshape(g.add(Norm{std::move(axes)}, {g.reshape(x, std::move(grouped))}), {2, 4, 6});
   };
   EXPECT_EQ(result(normed({2, 2, 12}, {2})), "NormCoefficients Map");
-  for (const ValueId y :
-       {normed({2, 3, 8}, {2}), normed({4, 2, 6}, {2}), normed({2, 2, 12}, {1})}) {
-    EXPECT_EQ(result(y), "Reshape NormCoefficients Map Reshape");
-  }
+  for (const ValueId y : {normed({2, 3, 8}, {2}), normed({4, 2, 6}, {2})})
+    EXPECT_EQ(result(y), "Reshape RowNorm Reshape");
+  EXPECT_EQ(result(normed({2, 2, 12}, {1})), "Reshape NormCoefficients Map Reshape");
 }
 
 }  // namespace

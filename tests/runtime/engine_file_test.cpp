@@ -52,9 +52,7 @@ std::vector<Op> one_of_every_op() {
       Reduce{Reduce::Kind::kProduct, {0, 2}},
       ArgReduce{1, false, true},
       Norm{{1, 2}, 3, 4, 0.125},
-      RowNorm{false, 0.125, 0.5},
       Softmax{2, true},
-      Attention{expr, true, true},
       Cumulate{Cumulate::Kind::kProduct, 1, true, true},
       TopK{1, min(n, 5), false},
       Quantize{DType::kU8, 0, 15},
@@ -74,7 +72,8 @@ std::vector<Op> one_of_every_op() {
 }
 
 TEST(OpCodec, RestoresEveryOp) {
-  std::set<size_t> kinds = {Op(NormCoefficients{}).index()};
+  std::set<size_t> kinds = {Op(NormCoefficients{}).index(), Op(RowNorm{}).index(),
+                            Op(Attention{}).index()};
   for (const Op& op : one_of_every_op()) {
     std::vector<Bytes> weights;
     const Op restored = restore_op(flatten_op(op, weights), weights, 1);

@@ -60,6 +60,13 @@ class Sketch {
     return then(Map{sum}, kSubject, {graph_.add(mirror, {x_})});
   }
 
+  // Among the voxels of each line along the width.
+  Sketch& attend() {
+    const ValueId x = x_;
+    const ValueId keys = graph_.add(Transpose{{0, 1, 2, 4, 3}}, {x});
+    return then(MatMul{}, kSubject, {keys}).then(Softmax{4}).then(MatMul{}, kSubject, {x});
+  }
+
   // Along the width, from -8 to 7.
   ValueId indices() {
     const int64_t width = shape()[3].value();
@@ -119,6 +126,8 @@ std::vector<Network> networks(int64_t samples, const Extents& volume) {
       Sketch(samples, halved, kNarrow).then(doubling).end("resize"),
       warp.then(GridSample{}, kSubject, {warp.coordinates()}).end("grid sample"),
       narrow().then(Softmax{4}).end("softmax"),
+      narrow().then(Norm{.axes = {4}}).end("layer norm"),
+      narrow().attend().end("attention", true),
       narrow().then(Cumulate{.axis = 3}).end("running sum"),
       narrow()
           .then(Reshape{{samples, voxels * kNarrow}}, "flatten")

@@ -3,6 +3,7 @@
 
 #include "base/checked.hpp"
 #include "cpu/dense/dense_kernel.hpp"
+#include "cpu/kernels/map_program.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/weight_cache.hpp"
 
@@ -17,6 +18,7 @@ constexpr int64_t kMostTableBytes = 1 << 20;
 // A block of a panel stays in the L1 cache while all the tiles of a chunk pass it.
 constexpr int64_t kPanelBlockFloats = 4096;
 constexpr int64_t kLeastBlockTerms = 128;
+constexpr int64_t kMostStretchTerms = 512;
 constexpr int64_t kCachedWeightBytes = 256 << 10;
 // Fewer channels than this are too short a loop, so a stretch is then a whole row of taps.
 constexpr int64_t kThinChannels = 32;
@@ -34,6 +36,7 @@ class BlockedKernel final : public DenseKernel {
         ceil_div(stretches_, ceil_div(stretches_, std::max<int64_t>(block_terms / depth_, 1)));
     blocks_ = ceil_div(stretches_, block_stretches_);
     plan_work();
+    if (!epilogue_ && !statistics_ && splits_ == 1) take_any_epilogue(problem);
     zeros_.resize(depth_);
     const Tensor& weights = *problem.inputs[1].constant;
     packed_ = problem.weights->packed(
@@ -59,6 +62,10 @@ class BlockedKernel final : public DenseKernel {
             job.rows = std::min(chunk_rows_, group_rows_ - (chunk * chunk_rows_));
             compute(arguments.floats(0), panels, job,
                     arguments.scratch + scratch_offset_bytes_ + (thread * thread_bytes_));
+            if (!any_epilogue_) continue;
+            any_epilogue_->run(job.output, arguments.reads.subspan(2), job.output,
+                               job.first_voxel * shape_.filters,
+                               (job.first_voxel + job.rows) * shape_.filters);
           }
         });
     write_statistics(arguments);
@@ -70,6 +77,14 @@ class BlockedKernel final : public DenseKernel {
   bool tiles_finish() const { return !statistics_ && shape_.filters >= widths_.lanes; }
   bool is_by_tile() const {
     return tiles_finish() && blocks_ == 1 && 4 * terms() * padded_filters() <= kCachedWeightBytes;
+  }
+
+  // One that the tiles cannot apply, such as a GELU, follows each chunk while it is in the cache.
+  void take_any_epilogue(const Problem& problem) {
+    auto compiled =
+        compile_map(problem.epilogue, problem.epilogue_inputs(), problem.outputs[0].extents);
+    if (auto* program = std::get_if<MapProgram>(&compiled)) any_epilogue_ = std::move(*program);
+    traits_.applies_epilogue = any_epilogue_.has_value();
   }
 
   void plan_work() {
@@ -339,6 +354,7 @@ class BlockedKernel final : public DenseKernel {
   int64_t scratch_offset_bytes_ = 0;
   std::vector<float> zeros_;
   PackedWeights packed_;
+  std::optional<MapProgram> any_epilogue_;
 };
 
 }  // namespace
@@ -346,8 +362,17 @@ class BlockedKernel final : public DenseKernel {
 Offer make_blocked(const Problem& problem) {
   std::optional<DenseShape> shape = DenseShape::of(problem);
   if (!shape) return Declined{};
-  if (is_pointwise(problem.as<Conv>().window))  // one long row has fewer ends
-    shape->axes = {{{}, {}, {.input = shape->item_voxels(), .output = shape->item_voxels()}}};
+  if (is_pointwise(problem.as<Conv>().window)) {
+    // One long row has fewer ends. Many channels count as taps, so that a block has only some.
+    const int64_t taps =
+        shape->channels % kLeastBlockTerms == 0 && shape->channels > kMostStretchTerms
+            ? shape->channels / kLeastBlockTerms
+            : 1;
+    const int64_t voxels = shape->item_voxels();
+    shape->channels /= taps;
+    shape->axes = {
+        {{}, {}, {.size = taps, .stride = taps, .input = voxels * taps, .output = voxels}}};
+  }
   return std::make_unique<BlockedKernel>(problem, *shape);
 }
 

@@ -33,6 +33,9 @@ Offer make_map(const Problem& problem);
 Offer make_reduce(const Problem& problem);
 Offer make_norm_coefficients(const Problem& problem);
 
+// row_norm.cpp
+Offer make_row_norm(const Problem& problem);
+
 // softmax.cpp
 Offer make_softmax(const Problem& problem);
 

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/type_facts.hpp"
+#include "cpu/kernels/gelu_form.hpp"
 #include "cpu/kernels/map_program.hpp"
 #include "cpu/kernels/quantiser_form.hpp"
 #include "reference/elements.hpp"
@@ -225,6 +226,7 @@ class Translator {
       const auto product =
           std::find_if(program_.steps.begin(), program_.steps.end(),
                        [&](const auto& step) { return step.result == registers_[index]; });
+      if (product->op != VectorOp::kMul) continue;
       MapProgram::Step fused = *product;
       program_.steps.erase(product);
       fused.op = VectorOp::kMulAdd;
@@ -262,6 +264,8 @@ class Translator {
     if (instruction.op == ScalarOp::kAdd && instruction.type == DType::kF32) {
       if (const std::optional<int> fused = fuse_with_product(instruction)) return *fused;
     }
+    if (const std::optional<int> x = gelu_argument(code_, static_cast<int>(registers_.size())))
+      return emit(VectorOp::kGelu, registers_[*x], registers_[*x]);
     if (instruction.op == ScalarOp::kPow) {
       const Instruction& exponent = code_[instruction.arguments[1]];
       if (exponent.op == ScalarOp::kConstant && (exponent.real == 2 || exponent.real == 3)) {
@@ -285,7 +289,7 @@ class Translator {
   MapProgram program_;
 };
 
-// A quantiser is one step, and leaves those of its own instructions unread.
+// A form that is one step leaves those of its own instructions unread.
 void drop_unread(MapProgram& program) {
   std::vector<bool> is_read(program.register_count);
   is_read[program.result] = true;

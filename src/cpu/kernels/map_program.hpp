@@ -35,6 +35,8 @@ struct MapProgram {
     simd::VectorOp op = simd::VectorOp::kCopy;
     float (*scalar)(float, float) = nullptr;   // in place of `op`, for the rare functions
     std::optional<simd::Quantiser> quantiser;  // likewise
+
+    void run(const float* a, const float* b, const float* c, float* target, int64_t count) const;
   };
 
   std::vector<Load> loads;

@@ -118,6 +118,17 @@ const float* fetch(const MapProgram::Load& load, const void* operand, int64_t be
 
 }  // namespace
 
+void MapProgram::Step::run(const float* a, const float* b, const float* c, float* target,
+                           int64_t count) const {
+  if (scalar != nullptr) {
+    std::transform(a, a + count, b, target, scalar);
+  } else if (quantiser) {
+    simd::quantise(*quantiser, a, target, count);
+  } else {
+    simd::apply(op, a, b, c, target, count);
+  }
+}
+
 void MapProgram::run(const void* first_operand, std::span<const void* const> other_operands,
                      void* output, int64_t begin, int64_t end) const {
   alignas(kCacheLineBytes) std::array<float, kRegisterFileFloats> file;
@@ -145,13 +156,7 @@ void MapProgram::run(const void* first_operand, std::span<const void* const> oth
       float* target = computes_into_output && &step == &steps.back()
                           ? static_cast<float*>(output) + at
                           : registers[step.result].storage;
-      if (step.scalar != nullptr) {
-        std::transform(a, a + count, b, target, step.scalar);
-      } else if (step.quantiser) {
-        simd::quantise(*step.quantiser, a, target, count);
-      } else {
-        simd::apply(step.op, a, b, registers[step.arguments[2]].values, target, count);
-      }
+      step.run(a, b, registers[step.arguments[2]].values, target, count);
     }
     if (!computes_into_output) narrow(type, registers[result].values, count, output, at);
   }

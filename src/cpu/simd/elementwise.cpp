@@ -59,6 +59,14 @@ HWY_INLINE Vector error_function(Vector x) {
                       x);
 }
 
+// By a minimax fit of the logarithm of the normal distribution's tail, good to 2e-7.
+HWY_INLINE Vector gelu(Vector x) {
+  const Vector size = hn::Min(hn::Abs(x), splat(10));
+  const Vector log_tail = polynomial(size, 1.65404864e-5F, -4.77821518e-4F, 5.42285674e-3F,
+                                     -3.67559953e-2F, -0.318183325F, -0.797896863F, -0.693147181F);
+  return hn::NegMulAdd(size, exponential(log_tail), maximum(x, splat(0)));
+}
+
 template <VectorOp op>
 HWY_INLINE Vector compute(Vector a, Vector b, Vector c) {
   using enum VectorOp;
@@ -82,6 +90,7 @@ HWY_INLINE Vector compute(Vector a, Vector b, Vector c) {
     case kSigmoid: return hn::Div(splat(1), hn::Add(splat(1), exponential(hn::Neg(a))));
     case kSoftplus:
       return hn::Add(maximum(a, splat(0)), logarithm_of_one_plus(exponential(hn::Neg(hn::Abs(a)))));
+    case kGelu: return gelu(a);
     case kAdd: return hn::Add(a, b);
     case kSub: return hn::Sub(a, b);
     case kMul: return hn::Mul(a, b);

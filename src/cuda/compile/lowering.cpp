@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/error.hpp"
+#include "cuda/compile/attention.hpp"
 #include "cuda/compile/scan.hpp"
 #include "cuda/compile/storage.hpp"
 #include "cuda/compile/tactics/conv/conv_families.hpp"
@@ -12,6 +13,7 @@
 #include "cuda/compile/tactics/plugin.hpp"
 #include "cuda/compile/tactics/reduce/pool.hpp"
 #include "cuda/compile/tactics/reduce/reductions.hpp"
+#include "cuda/compile/tactics/reduce/row_norm.hpp"
 #include "cuda/compile/tactics/reduce/sort.hpp"
 #include "cuda/compile/tactics/sample/detection.hpp"
 #include "cuda/compile/tactics/sample/sampling.hpp"
@@ -212,6 +214,9 @@ class Lowering {
   void lower(const Softmax& op) {
     add_node_layer({"lines", softmax_kernels(setting_, op, input(), result())});
   }
+  void lower(const RowNorm& op) {
+    add_node_layer("row norm", row_norm_kernel(op, input(), fused_result()));
+  }
   void lower(const ArgReduce& op) {
     add_node_layer({"lines", arg_reduce_kernels(setting_, op, input(), result())});
   }
@@ -244,6 +249,12 @@ class Lowering {
   void lower(const Pad& op) {
     if (input().rank() == 0) return set_view(input());
     add_node_layer("pad", pad_kernel(op, input(), input(node_->inputs.size() - 1), result()));
+  }
+
+  void lower(const Attention& /*op*/) {
+    layers_.push_back(lower_attention(graph_, *node_, views_of(node_->inputs), result(), setting_));
+    layers_.back().description.nodes = origin_.to_text();
+    layers_.back().description.op = node_text(graph_.shape(node_->outputs[0]));
   }
 
   void lower(const Scan& op) {

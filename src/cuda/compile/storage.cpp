@@ -29,6 +29,14 @@ bool is_history(const Graph& graph, size_t output) {
          graph.shape(*past) != graph.shape(join.outputs[0]);
 }
 
+// Whether only transposes and reshapes lie between an attention and a value.
+bool joins_heads(const Graph& graph, ValueId value) {
+  const Node* node = &graph.producer(value);
+  while (node->as<Transpose>() != nullptr || node->as<Reshape>() != nullptr)
+    node = &graph.producer(node->inputs[0]);
+  return node->as<Attention>() != nullptr;
+}
+
 }  // namespace
 
 std::vector<StateSize> state_sizes(const Graph& graph) {
@@ -127,6 +135,8 @@ void Storage::place_backwards(const Node& node) {
   }
   if (node.inputs.empty() || !candidates_.has_one_use(node.inputs[0])) return;
   const ValueId input = node.inputs[0];
+  // An attention writes its heads side by side, where the next layer wants them.
+  if (node.as<Reshape>() != nullptr && joins_heads(graph_, input)) destination(node.outputs[0]);
   const std::optional<View>& placed = destinations_[node.outputs[0]];
   if (const auto* transpose = node.as<Transpose>(); transpose != nullptr && placed) {
     destinations_[input] = transposed(*placed, inverse(transpose->permutation));

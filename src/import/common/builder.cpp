@@ -18,6 +18,7 @@ constexpr double kLargestTensorBytes = 0x1p40;
 // that it may grow to kLargestGrownElements, until all folds together have used up the budget.
 constexpr int64_t kSmallElements = 4096;
 constexpr int64_t kLargestGrownElements = int64_t{1} << 21;
+constexpr int64_t kLargestIndexGrid = int64_t{1} << 16;
 constexpr size_t kGrowthBudgetBytes = size_t{1} << 29;
 
 void refuse_huge(const GraphBuilder& builder, const TensorType& type) {
@@ -118,6 +119,10 @@ bool GraphBuilder::should_fold(const Node& node) const {
   if (!folds_.allows(elements)) return false;
   if (has_role(node, kHeavy)) return std::max(elements, input_elements) <= kSmallElements;
   if (elements <= kSmallElements) return true;
+  // A grid of indices mostly stands for a slice, and is then never needed.
+  if (graph_.type(node.outputs.front()).element == DType::kI64 && elements > kLargestIndexGrid &&
+      elements > input_elements)
+    return false;
   // Weights are always rearranged; a Concat that repeats its input is growth.
   if (elements <= input_elements && node.as<Concat>() == nullptr) return true;
   return elements <= kLargestGrownElements && folds_.spent_bytes() < kGrowthBudgetBytes;

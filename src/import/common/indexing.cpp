@@ -1,5 +1,6 @@
 #include "import/common/indexing.hpp"
 
+#include "import/common/coordinates.hpp"
 #include "import/common/elementwise.hpp"
 #include "import/common/layout.hpp"
 
@@ -29,6 +30,33 @@ std::optional<Slice::Range> as_range(Value indices, const Dim& extent) {
   }
   if (!even || step == 0) return std::nullopt;
   return Slice::Range{first < 0 ? extent + first : Dim(first), tensor->count(), step};
+}
+
+// Positions that repeat each element in turn, twice or more, are nearest-neighbour upsampling.
+bool repeats_each(const Extents& positions, const Dim& extent) {
+  if (!extent.is_constant() || extent.value() < 2) return false;
+  const int64_t times = std::ssize(positions) / extent.value();
+  if (times < 2 || times * extent.value() != std::ssize(positions)) return false;
+  for (int64_t i = 0; i < std::ssize(positions); ++i) {
+    if (positions[i] != i / times) return false;
+  }
+  return true;
+}
+
+// Keeps the rank. Each of the first axes has only the given positions.
+Value take_grid(Value data, const std::vector<Extents>& positions) {
+  Resize upsampling{.coordinates = Resize::Coordinates::kAsymmetric,
+                    .rounding = Resize::Rounding::kFloor};
+  for (int axis = 0; axis < std::ssize(positions); ++axis) {
+    const Extents& own = positions[axis];
+    if (is_float(data.type()) && repeats_each(own, data.extent(axis))) {
+      upsampling.axes.push_back({axis, std::ssize(own)});
+    } else {
+      const Tensor list = Tensor::of_integers(DType::kI64, {std::ssize(own)}, own);
+      data = take(data, data.builder().constant(list), axis);
+    }
+  }
+  return upsampling.axes.empty() ? data : data.builder().add(upsampling, {data});
 }
 
 // Row-major positions in `extents` of the coordinates on the last axis, which keeps extent 1. A
@@ -71,10 +99,28 @@ void check_same_rank(Value data, Value indices) {
   }
 }
 
-// The box of `data` that constant coordinates list in row-major order, if they do.
+std::optional<std::vector<Slice::Range>> grid_as_box(Value data, Value indices) {
+  const auto positions = grid_positions(indices);
+  if (!positions) return std::nullopt;
+  std::vector<Slice::Range> box = whole_ranges(data.shape());
+  for (int axis = 0; axis < std::ssize(*positions); ++axis) {
+    const Extents& own = (*positions)[axis];
+    const Dim extent = data.extent(axis);
+    if (own[0] < 0 || !extent.is_constant() || own[0] > extent.value() - std::ssize(own))
+      return std::nullopt;
+    for (int64_t i = 0; i < std::ssize(own); ++i) {
+      if (own[i] != own[0] + i) return std::nullopt;
+    }
+    box[axis] = {own[0], std::ssize(own), 1};
+  }
+  return box;
+}
+
+// The box of `data` that known coordinates list in row-major order, if they do.
 std::optional<std::vector<Slice::Range>> as_box(Value data, Value indices, int count) {
   const auto tensor = indices.constant();
-  if (!tensor || tensor->count() == 0) return std::nullopt;
+  if (!tensor) return grid_as_box(data, indices);
+  if (tensor->count() == 0) return std::nullopt;
   const int64_t rows = tensor->count() / count;
   std::vector<Slice::Range> box = whole_ranges(data.shape());
   int64_t inner = 1;
@@ -111,6 +157,22 @@ Value with_box(Value data, const std::vector<Slice::Range>& box, Value inside, i
     parts.push_back(slice_axis(data, axis, end, data.extent(axis) - end));
   }
   return concat(parts, axis);
+}
+
+// PyTorch transposes the assigned axis to the front, and back afterwards. Working beneath that lets
+// the two cancel.
+Value assign_box(Value data, const std::vector<Slice::Range>& box, Value inside) {
+  const std::optional<Value> source = data.source_through<Transpose>();
+  if (!source) return with_box(data, box, inside);
+  const std::vector<int> permutation =
+      data.builder().graph().producer(data.id()).as<Transpose>()->permutation;
+  std::vector<int> back(permutation.size());
+  std::vector<Slice::Range> beneath(box.size());
+  for (int axis = 0; axis < data.rank(); ++axis) {
+    back[permutation[axis]] = axis;
+    beneath[permutation[axis]] = box[axis];
+  }
+  return transpose(with_box(*source, beneath, transpose(inside, back)), permutation);
 }
 
 std::vector<Slice::Range> indexed_part(Value data, Value indices, int axis) {
@@ -160,9 +222,11 @@ Value gather_nd(Value data, Value indices, int batch_axes) {
   for (int axis = 0; axis < batch_axes; ++axis) {
     data.builder().require_equal(shape[axis], listed[axis], "the batches of data and indices");
   }
+  const Shape rest = subshape(shape, batch_axes + count, data.rank());
+  if (const auto positions = batch_axes == 0 ? grid_positions(indices) : std::nullopt)
+    return reshape(take_grid(data, *positions), joined(listed, rest));
   const Dim batch = element_count(subshape(shape, 0, batch_axes));
   const Shape indexed = subshape(shape, batch_axes, batch_axes + count);
-  const Shape rest = subshape(shape, batch_axes + count, data.rank());
   const Dim rows = element_count(subshape(listed, batch_axes, indices.rank() - 1));
   const Value gathered = data.builder().add(
       Gather{1}, {reshape(data, {batch, element_count(indexed), element_count(rest)}),
@@ -191,7 +255,7 @@ Value scatter_nd(Value data, Value indices, Value updates, Scatter::Combine comb
     if (const auto box = as_box(data, indices, count)) {
       Shape inside;
       for (const Slice::Range& range : *box) inside.push_back(range.count);
-      return with_box(data, *box, reshape(updates, inside));
+      return assign_box(data, *box, reshape(updates, inside));
     }
   }
   const Dim rows = element_count(listed);

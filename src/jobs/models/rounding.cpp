@@ -40,8 +40,11 @@ Graph with_gpu_rounding(const Graph& graph) {
       if (node.as<Input>() != nullptr) continue;
       const Arithmetic products =
           has_role(node, kMultiplies) ? node.numerics.products : Arithmetic{};
-      for (ValueId& value : node.inputs)
-        value = rounded(target, new_id[value], products, node.origin);
+      constexpr size_t kMostMultiplied = 3;  // an Attention's terms follow them
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        node.inputs[i] = rounded(target, new_id[node.inputs[i]],
+                                 i < kMostMultiplied ? products : Arithmetic{}, node.origin);
+      }
       for (ValueId& value : node.epilogue.operands) value = new_id[value];
       ValueId next = target.add(node.op, node.inputs, node.origin, node.epilogue);
       for (const ValueId output : node.outputs)

@@ -171,6 +171,35 @@ void define_store(KernelSource& source, const Output& output, int64_t width) {
            body));
 }
 
+// How the names of its members, their types and its pointers start, and what it gives.
+struct Function {
+  std::string members;
+  std::string types;
+  std::string pointers;
+  std::string_view result;
+  bool may_approximate = false;
+};
+
+void define_function(KernelSource& source, const Function& function, const Fused& fused,
+                     const Shape& shape, int64_t width) {
+  OperandSet fixed("fixed");
+  OperandSet varying("varying");
+  std::vector<std::string> operands = {"x"};
+  for (const View& given : fused.operands) {
+    const View operand = broadcast(given, shape);
+    OperandSet& set = is_fixed_from(operand, 0) ? fixed : varying;
+    operands.push_back(
+        set.add(source, text("{}{}", function.pointers, operands.size()), operand, width));
+  }
+  fixed.define(source, function.types + "Fixed", function.members + "_fixed");
+  varying.define(source, function.types + "Varying", function.members + "_varying");
+  source.member(
+      text("template <typename T, int N> DEVICE {0} {1}_value(T x, const {2}Fixed<N>& fixed, const "
+           "{2}Varying<N>& varying, int lane) const {{ {3} }}",
+           function.result, function.members, function.types,
+           expression_body(fused.expr, operands, function.may_approximate)));
+}
+
 }  // namespace
 
 bool is_fixed_from(const View& operand, int first_axis) {
@@ -184,21 +213,14 @@ void define_output(KernelSource& source, const Output& output, int64_t width) {
   const View& target = output.target;
   source.needs_index(element_count(target.shape));
   source.member(text("typedef {} OutputValue;", value_type(target.type)));
-  OperandSet fixed("fixed");
-  OperandSet varying("varying");
-  std::vector<std::string> operands = {"x"};
-  for (const View& given : output.fused.operands) {
-    const View operand = broadcast(given, target.shape);
-    OperandSet& set = is_fixed_from(operand, 0) ? fixed : varying;
-    operands.push_back(set.add(source, text("operand{}", operands.size()), operand, width));
-  }
-  fixed.define(source, "OutputFixed", "output_fixed");
-  varying.define(source, "OutputVarying", "output_varying");
-  source.member(text(
-      "template <typename T, int N> DEVICE OutputValue output_value(T x, const OutputFixed<N>& "
-      "fixed, const OutputVarying<N>& varying, int lane) const {{ {} }}",
-      expression_body(output.fused.expr, operands, is_half(target.type))));
+  define_function(source, {"output", "Output", "operand", "OutputValue", is_half(target.type)},
+                  output.fused, target.shape, width);
   define_store(source, output, width);
+}
+
+void define_values(KernelSource& source, const std::string& name, const Fused& fused,
+                   const Shape& shape, int64_t width) {
+  define_function(source, {name, name + "_", name + "_term", "f32", false}, fused, shape, width);
 }
 
 void define_prologue(KernelSource& source, const Fused& prologue, const View& x) {

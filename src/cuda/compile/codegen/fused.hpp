@@ -27,6 +27,11 @@ bool is_fixed_from(const View& operand, int first_axis);
 // Defines what output.cuh lists, for vectors of `width` channels.
 void define_output(KernelSource& source, const Output& output, int64_t width);
 
+// Defines name_fixed<N>(), name_varying<N>() and name_value(), as those of an output, for floats of
+// `shape` that are not stored.
+void define_values(KernelSource& source, const std::string& name, const Fused& fused,
+                   const Shape& shape, int64_t width);
+
 // Defines kHasPrologue, input_fixed<N>() and input_value() for prologue.cuh. The operands are fixed
 // within a sample of `x`.
 void define_prologue(KernelSource& source, const Fused& prologue, const View& x);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "fusion/strides.hpp"
+
 namespace cuboid::cuda {
 
 Dim View::rows() const {
@@ -114,31 +116,6 @@ View with_unit_axis(const View& view, int axis) {
   return result;
 }
 
-namespace {
-
-std::optional<std::vector<Dim>> strides_past_unit_axes(const View& view, const Shape& shape) {
-  std::vector<Dim> strides;
-  int source = 0;
-  const auto skip_units = [&] {
-    while (source < view.rank() && view.shape[source] == 1) ++source;
-  };
-  for (const Dim& extent : shape) {
-    skip_units();
-    if (extent == 1) {
-      strides.emplace_back(1);
-    } else if (source < view.rank() && view.shape[source] == extent) {
-      strides.push_back(view.strides_elems[source++]);
-    } else {
-      return std::nullopt;
-    }
-  }
-  skip_units();
-  if (source != view.rank()) return std::nullopt;
-  return strides;
-}
-
-}  // namespace
-
 std::optional<View> reshaped(const View& view, const Shape& shape) {
   View result = view;
   result.shape = shape;
@@ -149,7 +126,7 @@ std::optional<View> reshaped(const View& view, const Shape& shape) {
     result.strides_elems = row_strides(shape, *pitch);
   } else if (pitch && (*pitch == view.channels() || view.rows() == 1)) {
     result.strides_elems = row_strides(shape, result.channels());
-  } else if (auto strides = strides_past_unit_axes(view, shape)) {
+  } else if (auto strides = fusion::strides_after_reshape(view.shape, view.strides_elems, shape)) {
     result.strides_elems = std::move(*strides);
   } else {
     return std::nullopt;
