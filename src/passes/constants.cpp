@@ -59,7 +59,10 @@ class ConstantFolder {
       budget_.add_weight(op->value.bytes());
       return {};
     }
-    if (node.as<Scan>() != nullptr || node.as<Plugin>() != nullptr) return {};
+    // Their operands' sizes say nothing of their work.
+    if (node.as<Scan>() != nullptr || node.as<Plugin>() != nullptr ||
+        node.as<Attention>() != nullptr)
+      return {};
     double total = 0;
     double largest = 0;
     for (const ValueId input : node.inputs) {

@@ -109,6 +109,12 @@ Demand demand_of(const Graph& graph, std::span<const int64_t> symbols) {
       products = count(node.inputs[1]) * count(node.inputs[0], 1);
     if (node.as<MatMul>() != nullptr)
       products = count(node.outputs[0]) * real(graph.shape(node.inputs[0]).back());
+    if (node.as<Attention>() != nullptr) {
+      const Shape& keys = graph.shape(node.inputs[1]);
+      const double scores = count(node.outputs[0], 1) * real(keys.end()[-2]);
+      products = scores * real(keys.back() + graph.shape(node.outputs[0]).back());
+      bytes += scores * sizeof(float);  // a GPU stores them in FP32
+    }
     demand.add_layer(bytes, 2 * products);
     if (const auto* scan = node.as<Scan>()) {
       const Demand step = demand_of(*scan->body, symbols);

@@ -5,6 +5,7 @@
 #include "harness.hpp"
 #include "passes/pipeline.hpp"
 #include "reference/evaluate.hpp"
+#include "runtime/guessed_size.hpp"
 
 namespace cuboid::test {
 namespace {
@@ -107,6 +108,14 @@ TEST(CpuAttention, OpenAndEmptyExtents) {
     const std::vector<Tensor> inputs = random_inputs(g, 1, {&count, 1});
     EXPECT_EQ(difference(run_guarded(g, *executor, inputs), reference::evaluate(g, inputs)), "");
   }
+}
+
+TEST(CpuAttention, AGuessedSizeMindsTheSquareOfTheTokens) {
+  GraphBuilder g;
+  const Shape shape = {g.symbol("d"), g.symbol("h"), g.symbol("w"), 8};
+  const ValueId x = g.reshape(g.input(shape), {shape[0] * shape[1] * shape[2], 8});
+  g.output(attend(g, x, x, x));
+  EXPECT_LE(element_count(guess_symbols(passes::optimise(g))), 1 << 14);
 }
 
 TEST(CpuGelu, FollowsALinearLayerInEachSpelling) {
