@@ -153,7 +153,7 @@ class Decoder {
     std::vector<StateSize> sizes;
     if (const auto* states = verified_root(stored_).states()) {
       for (const auto* state : *states)
-        sizes.push_back({dim(state->read_bytes()), dim(state->written_bytes())});
+        sizes.push_back({dim(state->read_bytes(), 0), dim(state->written_bytes(), 0)});
     }
     require_sound(std::ssize(sizes) == signature_.state_count, "its states");
     return sizes;
@@ -164,9 +164,9 @@ class Decoder {
     return stored_.payload.slice(range.offset(), range.size());
   }
 
-  Dim dim(const stored::Dim* entry) const {
+  Dim dim(const stored::Dim* entry, int plan_symbols = kPlanSymbols) const {
     const std::vector<int64_t> code = items_of(*entry->code());
-    return Dim::decode(code, static_cast<int>(signature_.symbols.size()) + kPlanSymbols);
+    return Dim::decode(code, static_cast<int>(signature_.symbols.size()) + plan_symbols);
   }
 
   std::vector<Dim> dims(const flatbuffers::Vector<flatbuffers::Offset<stored::Dim>>* list) const {

@@ -346,8 +346,10 @@ void Evaluator::refuse_state() {
   }
   for (const auto& [name, op] : writers) {
     attempt(name, op, {}, [] {
-      refuse("it changes a variable that the model reads, and an engine keeps no state",
-             "export the model with training=False, and with its states as inputs and outputs");
+      refuse(
+          "it changes a variable that the model reads, and cuboid keeps no state in variables",
+          "export the model with training=False; for stateful layers give its .keras or .h5 file, "
+          "or export the states as inputs and outputs and pair them with --state");
     });
   }
 }

@@ -35,7 +35,7 @@ constexpr std::array kKnownGaps = {
              "export the model with TensorFlow as Keras's back end, or give the .keras file"},
     KnownGap{"BlockLSTM LSTMBlock GRUBlock", "fused recurrent kernels are not supported",
              "export the model with Keras's layers, or with plain cells"},
-    KnownGap{"Assign Apply", "it writes a variable, and an engine keeps no state",
+    KnownGap{"Assign Apply", "it writes a variable, and cuboid keeps no state in variables",
              "name the outputs of inference with --outputs"},
 };
 

@@ -1,5 +1,6 @@
 #include "jobs/arrays/run.hpp"
 
+#include <algorithm>
 #include <optional>
 #include <random>
 
@@ -96,6 +97,32 @@ std::vector<NamedArray> named_outputs(const Signature& signature, const std::vec
   return arrays;
 }
 
+// Of a stream's first run.
+void drop_early_frames(const Signature& signature, std::vector<Tensor>& outputs) {
+  for (const TimeAxis& time : signature.time_axes) {
+    const std::optional<size_t> index = find_port(signature.outputs, time.port);
+    if (!time.is_output || time.delay <= 0 || !index) continue;
+    Tensor& all = outputs[*index];
+    if (time.axis < 0 || time.axis >= all.rank()) {
+      fail(
+          "this stream gives its first result after {} runs; run the model without --stream-step, "
+          "or "
+          "push frames from C or Python",
+          time.delay + 1);
+    }
+    Extents extents = all.extents();
+    const int64_t frames = extents[time.axis];
+    const int64_t frame_bytes = row_major_strides(extents)[time.axis] * size_bytes(all.type());
+    const int64_t kept = extents[time.axis] = std::max<int64_t>(frames - time.delay, 0);
+    Tensor real(all.type(), extents);
+    for (int64_t line = 0; line * kept * frame_bytes < std::ssize(real.bytes()); ++line) {
+      std::copy_n(all.data<std::byte>() + (((line * frames) + time.delay) * frame_bytes),
+                  kept * frame_bytes, real.mutable_data<std::byte>() + (line * kept * frame_bytes));
+    }
+    all = real;
+  }
+}
+
 // Integers are 0 or 1, which are valid as indices, masks and classes alike.
 Tensor random_tensor(DType type, const Extents& extents, std::mt19937& random) {
   Tensor tensor(type, extents);
@@ -164,7 +191,11 @@ Json run_files(const std::string& source, const std::vector<InputFile>& files,
         output_path, ports_text(signature, signature.outputs));
   }
   Context context(engine);
-  const auto arrays = named_outputs(signature, context.run(inputs), options.reporter);
+  std::vector<Tensor> outputs = context.run(inputs);
+  drop_early_frames(signature, outputs);
+  const auto arrays = named_outputs(signature, outputs, options.reporter);
+  std::vector<Extents> written;
+  for (const Tensor& output : outputs) written.push_back(output.extents());
   if (as_npy) {
     write_npy(output_path, arrays[0].value);
   } else {
@@ -172,7 +203,7 @@ Json run_files(const std::string& source, const std::vector<InputFile>& files,
   }
   Json members = placement_json(*engine);
   members.update({{"inputs", ports_json(signature.inputs, context.input_extents())},
-                  {"outputs", ports_json(signature.outputs, context.result_extents())}});
+                  {"outputs", ports_json(signature.outputs, written)}});
   return members;
 }
 

@@ -102,8 +102,7 @@ Classifier::Classifier(Model& model, const RecipeDocument& document, ClassifyOpt
   ScoreKind kind = graph ? score_kind(*graph) : ScoreKind::kUnknown;
   const bool is_unfinished = graph && graph->outputs().empty();
   recipe_ = clip_recipe(settings, model.path(), declared);
-  const bool may_overlap = graph && options_.every_seconds > 0 && Overlap::suits(recipe_) &&
-                           graph->signature().state_count == 0;
+  const bool may_overlap = graph && options_.every_seconds > 0 && Overlap::suits(*graph, recipe_);
   if (!may_overlap) graph.reset();
   if (!options_.dump.empty() && !options_.dump.ends_with(".npz") &&
       !(options_.dump.ends_with(".npy") && declared.inputs.size() == 1)) {
@@ -120,7 +119,8 @@ Classifier::Classifier(Model& model, const RecipeDocument& document, ClassifyOpt
   // Format 1 stored names for scans alone, and never checked them.
   scorer_.emplace(open_engine(model, build_options), recipe_, options_,
                   document.names_may_be_partial ? LabelNames{} : document.names, has_logits);
-  if (graph) overlap_.emplace(*std::move(graph), scorer_->engine(), recipe_, build_options);
+  if (graph && scorer_->engine().precision != Precision::kInt8)
+    overlap_.emplace(*std::move(graph), scorer_->engine(), recipe_, build_options);
 }
 
 void Classifier::warn_of_padding(const VideoSource& video, int64_t frames) const {

@@ -32,6 +32,23 @@ ClipShape with_frames(ClipShape shape, int64_t frames) {
   return shape;
 }
 
+// As most 3D classifiers are. Knowing that spares the time and the memory of a derivation.
+bool is_padded_at_once(const Graph& graph, int time) {
+  const std::vector<std::vector<NodeId>> readers = graph.readers();
+  for (ValueId value = graph.inputs().at(0); readers[value].size() == 1;) {
+    const Node& node = graph.nodes()[readers[value][0]];
+    if (const auto* conv = node.as<Conv>())
+      return time > 0 && time <= std::ssize(conv->window) && conv->window[time - 1].pad_before != 0;
+    if (const auto* op = node.as<Transpose>()) {
+      time = static_cast<int>(std::ranges::find(op->permutation, time) - op->permutation.begin());
+    } else if (node.as<Map>() == nullptr) {
+      break;
+    }
+    value = node.outputs[0];
+  }
+  return false;
+}
+
 double work_of(const Graph& graph, const ClipShape& input) {
   const Graph optimised = passes::optimise(graph);
   return demand_of(optimised, bind_symbols(graph.signature(), std::span(&input.extents, 1)))
@@ -47,12 +64,15 @@ Overlap::Overlap(Graph graph, const Engine& engine, const ClipRecipe& recipe, Bu
       reporter_(std::exchange(options_.reporter, {})) {
   options_.reporter.on_progress = reporter_.on_progress;
   options_.device = engine.runs_on_host() ? DeviceKind::kCpu : DeviceKind::kCuda;
-  if (engine.precision != Precision::kInt8) options_.precision = engine.precision;
+  options_.precision = engine.precision;
   options_.shapes = options_.tune_shapes = options_.data_shapes = {};
 }
 
-bool Overlap::suits(const ClipRecipe& recipe) {
-  return recipe.pathways.size() == 1 && recipe.pathways[0].shape['V'] == 1 && recipe.frames > 1;
+bool Overlap::suits(const Graph& graph, const ClipRecipe& recipe) {
+  const ClipShape& clip = recipe.pathways[0].shape;
+  return recipe.pathways.size() == 1 && clip['V'] == 1 && recipe.frames > 1 &&
+         graph.signature().state_count == 0 &&
+         !is_padded_at_once(graph, static_cast<int>(clip.layout.find('T')));
 }
 
 void Overlap::open_stream(int64_t step) {

@@ -17,7 +17,8 @@ class Overlap {
   // `graph` is the model of `engine`, with the recipe's count of frames.
   Overlap(Graph graph, const Engine& engine, const ClipRecipe& recipe, BuildOptions options);
 
-  static bool suits(const ClipRecipe& recipe);
+  // False where it is plain that nothing can be shared.
+  static bool suits(const Graph& graph, const ClipRecipe& recipe);
 
   // The model's scores for each batch of the clip's crops. Empty if the clip is better run whole.
   std::vector<Tensor> scores(const TimedClip& clip);

@@ -1,6 +1,8 @@
 """States in ONNX files, and derived streams, against PyTorch on whole clips."""
 
 import io
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -299,3 +301,12 @@ def test_an_output_that_is_asked_for_is_given_and_kept():
 def test_wrong_options_say_what_is_wrong(options, words):
     with pytest.raises(cuboid.InvalidError, match=words):
         built(with_caches()[2], **options)
+
+
+def test_the_run_command_drops_the_early_frames(tmp_path):
+    net, x = STREAMS["residual"][0], torch.randn(1, 8, 20, 4, 5)
+    (tmp_path / "net.onnx").write_bytes(exported(net, (1, 8, 12, 4, 5)))
+    np.save(tmp_path / "x.npy", x)
+    words = [sys.executable, "-m", "cuboid", "run", "net.onnx", "--stream=2", "--inputs=x.npy"]
+    subprocess.run([*words, "-o", "y.npy"], cwd=tmp_path, check=True, capture_output=True)
+    assert_close(torch.from_numpy(np.load(tmp_path / "y.npy")), net(x), **CLOSE)

@@ -27,7 +27,7 @@ def cogvideox():
     )
 
 
-@pytest.mark.parametrize(("make", "lengths"), [(wan, (5, 1, 2)), (cogvideox, (6, 2))])
+@pytest.mark.parametrize(("make", "lengths"), [(wan, (5, 1, 2)), (cogvideox, (4, 2))])
 def test_any_number_of_frames_decodes_as_in_diffusers(make, lengths):
     torch.manual_seed(0)
     vae = make().eval()
