@@ -266,3 +266,18 @@ def test_a_timeline_scores_each_clip_as_by_itself(cuboid, tmp_path, interval, fr
         wanted = network(views).detach().softmax(1).mean(0)
         got = [each["score"] for each in sorted(entry["top"], key=lambda each: each["label"])]
         np.testing.assert_allclose(got, wanted, atol=1e-5)
+
+
+def test_a_timeline_follows_the_frames_and_not_the_containers_list(cuboid, tmp_path):
+    """The list also has the frames that an edit has cut off, and those lie further apart."""
+    late = "setpts=(N+min(N\\,20)*3)/30/TB"
+    words = ["-vf", late, "-fps_mode", "passthrough", "-c:v", "mpeg4", "-g", 200, "-q:v", 1]
+    whole = write_video(tmp_path / "whole.mp4", counting_frames(150), *words)
+    ffmpeg("-ss", 3, "-i", whole, "-c", "copy", tmp_path / "cut.mp4")
+    ffmpeg("-i", tmp_path / "cut.mp4", "-c:v", "ffv1", tmp_path / "plain.mkv")
+    cut, plain = (
+        cuboid.json("classify", means_model(tmp_path), video, *RAW, "--every=1")
+        for video in ("cut.mp4", "plain.mkv")
+    )
+    assert (cut["frames"], cut["clips"]) == (plain["frames"], 4)
+    assert [each["top"] for each in cut["timeline"]] == [each["top"] for each in plain["timeline"]]

@@ -1,5 +1,6 @@
 """The element cuboidinfer, under gst-launch-1.0."""
 
+import json
 import os
 import re
 import shutil
@@ -188,3 +189,19 @@ def test_later_elements_get_the_latest_result_with_each_frame(tmp_path, launch):
         for line in done.stdout.splitlines()
     ]
     assert found == [[], *[[("blue", "2")]] * 2, *[[("green", "1")]] * 3]
+
+
+def test_clips_that_overlap_and_fall_between_frames_score_as_the_commands(cuboid, tmp_path, launch):
+    frames = noise_frames(60, 16, 24)
+    (tmp_path / "in.rgb").write_bytes(frames.tobytes())
+    model = reducer(tmp_path / "m.onnx", [(1, 3, 16, 8, 8)], (2, 3, 4))
+    steps = ["fps=12.5", "scores=logits"]
+    done = launch(f"model={model}", "every=0.08", "preset=raw", f"options={' '.join(steps)}")
+    assert done.returncode == 0, done.stderr
+    video = write_video(tmp_path / "v.nut", frames)
+    flags = [f"--{each}" for each in (*steps, "every=0.08", "preset=raw")]
+    expected = cuboid("classify", model, video, "--json", *flags)
+    assert "share their work" in expected.stderr
+    posted = re.findall(r"cuboid, start=.*?score=\(double\)([\d.]+)", done.stdout)
+    scores = [each["top"][0]["score"] for each in json.loads(expected.stdout)["timeline"]]
+    assert list(map(float, posted)) == pytest.approx(scores)
