@@ -270,7 +270,7 @@ def test_a_timeline_scores_each_clip_as_by_itself(cuboid, tmp_path, interval, fr
 
 def test_a_timeline_follows_the_frames_and_not_the_containers_list(cuboid, tmp_path):
     """The list also has the frames that an edit has cut off, and those lie further apart."""
-    late = "setpts=(N+min(N\\,20)*3)/30/TB"
+    late = "setpts=N+min(N\\,19)*3"
     words = ["-vf", late, "-fps_mode", "passthrough", "-c:v", "mpeg4", "-g", 200, "-q:v", 1]
     whole = write_video(tmp_path / "whole.mp4", counting_frames(150), *words)
     ffmpeg("-ss", 3, "-i", whole, "-c", "copy", tmp_path / "cut.mp4")

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from ._snapshot import ABSENT, SCALARS, Place, Snapshot
+from ._snapshot import ABSENT, SCALARS, Place, Snapshot, set_places
 
 _DEEPEST = 32
 
@@ -144,11 +144,7 @@ class Past:
 
     def put(self, layout: Layout, tensors: Sequence[torch.Tensor]) -> None:
         remaining = iter(tensors)
-        self.put_values([_thawed(item, remaining) for item in layout])
-
-    def put_values(self, values: Sequence[Any]) -> None:
-        for place, value in zip(self.places, values, strict=True):
-            place.set(value)
+        set_places(self.places, [_thawed(item, remaining) for item in layout])
 
     def _frozen(self, value: Any, path: str, tensors: list[torch.Tensor], depth: int = 0) -> _Item:
         if isinstance(value, torch.Tensor):

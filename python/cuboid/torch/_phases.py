@@ -32,7 +32,7 @@ class Phases(torch.nn.Module):
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         tensors = self.calling.tensors_of(args, kwargs)
         if self._past is self.first_past:
-            device = self.steps[0].engine.device  # type: ignore[union-attr]
+            device = self.steps[0].engine.device
             self._past = self.first_past = [each.to(device) for each in self.first_past]
         try:
             result, self._past = self.steps[self._index](*tensors, *self._past)
@@ -46,7 +46,7 @@ class Phases(torch.nn.Module):
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
         if self._past is not self.first_past:
             self._past = [each.to(fn(each.new_empty(0)).device) for each in self._past]
-        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        return super()._apply(fn, recurse)
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool

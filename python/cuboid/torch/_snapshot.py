@@ -11,7 +11,7 @@ import sys
 import sysconfig
 import threading
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -57,10 +57,16 @@ class Place:
     def get(self) -> Any:
         return self.part.read().get(self.key, ABSENT)
 
-    def set(self, value: Any) -> None:
-        members = {**self.part.read(), self.key: value}
-        assert self.part.write is not None
-        self.part.write({key: each for key, each in members.items() if each is not ABSENT})
+
+def set_places(places: Sequence[Place], values: Sequence[Any]) -> None:
+    """Those of one container at once, since a list's items move up when one goes."""
+    changes: dict[_Part, Members] = {}
+    for place, value in zip(places, values, strict=True):
+        changes.setdefault(place.part, {})[place.key] = value
+    for part, changed in changes.items():
+        assert part.write is not None
+        members = {**part.read(), **changed}
+        part.write({key: each for key, each in members.items() if each is not ABSENT})
 
 
 def _is_libraries(cls: type) -> bool:

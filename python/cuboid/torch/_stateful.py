@@ -17,7 +17,7 @@ from ._packing import packed, unpacked
 from ._past import Layout, NotKept, Past, counting, is_reached
 from ._phases import Phases
 from ._shapes import Dynamic, Openings, Tensors, resized, shapes_of
-from ._snapshot import Snapshot
+from ._snapshot import Snapshot, set_places
 from ._state import State
 from ._trees import Flattener, plain, tensors_in
 
@@ -57,7 +57,7 @@ class _Step(nn.Module):
             result = self.module(*args, **kwargs)
             left, kept = past.take()
         finally:
-            past.put_values(before)
+            set_places(past.places, before)
         if not is_reached(left, following):
             raise NotKept("what it keeps depends on the values or the sizes of its inputs")
         return result, [packed(each) for each in kept]

@@ -84,7 +84,8 @@ class _Decoding:
         self._engines: collections.OrderedDict[str, CompiledModule] = collections.OrderedDict()
 
     def __call__(self, latents: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
-        rest = {**dict(enumerate(args)), **kwargs}
+        rest: dict[Any, Any] = dict(enumerate(args))
+        rest.update(kwargs)
         result, changed = self._engine_for(latents, rest)(latents, rest)
         for key, content in changed.items():
             rest[key].clear()

@@ -146,6 +146,12 @@ def fills_up(m, x):
     return {"frames": torch.stack(m.history), "is_full": len(m.history) == 2}
 
 
+def fills_in_place(m, x):
+    m.history.append(x)
+    del m.history[:-3]
+    return sum(m.history) / len(m.history)
+
+
 def made_on_first_call(m, x):
     if m.past is None:
         m.past = types.SimpleNamespace(sums={"all": x * 0})
@@ -182,6 +188,7 @@ KEEPERS = [
     delay,
     ring,
     fills_up,
+    fills_in_place,
     made_on_first_call,
 ]
 
