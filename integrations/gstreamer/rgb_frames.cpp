@@ -21,7 +21,7 @@ class MappedFrame {
   int row_bytes() const { return frame_.info.stride[0]; }
 
  private:
-  GstVideoFrame frame_{};
+  GstVideoFrame frame_;
 };
 
 }  // namespace

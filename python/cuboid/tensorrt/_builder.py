@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import _native
+from .._calibration import calibration_as_files
 from .._commands import Report, parse
 from .._errors import Error, InvalidError, UnsupportedError
 from .._options import Progress, Source
@@ -271,9 +272,10 @@ class Builder(Closed):
         pinned = {layer._pinned_precision() for layer in network._layers}
         with (
             int8_options(network, config, interface, self.logger) as int8,
+            calibration_as_files(source, options | int8) as spelled,
             _progress_for(config.progress_monitor) as progress,
         ):
-            content, report = self._compile(source, options | int8, pinned, progress)
+            content, report = self._compile(source, spelled, pinned, progress)
         _check_built(report, interface)
         return content
 

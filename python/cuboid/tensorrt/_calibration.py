@@ -1,7 +1,9 @@
 """INT8: calibrators, their caches, and dynamic ranges."""
 
 import contextlib
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,18 @@ import numpy as np
 from .._errors import InvalidError
 from ._config import IBuilderConfig
 from ._device import read_into
-from ._enums import CalibrationAlgoType
+from ._enums import BuilderFlag, CalibrationAlgoType, LayerType
 from ._interface import Interface
 from ._logger import ILogger
 from ._network import INetworkDefinition
 from ._types import nptype
+
+_METHODS = {
+    CalibrationAlgoType.LEGACY_CALIBRATION: "percentile",
+    CalibrationAlgoType.ENTROPY_CALIBRATION: "entropy",
+    CalibrationAlgoType.ENTROPY_CALIBRATION_2: "entropy",
+    CalibrationAlgoType.MINMAX_CALIBRATION: "max",
+}
 
 
 class IInt8Calibrator:
@@ -88,7 +97,7 @@ def _ranges(network: INetworkDefinition) -> dict[str, float]:
     return {
         tensor.name: float(max(map(abs, tensor.dynamic_range)))
         for tensor in (*network._inputs, *made)
-        if tensor.dynamic_range
+        if tensor.dynamic_range and any(tensor.dynamic_range)
     }
 
 
@@ -97,4 +106,26 @@ def int8_options(
     network: INetworkDefinition, config: IBuilderConfig, interface: Interface, logger: ILogger
 ) -> Iterator[dict[str, object]]:
     """Those of the build. The calibrator gets its new cache once the build has succeeded."""
-    yield {}
+    is_quantised = any(layer.type == LayerType.DEQUANTIZE for layer in network._layers)
+    if is_quantised or not config.get_flag(BuilderFlag.INT8):
+        yield {}
+        return
+    calibrator, ranges = config.int8_calibrator, _ranges(network)
+    options: dict[str, object] = {"precision": "int8", "uncalibrated": "fp16"}
+    if calibrator is None:
+        yield options | {"ranges": ranges or None}
+        return
+    if ranges:
+        logger.log(
+            ILogger.WARNING, "the calibrator finds all ranges, so those that were set are unused"
+        )
+    with tempfile.TemporaryDirectory(prefix="cuboid-") as folder:
+        options["calibration_cache"] = cache = Path(folder, "calibration cache")
+        if saved := calibrator.read_calibration_cache():
+            cache.write_bytes(saved.encode() if isinstance(saved, str) else saved)
+        else:
+            options["calibrate"] = _batches(network, config, interface)
+            options["calibration"] = _METHODS.get(calibrator.get_algorithm())
+        yield options
+        if not saved and cache.exists():
+            calibrator.write_calibration_cache(memoryview(cache.read_bytes()))
