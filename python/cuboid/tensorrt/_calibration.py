@@ -1,6 +1,7 @@
 """INT8: calibrators, their caches, and dynamic ranges."""
 
 import contextlib
+import itertools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -92,6 +93,21 @@ def _batches(
         )
 
 
+def _data_options(
+    network: INetworkDefinition, config: IBuilderConfig, interface: Interface, logger: ILogger
+) -> dict[str, object]:
+    batches = _batches(network, config, interface)
+    first = list(itertools.islice(batches, 2))
+    splits = network._inputs[0].shape[:1] == (-1,)
+    if len(first) == 1 and not (splits and len(first[0][0]) > 1):
+        logger.log(
+            ILogger.WARNING, "one batch cannot both calibrate and check INT8; it runs in FP16"
+        )
+        return {"precision": "fp16", "calibration_cache": None}
+    method = _METHODS.get(config.int8_calibrator.get_algorithm())
+    return {"calibrate": itertools.chain(first, batches), "calibration": method}
+
+
 def _ranges(network: INetworkDefinition) -> dict[str, float]:
     made = (tensor for layer in network._layers for tensor in filter(None, layer._outputs))
     return {
@@ -110,6 +126,10 @@ def int8_options(
     if is_quantised or not config.get_flag(BuilderFlag.INT8):
         yield {}
         return
+    if (interface.max_batch_size or 1) > 1:
+        logger.log(ILogger.WARNING, "INT8 needs EXPLICIT_BATCH or a batch of 1, so it runs in FP16")
+        yield {"precision": "fp16"}
+        return
     calibrator, ranges = config.int8_calibrator, _ranges(network)
     options: dict[str, object] = {"precision": "int8", "uncalibrated": "fp16"}
     if calibrator is None:
@@ -124,8 +144,7 @@ def int8_options(
         if saved := calibrator.read_calibration_cache():
             cache.write_bytes(saved.encode() if isinstance(saved, str) else saved)
         else:
-            options["calibrate"] = _batches(network, config, interface)
-            options["calibration"] = _METHODS.get(calibrator.get_algorithm())
+            options |= _data_options(network, config, interface, logger)
         yield options
         if not saved and cache.exists():
             calibrator.write_calibration_cache(memoryview(cache.read_bytes()))

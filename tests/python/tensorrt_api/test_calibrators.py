@@ -59,6 +59,8 @@ def test_a_dynamic_range_gives_the_scale(network, config):
     assert error_beyond(engine_of(network, config=config), 1) < 0.02
 
 
-def test_with_no_scales_it_runs_in_floats_and_warns(network, config, log):
+@pytest.mark.parametrize("has_one_sample", [False, True])
+def test_with_too_little_it_runs_in_floats_and_warns(network, config, log, has_one_sample):
+    config.int8_calibrator = Calibrator(SAMPLES[:1]) if has_one_sample else None
     assert error_beyond(engine_of(network, config=config), 99) < 0.02
-    assert "FP16" in log.warnings[0]
+    assert "fp16" in log.warnings[0].lower()
