@@ -2,7 +2,7 @@
 """Times cuboid on the CPU beside OpenVINO, ONNX Runtime and PyTorch, at batch 1 in FP32 or INT8.
 
 Needs torch, torchvision, onnx, onnxruntime and openvino, and GNU time; and for --transformers also
-monai, einops and transformers. docs/performance.md explains the columns.
+monai, einops, onnxscript and transformers. docs/performance.md explains the columns.
 """
 
 import argparse

@@ -33,7 +33,7 @@ bool enter_concat(const Rewriter& edit, ValueId& x, Slice& op) {
   for (const ValueId part : concat->inputs) {
     const Dim& extent = edit.shape(part)[concat->op.axis];
     if (at_least(start, 0) && at_least(extent, start + range.count)) {
-      range.start = start;
+      range.start = std::move(start);
       x = part;
       return true;
     }

@@ -87,6 +87,13 @@ class BlockedKernel final : public DenseKernel {
     traits_.applies_epilogue = any_epilogue_.has_value();
   }
 
+  // Weights beyond the L2 cache are fetched again for each chunk, which then fills half that cache.
+  int64_t rows_per_pass() const {
+    constexpr int64_t kCacheBytes = 1280 << 10;
+    if (4 * terms() * padded_filters() <= kCacheBytes) return kMostChunkRows;
+    return std::clamp(kCacheBytes / 2 / (4 * terms()), kMostChunkRows, 4 * kMostChunkRows);
+  }
+
   void plan_work() {
     // A chunk may run on into the next item, unless something is kept apart for each.
     groups_ = statistics_ || (epilogue_ && epilogue_->varies_by_item()) ? shape_.batch : 1;
@@ -94,7 +101,7 @@ class BlockedKernel final : public DenseKernel {
     const int64_t tile_bytes =
         stretches_ * (int64_t{sizeof(Stretch)} + (joined_taps_ > 1 ? 4 * depth_ * kTileRows : 0));
     const int64_t most_rows =
-        std::clamp<int64_t>(kMostTableBytes / tile_bytes * kTileRows, kTileRows, kMostChunkRows);
+        std::clamp<int64_t>(kMostTableBytes / tile_bytes * kTileRows, kTileRows, rows_per_pass());
     // A few rows more cost less than one more pass over the weights.
     const int64_t chunks = ceil_div(group_rows_, most_rows + (most_rows / 8));
     chunk_rows_ = round_up(ceil_div(group_rows_, chunks), kTileRows);
