@@ -316,8 +316,14 @@ class Trtexec {
     for (RawTensor& output : outputs) targets.push_back(output.bytes.data());
     while (true) {
       context.run(sources, targets);
-      if (!forever) return outputs;
+      if (!forever) break;
     }
+    const std::vector<TensorInfo> results = context.results();
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      outputs[i].info = results[i];
+      outputs[i].bytes.resize(results[i].size_bytes);
+    }
+    return outputs;
   }
 
   void report_outputs(const std::vector<RawTensor>& inputs, const std::vector<RawTensor>& outputs) {

@@ -112,6 +112,9 @@ def test_reports_show_the_bound_and_hide_the_counts(cuboid):
             [port] = cuboid.json(command, source)["outputs"]
             assert (port["shape"], port["counted_axes"]) == ([2, "<=12"], [1])
     assert cuboid.json("compare", "model.onnx", "--device=cpu")["agrees"]
+    once = ["--duration=0", "--warmUp=0", "--dumpOutput"]
+    save(cuboid, model_of("e = Exp(x) m = Less(e, f0) y = NonZero(m)", inputs="float[3,4] x"))
+    assert "y: (2x0)" in cuboid("trtexec", "--onnx=model.onnx", *once).stdout
     cuboid.refuses("export", "model.onnx", "-o", "new.onnx", saying=["depend on the data"])
 
 

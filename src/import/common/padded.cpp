@@ -93,6 +93,7 @@ Dim Padding::bound(const Dim& dim) {
       corner[i] = 0;
       most = max(most, substituted(dim, corner));
     }
+    if (!is_known(dim)) return most;  // behind a problem
     check_at_run(
         binary(ScalarOp::kLessEqual, actual(dim), target_.dim_scalar(most)),
         text("an extent that depends on the data must be at most {}", target_.describe(most)));

@@ -58,6 +58,26 @@ void stretch_pair(Value& a, Value& b, int axis) {
 
 }  // namespace
 
+void find_loose_symbols(GraphBuilder& builder,
+                        const std::vector<std::vector<DeclaredExtent>>& declared) {
+  const std::vector<Port>& inputs = builder.graph().signature().inputs;
+  if (inputs.size() < 2) return;
+  std::map<std::string_view, int> name_counts;
+  std::map<std::optional<int>, int> symbol_counts;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    for (const DeclaredExtent& extent : declared[i]) ++name_counts[extent.name];
+    for (const Dim& extent : inputs[i].type.shape) ++symbol_counts[extent.as_symbol()];
+  }
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    for (int axis = 0; axis < inputs[i].type.rank(); ++axis) {
+      const std::optional<int> symbol = inputs[i].type.shape[axis].as_symbol();
+      if (!symbol || symbol_counts[symbol] > 1) continue;
+      const std::string& name = declared[i][axis].name;
+      if (name.empty() || name_counts[name] == 1) builder.run_facts().loose_symbols[*symbol] = i;
+    }
+  }
+}
+
 std::vector<Value> stretched_together(std::vector<Value> operands) {
   if (operands.empty() || operands[0].builder().run_facts().loose_symbols.empty()) return operands;
   for (auto a = operands.begin(); a != operands.end(); ++a) {

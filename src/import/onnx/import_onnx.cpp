@@ -11,6 +11,7 @@
 #include "import/common/node_limit.hpp"
 #include "import/common/ports.hpp"
 #include "import/common/run_facts.hpp"
+#include "import/common/stretching.hpp"
 #include "import/onnx/call.hpp"
 #include "import/onnx/cuts.hpp"
 #include "import/onnx/node_order.hpp"
@@ -118,7 +119,6 @@ class Importer {
   }
 
   RunFacts& run_facts() { return builder_.run_facts(); }
-  const Signature& signature() { return builder_.graph().signature(); }
   // Ends the attempt.
   Graph finish() {
     const size_t known = problems_.size();
@@ -206,29 +206,11 @@ class Importer {
             Binding::of(for_the_file([&] { return shapes_.add_input(builder_, declared); }));
       });
     }
-    if (problems_.empty() && inputs.size() > 1) find_loose_symbols(inputs);
-  }
-
-  // Those that neither the graph nor a name in the file ties to another extent.
-  void find_loose_symbols(const std::vector<const InputProto*>& inputs) {
-    std::map<std::string_view, int> name_counts;
-    std::map<int, int> symbol_counts;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (const auto& declared = inputs[i]->shape) {
-        for (const DeclaredExtent& extent : *declared) ++name_counts[extent.name];
-      }
-      for (const Dim& extent : signature().inputs[i].type.shape)
-        ++symbol_counts[extent.as_symbol().value_or(-1)];
-    }
-    for (int i = 0; i < std::ssize(inputs); ++i) {
-      const Shape& shape = signature().inputs[i].type.shape;
-      for (size_t axis = 0; axis < shape.size(); ++axis) {
-        const std::optional<int> symbol = shape[axis].as_symbol();
-        if (!symbol || symbol_counts[*symbol] > 1) continue;
-        const std::string& name = inputs[i]->shape.value()[axis].name;
-        if (name.empty() || name_counts[name] == 1) run_facts().loose_symbols[*symbol] = i;
-      }
-    }
+    if (!problems_.empty()) return;
+    std::vector<std::vector<DeclaredExtent>> declared;
+    for (const InputProto* input : inputs)
+      declared.push_back(input->shape.value_or(std::vector<DeclaredExtent>()));
+    find_loose_symbols(builder_, declared);
   }
 
   void add_output(const std::string& name, const Binding& binding) {

@@ -110,7 +110,7 @@ Json check_for_tensorrt(const std::string& source, Target target, const BuildOpt
   Signature signature = model.graph.signature();
   if (!model.problems.empty()) signature = only_inputs(signature);
   const bool is_onnx = model.format.starts_with("ONNX");
-  if (is_onnx) rules.check_ports(signature);
+  if (is_onnx) rules.check_ports(callers_view(signature));
   std::vector<ImportProblem> refused = rules.problems();
   if (!is_onnx)
     refused.push_back({.node = source, .op = "file", .reason = "its parser reads only ONNX"});
