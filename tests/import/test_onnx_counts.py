@@ -105,6 +105,16 @@ def test_a_window_over_a_count_is_refused_by_name(cuboid):
     assert "depends on the data" in problem["reason"]
 
 
+def test_a_counted_model_is_calibrated(cuboid):
+    body = "c = Conv(x, filters) keep = Greater(c, f0) y = NonZero(keep)"
+    model = model_of(body, inputs="float[1,32,6,6] x", filters=random(32, 32, 3, 3))
+    np.save(cuboid.folder / "data.npy", random(8, 32, 6, 6))
+    engine = build(cuboid, model, "--precision=int8", "--calibrate=data.npy")
+    x = random(1, 32, 6, 6)
+    got, want = run(cuboid, engine, x=x)["y"], expected(model, x=x)["y"]
+    assert len(got) == 4 and abs(got.shape[1] - want.shape[1]) < 10
+
+
 def test_reports_show_the_bound_and_hide_the_counts(cuboid):
     model = model_of("y = NonZero(x)", inputs="float[3,4] x")
     for source in (save(cuboid, model), build(cuboid, model)):

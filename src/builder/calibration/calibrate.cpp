@@ -99,7 +99,8 @@ class Calibrator {
     }
   }
 
-  Context open(const Graph& graph, Precision precision) const {
+  Context open(Graph graph, Precision precision) const {
+    graph.set_counts({});  // so that every output of the graph comes back, at its bound
     BuildOptions options = {.device = options_.device,
                             .device_ordinal = options_.device_ordinal,
                             .precision = precision,
