@@ -3,6 +3,7 @@
 #include <array>
 #include <condition_variable>
 #include <deque>
+#include <exception>
 #include <future>
 #include <mutex>
 #include <optional>
@@ -42,7 +43,7 @@ class Decoder {
   };
 
   // Thrown by next() if the timeline takes a frame that was not among the wanted.
-  struct Unforeseen {};
+  struct Unforeseen : std::exception {};
 
   explicit Decoder(Request request);
   ~Decoder();

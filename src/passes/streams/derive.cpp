@@ -231,9 +231,9 @@ class Derivation {
         add_without_frames(node);
       }
     } catch (const Obstacle& obstacle) {
-      block(node, name_of_node(node) + " " + obstacle.why);
+      block(node, name_of_node(node) + " " + obstacle.what());
     } catch (const Inherited& inherited) {
-      block(node, inherited.obstacle);
+      block(node, inherited.what());
     }
   }
 

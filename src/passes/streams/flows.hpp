@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -11,9 +12,9 @@
 // *frames* in each run, and position i is its frame delay + i * gap, counted from a reset.
 namespace cuboid::passes::streams {
 
-// Thrown where a node cannot work on a few frames. `why` follows the node's name.
-struct Obstacle {
-  std::string why;
+// Thrown where a node cannot work on a few frames. Its text follows the node's name.
+struct Obstacle : std::runtime_error {
+  using runtime_error::runtime_error;
 };
 
 // The first positions of a value that was padded. No frame holds them yet.

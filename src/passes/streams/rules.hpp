@@ -15,8 +15,8 @@ struct Fate {
 };
 
 // Thrown for an input that has met an obstacle already.
-struct Inherited {
-  std::string obstacle;
+struct Inherited : std::runtime_error {
+  using runtime_error::runtime_error;
 };
 
 // One node of the source graph, which has a flow among its inputs.

@@ -118,7 +118,8 @@ Results sliced(const Site& site, const Flow& given, const Slice& op) {
   }
   y.delay = checked_add(y.delay, checked_multiply(start, y.gap));
   y.exact = y.exact - start;
-  if (y.fill && (y.fill->count -= start) <= 0) y.fill.reset();
+  if (y.fill) y.fill->count -= start;
+  if (y.fill && y.fill->count <= 0) y.fill.reset();
   if (time.step > 1) {
     const Flows::Windows windows = site.flows.windows(y, 1, time.step);
     y = windows.flow;

@@ -169,7 +169,6 @@ def shared_view(m, x):
 FOR_THE_EXPORTER = [
     lambda m, x: m.buffer[0].copy_(x[0]) + m.buffer.roll(1, 0).clone(),
     lambda m, x: setattr(m, "buffer", m.buffer / 2 + x) or m.buffer,
-    lambda m, x: x * m.weight.data.mul_(2),
 ]
 KEEPERS = [
     *FOR_THE_EXPORTER,

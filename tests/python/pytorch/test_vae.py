@@ -1,5 +1,7 @@
 """compile_vae, against diffusers itself on small autoencoders with random weights."""
 
+import sys
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -28,7 +30,9 @@ def cogvideox():
 
 
 @pytest.mark.parametrize(("make", "lengths"), [(wan, (5, 1, 2)), (cogvideox, (4, 2))])
-def test_any_number_of_frames_decodes_as_in_diffusers(make, lengths):
+def test_any_number_of_frames_decodes_as_in_diffusers(make, lengths, monkeypatch):
+    if make is cogvideox:  # the tracer is much the faster, but lacks Wan's upsampling
+        monkeypatch.setitem(sys.modules, "onnxscript", None)
     torch.manual_seed(0)
     vae = make().eval()
     vae.enable_tiling()
