@@ -192,7 +192,10 @@ TEST(Quantiser, RoundsAsADivisionDoes) {
       values.insert(values.end(), {std::nextafter(near, -1e9F), near, std::nextafter(near, 1e9F)});
     }
     const Tensor x = floats({std::ssize(values)}, values);
-    g.output(g.quantize(g.input({x.count()}), scale, -3, kI8));
+    const ValueId input = g.input({x.count()});
+    g.output(g.quantize(input, scale, -3, kI8));
+    const ValueId paired = g.dequantize(g.quantize(input, scale, 7, kU8), scale, 7);
+    g.output(g.map(ScalarOp::kAdd, {paired, g.scalar(1, 1)}));
     for_each_instruction_set([&] { EXPECT_EQ(disagreement(g.optimised(), {.inputs = {x}}), ""); });
   }
 }

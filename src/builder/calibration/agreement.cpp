@@ -104,8 +104,12 @@ void Agreement::add(const Digest& expected, const Digest& actual) {
       squared_values_ += wanted * wanted;
     }
   }
-  for (size_t i = 0; i < expected.probabilities.size(); ++i)
-    moved_probability_ += std::abs(actual.probabilities[i] - expected.probabilities[i]) / 2;
+  for (size_t i = 0; i < expected.probabilities.size(); ++i) {
+    const double wanted = std::max(expected.probabilities[i], 0.0F);
+    const double found = std::max(actual.probabilities[i], 0.0F);
+    moved_probability_ += std::abs(found - wanted) / 2;
+    squared_distances_ += std::pow(std::sqrt(found) - std::sqrt(wanted), 2) / 2;
+  }
   labels_ += std::ssize(expected.labels);
   for (size_t i = 0; i < expected.labels.size(); ++i) {
     const size_t wanted = expected.labels[i];
@@ -123,6 +127,11 @@ double Agreement::error() const {
   int64_t same = 0;
   for (const Overlap& overlap : overlaps_) same += overlap.both;
   return labels_ == 0 ? 0 : static_cast<double>(labels_ - same) / static_cast<double>(labels_);
+}
+
+double Agreement::harm() const {
+  if (!(squared_distances_ > 0) || !std::isfinite(error())) return error();
+  return std::sqrt(squared_distances_ / static_cast<double>(labels_));
 }
 
 std::vector<Agreement::Figure> Agreement::figures() const {

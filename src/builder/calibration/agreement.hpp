@@ -42,6 +42,9 @@ class Agreement {
 
   void add(const Digest& expected, const Digest& actual);
   double error() const;  // the root mean square of the differences, over that of the values
+  // What layers are ranked by: that, or for classes the Hellinger distance of their probabilities,
+  // since the many unlikely classes would decide the error.
+  double harm() const;
   bool holds() const;
   std::string text() const;  // "lowest Dice 0.9971 (at least 0.993), ..."
   Json json() const;
@@ -69,6 +72,7 @@ class Agreement {
   double squared_differences_ = 0;
   double squared_values_ = 0;
   double moved_probability_ = 0;
+  double squared_distances_ = 0;
   int64_t labels_ = 0;
   std::vector<Overlap> overlaps_;  // by label
 };

@@ -18,7 +18,7 @@ std::optional<float> scale_of(std::string_view digits) {
   const char* end = std::to_address(digits.end());
   // Any scale but 0 has eight digits, so fewer are those of a file that is cut short.
   if ((digits.size() != 8 && digits != "0") ||
-      std::from_chars(digits.data(), end, bits, 16).ptr != end)
+      std::from_chars(std::to_address(digits.begin()), end, bits, 16).ptr != end)
     return std::nullopt;
   const auto scale = std::bit_cast<float>(bits);
   return scale >= 0 ? std::optional(scale) : std::nullopt;

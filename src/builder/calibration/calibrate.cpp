@@ -21,7 +21,7 @@ namespace {
 
 constexpr size_t kCasesPerCheck = 4;
 // Each layer is tried alone, on as many samples as make about this much arithmetic.
-constexpr double kTrialOperations = 5e10;
+constexpr double kTrialOperations = 2e11;
 constexpr double kMostTrialSamples = 8;
 constexpr std::array kMethodNames = {"max", "percentile", "entropy"};
 
@@ -35,9 +35,9 @@ using Verdict = std::vector<Agreement>;  // by output
 
 bool holds(const Verdict& verdict) { return std::ranges::all_of(verdict, &Agreement::holds); }
 
-double error_of(const Verdict& verdict) {
+double harm_of(const Verdict& verdict) {
   double largest = 0;
-  for (const Agreement& output : verdict) largest = std::max(largest, output.error());
+  for (const Agreement& output : verdict) largest = std::max(largest, output.harm());
   return largest;
 }
 
@@ -202,7 +202,7 @@ class Calibrator {
     for (int64_t i = 0; i < std::ssize(kMethodNames) && !options_.calibration.method; ++i) {
       scales_ = scales_by(static_cast<RangeMethod>(i));
       const double error =
-          error_of(attempt(sites_, tried_, "choosing ranges", i, std::ssize(kMethodNames)));
+          harm_of(attempt(sites_, tried_, "choosing ranges", i, std::ssize(kMethodNames)));
       if (error >= least) continue;
       least = error;
       method_ = static_cast<RangeMethod>(i);
@@ -232,7 +232,7 @@ class Calibrator {
   void rank_sites() {
     for (int64_t i = 0; i < std::ssize(sites_); ++i)
       harm_[sites_[i].tensor] =
-          error_of(attempt({sites_[i]}, tried_, "ranking layers", i, std::ssize(sites_)));
+          harm_of(attempt({sites_[i]}, tried_, "ranking layers", i, std::ssize(sites_)));
     std::ranges::stable_sort(sites_, std::greater(),
                              [&](const Site& site) { return harm_.at(site.tensor); });
   }

@@ -28,27 +28,10 @@ class Matcher {
     const int last = static_cast<int>(code_.size()) - 1;
     if (last < 0) return result_;
     const std::optional<QuantiserForm> form = match_quantiser(code_, last);
-    return (form ? add_quantiser(*form, Kind::kQuantise) : add(last)) ? std::optional(result_)
-                                                                      : std::nullopt;
+    return (form ? add_quantiser(*form) : add(last)) ? std::optional(result_) : std::nullopt;
   }
 
  private:
-  // (levels - zero_point) * scale
-  struct Dequantised {
-    int levels;
-    float zero_point;
-    float scale;
-  };
-
-  std::optional<Dequantised> dequantised(int index) const {
-    const std::optional<float> scale = peel(code_, index, kMul);
-    const std::optional<float> zero_point = peel(code_, index, kSub);
-    if (!scale || !zero_point || code_[index].op != kCast) return std::nullopt;
-    const int levels = code_[index].arguments[0];
-    if (code_[levels].type != DType::kI8 && code_[levels].type != DType::kU8) return std::nullopt;
-    return Dequantised{levels, *zero_point, *scale};
-  }
-
   // These two give the operand's number, or 0.
   int by_filter(int index) const {
     if (code_[index].op != kOperand) return 0;
@@ -75,12 +58,8 @@ class Matcher {
     const Instruction& step = code_[index];
     if (step.type != DType::kF32 || !follows_sums_[index]) return false;
     if (step.op == kOperand) return true;
-    if (const std::optional<Dequantised> own = dequantised(index)) {
-      const std::optional<QuantiserForm> form = match_quantiser(code_, own->levels);
-      return form && form->quantiser.scale == own->scale &&
-             form->quantiser.zero_point == own->zero_point &&
-             add_quantiser(*form, Kind::kRequantise);
-    }
+    if (const std::optional<QuantiserForm> form = match_quantiser(code_, index))
+      return add_quantiser(*form);
     if (step.op == kSelect) return add_leaky(step);
     if (arity(step.op) != 2) return false;
     const int side = follows_sums_[step.arguments[0]] ? 0 : 1;
@@ -107,7 +86,7 @@ class Matcher {
       return true;
     }
     if (whole(other) != 0) return append({.kind = Kind::kAddFloats}, {.residual = whole(other)});
-    const std::optional<Dequantised> own = dequantised(other);
+    const std::optional<DequantiserForm> own = match_dequantiser(code_, other);
     return own && whole(own->levels) != 0 &&
            append({.kind = Kind::kAddLevels,
                    .a = own->zero_point,
@@ -125,7 +104,7 @@ class Matcher {
            add(x) && append({.kind = Kind::kLeaky, .a = *slope});
   }
 
-  bool add_quantiser(QuantiserForm form, Kind kind) {
+  bool add_quantiser(QuantiserForm form) {
     if (!add(form.argument)) return false;
     simd::Quantiser& quantiser = form.quantiser;
     // A ReLU only raises the lowest level.
@@ -135,7 +114,8 @@ class Matcher {
       result_.steps.pop_back();
       result_.reads.pop_back();
     }
-    return append({.kind = kind, .quantiser = quantiser});
+    return append({.kind = quantiser.dequantises ? Kind::kRequantise : Kind::kQuantise,
+                   .quantiser = quantiser});
   }
 
   bool ends_with(Kind kind) const {

@@ -253,11 +253,11 @@ class Translator {
     for (int i = 0; i < 3; ++i) {
       arguments[i] = registers_[instruction.arguments[i < arity(instruction.op) ? i : 0]];
     }
+    if (const auto form = match_quantiser(code_, static_cast<int>(registers_.size()))) {
+      const int x = registers_[form->argument];
+      return emit({.arguments = {x, x, x}, .quantiser = form->quantiser});
+    }
     if (instruction.op == ScalarOp::kCast) {
-      if (const auto form = match_quantiser(code_, static_cast<int>(registers_.size()))) {
-        const int x = registers_[form->argument];
-        return emit({.arguments = {x, x, x}, .quantiser = form->quantiser});
-      }
       return cast(arguments[0], code_[instruction.arguments[0]].type, instruction.type);
     }
     if (instruction.op == ScalarOp::kNot) return emit(VectorOp::kEqual, arguments[0], constant(0));

@@ -14,7 +14,24 @@ std::optional<float> peel(std::span<const Instruction> code, int& index, ScalarO
   return static_cast<float>(code[step.arguments[1]].real);
 }
 
+std::optional<DequantiserForm> match_dequantiser(std::span<const Instruction> code, int index) {
+  const std::optional<float> scale = peel(code, index, kMul);
+  const std::optional<float> zero_point = peel(code, index, kSub);
+  if (!scale || !zero_point || code[index].op != kCast) return std::nullopt;
+  const int levels = code[index].arguments[0];
+  if (code[levels].type != DType::kI8 && code[levels].type != DType::kU8) return std::nullopt;
+  return DequantiserForm{levels, *zero_point, *scale};
+}
+
 std::optional<QuantiserForm> match_quantiser(std::span<const Instruction> code, int index) {
+  if (const std::optional<DequantiserForm> last = match_dequantiser(code, index)) {
+    std::optional<QuantiserForm> form = match_quantiser(code, last->levels);
+    if (!form || form->quantiser.scale != last->scale ||
+        form->quantiser.zero_point != last->zero_point)
+      return std::nullopt;
+    form->quantiser.dequantises = true;
+    return form;
+  }
   const DType type = code[index].type;
   if (code[index].op != kCast || (type != DType::kI8 && type != DType::kU8)) return std::nullopt;
   index = code[index].arguments[0];

@@ -38,11 +38,13 @@ void raise_levels_any(const uint8_t* levels, bool are_signed, uint8_t* maxima, i
 
 void quantise_any(const Quantiser& quantiser, const float* x, float* result, int64_t count) {
   const QuantiserVector own(quantiser);
-  const Vector offset = splat(kRounder - quantiser.zero_point);
+  const Vector of_nan = splat(kRounder - quantiser.zero_point);
+  const Vector offset = quantiser.dequantises ? splat(kRounder) : of_nan;
+  const Vector factor = splat(quantiser.dequantises ? quantiser.scale : 1);
   for_each_vector(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
     const Vector value = lanes == kLanes ? load(x + i) : load_first(x + i, lanes);
-    store_first(hn::IfThenZeroElse(hn::IsNaN(value), hn::Sub(own.rounded(value), offset)),
-                result + i, lanes);
+    const Vector rounded = hn::IfThenElse(hn::IsNaN(value), of_nan, own.rounded(value));
+    store_first(hn::Mul(hn::Sub(rounded, offset), factor), result + i, lanes);
   });
 }
 

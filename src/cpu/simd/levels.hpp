@@ -11,9 +11,10 @@ struct Quantiser {
   float zero_point = 0;
   float lowest = 0;
   float highest = 0;
+  bool dequantises = false;  // then gives (that - zero_point) * scale
 };
 
-// The levels as floats, with 0 for NaN. The result may be `x`.
+// As floats, with the level 0 for NaN. The result may be `x`.
 void quantise(const Quantiser& quantiser, const float* x, float* result, int64_t count);
 
 void widen_levels(const uint8_t* levels, bool are_signed, float* result, int64_t count);
