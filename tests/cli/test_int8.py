@@ -103,6 +103,24 @@ def test_a_classifier_is_held_to_its_top_class(cuboid, tmp_path, data):
     assert check["top_class"] == 1 and 0 < check["moved_probability"] <= 0.01
 
 
+def test_a_float16_model_of_linear_layers(cuboid, tmp_path, run):
+    random = np.random.default_rng(0)
+    nodes = [
+        helper.make_node("MatMul", ["x", "u"], ["hidden"]),
+        helper.make_node("Relu", ["hidden"], ["active"]),
+        helper.make_node("MatMul", ["active", "v"], ["y"]),
+    ]
+    u, v = random.normal(0, 0.2, (2, 32, 32)).astype("f2")
+    port = models.port("x", "f2", ["n", "tokens", 32])
+    model = models.save(tmp_path / "m.onnx", nodes, [port], ["y"], u=u, v=v)
+    np.save(tmp_path / "data.npy", random.normal(size=(8, 9, 32)).astype("f2"))
+    np.save(tmp_path / "x.npy", random.normal(size=(2, 5, 32)).astype("f2"))
+    assert len(calibrate(cuboid, model, "--tolerance=0.05")["integer_layers"]) == 2
+    assert 2e-3 < relative_error(run("e").astype("f4"), run(model).astype("f4")) < 0.05
+    [plan] = cuboid.json("build", "e", "-o", "gpu", "--target=sm_75")["plans"]
+    assert sum(layer["tactic"].startswith("int8") for layer in plan["layers"]) == 2
+
+
 def test_each_method_gives_its_range(cuboid, tmp_path, data):
     data[0, 0, 0, 0, 0] = -40
     np.save(tmp_path / "data.npy", data)

@@ -271,3 +271,18 @@ def test_a_window_that_overflows_fp16_is_done_again(cuboid, tmp_path, gpu, size)
     report = cuboid("segment", folder, scan, "-o", "l.nii", "--device=cuda", "--no-tune").stdout
     assert "1 done again in FP32" in report
     assert_alike(tmp_path / "l.nii", theirs, "--device=cuda")
+
+
+def test_each_network_of_a_cascade_is_calibrated(cuboid, tmp_path, scan):
+    write_results(tmp_path, configuration="3d_lowres", seed=1)
+    second = write_results(tmp_path, configuration="3d_cascade_fullres")
+    shutil.copy(scan, scan.with_name("other_0000.nii.gz"))
+    words = ["build", second, "-o", "e", "--calibration-cache=cache", *QUICK]
+    reports = cuboid.json(*words, f"--calibrate={scan.parent}", "--tolerance=0.2")["calibration"]
+    assert [bool(each["integer_layers"]) for each in reports] == [True, True]
+    cuboid("segment", "e", scan, "-o", "calibrated.nii", *QUICK)
+    cuboid("segment", second, scan, "-o", "cached.nii", "--calibration-cache=cache", *QUICK)
+    cuboid("segment", second, scan, "-o", "exact.nii", *QUICK)
+    found, cached, exact = (load(tmp_path / f"{n}.nii") for n in ("calibrated", "cached", "exact"))
+    np.testing.assert_array_equal(found, cached)
+    assert 0.9 < np.mean(found == exact) < 1
