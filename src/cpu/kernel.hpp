@@ -39,6 +39,7 @@ struct Problem {
   int threads = 1;
   WeightCache* weights = nullptr;
   const Neighbours* neighbours = nullptr;
+  double network_multiplications = 0;  // of all its convolutions
 
   template <typename T>
   const T& as() const {
@@ -60,12 +61,19 @@ struct Arguments {
 // Belongs to one executor. Making one does all the planning, so that running only computes.
 class Kernel {
  public:
+  // The output may start so far before this read, which it then overwrites as it goes.
+  struct Lead {
+    int read = 0;
+    int64_t bytes = 0;
+  };
+
   struct Traits {
     int64_t scratch_bytes = 0;
     bool applies_epilogue = false;  // else a Map follows, in place
     std::vector<int> overwritable;  // reads that may lie exactly where the output does
-    double inner_flops = 0;         // of the layers that it runs in turn
-    std::string detail;             // for reports
+    std::vector<Lead> leads;
+    double inner_flops = 0;  // of the layers that it runs in turn
+    std::string detail;      // for reports
   };
 
   virtual ~Kernel() = default;

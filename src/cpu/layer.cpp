@@ -59,7 +59,8 @@ Problem problem_of(const Model& model, const Node& node, std::span<const int64_t
           .epilogue_operands = operands_of(schedule, node.epilogue.operands),
           .symbols = symbols,
           .threads = model.options.threads,
-          .weights = &model.weights};
+          .weights = &model.weights,
+          .network_multiplications = schedule.multiplications};
 }
 
 using Convolutions = std::map<const Node*, FusedConvolution>;
@@ -185,6 +186,12 @@ Schedule make_schedule(const Model& model, std::span<const int64_t> symbols,
   }
   // Before any kernel makes tables that grow with its tensors.
   require_memory(static_cast<double>(largest_bytes), "the largest tensor at this input size");
+
+  for (const Node& node : graph.nodes()) {
+    if (node.as<Conv>() == nullptr) continue;
+    if (const auto shape = DenseShape::of(problem_of(model, node, symbols, schedule)))
+      schedule.multiplications += shape->multiplications();
+  }
 
   const ThreadScope scope(model.options.threads);
   const fusion::Candidates candidates(graph);

@@ -32,6 +32,7 @@ struct Schedule {
   std::vector<Operand> values;
   std::vector<std::optional<Tensor>> known;  // constants, and small values that the shape decides
   std::vector<Layer> layers;
+  double multiplications = 0;  // of its dense convolutions
 };
 
 // `on_packed` hears of each constant that its only reader has packed.

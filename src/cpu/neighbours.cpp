@@ -8,6 +8,9 @@
 namespace cuboid::cpu {
 namespace {
 
+// With fewer, threads share out a layer's filters, and a transpose costs little.
+constexpr int64_t kLeastTransposedVoxels = 4096;
+
 // The kernel reads a part of a Concat where it lies, and applies a norm's Map as it reads.
 void take_source(const fusion::Source& part, const std::vector<Operand>& values,
                  FusedConvolution& result) {
@@ -52,7 +55,16 @@ FusedConvolution fuse_neighbours(const Graph& graph, const Node& node, const Pro
   const Fusions fusions = fusions_of(tactic);
   FusedConvolution result = {
       .tactic = std::move(tactic), .reads = node.reads(), .writes = node.outputs};
-  if (!match_affine(problem.epilogue, problem.epilogue_inputs())) return result;
+  const std::optional<AffineForm> epilogue =
+      match_affine(problem.epilogue, problem.epilogue_inputs());
+  if (!epilogue) return result;
+  if (const Node* transpose = candidates.channels_first(node);
+      transpose != nullptr && fusions.channels_first && !epilogue->residual &&
+      DenseShape::of(problem)->item_voxels() >= kLeastTransposedVoxels) {
+    result.neighbours.is_channels_first = true;
+    result.writes = transpose->outputs;
+    result.absorbed.push_back(transpose);
+  }
   if (fusions.sources) {
     const fusion::Sources sources = candidates.sources(node);
     if (sources.concat != nullptr) result.absorbed.push_back(sources.concat);

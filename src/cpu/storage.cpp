@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "runtime/memory_planner.hpp"
 
@@ -41,7 +42,10 @@ class Planner {
       root.space = Location::Space::kOutput;
       root.index = i;
     }
-    return lay_out();
+    const Storage apart = lay_out();
+    if (!trail_inputs()) return apart;
+    const Storage trailing = lay_out();
+    return trailing.arena_bytes < apart.arena_bytes ? trailing : apart;
   }
 
  private:
@@ -119,12 +123,68 @@ class Planner {
     }
   }
 
+  static bool is_buffer(const Slot& slot) {
+    return slot.parent < 0 && slot.space == Location::Space::kArena;
+  }
+
+  struct Trail {
+    ValueId input = 0;
+    int64_t lead_bytes = 0;
+    int64_t saved_bytes = 0;
+  };
+
+  Trail best_trail(int step) const {
+    const Layer& layer = schedule_.layers[step];
+    Trail best;
+    if (layer.kernel == nullptr) return best;
+    const ValueId result = layer.writes[0];
+    if (!is_movable(result) || slots_[place_of(result).root].life.first_step != step) return best;
+    for (const Kernel::Lead& lead : layer.kernel->traits().leads) {
+      const ValueId input = layer.reads[lead.read];
+      const ValueId root = place_of(input).root;
+      // The first read is this one, or else stands in for a later one.
+      bool is_safe = is_movable(input) && slots_[root].life.last_step == step;
+      for (int i = 1; i < std::ssize(layer.reads); ++i)
+        is_safe &= i == lead.read || place_of(layer.reads[i]).root != root;
+      const int64_t saved = std::min(bytes_of(result) - lead.bytes, bytes_of(input));
+      if (is_safe && saved > best.saved_bytes) best = {input, lead.bytes, saved};
+    }
+    return best;
+  }
+
+  // A result that trails its input makes their buffer larger for the lives of both, so it does so
+  // only at the steps that need most.
+  bool trail_inputs() {
+    const int steps = static_cast<int>(schedule_.layers.size());
+    std::vector<int64_t> live_bytes(steps + 1);
+    for (const Slot& slot : slots_) {
+      if (!is_buffer(slot)) continue;
+      live_bytes[slot.life.first_step] += slot.life.bytes;
+      live_bytes[std::min(slot.life.last_step, steps - 1) + 1] -= slot.life.bytes;
+    }
+    std::partial_sum(live_bytes.begin(), live_bytes.end(), live_bytes.begin());
+    std::vector<Trail> trails;
+    int64_t least_peak = 0;
+    for (int step = 0; step < steps; ++step) {
+      trails.push_back(best_trail(step));
+      least_peak = std::max(least_peak, live_bytes[step] - trails[step].saved_bytes);
+    }
+    bool has_changed = false;
+    for (int step = 0; step < steps; ++step) {
+      if (live_bytes[step] <= least_peak) continue;
+      const ValueId result = schedule_.layers[step].writes[0];
+      const Trail& trail = trails[step];
+      int64_t& bytes = slots_[place_of(result).root].life.bytes;
+      bytes = std::max(bytes, trail.lead_bytes + slots_[place_of(trail.input).root].life.bytes);
+      put_inside(trail.input, result, trail.lead_bytes);
+      has_changed = true;
+    }
+    return has_changed;
+  }
+
   Storage lay_out() const {
     std::vector<BufferLife> buffers;
-    for (const Slot& slot : slots_) {
-      const bool is_buffer = slot.parent < 0 && slot.space == Location::Space::kArena;
-      buffers.push_back(is_buffer ? slot.life : BufferLife{});
-    }
+    for (const Slot& slot : slots_) buffers.push_back(is_buffer(slot) ? slot.life : BufferLife{});
     for (int step = 0; step < std::ssize(schedule_.layers); ++step) {
       buffers.push_back({schedule_.layers[step].scratch_bytes(), step, step});
     }

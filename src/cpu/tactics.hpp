@@ -22,6 +22,7 @@ Choice choose_kernel(const Problem& problem, std::span<const std::string> exclud
 struct Fusions {
   bool sources = false;
   bool statistics = false;
+  bool channels_first = false;
 };
 Fusions fusions_of(std::string_view tactic);
 

@@ -1,6 +1,7 @@
 #include "fusion/candidates.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ir/op_traits.hpp"
 
@@ -59,6 +60,16 @@ const Node* Candidates::pool(const Node& conv) const {
   const bool is_pool =
       reader != nullptr && reader->as<Pool>() != nullptr && reader->epilogue.expr.empty();
   return is_pool ? reader : nullptr;
+}
+
+const Node* Candidates::channels_first(const Node& conv) const {
+  const Node* reader = only_reader(conv.outputs[0]);
+  const auto* transpose = reader != nullptr ? reader->as<Transpose>() : nullptr;
+  if (transpose == nullptr || transpose->permutation.size() < 3) return nullptr;
+  std::vector<int> wanted(transpose->permutation.size());
+  std::iota(wanted.begin(), wanted.end(), 0);
+  std::rotate(wanted.begin() + 1, wanted.end() - 1, wanted.end());
+  return transpose->permutation == wanted ? reader : nullptr;
 }
 
 bool Candidates::can_join(const Node& node) const {

@@ -34,6 +34,8 @@ class Candidates {
   std::vector<const Node*> statistics(const Node& conv) const;
   // The Pool that alone reads its result; or null.
   const Node* pool(const Node& conv) const;
+  // The Transpose that alone reads its result, and puts the channels first; or null.
+  const Node* channels_first(const Node& conv) const;
   // It and the later pointwise convolutions that do the same to its input with other constants, of
   // which each is float32 with a part for each filter. Up to `most`, all of which `suits` takes.
   std::vector<const Node*> siblings(const Node& conv, size_t most,

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "cpu/dense/winograd_plan.hpp"
 #include "harness.hpp"
 #include "passes/pipeline.hpp"
 #include "reference/evaluate.hpp"
@@ -90,6 +91,53 @@ TEST(CpuWinograd, ValuesThatItTakesInNeedNoMemory) {
   const auto executor = program->create_executor();
   executor->bind({});
   EXPECT_LT(executor->activation_bytes(), 2 << 20);
+}
+
+TEST(CpuWinograd, ALargeResultTakesThePlaceOfItsInput) {
+  constexpr int64_t kTensorBytes = int64_t{4} * 97 * 84 * 82 * 16;
+  const Window window = window_of({3, 3, 3}, 1, 1);
+  for (const int64_t filters : {12, 16, 20}) {
+    GraphBuilder builder;
+    ValueId x = builder.conv(builder.input({1, 97, 84, 82, 1}), 16, window_of({1, 1, 1}, 1, 0));
+    x = builder.conv(builder.relu(builder.add(Norm{{1, 2, 3}, 4}, {x})), filters, window);
+    x = builder.conv(builder.relu(x), 16, window);
+    builder.output(builder.conv(x, 1, window_of({1, 1, 1}, 1, 0)));
+    const Graph graph = passes::optimise(builder);
+    const auto run = [&](const std::string& tactic, int64_t most_bytes) {
+      const auto program = cpu::create_program(graph, {.threads = 3, .forced_tactic = tactic});
+      const auto executor = program->create_executor();
+      const std::vector<Tensor> results = run_guarded(graph, *executor, random_inputs(graph));
+      EXPECT_LT(executor->activation_bytes(), most_bytes) << filters;
+      return results;
+    };
+    EXPECT_EQ(difference(run("Winograd", kTensorBytes * (std::max<int64_t>(filters, 16) + 12) / 16),
+                         run("blocked", INT64_MAX), 1e-4),
+              "")
+        << filters;
+  }
+}
+
+TEST(CpuWinograd, AMinorLayerOfALargeNetworkKeepsItsWeightsSmall) {
+  const cpu::DenseShape::Axis axis = {.size = 3, .pad = 1, .input = 16, .output = 16};
+  const cpu::DenseShape shape = {.axes = {axis, axis, axis}, .channels = 256, .filters = 256};
+  const auto points = [&](double times) {
+    return cpu::plan_winograd(shape, times * shape.multiplications())->points();
+  };
+  EXPECT_LT(points(300), points(1));
+}
+
+TEST(CpuNetwork, ScoresAreWrittenChannelsFirstAtOnce) {
+  for (const std::string tactic : {"blocked", "narrow"}) {
+    for (const int64_t filters : {3, 11, 70}) {
+      if (tactic == "narrow" && filters > 12) continue;
+      GraphBuilder graph;
+      const ValueId x = graph.input({2, 13, 17, 19, 2});
+      const ValueId y = graph.relu(graph.conv(x, filters, window_of({1, 1, 1}, 1, 0)));
+      graph.output(graph.add(Transpose{{0, 4, 1, 2, 3}}, {y}));
+      EXPECT_EQ(expect_right({graph, {{}}}, {.threads = 2, .forced_tactic = tactic}),
+                tactic + "\n");
+    }
+  }
 }
 
 TEST(CpuWinograd, StatisticsBearALargeMean) {

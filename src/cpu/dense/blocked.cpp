@@ -25,7 +25,9 @@ constexpr int64_t kThinChannels = 32;
 
 class BlockedKernel final : public DenseKernel {
  public:
-  BlockedKernel(const Problem& problem, const DenseShape& shape) : DenseKernel(problem, shape) {
+  BlockedKernel(const Problem& problem, const DenseShape& shape)
+      : DenseKernel(problem, shape),
+        is_channels_first_(problem.neighbours != nullptr && problem.neighbours->is_channels_first) {
     const DenseShape::Axis& width = shape.axes[2];
     joined_taps_ = shape.channels < kThinChannels && width.dilation == 1 ? width.size : 1;
     depth_ = joined_taps_ * shape.channels;
@@ -96,7 +98,9 @@ class BlockedKernel final : public DenseKernel {
 
   void plan_work() {
     // A chunk may run on into the next item, unless something is kept apart for each.
-    groups_ = statistics_ || (epilogue_ && epilogue_->varies_by_item()) ? shape_.batch : 1;
+    groups_ = statistics_ || is_channels_first_ || (epilogue_ && epilogue_->varies_by_item())
+                  ? shape_.batch
+                  : 1;
     group_rows_ = shape_.batch * shape_.item_voxels() / groups_;
     const int64_t tile_bytes =
         stretches_ * (int64_t{sizeof(Stretch)} + (joined_taps_ > 1 ? 4 * depth_ * kTileRows : 0));
@@ -112,7 +116,7 @@ class BlockedKernel final : public DenseKernel {
     }
     // With few chunks the threads share out the panels. The last two may overlap, so they stay
     // together.
-    const int64_t wanted = shape_.multiplications() < 1e5
+    const int64_t wanted = shape_.multiplications() < 1e5 || is_channels_first_
                                ? 1
                                : ceil_div(8 * int64_t{threads_}, groups_ * parts_per_item_);
     splits_ = std::clamp<int64_t>(std::ssize(panels_) / 2, 1, wanted);
@@ -123,7 +127,10 @@ class BlockedKernel final : public DenseKernel {
                  is_by_tile() ? std::ssize(panels_) * int64_t{sizeof(simd::PanelEpilogue)} : 0);
     table_bytes_ = tiles * stretches_ * int64_t{sizeof(Stretch)};
     counts_bytes_ = 8 * tiles * blocks_;
-    thread_bytes_ = round_up(sums_bytes_ + counts_bytes_ + (tiles * tile_bytes), kCacheLineBytes);
+    stage_offset_bytes_ =
+        round_up(sums_bytes_ + counts_bytes_ + (tiles * tile_bytes), kCacheLineBytes);
+    const int64_t stage_bytes = is_channels_first_ ? 4 * chunk_rows_ * shape_.filters : 0;
+    thread_bytes_ = stage_offset_bytes_ + round_up(stage_bytes, kCacheLineBytes);
     scratch_offset_bytes_ = reserve(thread_bytes_ * threads_);
   }
 
@@ -305,13 +312,29 @@ class BlockedKernel final : public DenseKernel {
     }
   }
 
-  void compute(const float* input, std::span<const Panel> panels, simd::Finish job,
+  void compute(const float* input, std::span<const Panel> panels, const simd::Finish& job,
                std::byte* scratch) const {
-    auto* sums = reinterpret_cast<float*>(scratch);
     auto* table = reinterpret_cast<Stretch*>(scratch + sums_bytes_);
     auto* counts = reinterpret_cast<int64_t*>(scratch + sums_bytes_ + table_bytes_);
     list_stretches(input, job, table, counts,
                    reinterpret_cast<float*>(scratch + sums_bytes_ + table_bytes_ + counts_bytes_));
+    if (!is_channels_first_) return multiply(panels, job, table, counts, scratch);
+    simd::Finish staged = job;
+    staged.first_voxel = 0;
+    staged.output = reinterpret_cast<float*>(scratch + stage_offset_bytes_);
+    multiply(panels, staged, table, counts, scratch);
+    const int64_t voxels = shape_.item_voxels();
+    float* target = job.output + (job.first_voxel / voxels * voxels * shape_.filters) +
+                    (job.first_voxel % voxels);
+    for (int64_t filter = 0; filter < shape_.filters; ++filter, target += voxels) {
+      for (int64_t row = 0; row < job.rows; ++row)
+        target[row] = staged.output[(row * shape_.filters) + filter];
+    }
+  }
+
+  void multiply(std::span<const Panel> panels, simd::Finish job, const Stretch* table,
+                const int64_t* counts, std::byte* scratch) const {
+    auto* sums = reinterpret_cast<float*>(scratch);
     if (is_by_tile())
       return compute_by_tile(panels, job, table, counts,
                              reinterpret_cast<simd::PanelEpilogue*>(scratch));
@@ -345,6 +368,7 @@ class BlockedKernel final : public DenseKernel {
     }
   }
 
+  bool is_channels_first_;
   int64_t joined_taps_ = 1;
   int64_t depth_ = 0;  // of a stretch
   int64_t stretches_ = 0;
@@ -357,6 +381,7 @@ class BlockedKernel final : public DenseKernel {
   int64_t sums_bytes_ = 0;
   int64_t table_bytes_ = 0;
   int64_t counts_bytes_ = 0;
+  int64_t stage_offset_bytes_ = 0;
   int64_t thread_bytes_ = 0;
   int64_t scratch_offset_bytes_ = 0;
   std::vector<float> zeros_;

@@ -28,6 +28,7 @@ struct Neighbours {
 
   std::vector<Source> sources;
   std::optional<Statistics> statistics;
+  bool is_channels_first = false;  // the result is transposed, and its epilogue has no residual
 };
 
 // A layer with exactly three axes; missing ones come first, with extent 1.

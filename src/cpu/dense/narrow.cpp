@@ -83,6 +83,7 @@ class NarrowKernel final : public Kernel {
       : shape_(shape),
         plan_(shape),
         threads_(problem.threads),
+        is_channels_first_(problem.neighbours != nullptr && problem.neighbours->is_channels_first),
         epilogue_(match_affine(problem.epilogue, problem.epilogue_inputs())) {
     if (epilogue_ && epilogue_->residual) epilogue_.reset();
     traits_.applies_epilogue = epilogue_.has_value();
@@ -187,22 +188,33 @@ class NarrowKernel final : public Kernel {
         simd::multiply_narrow({planes + (row * plan_.row_floats), offsets_.data(),
                                std::ssize(offsets_), packed_.floats(), shape_.filters, voxels, sums,
                                plan_.width, &epilogue});
-        const int64_t first =
-            (((((block.item * depth.output) + z) * height.output) + y) * width.output) + block.x;
-        with_count(shape_.filters, [&, stride = plan_.width](auto filters) {
-          float* target = arguments.output_floats() + (first * filters);
-          for (int64_t x = 0; x < voxels; ++x) {
-            for (int64_t filter = 0; filter < filters; ++filter)
-              target[(x * filters) + filter] = sums[(filter * stride) + x];
-          }
-        });
+        float* item =
+            arguments.output_floats() + (block.item * shape_.item_voxels() * shape_.filters);
+        store(sums, voxels, item, (((z * height.output) + y) * width.output) + block.x);
       }
     }
+  }
+
+  void store(const float* sums, int64_t voxels, float* item, int64_t first_voxel) const {
+    if (is_channels_first_) {
+      for (int64_t filter = 0; filter < shape_.filters; ++filter)
+        std::copy_n(sums + (filter * plan_.width), voxels,
+                    item + (filter * shape_.item_voxels()) + first_voxel);
+      return;
+    }
+    with_count(shape_.filters, [&, stride = plan_.width](auto filters) {
+      float* target = item + (first_voxel * filters);
+      for (int64_t x = 0; x < voxels; ++x) {
+        for (int64_t filter = 0; filter < filters; ++filter)
+          target[(x * filters) + filter] = sums[(filter * stride) + x];
+      }
+    });
   }
 
   DenseShape shape_;
   NarrowPlan plan_;
   int threads_;
+  bool is_channels_first_;
   std::optional<AffineForm> epilogue_;
   int64_t thread_bytes_ = 0;
   std::vector<int32_t> offsets_;

@@ -16,6 +16,8 @@ using simd::kTileRows;
 constexpr double kLeastGain = 1.15;
 constexpr int kMostTileOutputs = 4 * 4 * 4;
 constexpr int kMostTaps = 8 * 8 * 8;
+constexpr int64_t kLeastWaveTiles = 2048;  // enough work for many threads
+constexpr int64_t kMostWaves = 16;
 constexpr int64_t kLineFloats = kCacheLineBytes / 4;
 
 using Matrix = std::array<std::array<float, kMostPoints>, kMostPoints>;
@@ -68,6 +70,7 @@ class WinogradKernel final : public DenseKernel {
       plan_parts(ceil_div(plan_.item_tiles(), plan_.block_tiles));
       thread_bytes_ = 4 * (plan_.points() + 1) * input_stride_;
       work_offset_bytes_ = reserve(thread_bytes_ * threads_);
+      plan_waves();
     }
     for (int axis = 0; axis < 3; ++axis)
       plain_axes_[axis] = {1, plan_.axes[axis].points, plan_.axes[axis].phases};
@@ -88,9 +91,12 @@ class WinogradKernel final : public DenseKernel {
           run_shared_block(arguments, item, first);
       }
     } else {
-      parallel_for(
-          threads_, shape_.batch * parts_per_item_, 1,
-          [&](int64_t part, int64_t, int thread) { run_own_blocks(arguments, part, thread); });
+      for (int64_t wave = 0; wave < waves_; ++wave) {
+        parallel_for(threads_, shape_.batch * parts_per_item_, 1,
+                     [&](int64_t part, int64_t, int thread) {
+                       run_own_blocks(arguments, wave, part, thread);
+                     });
+      }
     }
     write_statistics(arguments);
   }
@@ -100,6 +106,33 @@ class WinogradKernel final : public DenseKernel {
   int64_t filter_terms() const { return shape_.taps() * shape_.channels; }
   int64_t tiles_from(int64_t first) const {
     return std::min(plan_.block_tiles, plan_.item_tiles() - first);
+  }
+
+  int64_t first_block(int64_t wave) const {
+    return ceil_div(plan_.item_tiles(), plan_.block_tiles) * wave / waves_;
+  }
+
+  // The threads pass through a large volume together, so its result can take the place of the
+  // slices that they have left behind.
+  void plan_waves() {
+    const auto& [depth, height, width] = shape_.axes;
+    if (shape_.batch > 1 || depth.dilation > 1) return;
+    waves_ = std::clamp<int64_t>(plan_.item_tiles() / kLeastWaveTiles, 1, kMostWaves);
+    if (waves_ == 1) return;
+    const int64_t output_slice_bytes = 4 * height.output * width.output * shape_.filters;
+    for (const Neighbours::Source& source : sources_) {
+      const int64_t input_slice_bytes = 4 * height.input * width.input * source.channels;
+      int64_t lead = 0;
+      for (int64_t wave = 0; wave < waves_; ++wave) {
+        const int64_t first = start_of(first_block(wave) * plan_.block_tiles)[0];
+        const int64_t end = std::min(first_block(wave + 1) * plan_.block_tiles, plan_.item_tiles());
+        const int64_t written =
+            std::min(start_of(end - 1)[0] + plan_.axes[0].outputs, depth.output);
+        const int64_t left = std::max<int64_t>((first * depth.stride) - depth.pad, 0);
+        lead = std::max(lead, (written * output_slice_bytes) - (left * input_slice_bytes));
+      }
+      traits_.leads.push_back({source.read, round_up(lead, kCacheLineBytes)});
+    }
   }
 
   // Where in a filter each tap of one term of the depth lies; -1 where its phase has fewer taps.
@@ -351,15 +384,15 @@ class WinogradKernel final : public DenseKernel {
     simd::finish(job);
   }
 
-  void run_own_blocks(const Arguments& arguments, int64_t part, int thread) const {
+  void run_own_blocks(const Arguments& arguments, int64_t wave, int64_t part, int thread) const {
     auto* outputs =
         reinterpret_cast<float*>(arguments.scratch + work_offset_bytes_ + (thread * thread_bytes_));
     float* inputs = outputs + output_stride_;
-    const int64_t blocks = ceil_div(plan_.item_tiles(), plan_.block_tiles);
+    const int64_t blocks = first_block(wave + 1) - first_block(wave);
     const int64_t own = part % parts_per_item_;
     for (int64_t block = blocks * own / parts_per_item_;
          block < blocks * (own + 1) / parts_per_item_; ++block) {
-      const int64_t first = block * plan_.block_tiles;
+      const int64_t first = (first_block(wave) + block) * plan_.block_tiles;
       const int64_t tiles = tiles_from(first);
       for (int64_t i = 0; i < tiles; ++i)
         transform_input(arguments, part / parts_per_item_, first + i, transformed(),
@@ -395,6 +428,7 @@ class WinogradKernel final : public DenseKernel {
   int64_t input_stride_ = 0;  // from one point to the next
   int64_t output_stride_ = 0;
   int64_t thread_bytes_ = 0;
+  int64_t waves_ = 1;
   int64_t work_offset_bytes_ = 0;
   std::array<simd::TileAxis, 3> plain_axes_;  // which leave the inputs as they are
   std::vector<int64_t> tap_offsets_;
@@ -404,7 +438,7 @@ class WinogradKernel final : public DenseKernel {
 
 std::optional<WinogradPlan> plan_for(const Problem& problem) {
   const std::optional<DenseShape> shape = DenseShape::of(problem);
-  return shape ? plan_winograd(*shape) : std::nullopt;
+  return shape ? plan_winograd(*shape, problem.network_multiplications) : std::nullopt;
 }
 
 }  // namespace

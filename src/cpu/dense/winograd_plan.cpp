@@ -11,6 +11,10 @@ constexpr double kSharedBlockBytes = 12 << 20;
 // Transformed weights are up to 8 times as large. A layer may have this many bytes of them for each
 // multiplication that they replace, so deep layers with few voxels keep theirs small.
 constexpr double kBytesPerMultiplication = 1.0 / 48;
+// Within that, 40 MB of them must save a hundredth of the whole network's time, which is guessed
+// from its multiplications and Winograd's usual gain.
+constexpr double kBytesWorthARun = 4e9;
+constexpr double kUsualGain = 3;
 
 // Rough cycles, with two multiply-adds in each.
 constexpr double kInputPointCycles = 6;
@@ -39,7 +43,8 @@ std::vector<int64_t> starts_of(const DenseShape::Axis& axis, int outputs) {
 }
 
 std::optional<WinogradPlan> estimated(const DenseShape& shape,
-                                      const std::array<simd::TileAxis, 3>& axes) {
+                                      const std::array<simd::TileAxis, 3>& axes,
+                                      double network_multiplications) {
   const simd::Widths widths = simd::widths();
   WinogradPlan plan{.axes = axes};
   for (int i = 0; i < 3; ++i) plan.starts[i] = starts_of(shape.axes[i], axes[i].outputs);
@@ -74,19 +79,22 @@ std::optional<WinogradPlan> estimated(const DenseShape& shape,
                            (plan.shares_blocks ? kMemoryBytesPerCycle : kCacheBytesPerCycle);
   const double direct = static_cast<double>(shape.item_voxels() * shape.taps()) *
                         static_cast<double>(shape.channels + 1) * filter_vectors / 2;
-  plan.gain = direct / (products + transforms + streaming);
+  const double network = network_multiplications / (2 * widths.lanes * kUsualGain);
+  const double memory = plan.shares_blocks ? network * weight_bytes / kBytesWorthARun : 0;
+  plan.gain = direct / (products + transforms + streaming + memory);
   return plan;
 }
 
 }  // namespace
 
-std::optional<WinogradPlan> plan_winograd(const DenseShape& shape) {
+std::optional<WinogradPlan> plan_winograd(const DenseShape& shape, double network_multiplications) {
   std::optional<WinogradPlan> best;
   for (const simd::TileAxis& depth : forms_of(shape.axes[0])) {
     for (const simd::TileAxis& height : forms_of(shape.axes[1])) {
       for (const simd::TileAxis& width : forms_of(shape.axes[2])) {
         if (depth.outputs * height.outputs * width.outputs == 1) continue;
-        std::optional<WinogradPlan> plan = estimated(shape, {depth, height, width});
+        std::optional<WinogradPlan> plan =
+            estimated(shape, {depth, height, width}, network_multiplications);
         if (plan && (!best || plan->gain > best->gain)) best = std::move(plan);
       }
     }

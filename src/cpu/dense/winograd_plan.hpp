@@ -16,7 +16,7 @@ struct WinogradPlan {
   // Large weights are read once for a large block, on which all threads work. Small ones stay in
   // the cache, and each thread takes small blocks of its own.
   bool shares_blocks = false;
-  double gain = 0;  // the expected speed, over that of the blocked kernel
+  double gain = 0;  // the expected speed, over that of the blocked kernel, less its memory's price
 
   int64_t points() const { return int64_t{axes[0].points} * axes[1].points * axes[2].points; }
   int64_t phases() const { return int64_t{axes[0].phases} * axes[1].phases * axes[2].phases; }
@@ -26,6 +26,6 @@ struct WinogradPlan {
 };
 
 // The best by estimate. Empty unless some axis has 3 or 4 taps at stride 1, or 5 to 8 at stride 2.
-std::optional<WinogradPlan> plan_winograd(const DenseShape& shape);
+std::optional<WinogradPlan> plan_winograd(const DenseShape& shape, double network_multiplications);
 
 }  // namespace cuboid::cpu
