@@ -9,7 +9,7 @@ target_compile_definitions(cuboid_selftest PRIVATE CUBOID_VERSION="${PROJECT_VER
 cuboid_component(builder
   SOURCES builder.cpp inspection.cpp layer_precisions.cpp precisions.cpp
   USES loader import passes cpu cuda_compile)
-target_sources(cuboid_builder PRIVATE model.cpp
+target_sources(cuboid_builder PRIVATE model.cpp plan_cache.cpp
   calibration/agreement.cpp calibration/cache.cpp calibration/calibrate.cpp
   calibration/histogram.cpp calibration/scales.cpp calibration/sites.cpp)
 target_compile_definitions(cuboid_builder PRIVATE CUBOID_VERSION="${PROJECT_VERSION}")

@@ -11,6 +11,7 @@
 #include "builder/inspection.hpp"
 #include "builder/layer_precisions.hpp"
 #include "builder/loader.hpp"
+#include "builder/plan_cache.hpp"
 #include "cpu/backend.hpp"
 #include "cpu/integers.hpp"
 #include "cuda/compile/build_plan.hpp"
@@ -112,7 +113,8 @@ std::optional<StoredPlan> plan_unless_cpu_must_serve(const Source& source,
                                                      const std::shared_ptr<Device>& gpu,
                                                      const BuildOptions& options) {
   try {
-    return plans_of(source, gpu, {""}, options).front();
+    const auto lower = [&] { return plans_of(source, gpu, {""}, options).front(); };
+    return source.caches_plan ? cached_plan(source, *gpu, options, lower) : lower();
   } catch (const Error& error) {
     if (options.device != DeviceKind::kAuto || error.kind() != ErrorKind::kDevice) throw;
     options.reporter.warn(text("using the CPU instead of the GPU: {}", error.what()));
@@ -253,6 +255,8 @@ std::shared_ptr<const Engine> open_engine(Model& model, const BuildOptions& opti
 std::shared_ptr<const Engine> open_network(Model& model, size_t network,
                                            const BuildOptions& options) {
   Source source = model.take(network, options);
+  // A model that has its recipe is run as it comes, again and again, and nobody builds it first.
+  source.caches_plan = !model.description().recipe.empty();
   return open_source(std::move(source), for_opening(model, options), network);
 }
 

@@ -19,6 +19,7 @@ struct Source {
   EngineFile file;
   std::optional<Graph> graph;  // an engine's is restored only when no plan serves
   std::map<std::string, std::string> tensor_names;  // as in ImportResult
+  bool caches_plan = false;
 };
 
 // A model or an engine file, which is read when it is first asked about. A job looks at what it

@@ -3,6 +3,8 @@
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import models
+import numpy as np
 import pytest
 
 DAMAGE = {
@@ -90,6 +92,29 @@ def test_builds_share_a_cache_and_even_an_output(build_with, cache, engine):
     assert [content for content, _ in results] == [engine] * 4
     assert list(cache.glob("kernels/.*")) == []
     assert build_with(cache) == (engine, False)
+
+
+def test_a_model_with_a_recipe_is_lowered_once(cuboid, cache, driver, tmp_path, monkeypatch):
+    def entries_after_a_job(scale, *flags):
+        model = models.affine(tmp_path, [1, 1, 4, 4, 4], np.full((2, 1, 1, 1), scale), 0)
+        cuboid("build", model, "-o", "net.engine", "--device=cpu", "--axes=kji", "--intensity=none")
+        words = ["segment", "net.engine", "scan.npy", "-o", "l.npy", "--no-tune", *flags]
+        assert "error 719" in cuboid(*words, status=1).stderr  # the stand-in runs no kernel
+        return {entry.name: entry.stat().st_ino for entry in cache.glob("plans/*")}
+
+    driver()
+    monkeypatch.setenv("CUBOID_CACHE_DIR", str(cache))
+    np.save(tmp_path / "scan.npy", np.ones((4, 4, 4), "f4"))
+    first = entries_after_a_job(2)
+    assert len(first) == 1 and (cache / "plans").stat().st_mode & 0o077 == 0
+    assert entries_after_a_job(2) == first
+    assert len(entries_after_a_job(3)) == 2
+    assert len(entries_after_a_job(3, "--precision=fp16")) == 3
+    (name,) = first
+    whole = (cache / "plans" / name).read_bytes()
+    (cache / "plans" / name).write_bytes(DAMAGE["one_bit"](whole))
+    entries_after_a_job(2)
+    assert (cache / "plans" / name).read_bytes() == whole
 
 
 def test_damaged_timings_are_taken_again(gpu, cuboid, cases, cache, monkeypatch):
