@@ -224,8 +224,12 @@ int total_segmentator(const std::vector<std::string>& words, Execute execute) {
   ScratchFolder scratch;
   arguments.model = scratch.file("task.json");
   write_new(arguments.model, task.recipe());
-  arguments.output = flags.has("--ml") ? output.string() : scratch.file("labels.nii");
-  if (!flags.has("--ml")) {
+  if (flags.has("--ml")) {
+    arguments.output = output;
+    set("task-names", "true");
+  } else {
+    arguments.output = scratch.file("labels.nii") + ".gz";
+    scratch.adopt(arguments.output);
     // The map of all labels is only a step on the way, so the report names the folder.
     command.text = [](const Arguments& given, const json& report) {
       json shown = report;

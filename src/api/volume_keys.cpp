@@ -41,6 +41,7 @@ constexpr auto kKeys = std::to_array<Key>({
        all.segment.previous_labels = file(value);
        all.build.nnunet.skips_previous_stage = true; }},
     {"task-masks", [](auto& all, auto value) { all.segment.task.masks = file(value); }},
+    {"task-names", [](auto& all, auto value) { all.segment.task.stores_names = flag(value); }},
     {"task-skin", [](auto& all, auto value) { all.segment.task.adds_skin = flag(value); }},
     {"task-statistics", [](auto& all, auto value) { all.segment.task.statistics = file(value); }},
     {"task-measures-parts", [](auto& all, auto value) { all.segment.task.measures_parts = flag(value); }},

@@ -36,6 +36,7 @@ struct LabelMap {
   LabelNames names;
   std::string_view ending;  // of the file to write
   int threads = 1;
+  bool stores_names = false;  // also in NIfTI, where few programs look for them
 };
 
 // All that cuboid knows of one kind of file. Messages leave the file's name to the caller.

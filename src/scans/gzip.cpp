@@ -1,6 +1,7 @@
 #include "scans/gzip.hpp"
 
-#define ZLIB_CONST
+#include <isa-l/crc.h>
+#include <isa-l/igzip_lib.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -15,53 +16,37 @@
 namespace cuboid {
 namespace {
 
-// For each Packing. MetaImage's writers use either header, and zlib can tell which.
-constexpr std::array kWindowBits = {16 + MAX_WBITS, 32 + MAX_WBITS, -MAX_WBITS};
 constexpr std::array kPackingNames = {"gzip", "zlib", "deflate"};
-constexpr int kDefaultMemoryLevel = 8;
-constexpr size_t kFlushBytes = 16;
 constexpr size_t kChunkBytes = size_t{1} << 20;
-
-using StreamGuard = std::unique_ptr<z_stream, int (*)(z_stream*)>;
+constexpr size_t kMostGrowthBytes = 1024;  // of a chunk that does not pack, and is stored
 
 bool is_gzip(std::span<const std::byte> bytes) {
   return bytes.size() >= 2 && bytes[0] == std::byte{0x1f} && bytes[1] == std::byte{0x8b};
 }
 
-struct Step {
-  int status;
-  std::span<const std::byte> produced;
-};
-
-// One call of inflate or deflate, which drops from `input` what it has consumed.
-Step step(int (*process)(z_stream*, int), z_stream& stream, int flush,
-          std::span<const std::byte>& input, std::span<std::byte> output) {
-  const size_t offered = std::min(input.size(), kChunkBytes);
-  stream.next_in = reinterpret_cast<const Bytef*>(input.data());
-  stream.avail_in = offered;
-  stream.next_out = reinterpret_cast<Bytef*>(output.data());
-  stream.avail_out = output.size();
-  const int status = process(&stream, flush);
-  input = input.subspan(offered - stream.avail_in);
-  return {status, output.first(output.size() - stream.avail_out)};
+// ISA-L only reads through its pointers to input.
+uint8_t* start_of(std::span<const std::byte> bytes) {
+  return reinterpret_cast<uint8_t*>(const_cast<std::byte*>(bytes.data()));
 }
 
 struct Piece {
   std::span<const std::byte> plain;
-  std::vector<std::byte> packed;  // emptied if zlib has no memory
+  std::span<std::byte> packed;
   uint32_t checksum = 0;
 };
 
 // Each piece ends on a whole byte, so that pieces packed apart make one stream.
 void pack(Piece& piece) {
-  z_stream stream{};
-  if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, -MAX_WBITS, kDefaultMemoryLevel,
-                   Z_DEFAULT_STRATEGY) != Z_OK) {
-    return piece.packed.clear();
-  }
-  const StreamGuard guard(&stream, deflateEnd);
-  std::span<const std::byte> input = piece.plain;
-  piece.packed.resize(step(deflate, stream, Z_SYNC_FLUSH, input, piece.packed).produced.size());
+  isal_zstream stream;
+  isal_deflate_stateless_init(&stream);
+  stream.level = 1;
+  stream.flush = FULL_FLUSH;
+  stream.next_in = start_of(piece.plain);
+  stream.avail_in = piece.plain.size();
+  stream.next_out = start_of(piece.packed);
+  stream.avail_out = piece.packed.size();
+  const bool is_whole = isal_deflate_stateless(&stream) == COMP_OK;
+  piece.packed = piece.packed.first(is_whole ? stream.total_out : 0);
   piece.checksum = checksum_after(0, piece.plain);
 }
 
@@ -71,46 +56,59 @@ class Unpacker {
       : input_(file.span()),
         file_bytes_(file.size()),
         name_(kPackingNames[static_cast<size_t>(packing)]) {
-    if (inflateInit2(&stream_, kWindowBits[static_cast<size_t>(packing)]) != Z_OK)
-      throw std::bad_alloc();
+    // MetaImage's writers use either header.
+    if (packing != Packing::kDeflate) wrapper_ = is_gzip(input_) ? ISAL_GZIP : ISAL_ZLIB;
+    start_member();
   }
-  ~Unpacker() { inflateEnd(&stream_); }
-  Unpacker(const Unpacker&) = delete;
-  Unpacker& operator=(const Unpacker&) = delete;
 
   // Fewer than `size` only at the end of the stream.
   Bytes next(size_t size) {
     size = std::min<size_t>(size, file_bytes_ * kLargestDeflateRatio);
     const std::shared_ptr<std::byte> memory = allocate_bytes(static_cast<int64_t>(size));
     size_t filled = 0;
-    while (filled < size && !has_ended_) {
-      filled += unpack_into({memory.get() + filled, std::min(size - filled, kChunkBytes)});
-    }
+    while (filled < size && !has_ended_)
+      filled += unpack_into({memory.get() + filled, std::min(size - filled, kMostAtOnce)});
     return {memory, {memory.get(), filled}};
   }
 
   bool has_ended() const { return has_ended_; }
 
  private:
-  size_t unpack_into(std::span<std::byte> output) {
-    const auto [status, produced] = step(inflate, stream_, Z_NO_FLUSH, input_, output);
-    if (status == Z_STREAM_END) {
-      has_ended_ = !is_gzip(input_);
-      inflateReset(&stream_);  // parallel compressors write several members
-    } else if (status == Z_BUF_ERROR) {
-      fail("it is truncated: the {} stream ends early, after {} bytes; copy it again", name_,
-           file_bytes_);
-    } else if (status != Z_OK) {
-      fail("its {} stream is damaged ({}); copy it again", name_,
-           stream_.msg != nullptr ? stream_.msg : zError(status));
-    }
-    return produced.size();
+  static constexpr size_t kMostAtOnce = size_t{1} << 30;
+
+  void start_member() {
+    isal_inflate_init(state_.get());
+    state_->crc_flag = wrapper_;
   }
 
-  z_stream stream_{};
+  size_t unpack_into(std::span<std::byte> output) {
+    const size_t offered = std::min(input_.size(), kMostAtOnce);
+    state_->next_in = start_of(input_);
+    state_->avail_in = offered;
+    state_->next_out = start_of(output);
+    state_->avail_out = output.size();
+    if (const int status = isal_inflate(state_.get()); status != ISAL_DECOMP_OK) {
+      fail("its {} stream is damaged ({}); copy it again", name_,
+           status == ISAL_INCORRECT_CHECKSUM ? "a wrong checksum" : "invalid data");
+    }
+    const size_t consumed = offered - state_->avail_in;
+    const size_t produced = output.size() - state_->avail_out;
+    input_ = input_.subspan(consumed);
+    if (state_->block_state == ISAL_BLOCK_FINISH) {
+      has_ended_ = wrapper_ != ISAL_GZIP || !is_gzip(input_);
+      start_member();  // parallel compressors write several
+    } else if (consumed == 0 && produced == 0) {
+      fail("it is truncated: the {} stream ends early, after {} bytes; copy it again", name_,
+           file_bytes_);
+    }
+    return produced;
+  }
+
+  std::unique_ptr<inflate_state> state_ = std::make_unique<inflate_state>();
   std::span<const std::byte> input_;
   size_t file_bytes_;
   const char* name_;
+  uint32_t wrapper_ = ISAL_DEFLATE;
   bool has_ended_ = false;
 };
 
@@ -151,7 +149,7 @@ std::vector<std::byte> zlib_packed(std::span<const std::byte> bytes) {
 }
 
 uint32_t checksum_after(uint32_t checksum, std::span<const std::byte> bytes) {
-  return crc32_z(checksum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  return crc32_gzip_refl(checksum, start_of(bytes), bytes.size());
 }
 
 GzipWriter::GzipWriter(AtomicFile& file, int threads) : file_(file), threads_(threads) {
@@ -160,18 +158,20 @@ GzipWriter::GzipWriter(AtomicFile& file, int threads) : file_(file), threads_(th
 }
 
 void GzipWriter::write(std::span<const std::byte> bytes) {
-  const int64_t most_at_once = int64_t{4} * threads_;
+  constexpr size_t kRoomBytes = kChunkBytes + kMostGrowthBytes;
+  const size_t most_at_once = std::min(size_t{8} * threads_, (bytes.size() / kChunkBytes) + 1);
+  const auto room = std::make_unique_for_overwrite<std::byte[]>(most_at_once * kRoomBytes);
   while (!bytes.empty()) {
     std::vector<Piece> pieces;
-    while (!bytes.empty() && std::ssize(pieces) < most_at_once) {
+    while (!bytes.empty() && pieces.size() < most_at_once) {
       const std::span<const std::byte> plain = bytes.first(std::min(bytes.size(), kChunkBytes));
-      pieces.push_back({plain, std::vector<std::byte>(compressBound(plain.size()) + kFlushBytes)});
+      pieces.push_back({plain, {&room[pieces.size() * kRoomBytes], kRoomBytes}});
       bytes = bytes.subspan(plain.size());
     }
     cpu::parallel_for(threads_, std::ssize(pieces), 1,
                       [&](int64_t index, int64_t, int) { pack(pieces[index]); });
     for (const Piece& piece : pieces) {
-      if (piece.packed.empty()) throw std::bad_alloc();
+      expect(!piece.packed.empty(), "a packed piece has room");
       file_.write(piece.packed);
       checksum_ = crc32_combine(checksum_, piece.checksum, std::ssize(piece.plain));
       size_ += piece.plain.size();

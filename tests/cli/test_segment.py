@@ -97,6 +97,19 @@ def test_an_extension_a_trailing_axis_and_two_gzip_members(cuboid, tmp_path):
     np.testing.assert_array_equal(segment(cuboid, nearest(tmp_path), "s.nii.gz"), LABELS)
 
 
+@pytest.mark.parametrize("classes", [2, 256])
+def test_gzip_of_many_pieces_that_pack_well_or_not_at_all(cuboid, tmp_path, classes):
+    labels = np.random.default_rng(0).integers(0, classes, (200, 210, 220), "u1")
+    labels[..., :50] = 0
+    path = scan(tmp_path, labels, "s.nii.gz")
+    model = models.identity(tmp_path, "f4", FIRST)
+    found = segment(cuboid, model, path, "--scores=labels", "--threads=1")
+    np.testing.assert_array_equal(found, labels)
+    gzip.decompress((tmp_path / "labels.nii.gz").read_bytes())  # which holds it to its checksum
+    patch(path, path.stat().st_size - 6, "B", path.read_bytes()[-6] ^ 1)
+    cuboid.refuses("segment", model, path, "--scores=labels", *OUT, saying=["checksum"])
+
+
 @pytest.mark.parametrize("shape", [FIRST, LAST, [1, 1, 7, 6, 5], [1, 7, 6, 5, 1]])
 def test_layouts_with_models_and_engines(cuboid, tmp_path, shape):
     model = nearest(tmp_path, shape=shape)

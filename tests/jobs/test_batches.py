@@ -1,5 +1,6 @@
 """Folders of scans."""
 
+import csv
 import gzip
 
 import nibabel
@@ -34,6 +35,24 @@ def test_a_bad_file_does_not_stop_the_others(cuboid, tmp_path, device):
         batched = load(tmp_path / "out" / "labels" / f"{name}.nii.gz")
         np.testing.assert_array_equal(batched, load(tmp_path / "alone.nii"))
     assert "3 scans segmented, 2 failed" in cuboid(*words, status=1).stdout
+
+
+@pytest.mark.parametrize("flags", [[], ["--memory=1G"]])
+def test_a_result_that_cannot_be_written_is_its_own_cases_failure(cuboid, tmp_path, flags):
+    model = export(segmenter(), tmp_path / "net.onnx", (1, 1, 8, 8, 8))
+    (tmp_path / "in").mkdir()
+    for seed, name in enumerate("abcd"):
+        save(tmp_path / "in" / f"{name}.nii", smooth_volume((8, 8, 8), seed))
+    (tmp_path / "in" / "c.nii").write_bytes(b"lost")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "b.nii.gz").symlink_to("/dev/full")
+    words = ["segment", model, "in", "-o", "out", "--output-ending=.nii.gz", "--volumes=ml.csv"]
+    report = cuboid.json(*words, *flags, status=1)
+    assert [case["scans"] for case in report["cases"]] == [["in/a.nii"], ["in/d.nii"]]
+    assert [case["scans"] for case in report["failures"]] == [["in/b.nii"], ["in/c.nii"]]
+    assert "No space" in report["failures"][0]["error"]
+    _, *rows = csv.reader((tmp_path / "ml.csv").read_text().splitlines())
+    assert {row[0] for row in rows} == {"a.nii.gz", "d.nii.gz"}
 
 
 def test_nnunet_names_are_channels(cuboid, tmp_path):

@@ -5,6 +5,7 @@ import json
 import os
 from pathlib import Path
 from unittest import mock
+from xml.etree import ElementTree
 
 import nibabel
 import numpy as np
@@ -112,6 +113,10 @@ def test_parts_are_merged_and_cleaned(cuboid, tmp_path, weights, device):
     cuboid("totalsegmentator", "-i", scan, "-o", "out/all.nii.gz", "--ml", "-d", place, *flags)
     ours = load(tmp_path / "out" / "all.nii.gz")
     assert np.mean(ours != expected) <= (0.001 if place == "cpu" else 0.02)
+    (table,) = nibabel.load(tmp_path / "out" / "all.nii.gz").header.extensions
+    named = ElementTree.fromstring(table.content).findall("VolumeInformation/LabelTable/Label")
+    names = dict(enumerate(TASKS["total_mr"]["labels"], 1))
+    assert {int(label.get("Key")): label.text for label in named} == names
 
     cuboid("totalsegmentator", "--save_task", "task.json", *flags)
     cuboid("build", "task.json", "-o", "net.engine", device, "--no-tune")

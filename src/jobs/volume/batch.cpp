@@ -61,8 +61,10 @@ class Run {
     std::vector<Case> cases;
     for (const Case& files : batch_.cases) {
       if (is_finished(files) && has_rows(files)) {
-        attempt(files,
-                [&] { kept_.push_back({{"scans", files.scans}, {"output", files.output}}); });
+        attempt(files, [&] {
+          claim_results(outputs_, files);
+          kept_.push_back({{"scans", files.scans}, {"output", files.output}});
+        });
       } else {
         cases.push_back(files);
       }
@@ -70,12 +72,27 @@ class Run {
     return cases;
   }
 
-  void segment(const Case& files, const std::function<Json()>& work) {
+  void segment(const Case& files, const std::function<WriteCase()>& work, std::launch writing) {
+    WriteCase write;
+    attempt(files, [&] {
+      claim_results(outputs_, files);
+      write = work();
+    });
+    finish_writing();
+    if (!write) return;
+    written_ = &files;
+    write_ = std::move(write);
+    writing_ = std::async(writing, std::cref(write_));
+  }
+
+  void finish_writing() {
+    if (!writing_.valid()) return;
     const size_t before = done_.size();
-    attempt(files, [&] { done_.push_back(work()); });
+    attempt(*written_, [&] { done_.push_back(writing_.get()); });
+    write_ = nullptr;
     if (batch_.volumes.empty() || done_.size() == before) return;
     // After each case, so that a run that is stopped leaves the rows of those that it finished.
-    table_.set(files.output, done_.back().at("labels"));
+    table_.set(written_->output, done_.back().at("labels"));
     write_file(batch_.volumes, table_.to_text());
   }
 
@@ -89,9 +106,9 @@ class Run {
 
   void attempt(const Case& files, const std::function<void()>& work) {
     try {
-      claim_results(outputs_, files);
       work();
     } catch (const Error& error) {
+      finish_writing();  // of an earlier case
       if (error.kind() == ErrorKind::kCancelled) throw;
       skip(files.scans, error.what());
     }
@@ -104,6 +121,9 @@ class Run {
   std::vector<Json> done_;
   std::vector<Json> kept_;
   std::vector<Json> failed_;
+  const Case* written_ = nullptr;
+  WriteCase write_;  // dropped on this thread, since the voxels' device counts what it holds
+  std::future<Json> writing_;
 };
 
 }  // namespace
@@ -128,7 +148,7 @@ Case single_case(const std::vector<std::string>& scans, const std::string& outpu
   return files;
 }
 
-Json run_batch(const Batch& batch, Outputs& outputs, bool reads_ahead, const Reporter& reporter,
+Json run_batch(const Batch& batch, Outputs& outputs, bool overlaps, const Reporter& reporter,
                const SegmentCase& segment) {
   Run run(batch, outputs, reporter);
   const std::vector<Case> cases = run.unfinished_cases();
@@ -137,10 +157,14 @@ Json run_batch(const Batch& batch, Outputs& outputs, bool reads_ahead, const Rep
     const Case& files = cases[i];
     reporter.note(text("scan {} of {}: {}", i + 1, cases.size(), files.scans[0]));
     std::future<ScanFiles> reading = next.valid() ? std::move(next) : start_reading(files);
-    next = reads_ahead && i + 1 < cases.size() ? start_reading(cases[i + 1])
-                                               : std::future<ScanFiles>();
-    run.segment(files, [&] { return segment(files, std::move(reading)); });
+    next =
+        overlaps && i + 1 < cases.size() ? start_reading(cases[i + 1]) : std::future<ScanFiles>();
+    run.segment(
+        files, [&] { return segment(files, std::move(reading)); },
+        overlaps ? std::launch::async : std::launch::deferred);
+    if (!overlaps) run.finish_writing();
   }
+  run.finish_writing();
   return run.report();
 }
 

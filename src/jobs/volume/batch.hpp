@@ -9,8 +9,10 @@
 
 namespace cuboid {
 
-// Gives the case's report.
-using SegmentCase = std::function<Json(const Case& files, std::future<ScanFiles> reading)>;
+// Writes a case's results, and gives its report. It may run on another thread, during the next
+// case.
+using WriteCase = std::function<Json()>;
+using SegmentCase = std::function<WriteCase(const Case& files, std::future<ScanFiles> reading)>;
 
 std::future<ScanFiles> start_reading(const Case& files);
 
@@ -18,8 +20,9 @@ std::future<ScanFiles> start_reading(const Case& files);
 Case single_case(const std::vector<std::string>& scans, const std::string& output,
                  const FileOptions& options, Outputs& outputs);
 
-// A bad scan does not stop the others. The report has "cases", "kept" and "failures".
-Json run_batch(const Batch& batch, Outputs& outputs, bool reads_ahead, const Reporter& reporter,
+// A bad scan does not stop the others. The report has "cases", "kept" and "failures". If it
+// `overlaps`, the next scan is read and the last one's results are written while one is segmented.
+Json run_batch(const Batch& batch, Outputs& outputs, bool overlaps, const Reporter& reporter,
                const SegmentCase& segment);
 
 }  // namespace cuboid

@@ -62,7 +62,7 @@ void CaseWriter::dump(const Tensor& prepared) {
 
 Json CaseWriter::finish(const Tensor& labels, const LabelNames& names,
                         const std::optional<Space>& space, AtomicFile* recipe) {
-  const LabelMap map = {labels, geometry_, names, {}, threads_};
+  const LabelMap map = {labels, geometry_, names, {}, threads_, files_.stores_names};
   const std::vector<int64_t> counts = labels.type() == DType::kU8
                                           ? counts_of<uint8_t>(labels, threads_)
                                           : counts_of<uint16_t>(labels, threads_);

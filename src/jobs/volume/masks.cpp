@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/printable.hpp"
+#include "cpu/parallel.hpp"
 #include "recipes/typed_text.hpp"
 #include "scans/scan.hpp"
 
@@ -49,15 +50,57 @@ std::map<int, std::string> mask_paths(const fs::path& folder, std::string_view e
   return paths;
 }
 
-template <typename T>
-Tensor mask_of(const Tensor& labels, int label) {
-  Tensor mask(DType::kU8, labels.extents());
-  std::transform(labels.data<T>(), labels.data<T>() + labels.count(), mask.mutable_data<uint8_t>(),
-                 [label](T value) { return static_cast<uint8_t>(value == label); });
-  return mask;
+template <typename Work>
+void for_each_slice(const Tensor& labels, int threads, const Work& work) {
+  const int64_t size = labels.extents()[1] * labels.extents()[2];
+  cpu::parallel_for(threads, labels.extents()[0], 1, [&](int64_t begin, int64_t end, int) {
+    for (int64_t slice = begin; slice < end; ++slice) {
+      if (labels.type() == DType::kU8) {
+        work(slice, std::span(labels.data<uint8_t>() + (slice * size), size));
+      } else {
+        work(slice, std::span(labels.data<uint16_t>() + (slice * size), size));
+      }
+    }
+  });
 }
 
 }  // namespace
+
+Masks::Masks(Tensor labels, int threads)
+    : labels_(std::move(labels)),
+      threads_(threads),
+      mask_(DType::kU8, labels_.extents()),
+      labels_of_slices_(labels_.extents()[0]),
+      is_marked_(labels_.extents()[0]) {
+  for_each_slice(labels_, threads_, [&]<typename T>(int64_t slice, std::span<const T> voxels) {
+    std::array<bool, size_t{1} << (8 * sizeof(T))> occurs = {};
+    for (const T label : voxels) occurs[label] = true;
+    for (size_t label = 0; label < occurs.size(); ++label) {
+      if (occurs[label]) labels_of_slices_[slice].push_back(label);
+    }
+  });
+}
+
+const Tensor& Masks::between(int lowest, int highest) {
+  auto* mask = mask_.mutable_data<uint8_t>();
+  for_each_slice(labels_, threads_, [&]<typename T>(int64_t slice, std::span<const T> voxels) {
+    const std::vector<uint16_t>& held = labels_of_slices_[slice];
+    const auto next = std::ranges::lower_bound(held, lowest);
+    const bool occurs = next != held.end() && *next <= highest;
+    uint8_t* target = mask + (slice * voxels.size());
+    if (occurs) {
+      const T* source = voxels.data();
+      const auto first = static_cast<T>(*next);
+      const auto range = static_cast<T>(std::min<int>(highest, held.back()) - first);
+      const size_t count = voxels.size();
+      for (size_t i = 0; i < count; ++i) target[i] = static_cast<T>(source[i] - first) <= range;
+    } else if (is_marked_[slice] != 0) {
+      std::fill_n(target, voxels.size(), 0);
+    }
+    is_marked_[slice] = static_cast<char>(occurs);
+  });
+  return mask_;
+}
 
 std::deque<AtomicFile> write_masks(const Case& files, const LabelMap& map,
                                    std::span<const int64_t> counts) {
@@ -71,14 +114,14 @@ std::deque<AtomicFile> write_masks(const Case& files, const LabelMap& map,
   claim_results(outputs, files);
   for (const auto& [label, path] : paths) claim_labels(outputs, path);
   std::deque<AtomicFile> written;
+  Masks masks(map.labels, map.threads);
   for (const auto& [label, path] : paths) {
     if (written.size() == kMostOpenFiles) {
       for (AtomicFile& file : written) file.commit();
       written.clear();
     }
-    const Tensor mask = map.labels.type() == DType::kU8 ? mask_of<uint8_t>(map.labels, label)
-                                                        : mask_of<uint16_t>(map.labels, label);
-    write_labels(written.emplace_back(path), path, {mask, map.geometry, {}, {}, map.threads});
+    write_labels(written.emplace_back(path), path,
+                 {masks.of(label), map.geometry, {}, {}, map.threads});
   }
   return written;
 }

@@ -25,6 +25,7 @@ struct RecipeSources {
 struct TaskFiles {
   std::string masks;            // a folder, for a file for each label that has a name
   bool adds_skin = false;       // and for body.nii.gz and skin.nii.gz
+  bool stores_names = false;    // in the header of a NIfTI map of all labels
   std::string statistics;       // a JSON file
   bool measures_parts = false;  // on the grid of the recipe's parts, not on the scan's
   bool measures_cut = false;    // also the labels that come near a face of the grid

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-namespace cuboid {
+#include "scans/label_colours.hpp"
 
-using Colour = std::array<double, 3>;  // red, green and blue, from 0 to 1
+namespace cuboid {
 
 // Starts black. What is drawn outside it is dropped.
 class Picture {

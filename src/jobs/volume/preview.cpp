@@ -21,15 +21,6 @@ constexpr int kLegendColumns = 5;
 constexpr int kLegendRowPixels = 14;
 constexpr size_t kMostLegendEntries = 150;
 
-// Steps of the golden angle keep neighbouring labels' hues apart, however many there are.
-Colour colour_of(int64_t label) {
-  const double hue = 6 * std::fmod(0.14 + (0.381966 * static_cast<double>(label - 1)), 1.0);
-  const auto part = [&](double shift) {
-    return std::clamp(std::abs(std::fmod(hue + shift, 6.0) - 3) - 1, 0.0, 1.0);
-  };
-  return {part(0), part(4), part(2)};
-}
-
 struct WorldAxis {
   int64_t extent;
   int64_t stride;

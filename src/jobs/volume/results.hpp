@@ -16,6 +16,7 @@ struct Case {
   std::string volumes;  // empty in a batch, which has one table for all
   std::vector<std::string> series;
   int threads = 0;
+  bool stores_names = false;  // as in LabelMap
 };
 
 // Fails if a result has the wrong ending, or would replace what it must not.

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include "base/error.hpp"
 #include "base/stopwatch.hpp"
-#include "jobs/volume/batch.hpp"
+#include "builder/builder.hpp"
 #include "jobs/volume/case_writer.hpp"
 #include "jobs/volume/previous_labels.hpp"
 #include "jobs/volume/recipe_files.hpp"
@@ -49,6 +49,11 @@ void Segmenter::load() {
   own_memory_.reset();
   workshop_ = std::make_unique<Workshop>(Workshop{options_, build_options_});
   workshop_->build_options.reporter = without_repeated_notes(build_options_.reporter);
+  // A GPU's driver takes about as long to start as a model to read. Its faults come again below.
+  const auto started = std::async(std::launch::async, [options = build_options_]() mutable {
+    options.reporter = {};
+    return choose_gpu(options);
+  });
   workshop_->model = std::make_shared<Model>(model_, workshop_->build_options);
   RecipeDocument document = gather_recipe(*workshop_->model, options_.recipe);
   mention_postprocessing(*workshop_->model, document, options_.recipe, build_options_.reporter);
@@ -61,15 +66,15 @@ void Segmenter::load() {
   stage_ = std::move(stage);
 }
 
-Json Segmenter::segment_case(const Case& files, std::future<ScanFiles> reading,
-                             AtomicFile* recipe) {
+WriteCase Segmenter::segment_case(const Case& files, std::future<ScanFiles> reading,
+                                  AtomicFile* recipe) {
   const VoxelDevice& device = *workshop_->device;
   Stopwatch stopwatch;
   ScanFiles scan = reading.get();
   scan.warn(build_options_.reporter, !stage_->recipe().orient.empty());
   const Index3 kji = scan.kji();
-  CaseWriter writer(files, scan, device.threads());
-  Requests requests = {&writer, !files.extras.prepared.empty()};
+  const auto writer = std::make_shared<CaseWriter>(files, scan, device.threads());
+  Requests requests = {writer.get(), !files.extras.prepared.empty()};
   if (!options_.previous_labels.empty()) {
     requests.previous_labels =
         read_previous_labels(options_.previous_labels, files.output, scan, stage_->recipe().reader);
@@ -81,7 +86,6 @@ Json Segmenter::segment_case(const Case& files, std::future<ScanFiles> reading,
   for (AtomicFile& file : write_task_files(options_.task, measured, prediction,
                                            stage_->document().names, device.threads()))
     file.commit();
-  const Json found = writer.finish(prediction.labels, stage_->names(), prediction.space, recipe);
 
   if (const std::string& format = workshop_->model->format(); format.starts_with("nnU-Net"))
     prediction.applied.insert(prediction.applied.begin(), {"model", format});
@@ -92,14 +96,21 @@ Json Segmenter::segment_case(const Case& files, std::future<ScanFiles> reading,
                   {"applied", steps_json(prediction.applied)},
                   {"windows", prediction.windows},
                   {"runs", prediction.runs},
-                  {"labels", found},
+                  {"labels", nullptr},
                   {"peak_bytes", device.peak_bytes()},
                   {"read_ms", read_ms},
                   {"prepare_ms", prediction.prepare_ms},
                   {"windows_ms", prediction.windows_ms},
                   {"network_ms", prediction.network_ms},
                   {"write_ms", stopwatch.lap_ms()}});
-  return members;
+  return [writer, recipe, members, labels = prediction.labels, space = prediction.space,
+          names = stage_->names()] {
+    Stopwatch writing;
+    Json report = members;
+    report["labels"] = writer->finish(labels, names, space, recipe);
+    report["write_ms"] = members.at("write_ms").get<double>() + writing.lap_ms();
+    return report;
+  };
 }
 
 Json Segmenter::segment_folder(const std::string& folder, const std::string& output) {
@@ -110,9 +121,9 @@ Json Segmenter::segment_folder(const std::string& folder, const std::string& out
       batch_in(folder, output, options_.files,
                stage_->takes_one_channel() && stage_->recipe().rule != Rule::kNnUnet);
   Outputs outputs = guard(batch.scans());
-  // Reading ahead holds a second scan, for which a limit on the host's memory leaves no room.
-  const bool reads_ahead = options_.memory_bytes == 0 || !workshop_->device->is_host();
-  Json report = run_batch(batch, outputs, reads_ahead, build_options_.reporter,
+  // A limit on the host's memory leaves no room for a second case.
+  const bool overlaps = options_.memory_bytes == 0 || !workshop_->device->is_host();
+  Json report = run_batch(batch, outputs, overlaps, build_options_.reporter,
                           [&](const Case& files, std::future<ScanFiles> reading) {
                             return segment_case(files, std::move(reading), nullptr);
                           });
@@ -145,11 +156,13 @@ Json Segmenter::segment(const std::vector<std::string>& scans, const std::string
   if (scans.empty()) fail("no scan is given");
   if (is_batch(scans, output)) return segment_folder(scans[0], output);
   Outputs outputs = guard(scans);
-  const Case files = single_case(scans, output, options_.files, outputs);
+  Case files = single_case(scans, output, options_.files, outputs);
+  files.stores_names = options_.task.stores_names;
   std::future<ScanFiles> reading = start_reading(files);
   load();
   claim_task_files(outputs, options_.task, stage_->document().names);
-  return segment_case(files, std::move(reading), recipe_file().get());
+  const std::unique_ptr<AtomicFile> recipe = recipe_file();
+  return segment_case(files, std::move(reading), recipe.get())();
 }
 
 }  // namespace cuboid

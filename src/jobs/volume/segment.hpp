@@ -7,6 +7,7 @@
 
 #include "base/files.hpp"
 #include "base/json.hpp"
+#include "jobs/volume/batch.hpp"
 #include "jobs/volume/options.hpp"
 #include "jobs/volume/results.hpp"
 #include "jobs/volume/stage.hpp"
@@ -25,7 +26,7 @@ class Segmenter {
   void load();
   Outputs guard(const std::vector<std::string>& scans) const;
   // `recipe` is committed with the results, and may be null.
-  Json segment_case(const Case& files, std::future<ScanFiles> reading, AtomicFile* recipe);
+  WriteCase segment_case(const Case& files, std::future<ScanFiles> reading, AtomicFile* recipe);
   Json segment_folder(const std::string& folder, const std::string& output);
   std::unique_ptr<AtomicFile> recipe_file() const;
 

@@ -135,9 +135,10 @@ void Stage::open() {
   rest();
 }
 
-// Stages take turns, so that only one holds its working memory.
+// Stages take turns, so that only one holds its working memory. Under a limit, so does the
+// preparation of scans.
 void Stage::rest() {
-  if (is_last_ && !previous_) return;
+  if (is_last_ && !previous_ && workshop_.options.memory_bytes == 0) return;
   for (WindowNetwork& network : networks_) network.rest();
 }
 

@@ -8,6 +8,7 @@
 #include "base/printable.hpp"
 #include "cpu/parallel.hpp"
 #include "jobs/volume/cleanup.hpp"
+#include "jobs/volume/masks.hpp"
 
 namespace cuboid {
 namespace {
@@ -35,24 +36,6 @@ std::string mask_path(const TaskFiles& files, const std::string& name) {
 
 double value_at(const Volume& scan, int64_t voxel) {
   return (scan.voxels.real(voxel) * scan.slope) + scan.intercept;
-}
-
-template <typename Test>
-Tensor mask_of(const Tensor& labels, int threads, const Test& holds) {
-  constexpr int64_t kChunk = 1 << 20;
-  Tensor mask(DType::kU8, labels.extents());
-  auto* values = mask.mutable_data<uint8_t>();
-  const auto fill = [&](const auto* from) {
-    cpu::parallel_for(threads, mask.count(), kChunk, [&](int64_t begin, int64_t end, int) {
-      std::transform(from + begin, from + end, values + begin, holds);
-    });
-  };
-  if (labels.type() == DType::kU8) {
-    fill(labels.data<uint8_t>());
-  } else {
-    fill(labels.data<uint16_t>());
-  }
-  return mask;
 }
 
 // Spreads `value` to the neighbours by a face. Beyond the grid all is 0.
@@ -168,13 +151,12 @@ std::deque<AtomicFile> write_task_files(const TaskFiles& files, const Volume& sc
     write_labels(written.emplace_back(path), path, {mask, scan.geometry, {}, {}, threads});
     written.back().stage();
   };
-  for (const auto& entry : names) {
-    if (entry.first == 0) continue;
-    add_mask(entry.second, mask_of(prediction.labels, threads,
-                                   [own = entry.first](int label) { return label == own; }));
+  Masks masks(prediction.labels, threads);
+  for (const auto& [label, name] : names) {
+    if (label != 0) add_mask(name, masks.of(label));
   }
   if (!files.adds_skin) return written;
-  const Tensor body = mask_of(prediction.labels, threads, [](int label) { return label != 0; });
+  const Tensor& body = masks.foreground();
   add_mask("body", body);
   add_mask("skin", skin_of(body, scan, threads));
   return written;

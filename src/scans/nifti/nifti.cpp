@@ -12,6 +12,7 @@
 #include "recipes/typed_text.hpp"
 #include "scans/gzip.hpp"
 #include "scans/nifti/forms.hpp"
+#include "scans/nifti/label_table.hpp"
 
 // nifti_clib is not used: it prints its own errors, which a library must leave to its caller.
 namespace cuboid {
@@ -284,7 +285,8 @@ Volume read_nifti(const ScanRequest& request) {
 }
 
 void write_nifti(AtomicFile& file, const LabelMap& map) {
-  const std::string header = nifti_header(map.labels.type(), map.labels.extents(), map.geometry);
+  const std::string header = nifti_header(map.labels.type(), map.labels.extents(), map.geometry,
+                                          map.stores_names ? label_table_extension(map.names) : "");
   const auto write_to = [&](auto& target) {
     target.write(std::as_bytes(std::span(header)));
     target.write(map.labels.bytes().span());
@@ -316,7 +318,7 @@ bool is_nifti_of_scores(const Bytes& file) {
 }
 
 std::string nifti_header(DType type, const Extents& extents,
-                         const std::optional<Geometry>& geometry) {
+                         const std::optional<Geometry>& geometry, std::string_view extension) {
   NiftiForms forms;
   if (geometry) {
     const bool is_own = geometry->format == &nifti_format();
@@ -325,6 +327,8 @@ std::string nifti_header(DType type, const Extents& extents,
   const bool needs_wide_extents = std::ranges::max(extents) > INT16_MAX;
   const Layout& layout = forms.version == 2 || needs_wide_extents ? kNifti2 : kNifti1;
   std::string bytes(layout.size + kExtensionFlagBytes, '\0');
+  bytes[layout.size] = extension.empty() ? 0 : 1;
+  bytes += extension;
   const auto put_all = [&](Field field, std::span<const double> values) {
     const Tensor packed = Tensor::of_reals(field.type, {std::ssize(values)}, values);
     std::ranges::copy(packed.bytes().chars(), bytes.data() + field.offset);

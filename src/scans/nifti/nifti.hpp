@@ -17,6 +17,6 @@ bool is_nifti_of_scores(const Bytes& file);
 // What precedes the voxels in a single file. `extents` are [k, j, i] for labels, and
 // [channels, k, j, i] for scores.
 std::string nifti_header(DType type, const Extents& extents,
-                         const std::optional<Geometry>& geometry);
+                         const std::optional<Geometry>& geometry, std::string_view extension = "");
 
 }  // namespace cuboid
