@@ -8,6 +8,8 @@
 #include "base/disk_cache.hpp"
 #include "base/environment.hpp"
 #include "base/hash.hpp"
+#include "cpu/machine.hpp"
+#include "cpu/parallel.hpp"
 #include "cuda/compile/jit/compiler.hpp"
 #include "cuda/exec/gpu.hpp"
 #include "runtime/ports.hpp"
@@ -52,7 +54,11 @@ std::string key_of(const Source& source, const cuda::Gpu& gpu, const BuildOption
            options.tune, ports_text(file.signature, file.signature.inputs),
            ports_text(file.signature, file.signature.outputs), to_text(file.tuning_symbols));
   content += graph.description.chars();
-  for (const Bytes& weights : graph.weights) content += digest(weights.chars());
+  std::vector<uint64_t> sums(graph.weights.size());
+  cpu::parallel_for(options.threads > 0 ? options.threads : cpu::default_thread_count(),
+                    std::ssize(sums), 1,
+                    [&](int64_t i, int64_t, int) { sums[i] = checksum(graph.weights[i].span()); });
+  for (const uint64_t sum : sums) content += text(" {}", sum);
   return digest(content);
 }
 

@@ -1,6 +1,7 @@
 #include "import/nnunet/import_nnunet.hpp"
 
 #include <filesystem>
+#include <future>
 
 #include "base/files.hpp"
 #include "import/common/elementwise.hpp"
@@ -187,46 +188,76 @@ class Stage {
   std::optional<Value> sum_;
 };
 
-// Adds the stage's network to `graphs`, and then those of the stages before it.
-RecipeDocument add_stage(const std::string& path, const ImportOptions& options,
-                         std::vector<Graph>& graphs, std::vector<std::string>& names) {
-  if (graphs.size() == kMostNetworks)
+struct Networks {
+  std::vector<Graph> graphs;
+  std::vector<std::string> names;
+};
+
+void check_count(size_t networks) {
+  if (networks > kMostNetworks)
     fail("it has more than {} networks, which is the limit", kMostNetworks);
+}
+
+// Adds the stage's network, and then those of the stages before it.
+RecipeDocument add_stage(const std::string& path, const ImportOptions& options,
+                         Networks& networks) {
+  check_count(networks.graphs.size() + 1);
   Stage stage(path, options);
   RecipeDocument recipe = stage.recipe();
-  if (!graphs.empty()) recipe.scan["network"] = std::to_string(graphs.size());
-  graphs.push_back(stage.take_graph());
-  names.push_back(stage.to_text());
+  networks.graphs.push_back(stage.take_graph());
+  networks.names.push_back(stage.to_text());
   const std::string previous = stage.previous_folder();
   if (previous.empty()) return recipe;
   try {
-    recipe.previous = {add_stage(previous, {.nnunet = options.nnunet, .reporter = options.reporter},
-                                 graphs, names)};
+    recipe.previous = {
+        add_stage(previous, {.nnunet = options.nnunet, .reporter = options.reporter}, networks)};
   } catch (const Error& error) {
     fail(error.kind(), "its previous stage \"{}\": {}", previous, error.what());
   }
   return recipe;
 }
 
-RecipeDocument with_models(RecipeDocument stage, const std::filesystem::path& folder,
-                           const Reporter& reporter, std::vector<Graph>& graphs,
-                           std::vector<std::string>& names) {
+void number_stages(RecipeDocument& recipe, size_t first) {
+  if (first > 0) recipe.scan["network"] = std::to_string(first);
+  for (RecipeDocument& previous : recipe.previous) number_stages(previous, first + 1);
+}
+
+// One of a task's models, which are read side by side.
+struct TaskModel {
+  RecipeDocument recipe;
+  Networks networks;
+  std::vector<std::string> files;
+  std::vector<std::pair<Reporter::Level, std::string>> messages;
+};
+
+TaskModel read_task_model(const std::string& path) {
+  TaskModel model;
+  const Reporter reporter = {.on_message = [&](Reporter::Level level, std::string_view message) {
+    model.messages.emplace_back(level, message);
+  }};
+  try {
+    model.files = files_mapped_by(
+        [&] { model.recipe = add_stage(path, {.reporter = reporter}, model.networks); });
+  } catch (const Error& error) {
+    fail(error.kind(), "its model \"{}\": {}", path, error.what());
+  }
+  return model;
+}
+
+using TaskReadings = std::vector<std::pair<RecipeDocument*, std::future<TaskModel>>>;
+
+void start_reading(RecipeDocument& stage, const std::filesystem::path& folder,
+                   TaskReadings& readings) {
   for (auto* inner : {&stage.parts, &stage.previous}) {
-    for (RecipeDocument& each : *inner)
-      each = with_models(std::move(each), folder, reporter, graphs, names);
+    for (RecipeDocument& each : *inner) start_reading(each, folder, readings);
   }
   const auto model = stage.scan.extract("model");
   if (model.empty() == stage.parts.empty() || stage.scan.contains("network"))
     fail("each of its stages must have either a \"model\" or \"parts\", and no \"network\"");
-  if (model.empty()) return stage;
-  const std::string path = folder / model.mapped();
-  try {
-    RecipeDocument own = add_stage(path, {.reporter = reporter}, graphs, names);
-    own.lay_over(stage);
-    return own;
-  } catch (const Error& error) {
-    fail(error.kind(), "its model \"{}\": {}", path, error.what());
-  }
+  if (model.empty()) return;
+  check_count(readings.size() + 1);
+  readings.emplace_back(&stage,
+                        std::async(std::launch::async, read_task_model, folder / model.mapped()));
 }
 
 ImportResult result_of(const std::string& format, std::vector<Graph> graphs,
@@ -275,21 +306,36 @@ std::string cleanup_of(const json& root) {
 ImportResult import_results(const std::string& path, const ImportOptions& options) {
   if (!options.outputs.empty() && options.outputs != std::vector<std::string>{kOutput})
     fail("its one output is \"{}\"; leave --outputs out", kOutput);
-  std::vector<Graph> graphs;
-  std::vector<std::string> names;
-  const RecipeDocument recipe = add_stage(path, options, graphs, names);
-  return result_of("nnU-Net, " + join(names, "; after "), std::move(graphs), recipe);
+  Networks networks;
+  RecipeDocument recipe = add_stage(path, options, networks);
+  number_stages(recipe, 0);
+  return result_of("nnU-Net, " + join(networks.names, "; after "), std::move(networks.graphs),
+                   recipe);
 }
 
 ImportResult import_task(const std::string& path, const ImportOptions& options) {
   if (!options.outputs.empty() || !options.shapes.empty())
     fail("its models have their own inputs and outputs; leave --shape and --outputs out");
+  RecipeDocument recipe = parse_recipe(read_typed_text(path));
+  TaskReadings readings;
+  start_reading(recipe, std::filesystem::path(path).parent_path(), readings);
   std::vector<Graph> graphs;
-  std::vector<std::string> names;
-  const RecipeDocument recipe =
-      with_models(parse_recipe(read_typed_text(path)), std::filesystem::path(path).parent_path(),
-                  options.reporter, graphs, names);
-  return result_of(text("nnU-Net, a task of {} model(s)", names.size()), std::move(graphs), recipe);
+  // Inner stages come first, so none is replaced before its own are.
+  for (auto& [stage, reading] : readings) {
+    options.reporter.progress("reading", 0, 0);  // a chance to cancel
+    TaskModel model = reading.get();
+    for (const auto& [level, message] : model.messages) {
+      if (options.reporter.on_message) options.reporter.on_message(level, message);
+    }
+    for (const std::string& file : model.files) map_file(file);  // for this thread's own record
+    number_stages(model.recipe, graphs.size());
+    model.recipe.lay_over(*stage);
+    *stage = std::move(model.recipe);
+    std::ranges::move(model.networks.graphs, std::back_inserter(graphs));
+    check_count(graphs.size());
+  }
+  const std::string format = text("nnU-Net, a task of {} model(s)", graphs.size());
+  return result_of(format, std::move(graphs), recipe);
 }
 
 RecipeDocument recipe_of_plans(const std::string& plans, const std::string& dataset,
