@@ -50,10 +50,11 @@ void Segmenter::load() {
   workshop_ = std::make_unique<Workshop>(Workshop{options_, build_options_});
   workshop_->build_options.reporter = without_repeated_notes(build_options_.reporter);
   // A GPU's driver takes about as long to start as a model to read. Its faults come again below.
-  const auto started = std::async(std::launch::async, [options = build_options_]() mutable {
-    options.reporter = {};
-    return choose_gpu(options);
-  });
+  [[maybe_unused]] const auto started =
+      std::async(std::launch::async, [options = build_options_]() mutable {
+        options.reporter = {};
+        return choose_gpu(options);
+      });
   workshop_->model = std::make_shared<Model>(model_, workshop_->build_options);
   RecipeDocument document = gather_recipe(*workshop_->model, options_.recipe);
   mention_postprocessing(*workshop_->model, document, options_.recipe, build_options_.reporter);
