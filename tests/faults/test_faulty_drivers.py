@@ -58,6 +58,14 @@ def test_a_kernel_that_fails_gives_no_result(cuboid, small_model, driver):
     cuboid.refuses("run", small_model, *RUN, saying=["driver failed", "error 719"])
 
 
+def test_the_nvrtc_that_fits_the_driver_or_the_gpu_is_taken(cuboid, small_model, driver):
+    for target in ("sm_60", "sm_70", "sm_100", "sm_120"):
+        assert target in cuboid("build", small_model, "-o", "x", f"--target={target}").stdout
+    driver(version=12000)
+    cuboid("build", small_model, "-o", "net.engine", "--no-tune", "--strip")
+    assert cuboid.json("inspect", "net.engine", "--device=cuda")["loaded"]["device"] == "cuda:0"
+
+
 def test_no_nvrtc(cuboid, small_model, driver, monkeypatch):
     cuboid("build", small_model, "-o", "net.engine", "--target=sm_80")
     driver()

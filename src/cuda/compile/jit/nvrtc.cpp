@@ -266,9 +266,8 @@ std::unique_ptr<Compiler> find_nvrtc(int capability, int driver_version, bool as
   const bool wants_12 = capability < 75 || (driver_version != 0 && driver_version < 13000);
   fail(ErrorKind::kDevice,
        "building for a GPU needs NVIDIA's NVRTC library, and none that fits was found{}; run `pip "
-       "install {}` in an "
-       "active virtual environment, install the CUDA toolkit, or set CUBOID_NVRTC to the library's "
-       "path",
+       "install {} --upgrade` in an active virtual environment, install the CUDA toolkit, or set "
+       "CUBOID_NVRTC to the library's path",
        unfit, wants_12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc");
 }
 
