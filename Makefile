@@ -5,6 +5,7 @@ VENV := $(CURDIR)/.venv
 PYTHON := $(VENV)/bin/python
 JOBS ?= $(shell nproc)
 DEMO := $(BUILD)/demo
+FUZZ_PACKAGES := clang libclang-rt-dev libomp-dev
 HEAD := /usr/share/mricron/templates/ch2.nii.gz
 # cuboid finds the NVRTC wheel through VIRTUAL_ENV.
 CTEST = VIRTUAL_ENV=$(VENV) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
@@ -39,8 +40,13 @@ check: build-tests
 test: build-tests
 	$(CTEST) -LE quick
 
-# Each of these two needs a whole build of its own, so `make test` leaves them out.
-.PHONY: test-arm test-threads
+# Each of these needs a whole build of its own, so `make test` leaves them out.
+.PHONY: test-arm test-fuzz test-threads
+test-fuzz: all
+	@scripts/install_packages.sh $(FUZZ_PACKAGES)
+	@scripts/install_python_tools.sh test
+	VIRTUAL_ENV=$(VENV) CUBOID_BUILD=$(BUILD) $(PYTHON) -m pytest -q tests/fuzz/test_fuzz.py
+
 test-arm:
 	@scripts/install_packages.sh g++-aarch64-linux-gnu qemu-user
 	@scripts/install_python_tools.sh demo
@@ -59,6 +65,7 @@ test-threads:
 # 15 minutes of CPU time for each reader of files. More: make fuzz FUZZ_FLAGS="--seconds 3600 onnx"
 .PHONY: fuzz
 fuzz: all
+	@scripts/install_packages.sh $(FUZZ_PACKAGES)
 	@scripts/install_python_tools.sh test
 	VIRTUAL_ENV=$(VENV) $(PYTHON) tests/fuzz/campaign.py --build $(BUILD) $(FUZZ_FLAGS)
 

@@ -6,7 +6,7 @@ root=$(realpath -m "${1:?usage: fetch_arm_libraries.sh FOLDER}")
 cd "$(dirname "$0")/.."
 
 mapfile -t packages < <(grep -E '^(lib|nlohmann|zlib).*-dev$' requirements/apt.txt |
-  grep -vE 'gstreamer|clang|gdcm')
+  grep -vE 'gstreamer|gdcm')
 packages+=(libgomp1 libstdc++6)
 [ "$(cat "$root/.packages" 2>/dev/null)" != "${packages[*]}" ] || exit 0
 

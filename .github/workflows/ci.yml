@@ -16,6 +16,10 @@ jobs:
   ci:
     runs-on: ubuntu-24.04
     timeout-minutes: 120
+    strategy:
+      fail-fast: false
+      matrix:
+        command: [.ci/run, make test-fuzz]
     env:
       CCACHE_DIR: /tmp/ccache
     steps:
@@ -25,6 +29,6 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ${{ env.CCACHE_DIR }}
-          key: ccache-${{ github.sha }}
-          restore-keys: ccache-
-      - run: .ci/run
+          key: ccache-${{ strategy.job-index }}-${{ github.sha }}
+          restore-keys: ccache-${{ strategy.job-index }}-
+      - run: ${{ matrix.command }}

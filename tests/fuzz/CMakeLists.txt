@@ -1,5 +1,5 @@
 # The fuzzers are linked only in a build of their own, which sanitised.cmake sets up. Any other
-# build lists their sources, for clang-tidy, and runs that one as a test.
+# build only lists their sources, for clang-tidy.
 set(src ${PROJECT_SOURCE_DIR}/src)
 set(map_file_symbol _ZN6cuboid8map_fileERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE)
 
@@ -26,9 +26,6 @@ if(TARGET gdcm_calls)
 endif()
 
 if(NOT CUBOID_FUZZERS)
-  cuboid_pytest(fuzz test_fuzz.py)
-  # The longest test starts first, so that no core is idle at the end.
-  set_tests_properties(fuzz PROPERTIES COST 1000 TIMEOUT 3600)
   return()
 endif()
 
