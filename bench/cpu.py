@@ -55,7 +55,7 @@ def quantise(folder: Path) -> None:
     """Writes int8.onnx with ONNX Runtime: uint8 activations, and a scale for each filter."""
     from onnxruntime import quantization
 
-    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+    class Reader(quantization.CalibrationDataReader):
         batches = iter([dict(np.load(folder / "inputs.npz"))])
 
         def get_next(self) -> Any:
