@@ -62,7 +62,8 @@ void import_quantize(Call& call) {
   Value zero = call.builder().scalar(0, element.type);
   if (call.has_input(2)) {
     const Quantised given = quantised_input(call, 2);
-    if (declared != 0 && (given.value.type() != element.type || given.element.float8 != element.float8)) {
+    if (declared != 0 &&
+        (given.value.type() != element.type || given.element.float8 != element.float8)) {
       fail("\"output_dtype\" differs from the zero point's type");
     }
     zero = given.value;
@@ -77,7 +78,9 @@ void import_quantize(Call& call) {
   const auto to_float8 = [&](Scalar value, Scalar divisor, Scalar offset) {
     return element.float8->nearest((value / divisor).cast(DType::kF32) + offset, saturates);
   };
-  const Value y = element.float8 != nullptr ? map(x, step, zero, to_float8) : call.builder().add(range_of(element), {x, step, zero});
+  const Value y = element.float8 != nullptr
+                      ? map(x, step, zero, to_float8)
+                      : call.builder().add(range_of(element), {x, step, zero});
   call.set_output(0, Binding::of(y, element));
 }
 
@@ -132,10 +135,11 @@ Value dequantised(Call& call, int first, int axis = 1) {
 // Inputs `first` and `first` + 1 are the result's scale and zero point. Without the latter, it has
 // the type of input `like`.
 void set_requantised(Call& call, Value y, int first, int axis = 1, int like = 0) {
-  const Value zero = call.has_input(first + 1) ? call.input(first + 1) : call.builder().scalar(0, call.input(like).type());
-  call.set_result(call.builder().add(range_of({zero.type()}),
-                                     {y, lined_up(cast(call.input(first), y.type()), axis, y.rank()),
-                                      lined_up(zero, axis, y.rank())}));
+  const Value zero = call.has_input(first + 1) ? call.input(first + 1)
+                                               : call.builder().scalar(0, call.input(like).type());
+  call.set_result(call.builder().add(
+      range_of({zero.type()}), {y, lined_up(cast(call.input(first), y.type()), axis, y.rank()),
+                                lined_up(zero, axis, y.rank())}));
 }
 
 void import_qlinear_conv(Call& call) {
@@ -189,7 +193,8 @@ void import_qlinear_softmax(Call& call) {
   const int axis = call.axis(-1, x.rank());
   // Before opset 13, the axis and all after it are one.
   if (call.integer("opset") < 13)
-    x = reshape(x, joined(subshape(shape, 0, axis), {element_count(subshape(shape, axis, x.rank()))}));
+    x = reshape(x,
+                joined(subshape(shape, 0, axis), {element_count(subshape(shape, axis, x.rank()))}));
   set_requantised(call, reshape(call.builder().add(Softmax{axis}, {x}), shape), 3);
 }
 
@@ -201,7 +206,8 @@ void import_qlinear_where(Call& call) {
 
 void import_qlinear_concat(Call& call) {
   std::vector parts = {dequantised(call, 2)};
-  for (int first = 5; first < call.input_count(); first += 3) parts.push_back(dequantised(call, first));
+  for (int first = 5; first < call.input_count(); first += 3)
+    parts.push_back(dequantised(call, first));
   set_requantised(call, concat(parts, call.axis(std::nullopt, parts[0].rank())), 0, 1, 2);
 }
 
@@ -213,7 +219,10 @@ template <Value (*kPool)(Call&, Value)>
 void import_qlinear_pool(Call& call) {
   const Value x = dequantised(call, 0);
   if (x.rank() < 3) fail("{} has no axis to pool", x.to_text());
-  set_requantised(call, call.flag("channels_last") ? to_channels_last(kPool(call, to_channels_first(x))) : kPool(call, x), 3);
+  set_requantised(call,
+                  call.flag("channels_last") ? to_channels_last(kPool(call, to_channels_first(x)))
+                                             : kPool(call, x),
+                  3);
 }
 
 // ---- Sums without scales ----
