@@ -191,7 +191,7 @@ def test_tiles_do_not_change_the_result(cuboid, tmp_path, device):
     save(tmp_path / "scan.nii", smooth_volume((150, 141, 22)), (0.9, 1.2, 1.1))
     words = ["segment", model, "scan.nii", "--overlap=0.5", "--spacing=1", device]
     whole = cuboid.json(*words, "-o", "whole.nii")
-    memory = whole["peak_bytes"] - 43_000_000
+    memory = whole["peak_bytes"] - 6_000_000
     tiled = cuboid.json(*words, "-o", "tiled.nii", f"--memory={memory}")
     assert whole["runs"] == whole["windows"] < tiled["runs"]
     assert tiled["peak_bytes"] <= memory
@@ -204,7 +204,7 @@ def test_tiles_take_the_softmax_once(cuboid, tmp_path, device):
     save(tmp_path / "scan.nii", smooth_volume((60, 61, 30)), (0.9, 1.2, 1.1))
     words = ["segment", model, "scan.nii", "--spacing=1", "--invert=probabilities", device]
     whole = cuboid.json(*words, "-o", "whole.nii")
-    tiled = cuboid.json(*words, "-o", "tiled.nii", f"--memory={whole['peak_bytes'] - 5_000_000}")
+    tiled = cuboid.json(*words, "-o", "tiled.nii", f"--memory={whole['peak_bytes'] - 1_500_000}")
     assert whole["runs"] < tiled["runs"]
     np.testing.assert_array_equal(load(tmp_path / "tiled.nii"), load(tmp_path / "whole.nii"))
 
@@ -227,8 +227,17 @@ def test_steps_for_bundles_refuse_what_has_no_meaning(cuboid, tmp_path, model, f
     assert saying in done.stderr
 
 
+def test_a_flat_scan_holds_no_more_than_a_tall_one(cuboid, tmp_path):
+    model = export(segmenter(), tmp_path / "net.onnx", (1, 1, 8, 8, 8))
+    peaks = []
+    for shape in ((40, 8, 400), (40, 400, 8)):
+        scan = save(tmp_path / "scan.nii", smooth_volume(shape))
+        peaks.append(cuboid.json("segment", model, scan, "-o", "l.nii")["peak_bytes"])
+    assert peaks[1] == pytest.approx(peaks[0], abs=100_000)
+
+
 def test_the_process_stays_within_its_memory(cuboid, tmp_path):
-    # All the scores would take 1.7 GB, and one layer of windows 870 MB.
+    # All the scores would take 1.7 GB, and one layer of windows 220 MB.
     model = export(torch.nn.Conv3d(1, 100, 1), tmp_path / "many.onnx", (1, 1, 32, 32, 32))
     save(tmp_path / "scan.nii.gz", smooth_volume((256, 256, 64)).astype("i2"))
     words = ["segment", model, "scan.nii.gz", "-o", "l.nii.gz", "--memory=200M", "--device=cpu"]

@@ -11,9 +11,9 @@ constexpr double kSharedBlockBytes = 12 << 20;
 // Transformed weights are up to 8 times as large. A layer may have this many bytes of them for each
 // multiplication that they replace, so deep layers with few voxels keep theirs small.
 constexpr double kBytesPerMultiplication = 1.0 / 48;
-// Within that, 40 MB of them must save a hundredth of the whole network's time, which is guessed
+// Within that, 20 MB of them must save a hundredth of the whole network's time, which is guessed
 // from its multiplications and Winograd's usual gain.
-constexpr double kBytesWorthARun = 4e9;
+constexpr double kBytesWorthARun = 2e9;
 constexpr double kUsualGain = 3;
 
 // Rough cycles, with two multiply-adds in each.

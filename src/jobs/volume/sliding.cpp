@@ -45,11 +45,12 @@ Grid with_edges(VoxelDevice& device, const Grid& volume, int axis, int64_t befor
 
 class Sliding {
  public:
-  Sliding(VoxelDevice& device, const Grid& volume, const Index3& window, const Recipe& recipe,
+  Sliding(VoxelDevice& device, const Sweep& sweep, const Recipe& recipe,
           std::span<WindowNetwork> networks, Labeller& labeller, const Reporter& reporter)
       : device_(device),
-        volume_(volume),
-        padded_(volume),
+        volume_(sweep.prepared.voxels),
+        axes_(sweep.axes),
+        padded_(volume_),
         networks_(networks),
         labeller_(labeller),
         reporter_(reporter),
@@ -57,11 +58,12 @@ class Sliding {
         keeps_heaviest_(labeller.takes_labels()),
         least_weight_(keeps_heaviest_ ? 0 : least_weight(recipe.rule)) {
     const std::array<bool, 3> is_mirrored = recipe.mirrored();
+    const Index3& window = sweep.window;
     int allowed = 0;
     for (int axis = 0; axis < 3; ++axis) {
-      along_[axis] = place_windows(recipe.rule, recipe.overlap_or_default(), volume.extents[axis],
+      along_[axis] = place_windows(recipe.rule, recipe.overlap_or_default(), volume_.extents[axis],
                                    window[axis]);
-      if (recipe.pads_with_edges && volume.extents[axis] < window[axis]) {
+      if (recipe.pads_with_edges && volume_.extents[axis] < window[axis]) {
         padding_[axis] = -along_[axis].starts[0];
         padded_ = with_edges(device, padded_, axis, padding_[axis], window[axis]);
       }
@@ -69,7 +71,7 @@ class Sliding {
       profiles_[axis] = device.upload(weight_profile(
           recipe.rule, keeps_heaviest_ ? Blending::kGaussian : recipe.blend_or_default(),
           window[axis]));
-      if (is_mirrored[axis] && window[axis] > 1) allowed |= 1 << axis;
+      if (is_mirrored[axes_[axis]] && window[axis] > 1) allowed |= 1 << axis;
     }
     for (int mirrors = 0; mirrors < 8; ++mirrors) {
       if ((mirrors & ~allowed) == 0) mirrors_.push_back(mirrors);
@@ -255,11 +257,11 @@ class Sliding {
       for (int64_t slot = 0; slot < std::ssize(now); ++slot) {
         const auto& [start, mirrors] = now[slot];
         if (stage == kCut) {
-          device_.copy(padded_, mirrored(network.input(slot), mirrors),
+          device_.copy(padded_, mirrored(network.input(slot).permuted(axes_), mirrors),
                        {start[0] + padding_[0], start[1] + padding_[1], start[2] + padding_[2]});
         }
         if (stage != kTake) continue;
-        take(mirrored(network.scores(device_, slot), mirrors), start);
+        take(mirrored(network.scores(device_, slot).permuted(axes_), mirrors), start);
       }
       if (stage == kTake) {
         waiting = waiting.subspan(now.size());
@@ -280,6 +282,7 @@ class Sliding {
 
   VoxelDevice& device_;
   const Grid& volume_;
+  std::array<int, 3> axes_;
   Grid padded_;          // what the windows are cut from
   Index3 padding_ = {};  // its voxels in front of the volume's
   std::span<WindowNetwork> networks_;
@@ -299,10 +302,24 @@ class Sliding {
 
 }  // namespace
 
-SlidingReport slide(VoxelDevice& device, const Grid& volume, const Index3& window,
-                    const Recipe& recipe, std::span<WindowNetwork> networks, Labeller& labeller,
+Sweep choose_sweep(const Prepared& prepared, const Index3& window) {
+  const Index3& extents = prepared.voxels.extents;
+  const auto held = [&](int along, int across) {
+    return std::min(window[along] + 1, extents[along]) * extents[across];
+  };
+  Sweep sweep = {prepared, window};
+  if (held(0, 1) <= held(1, 0)) return sweep;
+  std::swap(sweep.axes[0], sweep.axes[1]);
+  std::swap(sweep.window[0], sweep.window[1]);
+  std::swap(sweep.prepared.way_back[0], sweep.prepared.way_back[1]);
+  sweep.prepared.voxels = prepared.voxels.permuted(sweep.axes);
+  return sweep;
+}
+
+SlidingReport slide(VoxelDevice& device, const Sweep& sweep, const Recipe& recipe,
+                    std::span<WindowNetwork> networks, Labeller& labeller,
                     const Reporter& reporter) {
-  return Sliding(device, volume, window, recipe, networks, labeller, reporter).run();
+  return Sliding(device, sweep, recipe, networks, labeller, reporter).run();
 }
 
 }  // namespace cuboid

@@ -171,11 +171,12 @@ void Stage::run_networks(const Prepared& prepared, const Index3& kji, const Requ
   for (const WindowNetwork& network : networks_) network.check_values(device, prepared.voxels);
   const Index3 window = networks_[0].window_for(prepared.voxels.extents);
   bind(prepared.voxels.channels, window);
-  Labeller labeller(device, prepared, kji, labelling_,
+  const Sweep sweep = choose_sweep(prepared, window);
+  Labeller labeller(device, sweep.prepared, kji, labelling_,
                     requests.writer != nullptr ? requests.writer->scores(labelling_) : nullptr);
   prediction.prepare_ms += stopwatch.lap_ms();
-  const SlidingReport sliding = slide(device, prepared.voxels, window, recipe_, networks_, labeller,
-                                      workshop_.build_options.reporter);
+  const SlidingReport sliding =
+      slide(device, sweep, recipe_, networks_, labeller, workshop_.build_options.reporter);
   prediction.labels = labeller.finish();
   prediction.windows_ms += stopwatch.lap_ms();
   prediction.windows += element_count(sliding.windows);
