@@ -42,7 +42,7 @@ class Planner {
       root.space = Location::Space::kOutput;
       root.index = i;
     }
-    const Storage apart = lay_out();
+    Storage apart = lay_out();
     if (!trail_inputs()) return apart;
     const Storage trailing = lay_out();
     return trailing.arena_bytes < apart.arena_bytes ? trailing : apart;
