@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Times and checks cuboid and PyTorch on a GPU, and writes one results file.
 
-Needs torch, torchvision, onnx and the package cuboid. What the file already holds is not measured
-again. docs/performance.md explains the columns, and bench/gpu_pages.py puts the results there.
+Needs torch, torchvision, onnx and the package cuboid; the modern networks also need onnxscript and
+the packages that define them. What the file already holds is not measured again.
+docs/performance.md explains the columns, and bench/gpu_pages.py puts the results there.
 """
 
 from __future__ import annotations
@@ -23,9 +24,9 @@ from gpu_results import (
     HEADLINE,
     LARGEST_ERROR,
     MAIN,
+    MODERN,
     NETWORKS,
     PYTORCH_COLUMNS,
-    TRANSFORMERS,
     Cell,
     Results,
 )
@@ -48,7 +49,7 @@ TURN_S = 90
 
 def rank_of(network: str, column: str) -> int:
     """The order of work, should time run out: the headline's figures come first."""
-    is_first = network in (HEADLINE if COLUMNS[column].acts_as else MAIN)
+    is_first = network in (HEADLINE if COLUMNS[column].acts_as else (*MAIN, *MODERN))
     place = list(CUBOID_COLUMNS).index(column) + 1 if column in CUBOID_COLUMNS else 0
     return place if is_first else len(COLUMNS) + place
 
@@ -118,7 +119,8 @@ class Run:
             "OMP_NUM_THREADS": "1",
         }
         rank = rank_of(network, "pytorch")
-        job = {"columns": columns}
+        exports = any((network, column) in self.open for column in CUBOID_COLUMNS)
+        job = {"columns": columns, "exports": exports}
         ending = await self.work("pytorch", network, rank, job, environment, on_exported)
         for column in columns if network in self.exported else COLUMNS:
             self.record(network, column, {"failure": ending})
@@ -179,7 +181,7 @@ def describe_machine() -> Message:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag, usual, more in (("--networks", NETWORKS, TRANSFORMERS), ("--columns", COLUMNS, ())):
+    for flag, usual, more in (("--networks", NETWORKS, MODERN), ("--columns", COLUMNS, ())):
         names = (*usual, *more)
         parser.add_argument(
             flag, type=some_of(names), default=list(usual), help=f"some of {','.join(names)}"

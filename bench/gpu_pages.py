@@ -10,7 +10,18 @@ import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from gpu_results import COLUMNS, HEADLINE, MAIN, NETWORKS, OTHERS, RESULTS, Results
+from gpu_results import (
+    COLUMNS,
+    HEADLINE,
+    MAIN,
+    MODERN,
+    MODERN_HEADLINE,
+    MODERN_RESULTS,
+    NETWORKS,
+    OTHERS,
+    RESULTS,
+    Results,
+)
 
 ROOT = Path(__file__).resolve().parent.parent
 BLOCK = re.compile(r"(<!-- gpu_pages.py: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -78,8 +89,7 @@ class Pages:
             "TensorRT itself was not measured.",
         )
 
-    def blocks(self) -> dict[str, str]:
-        setup, carried = self.setup, OTHERS[:-1]
+    def accuracy(self, networks: Sequence[str]) -> str:
         errors = [
             self.field(column.title, key, "error", lambda error: f"{error * 1e3:.2f}")
             for key, column in COLUMNS.items()
@@ -88,6 +98,41 @@ class Pages:
             self.field(f"MB, {title}", key, "activation_bytes", lambda size: f"{size / 1e6:.0f}")
             for key, title in (("fp16", "FP16"), ("default", "no flag"))
         ]
+        return table(networks, *errors, *memory)
+
+    def machine(self) -> str:
+        setup = self.setup
+        return (
+            f"The machine had one {setup['card']}, driver {setup['driver']}, {setup['cores']} "
+            f"cores, CUDA {setup['CUDA']}, PyTorch {setup['PyTorch']} and cuDNN {setup['cuDNN']}."
+        )
+
+    def modern_blocks(self) -> dict[str, str]:
+        if not self.setup:
+            return {"modern_headline": "", "modern": "Not measured.\n"}
+        headline = self.mean(
+            f"On one {self.setup['card']}, it runs SwinUNETR, Video Swin, VideoMAE, nnU-Net's "
+            "ResEnc and Wan's video decoder in FP16 **{} times as fast as torch.compile**.",
+            "fp16",
+            "compiled",
+            MODERN_HEADLINE,
+        )
+        tables = [
+            table(
+                MODERN,
+                self.inputs(),
+                *self.times("fp16", "graph", "compiled"),
+                self.speed_up("fp16", "compiled"),
+                *self.times("sm_86", "default", "pytorch"),
+            ),
+            paragraph("Their errors and memory,", "[as below](#accuracy-memory-and-build-time):"),
+            self.accuracy(MODERN),
+            paragraph(self.machine()),
+        ]
+        return {"modern_headline": headline and paragraph(headline), "modern": "\n".join(tables)}
+
+    def blocks(self) -> dict[str, str]:
+        carried = OTHERS[:-1]
         return {
             "headline": self.headline(),
             "fp16": table(
@@ -119,12 +164,8 @@ class Pages:
                     for column in ("sm_86", "sm_75")
                 )
             ),
-            "accuracy": table(NETWORKS, *errors, *memory),
-            "method": paragraph(
-                f"The machine had one {setup['card']}, driver {setup['driver']}, {setup['cores']}",
-                f"cores, CUDA {setup['CUDA']}, PyTorch {setup['PyTorch']} and cuDNN",
-                f"{setup['cuDNN']}. {setup['method']}",
-            ),
+            "accuracy": self.accuracy(NETWORKS),
+            "method": paragraph(self.machine(), self.setup["method"]),
         }
 
     def chart(self) -> str:
@@ -158,7 +199,7 @@ class Pages:
         return "\n".join(parts)
 
     def files(self) -> dict[Path, str]:
-        blocks = self.blocks()
+        blocks = self.blocks() | Pages(Results(MODERN_RESULTS)).modern_blocks()
         pages = {
             path: BLOCK.sub(lambda found: found[1] + blocks[found[2]] + found[3], path.read_text())
             for path in (ROOT / "README.md", ROOT / "docs/performance.md")
@@ -167,7 +208,8 @@ class Pages:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=f"{__doc__} They come from {RESULTS}.").parse_args()
+    description = f"{__doc__} They come from {RESULTS} and {MODERN_RESULTS}."
+    argparse.ArgumentParser(description=description).parse_args()
     for path, content in Pages(Results(RESULTS)).files().items():
         path.write_text(content)
 

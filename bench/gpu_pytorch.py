@@ -44,7 +44,8 @@ class Peer:
             self.folding_error = self.error_of(self.folded(*self.inputs))
             torch.backends.cudnn.allow_tf32 = True
             named = dict(zip(self.named, self.inputs, strict=True))
-            workloads.export(self.job["network"], self.model, named, folder / "model.onnx")
+            if self.job["exports"]:
+                workloads.export(self.job["network"], self.model, named, folder / "model.onnx")
             self.forms = half_forms(self.folded, self.inputs)
             release_memory()
         np.save(folder / "expected.npy", self.expected.numpy())
@@ -71,7 +72,10 @@ class Peer:
 
     def replay(self, model: nn.Module, inputs: list[Tensor]) -> Cell:
         for _ in range(3):
-            model(*inputs)
+            result = model(*inputs)
+        if not workloads.WORKLOADS[self.job["network"]].can_replay:
+            with self.channel.holding("cores"):
+                return checked(self.median_ms(lambda: model(*inputs)), self.error_of(result))
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             result = model(*inputs)
@@ -118,11 +122,17 @@ class Peer:
         return min(cells, key=lambda cell: cell.get("ms", float("inf")))
 
 
+def channels_last(x: Tensor) -> Tensor:
+    formats = {4: torch.channels_last, 5: torch.channels_last_3d}
+    return x.to(memory_format=formats.get(x.dim(), torch.preserve_format))
+
+
 def half_forms(model: nn.Module, inputs: list[Tensor]) -> list[tuple[nn.Module, list[Tensor]]]:
-    last = torch.channels_last if inputs[0].dim() == 4 else torch.channels_last_3d
     model, inputs = model.half(), [x.half() for x in inputs]
-    moved = copy.deepcopy(model).to(memory_format=last), [x.to(memory_format=last) for x in inputs]
-    return [(model, inputs), moved]
+    moved = copy.deepcopy(model)
+    for weights in moved.parameters():  # one network may have both 2D and 3D convolutions
+        weights.data = channels_last(weights.data)
+    return [(model, inputs), (moved, [channels_last(x) for x in inputs])]
 
 
 def release_memory() -> None:

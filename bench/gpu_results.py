@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 RESULTS = Path(__file__).resolve().with_name("gpu_results.json")
+MODERN_RESULTS = RESULTS.with_name("gpu_modern_results.json")
 LARGEST_ERROR = 5e-3
 
 HEADLINE = (
@@ -23,13 +24,15 @@ HEADLINE = (
 MAIN = (*HEADLINE, "resnet50")
 OTHERS = ("s3d", "mc3_18", "mednext", "i3d_batch_3", "unet3d_96x160x160", "unet3d_any_size")
 NETWORKS = (*MAIN, *OTHERS)
-TRANSFORMERS = ("swin_unetr", "swin3d_t", "videomae_b", "mvit_v2_s")  # timed only when named
+# Timed only when named. Compiled in FP16, MViT gives NaN, so it is in no mean.
+MODERN_HEADLINE = ("swin_unetr", "resenc_unet", "swin3d_t", "videomae_b", "wan_decoder")
+MODERN = (*MODERN_HEADLINE, "mvit_v2_s")
 
 
 @dataclass(frozen=True)
 class Column:
     title: str
-    networks: tuple[str, ...] = (*NETWORKS, *TRANSFORMERS)
+    networks: tuple[str, ...] = (*NETWORKS, *MODERN)
     precision: str | None = None
     acts_as: str = ""
 
@@ -43,7 +46,7 @@ CUBOID_COLUMNS = {
 PYTORCH_COLUMNS = {
     "pytorch": Column("PyTorch, no flag"),
     "graph": Column("PyTorch graph"),
-    "compiled": Column("torch.compile", (*MAIN, *TRANSFORMERS)),
+    "compiled": Column("torch.compile", (*MAIN, *MODERN)),
 }
 COLUMNS = CUBOID_COLUMNS | PYTORCH_COLUMNS
 

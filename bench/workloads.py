@@ -37,12 +37,46 @@ class _VideoMae(nn.Module):
         return self.classifier(pixel_values=x).logits
 
 
+def _resenc_unet() -> nn.Module:
+    """nnU-Net's residual-encoder preset, with as many classes as a whole-body CT model."""
+    from dynamic_network_architectures.architectures.unet import ResidualEncoderUNet
+
+    return ResidualEncoderUNet(
+        input_channels=1,
+        n_stages=6,
+        features_per_stage=[32, 64, 128, 256, 320, 320],
+        conv_op=nn.Conv3d,
+        kernel_sizes=3,
+        strides=[1, 2, 2, 2, 2, 2],
+        n_blocks_per_stage=[1, 3, 4, 6, 6, 6],
+        num_classes=118,
+        n_conv_per_stage_decoder=[1] * 5,
+        conv_bias=True,
+        norm_op=nn.InstanceNorm3d,
+        norm_op_kwargs={"eps": 1e-5, "affine": True},
+        nonlin=nn.LeakyReLU,
+        nonlin_kwargs={"inplace": True},
+    )
+
+
+class _WanDecoder(nn.Module):
+    def __init__(self) -> None:
+        from diffusers import AutoencoderKLWan
+
+        super().__init__()
+        self.autoencoder = AutoencoderKLWan()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.autoencoder.decode(x, return_dict=False)[0]
+
+
 @dataclass(frozen=True)
 class Workload:
     make: Callable[[], nn.Module]
     shapes: dict[str, tuple[int, ...]]
     has_open_extents: bool = False
     needs_dynamo: bool = False  # the peers cannot run the tracer's file
+    can_replay: bool = True  # a CUDA graph cannot hold a call that copies from the host
 
 
 WORKLOADS = {
@@ -69,12 +103,16 @@ WORKLOADS = {
 TRANSFORMERS = {
     "swin_unetr": Workload(_swin_unetr, {"x": (1, 1, 96, 96, 96)}),
     "swin3d_t": Workload(_torchvision("swin3d_t"), {"x": (1, 3, 32, 224, 224)}),
-    "videomae_b": Workload(_VideoMae, {"x": (4, 16, 3, 224, 224)}),
+    "videomae_b": Workload(_VideoMae, {"x": (4, 16, 3, 224, 224)}, can_replay=False),
     "mvit_v2_s": Workload(
-        _torchvision("mvit_v2_s"), {"x": (1, 3, 16, 224, 224)}, needs_dynamo=True
+        _torchvision("mvit_v2_s"), {"x": (1, 3, 16, 224, 224)}, needs_dynamo=True, can_replay=False
     ),
 }
-WORKLOADS |= TRANSFORMERS
+MODERN = TRANSFORMERS | {
+    "resenc_unet": Workload(_resenc_unet, {"x": (1, 1, 128, 128, 128)}),
+    "wan_decoder": Workload(_WanDecoder, {"x": (1, 16, 3, 60, 104)}, needs_dynamo=True),
+}
+WORKLOADS |= MODERN
 
 
 def load(name: str, seed: int = 0) -> tuple[nn.Module, dict[str, Tensor]]:
@@ -82,7 +120,7 @@ def load(name: str, seed: int = 0) -> tuple[nn.Module, dict[str, Tensor]]:
     torch.manual_seed(seed)
     model = WORKLOADS[name].make().eval()
     norms = (nn.BatchNorm2d, nn.BatchNorm3d, nn.InstanceNorm3d, nn.GroupNorm)
-    for layer in () if name in TRANSFORMERS else model.modules():
+    for layer in () if name in MODERN else model.modules():
         if isinstance(layer, (nn.Conv2d, nn.Conv3d, nn.Linear)):
             nn.init.kaiming_normal_(layer.weight)
         elif isinstance(layer, norms):

@@ -14,7 +14,7 @@ BENCH = Path(__file__).resolve().parents[2] / "bench"
 sys.path.insert(0, str(BENCH))
 
 from gpu_pages import Pages  # noqa: E402
-from gpu_results import RESULTS, Results, checked  # noqa: E402
+from gpu_results import MODERN, RESULTS, Results, checked  # noqa: E402
 from gpu_workers import Pool, Worker  # noqa: E402
 
 
@@ -30,6 +30,17 @@ def test_a_wrong_result_has_no_time_and_leaves_no_mean(tmp_path, error):
     block = Pages(Results(results.path)).blocks()["generations"]
     assert "| failed |" in block
     assert "As sm_86, " in block and "As sm_75, " not in block
+
+
+def test_the_modern_headline_is_the_mean_of_five_networks(tmp_path):
+    results = Results(tmp_path / "results.json")
+    results.describe(Results(RESULTS).content["setup"])
+    for network, peer_ms in zip(MODERN, (1, 2, 4, 8, 16, 1000), strict=True):
+        results.set(network, "fp16", checked(2, 1e-3))
+        results.set(network, "compiled", checked(peer_ms, 1e-3))
+    blocks = Pages(results).modern_blocks()
+    assert "**2.0 times as fast" in " ".join(blocks["modern_headline"].split())
+    assert "| mvit_v2_s | 2.000 | 1000.000 | 500.00 |" in blocks["modern"]
 
 
 def test_a_results_file_holds_one_card(tmp_path):
