@@ -11,7 +11,7 @@ file(GLOB_RECURSE tactics CONFIGURE_DEPENDS tactics/*.cpp)
 find_package(Threads REQUIRED)
 cuboid_component(cuda_compile
   SOURCES
-    assembly.cpp attention.cpp build_plan.cpp lowering.cpp scan.cpp
+    assembly.cpp attention.cpp build_plan.cpp conv_layers.cpp layer_list.cpp lowering.cpp scan.cpp
     storage.cpp trial.cpp tuner.cpp
     codegen/fused.cpp codegen/kernel_source.cpp codegen/view.cpp codegen/workspace.cpp
     jit/headers.cpp jit/kernel_library.cpp jit/nvrtc.cpp ${embedded}

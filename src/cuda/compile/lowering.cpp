@@ -1,13 +1,9 @@
 #include "cuda/compile/lowering.hpp"
 
-#include <numeric>
-
 #include "base/error.hpp"
 #include "cuda/compile/attention.hpp"
+#include "cuda/compile/conv_layers.hpp"
 #include "cuda/compile/scan.hpp"
-#include "cuda/compile/storage.hpp"
-#include "cuda/compile/tactics/conv/conv_families.hpp"
-#include "cuda/compile/tactics/conv/conv_weights.hpp"
 #include "cuda/compile/tactics/move/movement.hpp"
 #include "cuda/compile/tactics/move/scatter.hpp"
 #include "cuda/compile/tactics/plugin.hpp"
@@ -18,45 +14,15 @@
 #include "cuda/compile/tactics/sample/detection.hpp"
 #include "cuda/compile/tactics/sample/sampling.hpp"
 #include "ir/op_traits.hpp"
-#include "ir/quantised.hpp"
 #include "ir/scan.hpp"
 
 namespace cuboid::cuda {
 namespace {
 
-Dim bytes_of(const View& view) { return element_count(view.shape) * size_bytes(view.type); }
-
-// One constant of each node, its `reads()[index]`, end to end.
-Tensor joined_constants(const std::vector<const Node*>& nodes, size_t index, const Graph& graph) {
-  int64_t count = 0;
-  for (const Node* node : nodes) count += graph.constant(node->reads()[index])->count();
-  Tensor joined(DType::kF32, {count});
-  auto* end = joined.mutable_data<float>();
-  for (const Node* node : nodes) {
-    const Tensor& part = *graph.constant(node->reads()[index]);
-    end = std::copy_n(part.data<float>(), part.count(), end);
-  }
-  return joined;
-}
-
-// The maxima of 2 x 2 blocks of each plane, and perhaps more along the depth.
-bool halves_planes(const Pool& pool) {
-  return pool.kind == Pool::Kind::kMax && !pool.ceil_mode && pool.window.size() >= 2 &&
-         pool.window.size() <= 3 &&
-         std::all_of(pool.window.end() - 2, pool.window.end(), [](const WindowAxis& axis) {
-           return axis == WindowAxis{.size = 2, .stride = 2};
-         });
-}
-
-class Lowering {
+class Lowering : ConvLayers {
  public:
   Lowering(const Graph& graph, const Setting& setting, const BodyPorts& ports)
-      : graph_(graph),
-        setting_(setting),
-        ports_(ports),
-        candidates_(graph),
-        storage_(graph, candidates_, setting.workspace, ports.outputs),
-        views_(graph.value_count()) {}
+      : ConvLayers(graph, setting, ports.outputs), ports_(ports) {}
 
   std::vector<LoweredLayer> run() {
     for (size_t i = 0; i < graph_.inputs().size(); ++i) {
@@ -94,48 +60,6 @@ class Lowering {
   }
 
  private:
-  const View& input(size_t index = 0) const { return *views_[node_->inputs[index]]; }
-
-  std::vector<View> views_of(const std::vector<ValueId>& values) const {
-    std::vector<View> views;
-    for (const ValueId value : values) views.push_back(*views_[value]);
-    return views;
-  }
-
-  // The destination of a value that is about to be written.
-  const View& result(ValueId value) { return *(views_[value] = storage_.destination(value)); }
-  const View& result() { return result(node_->outputs[0]); }
-  Output fused_result() {
-    return {result(), {node_->epilogue.expr, views_of(node_->epilogue.operands)}};
-  }
-
-  void add_layer(std::string op, Tactics tactics, std::vector<View> results, const Dim& bytes,
-                 const Dim& flops = 0) {
-    layers_.push_back(
-        {{.nodes = origin_.to_text(), .op = std::move(op), .flops = flops, .bytes = bytes},
-         std::move(tactics),
-         std::move(results)});
-  }
-
-  std::string node_text(const Shape& result) const {
-    const std::vector<std::string>& symbols = graph_.signature().symbols;
-    const std::string from =
-        node_->inputs.empty() ? "" : to_text(graph_.shape(node_->inputs[0]), symbols) + " -> ";
-    const std::string op = node_->as<Map>() != nullptr ? "Map" : to_text(node_->op, symbols);
-    return text("{} {}{}", op, from, to_text(result, symbols));
-  }
-
-  void add_node_layer(Tactics tactics) {
-    const std::vector<View> results = views_of(node_->outputs);
-    Dim bytes = 0;
-    for (const View& view : results) bytes = bytes + bytes_of(view);
-    for (const View& view : views_of(node_->reads())) bytes = bytes + bytes_of(view);
-    add_layer(node_text(results[0].shape), std::move(tactics), results, bytes);
-  }
-  void add_node_layer(std::string name, Kernel kernel) {
-    add_node_layer({std::move(name), {std::move(kernel)}});
-  }
-
   // Returns the view of `place` that later readers must wait for.
   View move_into(const View& source, const View& place) {
     if (is_same_place(source, place)) return source;
@@ -294,22 +218,6 @@ class Lowering {
 
   // ---- Statistics ----
 
-  // What `node` wants of its input, if it is a mean or a norm whose other inputs are known.
-  std::optional<Statistics> statistics_of(const Node& node) {
-    const auto* reduce = node.as<Reduce>();
-    if (reduce != nullptr && reduce->kind == Reduce::Kind::kMean)
-      return Statistics{.y = storage_.destination(node.outputs[0])};
-    if (node.as<NormCoefficients>() == nullptr) return std::nullopt;
-    Statistics wanted{.norm = node.as<NormCoefficients>()->norm,
-                      .y = storage_.destination(node.outputs[0]),
-                      .shift = storage_.destination(node.outputs[1])};
-    for (size_t i = 1; i < node.inputs.size(); ++i) {
-      if (!views_[node.inputs[i]]) return std::nullopt;
-      wanted.gamma_and_beta.push_back(*views_[node.inputs[i]]);
-    }
-    return wanted;
-  }
-
   bool lower_channel_statistics() {
     const std::optional<Statistics> wanted = statistics_of(*node_);
     for (const ValueId value : node_->outputs) result(value);
@@ -330,184 +238,16 @@ class Lowering {
 
   // ---- Convolutions ----
 
-  // The one operand of a Map that varies within a sample, if the Map can be the prologue of its
-  // only reader.
-  std::optional<size_t> prologue_source(const Node& map) const {
-    const ValueId value = map.outputs[0];
-    if (!candidates_.is_prologue(map)) return std::nullopt;
-    const bool is_tf32 = graph_.nodes()[candidates_.readers(value)[0]].numerics.products.tf32;
-    std::optional<size_t> source;
-    for (size_t i = 0; i < map.inputs.size(); ++i) {
-      const View& operand = *views_[map.inputs[i]];
-      if (is_fixed_from(operand, 1)) continue;
-      if (source || operand.shape != graph_.shape(value) ||
-          !(is_half(operand.type) || (is_tf32 && operand.type == DType::kF32)) ||
-          !has_whole_vectors(operand, kChannelPadding)) {
-        return std::nullopt;
-      }
-      source = i;
-    }
-    return source;
-  }
-
-  // Whether all that read `map` are integer convolutions, which read its levels instead.
-  bool is_bypassed(const Node& map) const {
-    const ValueId value = map.outputs[0];
-    return centred_levels(graph_, map) && std::ranges::count(graph_.outputs(), value) == 0 &&
-           std::ranges::all_of(candidates_.readers(value), [&](NodeId id) {
-             const Node& reader = graph_.nodes()[id];
-             return is_integer(reader.numerics.products.operands) && reader.inputs[0] == value &&
-                    std::ranges::count(reader.reads(), value) == 1;
-           });
-  }
-
   void lower(const Map& op) {
     if (!is_bypassed(*node_) && !prologue_source(*node_))
       add_node_layer("map", map_kernel(op.expr, views_of(node_->inputs), result()));
   }
 
-  void take_input(ConvProblem& problem) {
-    if (is_integer(problem.operand_type())) {
-      const Levels levels = *centred_levels(graph_, graph_.producer(node_->inputs[0]));
-      problem.x = *views_[levels.value];
-      problem.zero_point = levels.zero_point;
-      problem.form = "int8 ";
-      return;
-    }
-    if (views_[node_->inputs[0]]) {
-      problem.x = input();
-      return;
-    }
-    const Node& map = graph_.producer(node_->inputs[0]);
-    const auto source = static_cast<int64_t>(*prologue_source(map));
-    problem.prologue = {map.as<Map>()->expr, views_of(map.inputs)};
-    problem.x = problem.prologue.operands[source];
-    problem.prologue.operands.erase(problem.prologue.operands.begin() + source);
-    for (Instruction& step : problem.prologue.expr.code) {
-      if (step.op == ScalarOp::kOperand && step.integer <= source)
-        step.integer = step.integer == source ? 0 : step.integer + 1;
-    }
-    origin_ = map.origin;
-    origin_.merge(node_->origin);
-  }
-
-  void take_statistics(ConvProblem& problem) {
-    for (const Node* reader : candidates_.statistics(*node_)) {
-      std::optional<Statistics> wanted = statistics_of(*reader);
-      if (!wanted || !are_channel_statistics(problem.output.target, *wanted)) continue;
-      problem.statistics = std::move(wanted);
-      for (const ValueId value : reader->outputs) result(value);
-      origin_.merge(reader->origin);
-      return;
-    }
-  }
-
-  void take_siblings(ConvProblem& problem) {
-    constexpr size_t kMostSiblings = 4;
-    const auto siblings = candidates_.siblings(*node_, kMostSiblings, [&](const Node& other) {
-      const View& place = storage_.destination(other.outputs[0]);
-      return place.channels().is_multiple_of(kChannelPadding) &&
-             place.type == problem.output.target.type &&
-             other.numerics.products == problem.arithmetic;
-    });
-    if (siblings.size() == 1) return;
-    Output& output = problem.output;
-    problem.filters = 0;
-    for (const Node* sibling : siblings) {
-      output.pieces.push_back(result(sibling->outputs[0]));
-      problem.filters = problem.filters + output.pieces.back().channels();
-      if (sibling != node_) origin_.merge(sibling->origin);
-    }
-    output.target.shape.back() = problem.filters;
-    problem.constant_weights =
-        joined_constants(siblings, 1, graph_)
-            .reshaped({problem.filters.value(), 1, problem.channels.value()});
-    Extents row(output.target.rank(), 1);
-    row.back() = problem.filters.value();
-    for (size_t i = 0; i < output.fused.operands.size(); ++i)
-      output.fused.operands[i] =
-          setting_.workspace.constant(joined_constants(siblings, 2 + i, graph_).reshaped(row));
-  }
-
-  void add_conv_layer(const ConvProblem& problem, Tactics tactics, std::vector<View> results,
-                      const Dim& products) {
-    Dim bytes = bytes_of(problem.x) + (problem.filters * problem.groups * problem.channels *
-                                       problem.taps() * size_bytes(problem.operand_type()));
-    for (const View& view : results) bytes = bytes + bytes_of(view);
-    for (const View& view : problem.output.fused.operands) bytes = bytes + bytes_of(view);
-    Shape shape = results[0].shape;
-    shape.back() = problem.output.target.channels();
-    if (problem.statistics) results.push_back(problem.statistics->y);
-    if (problem.statistics && problem.statistics->norm)
-      results.push_back(problem.statistics->shift);
-    add_layer(node_text(shape), std::move(tactics), std::move(results), bytes, products * 2);
-  }
-
-  void lower_conv(const Window& window, int64_t groups, bool is_transposed) {
-    const Shape& weights = graph_.shape(node_->inputs[1]);
-    ConvProblem problem{.is_transposed = is_transposed,
-                        .groups = groups,
-                        .channels = weights.back(),
-                        .filters = floor_div(weights.front(), groups),
-                        .weights = input(1),
-                        .arithmetic = node_->numerics.products,
-                        .output = fused_result()};
-    take_input(problem);
-    problem.geometry = geometry_of(problem.x.shape, problem.output.target.shape, window);
-    const Tensor* constant = graph_.constant(node_->inputs[1]);
-    if (constant != nullptr && constant->type() == DType::kF32 && constant->count() > 0) {
-      problem.constant_weights =
-          constant->reshaped({weights.front().value(), tap_count(window), weights.back().value()});
-    }
-    take_siblings(problem);
-    subtract_zero_point(setting_, problem);
-    const Dim products = (is_transposed ? problem.x.rows() : problem.rows()) * problem.filters *
-                         groups * problem.channels * problem.taps();
-    const Node* pool = is_transposed ? nullptr : candidates_.pool(*node_);
-    if (!problem.output.pieces.empty()) {
-      add_conv_layer(problem, conv_tactics(setting_, problem), problem.output.pieces, products);
-    } else if (pool != nullptr && halves_planes(*pool->as<Pool>()) &&
-               element_count(graph_.shape(pool->outputs[0])) != 0) {
-      origin_.merge(pool->origin);
-      const View pooled = result(pool->outputs[0]);
-      add_conv_layer(problem, conv_pool_tactics(setting_, problem, *pool->as<Pool>(), pooled),
-                     {pooled}, products);
-    } else {
-      take_statistics(problem);
-      add_conv_layer(problem, conv_tactics(setting_, problem), {problem.output.target}, products);
-    }
-  }
-
   void lower(const Conv& op) { lower_conv(op.window, op.groups, false); }
   void lower(const ConvTranspose& op) { lower_conv(op.window, op.groups, true); }
+  void lower(const MatMul& /*op*/) { lower_matmul(); }
 
-  void lower(const MatMul& /*op*/) {
-    std::vector<int> last_two_swapped(input(1).rank());
-    std::iota(last_two_swapped.begin(), last_two_swapped.end(), 0);
-    std::swap(last_two_swapped[input(1).rank() - 2], last_two_swapped.back());
-    ConvProblem problem{.x = input(),
-                        .channels = input().channels(),
-                        .filters = input(1).channels(),
-                        .weights = transposed(input(1), last_two_swapped),
-                        .arithmetic = node_->numerics.products,
-                        .output = fused_result()};
-    const Shape& shape = problem.output.target.shape;
-    problem.batch = Shape(shape.begin(), shape.end() - 2);
-    const Shape matrices = {element_count(*problem.batch), shape[shape.size() - 2], 1};
-    problem.geometry = geometry_of(matrices, matrices, Window(1));
-    add_conv_layer(problem, conv_tactics(setting_, problem), {problem.output.target},
-                   element_count(shape) * problem.channels);
-  }
-
-  const Graph& graph_;
-  const Setting& setting_;
   const BodyPorts& ports_;
-  fusion::Candidates candidates_;
-  Storage storage_;
-  std::vector<std::optional<View>> views_;
-  std::vector<LoweredLayer> layers_;
-  const Node* node_ = nullptr;
-  Origin origin_;  // of the layer being made
 };
 
 }  // namespace

@@ -1,0 +1,181 @@
+#include "cuda/compile/conv_layers.hpp"
+
+#include <numeric>
+
+#include "cuda/compile/tactics/conv/conv_families.hpp"
+#include "cuda/compile/tactics/conv/conv_weights.hpp"
+#include "ir/quantised.hpp"
+
+namespace cuboid::cuda {
+namespace {
+
+// One constant of each node, its `reads()[index]`, end to end.
+Tensor joined_constants(const std::vector<const Node*>& nodes, size_t index, const Graph& graph) {
+  int64_t count = 0;
+  for (const Node* node : nodes) count += graph.constant(node->reads()[index])->count();
+  Tensor joined(DType::kF32, {count});
+  auto* end = joined.mutable_data<float>();
+  for (const Node* node : nodes) {
+    const Tensor& part = *graph.constant(node->reads()[index]);
+    end = std::copy_n(part.data<float>(), part.count(), end);
+  }
+  return joined;
+}
+
+// The maxima of 2 x 2 blocks of each plane, and perhaps more along the depth.
+bool halves_planes(const Pool& pool) {
+  return pool.kind == Pool::Kind::kMax && !pool.ceil_mode && pool.window.size() >= 2 &&
+         pool.window.size() <= 3 &&
+         std::all_of(pool.window.end() - 2, pool.window.end(), [](const WindowAxis& axis) {
+           return axis == WindowAxis{.size = 2, .stride = 2};
+         });
+}
+
+}  // namespace
+
+std::optional<size_t> ConvLayers::prologue_source(const Node& map) const {
+  const ValueId value = map.outputs[0];
+  if (!candidates_.is_prologue(map)) return std::nullopt;
+  const bool is_tf32 = graph_.nodes()[candidates_.readers(value)[0]].numerics.products.tf32;
+  std::optional<size_t> source;
+  for (size_t i = 0; i < map.inputs.size(); ++i) {
+    const View& operand = *views_[map.inputs[i]];
+    if (is_fixed_from(operand, 1)) continue;
+    if (source || operand.shape != graph_.shape(value) ||
+        !(is_half(operand.type) || (is_tf32 && operand.type == DType::kF32)) ||
+        !has_whole_vectors(operand, kChannelPadding)) {
+      return std::nullopt;
+    }
+    source = i;
+  }
+  return source;
+}
+
+bool ConvLayers::is_bypassed(const Node& map) const {
+  const ValueId value = map.outputs[0];
+  return centred_levels(graph_, map) && std::ranges::count(graph_.outputs(), value) == 0 &&
+         std::ranges::all_of(candidates_.readers(value), [&](NodeId id) {
+           const Node& reader = graph_.nodes()[id];
+           return is_integer(reader.numerics.products.operands) && reader.inputs[0] == value &&
+                  std::ranges::count(reader.reads(), value) == 1;
+         });
+}
+
+void ConvLayers::take_input(ConvProblem& problem) {
+  if (is_integer(problem.operand_type())) {
+    const Levels levels = *centred_levels(graph_, graph_.producer(node_->inputs[0]));
+    problem.x = *views_[levels.value];
+    problem.zero_point = levels.zero_point;
+    problem.form = "int8 ";
+    return;
+  }
+  if (views_[node_->inputs[0]]) {
+    problem.x = input();
+    return;
+  }
+  const Node& map = graph_.producer(node_->inputs[0]);
+  const auto source = static_cast<int64_t>(*prologue_source(map));
+  problem.prologue = {map.as<Map>()->expr, views_of(map.inputs)};
+  problem.x = problem.prologue.operands[source];
+  problem.prologue.operands.erase(problem.prologue.operands.begin() + source);
+  for (Instruction& step : problem.prologue.expr.code) {
+    if (step.op == ScalarOp::kOperand && step.integer <= source)
+      step.integer = step.integer == source ? 0 : step.integer + 1;
+  }
+  origin_ = map.origin;
+  origin_.merge(node_->origin);
+}
+
+void ConvLayers::take_siblings(ConvProblem& problem) {
+  constexpr size_t kMostSiblings = 4;
+  const auto siblings = candidates_.siblings(*node_, kMostSiblings, [&](const Node& other) {
+    const View& place = storage_.destination(other.outputs[0]);
+    return place.channels().is_multiple_of(kChannelPadding) &&
+           place.type == problem.output.target.type &&
+           other.numerics.products == problem.arithmetic;
+  });
+  if (siblings.size() == 1) return;
+  Output& output = problem.output;
+  problem.filters = 0;
+  for (const Node* sibling : siblings) {
+    output.pieces.push_back(result(sibling->outputs[0]));
+    problem.filters = problem.filters + output.pieces.back().channels();
+    if (sibling != node_) origin_.merge(sibling->origin);
+  }
+  output.target.shape.back() = problem.filters;
+  problem.constant_weights = joined_constants(siblings, 1, graph_)
+                                 .reshaped({problem.filters.value(), 1, problem.channels.value()});
+  Extents row(output.target.rank(), 1);
+  row.back() = problem.filters.value();
+  for (size_t i = 0; i < output.fused.operands.size(); ++i)
+    output.fused.operands[i] =
+        setting_.workspace.constant(joined_constants(siblings, 2 + i, graph_).reshaped(row));
+}
+
+void ConvLayers::add_conv_layer(const ConvProblem& problem, Tactics tactics,
+                                std::vector<View> results, const Dim& products) {
+  Dim bytes = bytes_of(problem.x) + (problem.filters * problem.groups * problem.channels *
+                                     problem.taps() * size_bytes(problem.operand_type()));
+  for (const View& view : results) bytes = bytes + bytes_of(view);
+  for (const View& view : problem.output.fused.operands) bytes = bytes + bytes_of(view);
+  Shape shape = results[0].shape;
+  shape.back() = problem.output.target.channels();
+  if (problem.statistics) results.push_back(problem.statistics->y);
+  if (problem.statistics && problem.statistics->norm) results.push_back(problem.statistics->shift);
+  add_layer(node_text(shape), std::move(tactics), std::move(results), bytes, products * 2);
+}
+
+void ConvLayers::lower_conv(const Window& window, int64_t groups, bool is_transposed) {
+  const Shape& weights = graph_.shape(node_->inputs[1]);
+  ConvProblem problem{.is_transposed = is_transposed,
+                      .groups = groups,
+                      .channels = weights.back(),
+                      .filters = floor_div(weights.front(), groups),
+                      .weights = input(1),
+                      .arithmetic = node_->numerics.products,
+                      .output = fused_result()};
+  take_input(problem);
+  problem.geometry = geometry_of(problem.x.shape, problem.output.target.shape, window);
+  const Tensor* constant = graph_.constant(node_->inputs[1]);
+  if (constant != nullptr && constant->type() == DType::kF32 && constant->count() > 0) {
+    problem.constant_weights =
+        constant->reshaped({weights.front().value(), tap_count(window), weights.back().value()});
+  }
+  take_siblings(problem);
+  subtract_zero_point(setting_, problem);
+  const Dim products = (is_transposed ? problem.x.rows() : problem.rows()) * problem.filters *
+                       groups * problem.channels * problem.taps();
+  const Node* pool = is_transposed ? nullptr : candidates_.pool(*node_);
+  if (!problem.output.pieces.empty()) {
+    add_conv_layer(problem, conv_tactics(setting_, problem), problem.output.pieces, products);
+  } else if (pool != nullptr && halves_planes(*pool->as<Pool>()) &&
+             element_count(graph_.shape(pool->outputs[0])) != 0) {
+    origin_.merge(pool->origin);
+    const View pooled = result(pool->outputs[0]);
+    add_conv_layer(problem, conv_pool_tactics(setting_, problem, *pool->as<Pool>(), pooled),
+                   {pooled}, products);
+  } else {
+    problem.statistics = take_statistics(problem.output.target);
+    add_conv_layer(problem, conv_tactics(setting_, problem), {problem.output.target}, products);
+  }
+}
+
+void ConvLayers::lower_matmul() {
+  std::vector<int> last_two_swapped(input(1).rank());
+  std::iota(last_two_swapped.begin(), last_two_swapped.end(), 0);
+  std::swap(last_two_swapped[input(1).rank() - 2], last_two_swapped.back());
+  ConvProblem problem{.x = input(),
+                      .channels = input().channels(),
+                      .filters = input(1).channels(),
+                      .weights = transposed(input(1), last_two_swapped),
+                      .arithmetic = node_->numerics.products,
+                      .output = fused_result()};
+  const Shape& shape = problem.output.target.shape;
+  problem.batch = Shape(shape.begin(), shape.end() - 2);
+  const Shape matrices = {element_count(*problem.batch), shape[shape.size() - 2], 1};
+  problem.geometry = geometry_of(matrices, matrices, Window(1));
+  add_conv_layer(problem, conv_tactics(setting_, problem), {problem.output.target},
+                 element_count(shape) * problem.channels);
+}
+
+}  // namespace cuboid::cuda
