@@ -76,6 +76,16 @@ bool is_only_convolved(const Graph& graph, ValueId state, const std::vector<Node
   });
 }
 
+// Whether a node only casts a 16-bit input that is then joined with more. It loses nothing.
+bool widens_a_past(const Graph& graph, const Node& node, DType narrow,
+                   const std::vector<NodeId>& readers) {
+  const Map* map = node.as<Map>();
+  return map != nullptr && map->expr.code.size() == 2 && map->expr.code[1].op == ScalarOp::kCast &&
+         map->expr.code[0].type == narrow && is_half(narrow) &&
+         std::ranges::any_of(readers,
+                             [&](NodeId id) { return graph.nodes()[id].as<Concat>() != nullptr; });
+}
+
 bool may_be_narrow(const Graph& graph, const Node& node, const std::vector<NodeId>& readers) {
   if (node.inputs.empty() || node.as<NormCoefficients>() != nullptr) return false;
   const auto all_readers = [&](Roles role) {
@@ -122,9 +132,11 @@ Graph assign(const Graph& given, Precision engine, int states) {
     const bool holds_raw_sums = levels && node.epilogue.expr.empty();
     for (const ValueId value : node.outputs) {
       const DType type = graph.type(value).element;
-      const bool is_narrow =
-          id < states ? is_only_convolved(graph, value, readers[value])
-                      : !is_coordinate[value] && may_be_narrow(graph, node, readers[value]);
+      const bool is_narrow = id < states
+                                 ? is_only_convolved(graph, value, readers[value])
+                                 : !is_coordinate[value] &&
+                                       (may_be_narrow(graph, node, readers[value]) ||
+                                        widens_a_past(graph, node, asked.operands, readers[value]));
       if (has_role(node, kView)) {
         numerics.stored.push_back(graph.stored_type(node.inputs[0]));
       } else {

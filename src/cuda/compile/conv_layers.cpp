@@ -4,6 +4,7 @@
 
 #include "cuda/compile/tactics/conv/conv_families.hpp"
 #include "cuda/compile/tactics/conv/conv_weights.hpp"
+#include "cuda/compile/tactics/move/movement.hpp"
 #include "ir/quantised.hpp"
 
 namespace cuboid::cuda {
@@ -29,6 +30,16 @@ bool halves_planes(const Pool& pool) {
          std::all_of(pool.window.end() - 2, pool.window.end(), [](const WindowAxis& axis) {
            return axis == WindowAxis{.size = 2, .stride = 2};
          });
+}
+
+std::vector<View> results_of(const Output& output) {
+  if (output.tail) return {output.target, *output.tail};
+  return {output.target};
+}
+
+bool can_be_mapped(const View& part) {
+  return row_pitch(part) && has_whole_vectors(part, kChannelPadding) &&
+         part.shape[1].lower_bound() >= 1;
 }
 
 }  // namespace
@@ -74,6 +85,7 @@ void ConvLayers::take_input(ConvProblem& problem) {
     return;
   }
   const Node& map = graph_.producer(node_->inputs[0]);
+  if (storage_.is_window(map)) return take_window(problem, map);
   const auto source = static_cast<int64_t>(*prologue_source(map));
   problem.prologue = {map.as<Map>()->expr, views_of(map.inputs)};
   problem.x = problem.prologue.operands[source];
@@ -84,6 +96,63 @@ void ConvLayers::take_input(ConvProblem& problem) {
   }
   origin_ = map.origin;
   origin_.merge(node_->origin);
+}
+
+// A part that a kernel could read where it lies is copied only by the tactics that need that.
+void ConvLayers::take_window(ConvProblem& problem, const Node& concat) {
+  origin_ = concat.origin;
+  problem.x = storage_.destination(concat.outputs[0]);
+  problem.x.regions.clear();
+  for (size_t i = 0; i < concat.inputs.size(); ++i) {
+    View part = *views_[concat.inputs[i]];
+    View piece = storage_.concat_piece(concat, i);
+    const bool is_readable =
+        part.type == problem.operand_type() && part.type == piece.type && can_be_mapped(part);
+    if (is_readable && !is_same_place(part, piece)) {
+      problem.preparation.push_back(copy_kernel(part, piece));
+    } else {
+      part = piece = move_into(part, piece);
+    }
+    problem.x.regions.insert(problem.x.regions.end(), piece.regions.begin(), piece.regions.end());
+    problem.parts.push_back(std::move(part));
+  }
+  // The copies wait for all parts, so that the window's memory is not needed before it must be.
+  for (Kernel& copy : problem.preparation)
+    copy.reads.insert(copy.reads.end(), problem.parts.begin(), problem.parts.end());
+  if (problem.preparation.empty() || !std::ranges::all_of(problem.parts, can_be_mapped))
+    problem.parts.clear();
+  origin_.merge(node_->origin);
+}
+
+// A RowNorm of the result that is ready to run, where a tile of wgmma can have whole rows.
+const Node* ConvLayers::row_norm_after(const ConvProblem& problem) const {
+  constexpr int64_t kMostColumns = 256;
+  if (!setting_.device.features.wgmma || !problem.is_ordinary() || problem.zero_point ||
+      !problem.arithmetic.is_reduced() || problem.filters.value() > kMostColumns ||
+      !problem.filters.is_multiple_of(16))
+    return nullptr;
+  const ValueId value = node_->outputs[0];
+  for (const NodeId id : candidates_.readers(value)) {
+    const Node& reader = graph_.nodes()[id];
+    if (reader.as<RowNorm>() != nullptr && reader.inputs[0] == value &&
+        std::ranges::all_of(reader.epilogue.operands, [&](ValueId operand) {
+          return operand != value && views_[operand].has_value();
+        }))
+      return &reader;
+  }
+  return nullptr;
+}
+
+void ConvLayers::add_normed_layer(const ConvProblem& problem, const Node& norm,
+                                  const Dim& products) {
+  origin_.merge(norm.origin);
+  const NormedRows normed{*norm.as<RowNorm>(), result_with_tail(norm)};
+  const bool is_kept = !candidates_.has_one_use(node_->outputs[0]);
+  std::vector<View> results = results_of(normed.output);
+  for (const View& view : is_kept ? results_of(problem.output) : std::vector<View>())
+    results.push_back(view);
+  add_conv_layer(problem, conv_norm_tactics(setting_, problem, normed, is_kept), std::move(results),
+                 products);
 }
 
 void ConvLayers::take_siblings(ConvProblem& problem) {
@@ -155,8 +224,11 @@ void ConvLayers::lower_conv(const Window& window, int64_t groups, bool is_transp
     add_conv_layer(problem, conv_pool_tactics(setting_, problem, *pool->as<Pool>(), pooled),
                    {pooled}, products);
   } else {
+    if (!problem.zero_point) problem.output.tail = result_with_tail(*node_).tail;
+    if (const Node* norm = row_norm_after(problem))
+      return add_normed_layer(problem, *norm, products);
     problem.statistics = take_statistics(problem.output.target);
-    add_conv_layer(problem, conv_tactics(setting_, problem), {problem.output.target}, products);
+    add_conv_layer(problem, conv_tactics(setting_, problem), results_of(problem.output), products);
   }
 }
 

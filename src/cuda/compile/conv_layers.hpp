@@ -22,6 +22,9 @@ class ConvLayers : public LayerList {
 
  private:
   void take_input(ConvProblem& problem);
+  void take_window(ConvProblem& problem, const Node& concat);
+  const Node* row_norm_after(const ConvProblem& problem) const;
+  void add_normed_layer(const ConvProblem& problem, const Node& norm, const Dim& products);
   void take_siblings(ConvProblem& problem);
   void add_conv_layer(const ConvProblem& problem, Tactics tactics, std::vector<View> results,
                       const Dim& products);

@@ -1,6 +1,7 @@
 #include "cuda/compile/layer_list.hpp"
 
 #include "base/text.hpp"
+#include "cuda/compile/tactics/move/movement.hpp"
 
 namespace cuboid::cuda {
 
@@ -8,6 +9,21 @@ std::vector<View> LayerList::views_of(const std::vector<ValueId>& values) const 
   std::vector<View> views;
   for (const ValueId value : values) views.push_back(*views_[value]);
   return views;
+}
+
+Output LayerList::result_with_tail(const Node& node) {
+  Output output{result(node.outputs[0]), {node.epilogue.expr, views_of(node.epilogue.operands)}};
+  const std::optional<ValueId> tail = storage_.kept_tail(node.outputs[0]);
+  if (tail && output.target.type == storage_.destination(*tail).type) output.tail = result(*tail);
+  return output;
+}
+
+View LayerList::move_into(const View& source, const View& place) {
+  if (is_same_place(source, place)) return source;
+  if (element_count(place.shape) == 0) return place;
+  add_layer("Copy " + to_text(place.shape, graph_.signature().symbols),
+            {"copy", {copy_kernel(source, place)}}, {place}, bytes_of(source) + bytes_of(place));
+  return place;
 }
 
 std::optional<Statistics> LayerList::statistics_of(const Node& node) {

@@ -30,6 +30,11 @@ class LayerList {
     return {result(), {node_->epilogue.expr, views_of(node_->epilogue.operands)}};
   }
 
+  // The same for any node, whose kernel also writes the last rows to the output that keeps them.
+  Output result_with_tail(const Node& node);
+  // Returns the view of `place` that later readers must wait for.
+  View move_into(const View& source, const View& place);
+
   // What `node` wants of its input, if it is a mean or a norm whose other inputs are known.
   std::optional<Statistics> statistics_of(const Node& node);
   // Those of a reader of the node's result, which lies in `y`. The layer then stands for it too.

@@ -60,15 +60,6 @@ class Lowering : ConvLayers {
   }
 
  private:
-  // Returns the view of `place` that later readers must wait for.
-  View move_into(const View& source, const View& place) {
-    if (is_same_place(source, place)) return source;
-    if (element_count(place.shape) == 0) return place;
-    add_layer("Copy " + to_text(place.shape, graph_.signature().symbols),
-              {"copy", {copy_kernel(source, place)}}, {place}, bytes_of(source) + bytes_of(place));
-    return place;
-  }
-
   // The next run overwrites the counts, so a check that fails also looks up an index out of range,
   // whose flag stays until a caller has seen it.
   void flag_failed_checks() {
@@ -100,7 +91,12 @@ class Lowering : ConvLayers {
   void lower(const Slice& op) {
     View view = input();
     for (int axis = 0; axis < view.rank(); ++axis) view = sliced(view, axis, op.ranges[axis]);
-    set_view(view);
+    const View* place = storage_.output_place(node_->outputs[0]);
+    if (place == nullptr || view.space != Address::Space::kBuffer) return set_view(view);
+    // Later readers wait for the copy, or else the buffer would have to outlive them all.
+    set_view(move_into(view, *place));
+    std::vector<int>& regions = views_[node_->inputs[0]]->regions;
+    regions.insert(regions.end(), place->regions.begin(), place->regions.end());
   }
 
   void lower(const Reshape& /*op*/) {
@@ -116,6 +112,7 @@ class Lowering : ConvLayers {
   }
 
   void lower(const Concat& /*op*/) {
+    if (storage_.is_window(*node_)) return;  // its convolution joins it
     View whole = storage_.destination(node_->outputs[0]);
     whole.regions.clear();
     for (size_t i = storage_.extends_history(*node_) ? 1 : 0; i < node_->inputs.size(); ++i) {
@@ -139,7 +136,7 @@ class Lowering : ConvLayers {
     add_node_layer({"lines", softmax_kernels(setting_, op, input(), result())});
   }
   void lower(const RowNorm& op) {
-    add_node_layer("row norm", row_norm_kernel(op, input(), fused_result()));
+    add_node_layer("row norm", row_norm_kernel(op, input(), result_with_tail(*node_)));
   }
   void lower(const ArgReduce& op) {
     add_node_layer({"lines", arg_reduce_kernels(setting_, op, input(), result())});
@@ -239,6 +236,9 @@ class Lowering : ConvLayers {
   // ---- Convolutions ----
 
   void lower(const Map& op) {
+    if (storage_.only_copies(*node_) && input().type == graph_.stored_type(node_->outputs[0]) &&
+        has_whole_vectors(input(), kChannelPadding))
+      return set_view(input());
     if (!is_bypassed(*node_) && !prologue_source(*node_))
       add_node_layer("map", map_kernel(op.expr, views_of(node_->inputs), result()));
   }

@@ -37,6 +37,18 @@ bool joins_heads(const Graph& graph, ValueId value) {
   return node->as<Attention>() != nullptr;
 }
 
+// Whether a slice is the end of the first axis that has several entries, and all of the others.
+bool takes_last_rows(const Slice& slice, const Shape& shape) {
+  const auto cut = static_cast<size_t>(
+      std::ranges::find_if(shape, [](const Dim& dim) { return dim != 1; }) - shape.begin());
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Slice::Range& range = slice.ranges[axis];
+    if (range.step != 1 || range.start + range.count != shape[axis]) return false;
+    if (axis != cut && range.start != 0) return false;
+  }
+  return cut + 1 < shape.size();
+}
+
 }  // namespace
 
 std::vector<StateSize> state_sizes(const Graph& graph) {
@@ -63,12 +75,65 @@ Storage::Storage(const Graph& graph, const fusion::Candidates& candidates, Works
                                        : workspace.callers(Address::Space::kOutput,
                                                            static_cast<int>(index), type));
     if (is_history(graph, index)) destinations_[value] = outputs_.back();
-    // A value that layers read too stays in the layout that suits them, unless it is this one.
-    if (!destinations_[value] && (candidates_.has_one_use(value) || !has_channels_[value]))
-      destinations_[value] = outputs_.back();
+    place_output(value, outputs_.back());
   }
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node)
     place_backwards(*node);
+}
+
+bool Storage::suits_readers(const View& place, ValueId value) const {
+  return place.type == graph_.stored_type(value) && row_pitch(place) &&
+         has_whole_vectors(place, channel_padding(place.type));
+}
+
+// A value that layers read too stays in the layout that suits them, unless it is this one.
+void Storage::place_output(ValueId value, const View& place) {
+  const bool suits = !graph_.is_body() && suits_readers(place, value);
+  if (destinations_[value] || (!candidates_.has_one_use(value) && has_channels_[value] && !suits))
+    return;
+  destinations_[value] = place;
+  const Node& producer = graph_.producer(value);
+  if (suits && only_copies(producer)) place_output(producer.inputs[0], place);
+}
+
+bool Storage::is_window(const Node& node) const {
+  constexpr size_t kMostParts = 4;
+  const ValueId value = node.outputs[0];
+  const auto* concat = node.as<Concat>();
+  if (concat == nullptr || concat->axis != 1 || graph_.type(value).rank() != 5 ||
+      node.inputs.size() > kMostParts || !candidates_.has_one_use(value) ||
+      candidates_.readers(value).empty())
+    return false;
+  const Node& reader = graph_.nodes()[candidates_.readers(value)[0]];
+  return reader.as<Conv>() != nullptr && reader.inputs[0] == value;
+}
+
+bool Storage::only_copies(const Node& node) const {
+  const auto* map = node.as<Map>();
+  if (map == nullptr || node.inputs.size() != 1 || graph_.is_body()) return false;
+  const DType type = graph_.stored_type(node.outputs[0]);
+  return is_half(type) && graph_.stored_type(node.inputs[0]) == type &&
+         std::ranges::all_of(map->expr.code, [&](const Instruction& step) {
+           return (step.op == ScalarOp::kOperand || step.op == ScalarOp::kCast) &&
+                  (step.type == type || step.type == DType::kF32);
+         });
+}
+
+const View* Storage::output_place(ValueId value) const {
+  const std::optional<View>& place = destinations_[value];
+  return !graph_.is_body() && place && place->space == Address::Space::kOutput ? &*place : nullptr;
+}
+
+std::optional<ValueId> Storage::kept_tail(ValueId value) const {
+  for (const NodeId id : candidates_.readers(value)) {
+    const Node& reader = graph_.nodes()[id];
+    const View* place = output_place(reader.outputs[0]);
+    if (reader.as<Slice>() != nullptr &&
+        takes_last_rows(*reader.as<Slice>(), graph_.shape(value)) && place != nullptr &&
+        suits_readers(*place, value))
+      return reader.outputs[0];
+  }
+  return std::nullopt;
 }
 
 void Storage::find_channels() {
@@ -121,18 +186,24 @@ bool Storage::extends_history(const Node& concat) const {
   return false;
 }
 
-void Storage::place_backwards(const Node& node) {
-  if (node.as<Concat>() != nullptr) {
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const ValueId input = node.inputs[i];
-      const View piece = concat_piece(node, i);
-      const bool suits_readers = piece.type == graph_.stored_type(input) && row_pitch(piece) &&
-                                 has_whole_vectors(piece, channel_padding(piece.type));
-      if (!destinations_[input] && (candidates_.has_one_use(input) || suits_readers))
-        destinations_[input] = piece;
-    }
-    return;
+void Storage::place_parts(const Node& concat) {
+  const auto joins_an_output = [&](NodeId id) {
+    const Node& reader = graph_.nodes()[id];
+    return reader.as<Concat>() != nullptr && output_place(reader.outputs[0]) != nullptr;
+  };
+  for (size_t i = 0; i < concat.inputs.size(); ++i) {
+    const ValueId input = concat.inputs[i];
+    // A window may not need its copy, and an output does.
+    if (is_window(concat) && std::ranges::any_of(candidates_.readers(input), joins_an_output))
+      continue;
+    const View piece = concat_piece(concat, i);
+    if (!destinations_[input] && (candidates_.has_one_use(input) || suits_readers(piece, input)))
+      destinations_[input] = piece;
   }
+}
+
+void Storage::place_backwards(const Node& node) {
+  if (node.as<Concat>() != nullptr) return place_parts(node);
   if (node.inputs.empty() || !candidates_.has_one_use(node.inputs[0])) return;
   const ValueId input = node.inputs[0];
   // An attention writes its heads side by side, where the next layer wants them.

@@ -25,8 +25,19 @@ class Storage {
   View concat_piece(const Node& concat, size_t index);
   // Whether its first part is a state that lies in its place already.
   bool extends_history(const Node& concat) const;
+  // Whether a Concat joins planes that one convolution reads, and could read where they lie.
+  bool is_window(const Node& node) const;
+  // Whether a Map only casts 16-bit floats to the type that they have in memory already.
+  bool only_copies(const Node& node) const;
+  // The caller's tensor that `value` ends in, or the part of one; or null.
+  const View* output_place(ValueId value) const;
+  // A Slice of the last rows of `value` that has such a place.
+  std::optional<ValueId> kept_tail(ValueId value) const;
 
  private:
+  bool suits_readers(const View& place, ValueId value) const;
+  void place_output(ValueId value, const View& place);
+  void place_parts(const Node& concat);
   void find_channels();
   void place_backwards(const Node& node);
 

@@ -156,21 +156,6 @@ std::string store_text(KernelSource& source, const std::string& name, const View
               source.size_text(target.channel_stride()), left);
 }
 
-void define_store(KernelSource& source, const Output& output, int64_t width) {
-  std::string body;
-  for (size_t i = 0; i + 1 < output.pieces.size(); ++i) {
-    body +=
-        text("if (channel < {0}) return {1}; channel -= {0}; ", output.pieces[i].channels().value(),
-             store_text(source, text("piece{}", i), output.pieces[i], width));
-  }
-  body += store_text(source, "target", output.pieces.empty() ? output.target : output.pieces.back(),
-                     width);
-  source.member(
-      text("template <int N> DEVICE void output_store(Index row, Index channel, const OutputValue* "
-           "values) const {{ {}; }}",
-           body));
-}
-
 // How the names of its members, their types and its pointers start, and what it gives.
 struct Function {
   std::string members;
@@ -179,6 +164,28 @@ struct Function {
   std::string_view result;
   bool may_approximate = false;
 };
+
+void define_store(KernelSource& source, const Function& function, const std::string& pointer,
+                  const Output& output, int64_t width) {
+  std::string body;
+  for (size_t i = 0; i + 1 < output.pieces.size(); ++i) {
+    body +=
+        text("if (channel < {0}) return {1}; channel -= {0}; ", output.pieces[i].channels().value(),
+             store_text(source, text("piece{}", i), output.pieces[i], width));
+  }
+  if (output.is_stored)
+    body += store_text(source, pointer,
+                       output.pieces.empty() ? output.target : output.pieces.back(), width);
+  if (output.tail) {
+    body += text("; row -= {}; if (row >= 0) {}",
+                 source.size_text(output.target.rows() - output.tail->rows()),
+                 store_text(source, pointer + "_tail", *output.tail, width));
+  }
+  source.member(
+      text("template <int N> DEVICE void {}_store(Index row, Index channel, const {}* "
+           "values) const {{ {}; }}",
+           function.members, function.result, body));
+}
 
 void define_function(KernelSource& source, const Function& function, const Fused& fused,
                      const Shape& shape, int64_t width) {
@@ -200,6 +207,16 @@ void define_function(KernelSource& source, const Function& function, const Fused
            expression_body(fused.expr, operands, function.may_approximate)));
 }
 
+void define_result(KernelSource& source, Function function, const std::string& pointer,
+                   const Output& output, int64_t width) {
+  const View& target = output.target;
+  source.needs_index(element_count(target.shape));
+  source.member(text("typedef {} {};", value_type(target.type), function.result));
+  function.may_approximate = is_half(target.type);
+  define_function(source, function, output.fused, target.shape, width);
+  define_store(source, function, pointer, output, width);
+}
+
 }  // namespace
 
 bool is_fixed_from(const View& operand, int first_axis) {
@@ -210,12 +227,12 @@ bool is_fixed_from(const View& operand, int first_axis) {
 }
 
 void define_output(KernelSource& source, const Output& output, int64_t width) {
-  const View& target = output.target;
-  source.needs_index(element_count(target.shape));
-  source.member(text("typedef {} OutputValue;", value_type(target.type)));
-  define_function(source, {"output", "Output", "operand", "OutputValue", is_half(target.type)},
-                  output.fused, target.shape, width);
-  define_store(source, output, width);
+  define_result(source, {"output", "Output", "operand", "OutputValue"}, "target", output, width);
+}
+
+void define_normed_output(KernelSource& source, const Output& output, int64_t width) {
+  define_result(source, {"normed", "Normed", "normed_operand", "NormedValue"}, "normed", output,
+                width);
 }
 
 void define_values(KernelSource& source, const std::string& name, const Fused& fused,

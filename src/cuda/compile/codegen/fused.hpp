@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "cuda/compile/codegen/kernel_source.hpp"
@@ -19,6 +20,8 @@ struct Output {
   Fused fused;
   // If any: these take the target's channels in turn, in whole vectors, and it is only a shape.
   std::vector<View> pieces;
+  std::optional<View> tail;  // takes the target's last rows once more
+  bool is_stored = true;     // if not, the kernel alone needs the values
 };
 
 // Whether an operand, broadcast to `shape`, is the same along axes [first_axis, last axis).
@@ -26,6 +29,9 @@ bool is_fixed_from(const View& operand, int first_axis);
 
 // Defines what output.cuh lists, for vectors of `width` channels.
 void define_output(KernelSource& source, const Output& output, int64_t width);
+
+// The same for a kernel's second result, with "normed" in place of "output".
+void define_normed_output(KernelSource& source, const Output& output, int64_t width);
 
 // Defines name_fixed<N>(), name_varying<N>() and name_value(), as those of an output, for floats of
 // `shape` that are not stored.

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "cuda/compile/tactics/conv/conv_forms.hpp"
 #include "cuda/compile/tactics/reduce/pool.hpp"
+#include "cuda/compile/tactics/reduce/row_norm.hpp"
 
 namespace cuboid::cuda {
 namespace {
@@ -15,7 +16,8 @@ enum Form : uint8_t {
   kPlainest = 2,
   kDeepened = 4,
   kGroupsInSteps = 8,
-  kLevels = 16
+  kLevels = 16,
+  kInParts = 32
 };
 
 struct Family {
@@ -24,6 +26,7 @@ struct Family {
   int forms = 0;
   bool pools_planes = false;
   bool is_last_resort = false;  // behind the tensor cores of the rows above it
+  bool norms_rows = false;
 };
 
 constexpr std::array kFamilies = {
@@ -31,8 +34,10 @@ constexpr std::array kFamilies = {
     Family{"staged", offer_staged, kDeepened | kLevels},
     Family{"halo", offer_halo, kDeepened, /*pools_planes=*/true},
     Family{"sweep", offer_sweep, kDeepened, /*pools_planes=*/true},
-    Family{"wgmma", offer_wgmma, kDeepened},
-    Family{"marching", offer_marching, kDeepened | kGroupsInSteps, /*pools_planes=*/true},
+    Family{
+        .name = "wgmma", .offer = offer_wgmma, .forms = kDeepened | kInParts, .norms_rows = true},
+    Family{"marching", offer_marching, kDeepened | kGroupsInSteps | kInParts,
+           /*pools_planes=*/true},
     Family{.name = "portable",
            .offer = offer_portable,
            .forms = kPlainest | kLevels,
@@ -42,6 +47,16 @@ constexpr std::array kFamilies = {
 
 std::vector<std::pair<Form, ConvProblem>> forms_of(const Setting& setting,
                                                    const ConvProblem& given) {
+  if (!given.parts.empty()) {
+    ConvProblem whole = given;
+    whole.parts.clear();
+    auto forms = forms_of(setting, whole);
+    if (!given.is_ordinary() || !given.arithmetic.is_reduced()) return forms;
+    ConvProblem& in_parts = forms.emplace_back(kInParts, given).second;
+    in_parts.preparation.clear();
+    in_parts.form += "in parts, ";
+    return forms;
+  }
   if (given.zero_point) return {{kLevels, given}};
   const ConvProblem joined = with_groups_joined(given).value_or(given);
   const ConvProblem plain = with_phases_interleaved(joined).value_or(joined);
@@ -78,6 +93,7 @@ Tactics conv_tactics(const Setting& setting, const ConvProblem& problem) {
   for (const Family& family : kFamilies) {
     const size_t before = tactics.offered.size();
     if (problem.pools_planes && !family.pools_planes) continue;
+    if (problem.normed && !family.norms_rows) continue;
     if (family.is_last_resort && before > 0 && !setting.device.features.may_lack_tensor_cores)
       continue;
     std::string reason;
@@ -92,6 +108,26 @@ Tactics conv_tactics(const Setting& setting, const ConvProblem& problem) {
     }
     if (tactics.offered.size() == before && !reason.empty())
       tactics.declined.push_back(text("not {}: {}", family.name, reason));
+  }
+  return tactics;
+}
+
+Tactics conv_norm_tactics(const Setting& setting, const ConvProblem& problem,
+                          const NormedRows& normed, bool is_kept) {
+  const View& rows = problem.output.target;
+  const double pass_us = setting.device.rates.launch_us + setting.memory_us(rows) +
+                         setting.memory_us(normed.output.target);
+  Tactics tactics = conv_tactics(setting, problem);
+  append({.kernels = {row_norm_kernel(normed.norm, rows, normed.output)}, .estimate_us = pass_us},
+         tactics);
+
+  ConvProblem norming = problem;
+  norming.normed = normed;
+  norming.output.is_stored = is_kept;
+  norming.form += "normed ";
+  for (Tactic& tactic : conv_tactics(setting, norming).offered) {
+    tactic.family = "normed";  // so that the tuner also times the best with a pass of its own
+    tactics.offered.push_back(std::move(tactic));
   }
   return tactics;
 }

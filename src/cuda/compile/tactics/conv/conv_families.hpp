@@ -35,6 +35,10 @@ Offer offer_best(const Setting& setting, const ConvProblem& problem,
 // All families, on the problem and on the other forms that it can take.
 Tactics conv_tactics(const Setting& setting, const ConvProblem& problem);
 
+// The same, followed by a norm of each row. With `is_kept`, others read the rows before it too.
+Tactics conv_norm_tactics(const Setting& setting, const ConvProblem& problem,
+                          const NormedRows& normed, bool is_kept);
+
 // The same, followed by a max pool that halves each plane, into `pooled`.
 Tactics conv_pool_tactics(const Setting& setting, const ConvProblem& problem, const Pool& pool,
                           const View& pooled);

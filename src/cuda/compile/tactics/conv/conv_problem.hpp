@@ -19,9 +19,18 @@ struct Interleave {
   int64_t real_filters = 0;     // per group
 };
 
+// A norm along each row of a result, and where that goes.
+struct NormedRows {
+  RowNorm norm;
+  Output output;
+};
+
 // A convolution or a matmul, with all that is fused into it.
 struct ConvProblem {
   View x;
+  // If any: x is these along the depth, and `preparation` only copies them there. A family sees
+  // them only if it reads them itself, and then gets no preparation.
+  std::vector<View> parts;
   Fused prologue;
   Geometry geometry;
   bool is_transposed = false;
@@ -39,6 +48,7 @@ struct ConvProblem {
   Output output;
   std::optional<Interleave> interleave;
   std::optional<Statistics> statistics;  // of the output
+  std::optional<NormedRows> normed;      // of the output
   bool pools_planes = false;             // the output is the maxima of 2 x 2 results
   bool has_groups_in_steps = false;      // see with_groups_in_steps()
 

@@ -51,6 +51,19 @@ TensorMap channels_last_map(const View& x, const Shape& extents, const Extents& 
   return map;
 }
 
+void define_input_maps(KernelSource& source, const std::vector<View>& parts,
+                       const std::function<TensorMap(const View&)>& map_of) {
+  Shape depths;
+  for (const View& part : parts) {
+    source.tensor_map(depths.empty() ? "x_map" : text("x_map{}", depths.size()), map_of(part),
+                      part);
+    depths.push_back(parts.size() > 1 ? part.shape[1] : 0);
+  }
+  if (parts.empty()) source.member("DEVICE const TensorMap* x_map() const { return nullptr; }");
+  source.constant("kParts", std::ssize(parts));
+  source.extents("part_depth", depths);
+}
+
 void define_wgmma(KernelSource& source, DType operands, int64_t columns, int64_t stages,
                   const RegisterSplit& registers, int64_t blocks_per_multiprocessor) {
   std::vector<std::string> slots;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 
 #include "cuda/compile/tactics/conv/conv_problem.hpp"
@@ -38,6 +39,10 @@ int64_t bytes_to_spread(const Setting& setting, int64_t needed_bytes, const Dim&
 // starts with the channels, whose bytes set the swizzle.
 TensorMap channels_last_map(const View& x, const Shape& extents, const Extents& steps,
                             std::vector<int> box);
+
+// Defines what parts.cuh needs, for an input that is `parts` along the depth.
+void define_input_maps(KernelSource& source, const std::vector<View>& parts,
+                       const std::function<TensorMap(const View&)>& map_of);
 
 constexpr int64_t kSliceRows = 64, kStepBytes = 32;  // of one wgmma
 constexpr double kSharedBytesPerCycle = 128;

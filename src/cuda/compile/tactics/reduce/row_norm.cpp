@@ -6,6 +6,12 @@
 
 namespace cuboid::cuda {
 
+void define_row_norm(KernelSource& source, const RowNorm& op) {
+  source.flag("kCentred", op.centred);
+  source.real("kEpsilon", op.epsilon);
+  source.real("kLeastDivisor", op.least_divisor);
+}
+
 Kernel row_norm_kernel(const RowNorm& op, const View& x, const Output& output) {
   // Widths such as 96 and 768 are three times a power of two, and so leave no thread idle.
   constexpr int64_t kVectorsPerThread = 3;
@@ -17,9 +23,7 @@ Kernel row_norm_kernel(const RowNorm& op, const View& x, const Output& output) {
   const int64_t lanes = std::min(static_cast<int64_t>(std::bit_ceil(wanted)), kWarp);
 
   KernelSource source("reduce/row_norm.cuh");
-  source.flag("kCentred", op.centred);
-  source.real("kEpsilon", op.epsilon);
-  source.real("kLeastDivisor", op.least_divisor);
+  define_row_norm(source, op);
   source.constant("kChannels", channels);
   source.constant("kLanes", lanes);
   source.constant("kWidth", width);

@@ -5,9 +5,10 @@
 // TF32.
 // Layer: InputFixed, kChannels, kChunkVectors, kGrouped, kHaloH, kHaloW, kLoadsTogether,
 // kPassesRegisters, kPhaseW, kPhases, kPrefetches, kRagged, kSheetUnits, kVectors, in, input_fixed,
-// stride, voxels, x, x_map, x_pitch.
+// stride, voxels, x, x_pitch.
 #include "conv/fragments.cuh"
 #include "conv/marching/marching_tiles.cuh"
+#include "conv/parts.cuh"
 #include "conv/prologue.cuh"
 
 constexpr bool kUsesCopyEngine = Layer::kChunkVectors > 1;
@@ -19,6 +20,7 @@ constexpr int kTeamThreads = kUsesCopyEngine ? 1 : kProducerThreads / kTeams;
 DEVICE void copy_sheets(const Layer& layer, const Share& share, const Stretch& stretch, int d,
                         Shared& shared, const Ring& ring) {
   const int first_vector = Layer::kGrouped ? share.filter_tile * Layer::kVectors : 0;
+  const TensorMap* map = map_of_plane(layer, d);
   await_phase(&shared.empty[ring.stage], ring.parity ^ 1);
   arrive_expecting(&shared.full[ring.stage],
                    kSheets * Layer::kHaloH * Layer::kPhaseW * Layer::kChunkVectors * 16);
@@ -26,7 +28,7 @@ DEVICE void copy_sheets(const Layer& layer, const Share& share, const Stretch& s
   for (int sheet = 0; sheet < kSheets; ++sheet) {
     const int corner[3] = {d, input_at(layer, stretch, 1, 0),
                            input_at(layer, stretch, 2, sheet % Layer::stride(2))};
-    copy_voxels(&shared.planes[ring.stage][sheet * Layer::kSheetUnits], layer.x_map(),
+    copy_voxels(&shared.planes[ring.stage][sheet * Layer::kSheetUnits], map,
                 &shared.full[ring.stage],
                 (first_vector + sheet / Layer::stride(2) * Layer::kChunkVectors) * kUnitLanes,
                 share.sample, corner);

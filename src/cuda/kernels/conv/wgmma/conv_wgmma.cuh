@@ -5,11 +5,18 @@
 // With kSharedTaps > 1 a stage serves all taps along W, each from a few rows further down. Rows
 // then count through line() positions along W, of which those past the output's width are thrown
 // away.
-// Layer: X, kBlocksPerMultiprocessor, kChunk, kColumns, kConsumers, kFilterTiles, kFilters,
-// kPointwise, kSharedBytes, kSharedTaps, kSlices, kSplits, kStages, kStoreBatch, kTaps, kVectors,
-// dilation, line, out, pad, rows, size, stride, tiles, weights, x_map.
+//
+// With kByPlanes a tile lies within one output plane. So each tap reads one input plane, which may
+// lie in a tensor of its own, and taps on planes of padding are skipped.
+// Layer: X, in, kBlocksPerMultiprocessor, kByPlanes, kChunk, kColumns, kConsumers, kFilterTiles,
+// kFilters, kPointwise, kSharedBytes, kSharedTaps, kSlices, kSplits, kStages, kStoreBatch, kTaps,
+// kVectors, dilation, line, out, pad, rows, size, stride, tiles, weights, x_map.
 #include "conv/fragments.cuh"
 #include "conv/hopper.cuh"
+#include "conv/parts.cuh"
+#ifdef CUBOID_NORMS_ROWS
+#include "conv/normed_fragments.cuh"
+#endif
 
 constexpr int kConsumers = Layer::kConsumers, kSlices = Layer::kSlices;  // of 64 rows, each
 constexpr int kTileRows = 64 * kConsumers * kSlices, kColumns = Layer::kColumns;
@@ -43,13 +50,34 @@ struct Tile {
   int filter_tile;
   int split;
   int first_row;
+  int end_row;
   int begin;  // of the stages, which count through the chunks of each tap
   int end;
 };
 
-DEVICE Tile tile_at(int index) {
-  Tile tile;
+// Tiles that follow each other lie behind each other, so that they share inputs in the L2 cache.
+DEVICE void place_in_plane(const Layer& layer, int index, Tile& tile) {
+  constexpr int kPlaneStages = kTapSets / Layer::size(0) * kChunks;
+  const int plane_rows = layer.out(1) * layer.line();
+  const int turn = take(index, layer.out(0));
+  const int position = take(index, (plane_rows + kTileRows - 1) / kTileRows);
+  // Planes differ in their taps, so a block must not meet the same one every time.
+  const int d = u32(turn + position + position / 7) % layer.out(0);
+  const int plane_start = (index * layer.out(0) + d) * plane_rows;
+  tile.first_row = plane_start + position * kTileRows;
+  tile.end_row = plane_start + plane_rows;
+  const int first_plane = d * Layer::stride(0) - layer.pad(0);
+  tile.begin = larger(-first_plane, 0) * kPlaneStages;
+  tile.end = smaller(layer.in(0) - first_plane, Layer::size(0)) * kPlaneStages;
+}
+
+DEVICE Tile tile_at(const Layer& layer, int index) {
+  Tile tile = {};
   tile.filter_tile = take(index, Layer::kFilterTiles);
+  if (Layer::kByPlanes) {
+    place_in_plane(layer, index, tile);
+    return tile;
+  }
   tile.split = take(index, Layer::kSplits);
   tile.first_row = index * kTileRows;
   tile.begin = tile.split * (kTapSets * kChunks) / Layer::kSplits;
@@ -66,7 +94,7 @@ DEVICE const u8* weights_at(const Layer& layer, int filter_tile, int stage) {
 // Weights need not wait for the kernels before this one.
 DEVICE void prefetch_weights(const Layer& layer) {
   constexpr int kPiece = 16 << 10, kMostBytes = 256 << 10;
-  const Tile tile = tile_at(block_index());
+  const Tile tile = tile_at(layer, block_index());
   if (tile.first_row != 0) return;
   const u8* begin = weights_at(layer, tile.filter_tile, tile.begin);
   const int bytes = smaller<i64>(weights_at(layer, tile.filter_tile, tile.end) - begin, kMostBytes);
@@ -77,7 +105,7 @@ DEVICE void prefetch_weights(const Layer& layer) {
 DEVICE void produce(const Layer& layer, Shared& shared) {
   Ring ring;
   for (int index = block_index(); index < layer.tiles(); index += block_count()) {
-    const Tile tile = tile_at(index);
+    const Tile tile = tile_at(layer, index);
     int sample = tile.first_row, corner[3];
     UNROLL
     for (int axis = 2; axis >= 0; --axis) {
@@ -102,6 +130,12 @@ DEVICE void produce(const Layer& layer, Shared& shared) {
       if (Layer::kPointwise) {
         copy_box(shared.rows[ring.stage], layer.x_map(), full, chunk * kChunkChannels,
                  tile.first_row);
+      } else if (Layer::kByPlanes) {
+        int start[3] = {corner[0] + offset[0], corner[1], corner[2]};
+        const TensorMap* map = map_of_plane(layer, start[0]);
+        offset[0] = 0;
+        copy_im2col(shared.rows[ring.stage], map, full, chunk * kChunkChannels, sample, start,
+                    offset);
       } else {
         copy_im2col(shared.rows[ring.stage], layer.x_map(), full, chunk * kChunkChannels, sample,
                     corner, offset);
@@ -135,10 +169,11 @@ DEVICE RowPair rows_of(const Layer& layer, const Tile& tile, int first) {
   UNROLL
   for (int i = 0; i < 2; ++i) {
     int row = first + 8 * i;
+    const bool is_in_tile = !Layer::kByPlanes || row < tile.end_row;
     const int w = kSharedTaps == 1 ? 0 : take(row, layer.line());
     if (kSharedTaps > 1) row = row * layer.out(2) + w;
     pair.rows[i] = Index(tile.split) * layer.rows() + row;
-    pair.exists[i] = row < layer.rows() && w < layer.out(2);
+    pair.exists[i] = is_in_tile && row < layer.rows() && w < layer.out(2);
   }
   return pair;
 }
@@ -149,7 +184,7 @@ DEVICE void consume(const Layer& layer, Shared& shared, int consumer) {
   const u32 weights = matrix_start(shared.weights);
   Ring ring;
   for (int index = block_index(); index < layer.tiles(); index += block_count()) {
-    const Tile tile = tile_at(index);
+    const Tile tile = tile_at(layer, index);
     f32 sums[kSlices][kColumns / 2] = {};
     pin_all(sums);
     int previous = -1;
@@ -175,8 +210,13 @@ DEVICE void consume(const Layer& layer, Shared& shared, int consumer) {
     for (int slice = 0; slice < kSlices; ++slice) {
       const int row =
           tile.first_row + (consumer * kSlices + slice) * 64 + thread / 32 * 16 + thread % 32 / 4;
-      store_fragments<kColumns, Layer::kStoreBatch>(layer, sums[slice], rows_of(layer, tile, row),
+      const RowPair pair = rows_of(layer, tile, row);
+#ifdef CUBOID_NORMS_ROWS
+      store_normed_fragments<kColumns, Layer::kStoreBatch>(layer, sums[slice], pair);
+#else
+      store_fragments<kColumns, Layer::kStoreBatch>(layer, sums[slice], pair,
                                                     tile.filter_tile * kColumns, Layer::kFilters);
+#endif
     }
   }
 }

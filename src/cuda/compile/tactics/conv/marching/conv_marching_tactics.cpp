@@ -65,19 +65,20 @@ void define_depth_units(KernelSource& source, const std::vector<DepthUnit>& unit
   source.table("second_unit", second);
 }
 
-void define_plane_map(KernelSource& source, const Geometry& geometry, const View& x,
+void define_plane_map(KernelSource& source, const ConvProblem& problem, const View& x,
                       const MarchingSchedule& s) {
-  if (s.chunk_vectors == 1)
-    return source.member("DEVICE const TensorMap* x_map() const { return nullptr; }");
+  if (s.chunk_vectors == 1) return define_input_maps(source, {}, {});
+  const Geometry& geometry = problem.geometry;
   const Extents steps = {step_along_w(geometry.window), geometry.window[1].dilation, 1, 1};
   const std::vector<int> box = {static_cast<int>(16 / size_bytes(x.type) * s.chunk_vectors),
                                 static_cast<int>(s.phase_w * steps[0]),
                                 static_cast<int>(s.halo_h * steps[1]), 1, 1};
-  source.tensor_map(
-      "x_map",
-      channels_last_map(x, {geometry.in[2], geometry.in[1], geometry.in[0], geometry.samples},
-                        steps, box),
-      x);
+  const bool is_whole = problem.parts.empty();
+  define_input_maps(source, is_whole ? std::vector{x} : problem.parts, [&](const View& part) {
+    const Dim depth = is_whole ? geometry.in[0] : part.shape[1];
+    return channels_last_map(part, {geometry.in[2], geometry.in[1], depth, geometry.samples}, steps,
+                             box);
+  });
 }
 
 Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const MarchingSchedule& s) {
@@ -121,7 +122,7 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const March
   // Of a tensor that is too large to have stayed in the L2 cache.
   constexpr double kUncachedMicroseconds = 8;
   source.flag("kPrefetches", setting.memory_us(problem.x) > kUncachedMicroseconds);
-  define_plane_map(source, geometry, builder.x(), s);
+  define_plane_map(source, problem, builder.x(), s);
   march.define(source);
   // Offsets within a plane are bytes, in 32 bits without a sign.
   source.needs_int32(geometry.in[1] * geometry.in[2] * *row_pitch(builder.x()) *
@@ -151,6 +152,9 @@ Offer offer_marching(const Setting& setting, const ConvProblem& given) {
   std::vector<MarchingSchedule> fitting;
   if (problem.channels.value() <= kMostChannels) fitting = marching_schedules(setting, problem);
   if (fitting.empty()) return {.declined = "the weights and two planes exceed shared memory"};
+  // Only the copy engine finds a plane in its part.
+  if (!problem.parts.empty())
+    std::erase_if(fitting, [](const MarchingSchedule& s) { return s.chunk_vectors == 1; });
   return offer_best(setting, problem, fitting, 6, tactic_of);
 }
 

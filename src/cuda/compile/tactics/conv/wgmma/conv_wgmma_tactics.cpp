@@ -5,6 +5,7 @@
 #include "cuda/compile/tactics/conv/conv_families.hpp"
 #include "cuda/compile/tactics/conv/conv_weights.hpp"
 #include "cuda/compile/tactics/conv/hopper.hpp"
+#include "cuda/compile/tactics/reduce/row_norm.hpp"
 
 namespace cuboid::cuda {
 namespace {
@@ -19,6 +20,7 @@ struct Schedule {
   int64_t halo = 0;         // the further rows that they need
   int64_t stages = 0;
   int64_t splits = 1;
+  bool by_planes = false;
   RegisterSplit registers;
   double estimate_us = 0;
 
@@ -55,6 +57,35 @@ Dim counted_rows(const Geometry& geometry, const Schedule& s) {
   return geometry.samples * geometry.out[0] * geometry.out[1] * line_of(geometry, s);
 }
 
+Dim row_tiles(const Geometry& geometry, const Schedule& s) {
+  if (!s.by_planes) return ceil_div(counted_rows(geometry, s), s.rows());
+  return geometry.samples * geometry.out[0] *
+         ceil_div(geometry.out[1] * line_of(geometry, s), s.rows());
+}
+
+// Whether each output plane has a tap on an input plane, and all such taps follow each other.
+bool can_go_by_planes(const Geometry& geometry) {
+  const WindowAxis& along = geometry.window[0];
+  const auto is_short = [&](const Dim& pad) {
+    return pad.is_constant() && pad.value() >= 0 && pad.value() < along.size;
+  };
+  return along.size > 1 && along.dilation == 1 && is_short(along.pad_before) &&
+         is_short(along.pad_after) && geometry.in[0].lower_bound() >= 1;
+}
+
+// Of the taps along the depth, those that fall on the input.
+double real_share(const Setting& setting, const Geometry& geometry) {
+  const WindowAxis& along = geometry.window[0];
+  const int64_t planes = setting.typical(geometry.out[0]);
+  int64_t taps = 0;
+  for (int64_t d = 0; d < planes; ++d) {
+    const int64_t first = (d * along.stride) - along.pad_before.value();
+    taps +=
+        std::min(first + along.size, setting.typical(geometry.in[0])) - std::max<int64_t>(first, 0);
+  }
+  return real(taps) / real(std::max<int64_t>(planes * along.size, 1));
+}
+
 const char* why_not(const ConvProblem& problem) {
   const Geometry& geometry = problem.geometry;
   if (!problem.is_ordinary()) return kNotOrdinary;
@@ -74,7 +105,7 @@ int64_t stage_count(const ConvProblem& problem, const Schedule& s) {
 }
 
 int64_t tile_count(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
-  return ceil_div(setting.typical(counted_rows(problem.geometry, s)), s.rows()) *
+  return setting.typical(row_tiles(problem.geometry, s)) *
          ceil_div(problem.filters.value(), s.columns) * s.splits;
 }
 
@@ -82,7 +113,8 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
   const int64_t tiles = tile_count(setting, problem, s);
   const int64_t per_multiprocessor = ceil_div(tiles, setting.device.multiprocessors);
   const int64_t together = std::min(per_multiprocessor, s.blocks_per_multiprocessor);
-  const double stages = real(ceil_div(stage_count(problem, s), s.splits));
+  const double stages = real(ceil_div(stage_count(problem, s), s.splits)) *
+                        (s.by_planes ? real_share(setting, problem.geometry) : 1);
   const double steps =
       real(ceil_div(problem.vectors(), 2)) / real(ceil_div(problem.vectors(), s.chunk));
   const double products = steps * real(s.shared_taps * s.consumers * s.slices);
@@ -94,7 +126,7 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
   constexpr double kCopyBytesPerCycle = 62, kCrowdedCopyBytesPerCycle = 42, kCopyCyclesPerRow = 1.5;
   constexpr double kCopyWaitCycles = 900, kLoneConsumerCycles = 20, kStoreStartCycles = 500;
   constexpr double kCyclesPerSum = 8, kCyclesPerSumWithResidual = 12, kUnhiddenStoreShare = 0.3;
-  constexpr double kSplitBytesPerMicrosecond = 4e6;
+  constexpr double kSplitBytesPerMicrosecond = 4e6, kCyclesPerNormedSum = 16;
 
   // Cycles of a multiprocessor for one stage, by what bounds it.
   const double tensor = products * wgmma_cycles(s.columns) * kTensorSlack;
@@ -110,7 +142,8 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
   const double store =
       kStoreStartCycles +
       (real(s.sums() * s.consumers) *
-       (problem.output.fused.operands.size() > 1 ? kCyclesPerSumWithResidual : kCyclesPerSum));
+       ((problem.output.fused.operands.size() > 1 ? kCyclesPerSumWithResidual : kCyclesPerSum) +
+        (problem.normed ? kCyclesPerNormedSum : 0)));
   const double cycles =
       std::max(real(per_multiprocessor) * (main + (store * kUnhiddenStoreShare)),
                real(ceil_div(per_multiprocessor, std::max<int64_t>(together, 1))) * (main + store));
@@ -143,7 +176,7 @@ bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
 }
 
 std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& problem,
-                                int64_t shared_taps) {
+                                int64_t shared_taps, bool by_planes) {
   const int64_t filters = problem.filters.value();
   std::set<int64_t> widths;
   for (const int64_t most : {32, 64, 96, 128, 192, 256}) {
@@ -151,6 +184,8 @@ std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& probl
     widths.insert({round_up(even_share, 16), round_up(even_share, 32)});
     if (filters % most == 0) widths.insert(most);
   }
+  if (problem.normed) widths = {filters};
+  const bool may_split = !by_planes && !problem.normed;
   std::vector<Schedule> found;
   for (const int64_t columns : widths) {
     for (const auto& [consumers, slices] :
@@ -161,7 +196,8 @@ std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& probl
                    .slices = slices,
                    .columns = columns,
                    .blocks_per_multiprocessor = blocks,
-                   .shared_taps = shared_taps};
+                   .shared_taps = shared_taps,
+                   .by_planes = by_planes};
         if (!fit(setting, problem, s)) continue;
         // Split so as to fill the multiprocessors once.
         constexpr int64_t kLeastSplitUnits = 24, kMostSplits = 32;
@@ -169,7 +205,7 @@ std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& probl
         const int64_t filling =
             std::min({setting.device.multiprocessors / tiles,
                       stage_count(problem, s) * shared_taps * s.chunk / kLeastSplitUnits,
-                      stage_count(problem, s), kMostSplits});
+                      stage_count(problem, s), may_split ? kMostSplits : 1});
         for (const int64_t splits : std::set<int64_t>{1, std::max<int64_t>(filling, 1)}) {
           s.splits = splits;
           s.estimate_us = estimate_us(setting, problem, s);
@@ -189,13 +225,15 @@ TensorMap rows_map(const ConvProblem& problem, const View& x, const Schedule& s)
                                 static_cast<int>(s.rows() + s.halo)};
   if (geometry.is_pointwise()) return channels_last_map(x, {problem.rows()}, {1}, box);
   const Window& window = geometry.window;
-  TensorMap map =
-      channels_last_map(x, {geometry.in[2], geometry.in[1], geometry.in[0], geometry.samples},
-                        {window[2].stride, window[1].stride, window[0].stride, 1}, box);
+  const Dim depth = s.by_planes ? x.shape[1] : geometry.in[0];
+  TensorMap map = channels_last_map(
+      x, {geometry.in[2], geometry.in[1], depth, geometry.samples},
+      {window[2].stride, window[1].stride, s.by_planes ? 1 : window[0].stride, 1}, box);
   for (int axis = 2; axis >= 0; --axis) {
     map.lower_corner.push_back(lower_corner(geometry, axis));
     map.upper_corner.push_back(axis == 2 ? line_corner(geometry, s) : upper_corner(geometry, axis));
   }
+  if (s.by_planes) map.lower_corner.back() = map.upper_corner.back() = 0;
   return map;
 }
 
@@ -230,7 +268,7 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
   define_wgmma(source, problem.operand_type(), s.columns, s.stages, s.registers,
                s.blocks_per_multiprocessor);
   const int64_t filter_tiles = ceil_div(problem.filters.value(), s.columns);
-  const Dim tiles = ceil_div(counted_rows(problem.geometry, s), s.rows()) * filter_tiles * s.splits;
+  const Dim tiles = row_tiles(problem.geometry, s) * filter_tiles * s.splits;
   const int64_t registers =
       s.registers.consumer > 0
           ? s.registers.consumer
@@ -251,17 +289,25 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
   source.extent("line", line_of(problem.geometry, s));
   source.needs_int32(counted_rows(problem.geometry, s));
   source.constant("kSharedTaps", s.shared_taps);
-  source.tensor_map("x_map", rows_map(problem, builder.x(), s), builder.x());
+  source.flag("kByPlanes", s.by_planes);
+  define_input_maps(source, problem.parts.empty() ? std::vector{builder.x()} : problem.parts,
+                    [&](const View& part) { return rows_map(problem, part, s); });
+  if (problem.normed) {
+    source.macro("CUBOID_NORMS_ROWS");
+    define_row_norm(source, problem.normed->norm);
+    define_normed_output(source, problem.normed->output, problem.fragment_width(s.columns));
+  }
   source.input("weights", tiled_weights(setting, problem, s));
   const Dim blocks = min(tiles, setting.multiprocessors() * s.blocks_per_multiprocessor);
   const Kernel kernel =
       source.finish(blocks, static_cast<int>(128 * (s.consumers + 1)),
                     bytes_to_spread(setting, (s.stages * s.stage_bytes()) + kBarrierBytes, blocks,
                                     s.blocks_per_multiprocessor, s.estimate_us));
-  return builder.finish(text("wgmma{} {}x{} {}/{}{}", s.shared_taps > 1 ? " sliding" : "", s.rows(),
-                             s.columns, s.consumers, s.blocks_per_multiprocessor,
-                             s.splits > 1 ? text(" split {}", s.splits) : ""),
-                        kernel, s.estimate_us);
+  return builder.finish(
+      text("wgmma{}{} {}x{} {}/{}{}", s.shared_taps > 1 ? " sliding" : "",
+           s.by_planes ? " by planes" : "", s.rows(), s.columns, s.consumers,
+           s.blocks_per_multiprocessor, s.splits > 1 ? text(" split {}", s.splits) : ""),
+      kernel, s.estimate_us);
 }
 
 }  // namespace
@@ -270,9 +316,17 @@ Offer offer_wgmma(const Setting& setting, const ConvProblem& problem) {
   if (!suits_wgmma(setting, problem)) return {};
   if (const char* reason = why_not(problem)) return {.declined = reason};
   const WindowAxis& along_w = problem.geometry.window[2];
+  const bool has_planes = can_go_by_planes(problem.geometry) && problem.x.rank() == 5;
+  if (!problem.parts.empty() && !has_planes) return {};
+  constexpr double kShareWorthSkipping = 0.95;
+  const bool may_skip = has_planes && real_share(setting, problem.geometry) < kShareWorthSkipping;
   std::vector<Schedule> both;
   for (const int64_t shared_taps : std::set<int64_t>{1, along_w.stride == 1 ? along_w.size : 1}) {
-    std::vector<Schedule> best = schedules(setting, problem, shared_taps);
+    std::vector<Schedule> best = schedules(setting, problem, shared_taps, !problem.parts.empty());
+    if (may_skip && problem.parts.empty()) {
+      const std::vector<Schedule> skipping = schedules(setting, problem, shared_taps, true);
+      best.insert(best.end(), skipping.begin(), skipping.end());
+    }
     keep_best(best, 6);
     both.insert(both.end(), best.begin(), best.end());
   }
