@@ -3,7 +3,9 @@
 #include "base/error.hpp"
 #include "ir/op_traits.hpp"
 #include "passes/histories.hpp"
+#include "passes/modulation.hpp"
 #include "passes/rules.hpp"
+#include "passes/splits.hpp"
 
 namespace cuboid::passes {
 namespace {
@@ -48,6 +50,7 @@ std::vector<Pass> pipeline(const PipelineOptions& options, const Optimiser& for_
       {"simplify_maps", simplify_maps},
       {"share_repeats", share_repeats()},
       {"recognise_spelled_norms", recognise_spelled_norms},
+      {"rejoin_splits", rejoin_splits},
       {"recognise_group_norms", recognise_group_norms},
       {"matmul_to_conv", matmul_to_conv, Need::kRequired},
       {"recognise_attention", recognise_attention},
@@ -76,6 +79,7 @@ std::vector<Pass> pipeline(const PipelineOptions& options, const Optimiser& for_
       {"fuse_maps", fuse_maps},
       {"fold_constants", fold_constants(), Need::kRequired},
       {"matmul_to_conv", matmul_to_conv, Need::kRequired},
+      {"broadcast_modulations", broadcast_modulations},
       {"fuse_epilogues", fuse_epilogues(options.fewest_integer_channels.has_value())},
       {"join_projections", join_projections()},
 

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "passes/rules.hpp"
+#include "passes/spelled_norms.hpp"
 
 namespace cuboid::passes {
 namespace {
@@ -324,7 +325,29 @@ std::optional<ScaledNorm> as_scaled_norm(Polynomial rest, const std::vector<Valu
   return norm;
 }
 
-// Where x only splits an axis into groups and their members, it is a group norm of x's source.
+ValueId add_factor(Rewriter& edit, const Factor& factor, size_t rank) {
+  const Extents extents = factor.is_number() ? Extents(rank, 1) : factor.extents;
+  return edit.add_constant(Tensor::of_reals(DType::kF32, extents, factor.values));
+}
+
+ValueId add_scales(Rewriter& edit, ValueId y, const ScaledNorm& norm, const Origin& origin) {
+  const size_t rank = edit.shape(y).size();
+  const auto apply = [&](ScalarOp op, ValueId other) {
+    Expr expr;
+    const int left = expr.operand(0, DType::kF32);
+    expr.apply(op, left, expr.operand(1, DType::kF32));
+    y = edit.add(Map{expr}, {y, other}, origin);
+  };
+  if (!norm.factor.is_number() || norm.factor.at(0) != 1)
+    apply(ScalarOp::kMul, add_factor(edit, norm.factor, rank));
+  if (norm.gamma) apply(ScalarOp::kMul, *norm.gamma);
+  if (norm.shift) apply(ScalarOp::kAdd, add_factor(edit, *norm.shift, rank));
+  if (norm.beta) apply(ScalarOp::kAdd, *norm.beta);
+  return y;
+}
+
+}  // namespace
+
 ValueId add_norm(Rewriter& edit, ValueId x, const Norm& norm, const Origin& origin) {
   const Shape grouped = edit.shape(x);
   const auto reshape = edit.producer<Reshape>(x);
@@ -349,29 +372,6 @@ ValueId add_norm(Rewriter& edit, ValueId x, const Norm& norm, const Origin& orig
   }
   return edit.add(norm, {x}, origin);
 }
-
-ValueId add_factor(Rewriter& edit, const Factor& factor, size_t rank) {
-  const Extents extents = factor.is_number() ? Extents(rank, 1) : factor.extents;
-  return edit.add_constant(Tensor::of_reals(DType::kF32, extents, factor.values));
-}
-
-ValueId add_scales(Rewriter& edit, ValueId y, const ScaledNorm& norm, const Origin& origin) {
-  const size_t rank = edit.shape(y).size();
-  const auto apply = [&](ScalarOp op, ValueId other) {
-    Expr expr;
-    const int left = expr.operand(0, DType::kF32);
-    expr.apply(op, left, expr.operand(1, DType::kF32));
-    y = edit.add(Map{expr}, {y, other}, origin);
-  };
-  if (!norm.factor.is_number() || norm.factor.at(0) != 1)
-    apply(ScalarOp::kMul, add_factor(edit, norm.factor, rank));
-  if (norm.gamma) apply(ScalarOp::kMul, *norm.gamma);
-  if (norm.shift) apply(ScalarOp::kAdd, add_factor(edit, *norm.shift, rank));
-  if (norm.beta) apply(ScalarOp::kAdd, *norm.beta);
-  return y;
-}
-
-}  // namespace
 
 Replacement recognise_spelled_norms(Rewriter& edit, const Node& node) {
   const TensorType& result = edit.result_type(node);

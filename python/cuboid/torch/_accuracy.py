@@ -112,8 +112,9 @@ def made_up(tensor: torch.Tensor, seed: int) -> torch.Tensor:
     if not (tensor.is_floating_point() and tensor.numel() and tensor.isfinite().all()):
         return tensor
     least, most = float(tensor.min()), float(tensor.max())
-    noise = torch.rand(tensor.shape, generator=torch.Generator().manual_seed(seed), device="cpu")
-    return (least + noise * (most - least or 1)).to(tensor)
+    generator = torch.Generator(tensor.device).manual_seed(seed)
+    noise = torch.rand(tensor.shape, generator=generator, device=tensor.device)
+    return noise.mul_(most - least or 1).add_(least).to(tensor)
 
 
 def nudged(inputs: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:

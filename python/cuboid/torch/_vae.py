@@ -7,6 +7,8 @@ with its empty caches, becomes an engine when it is first met.
 
 import collections
 import copy
+import gc
+import itertools
 import json
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -20,7 +22,7 @@ from ._compile import compile
 from ._convert import check_options
 from ._module import CompiledModule
 from ._packing import packed, unpacked
-from ._trees import Flattener, leaves_in, rebuild
+from ._trees import Flattener, leaves_in, rebuild, tensors_in
 
 Autoencoder = TypeVar("Autoencoder", bound=nn.Module)
 
@@ -76,6 +78,19 @@ class _Chunk(nn.Module):
         return result, changed
 
 
+def _outside_inference(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.clone() if tensor.is_inference() else tensor
+
+
+def _recurs(chunk: _Chunk, latents: torch.Tensor, rest: dict[Any, Any]) -> bool:
+    """Whether a chunk leaves caches like those that it got. Any other runs once in a decode."""
+    with torch.no_grad():
+        result, changed = chunk(latents.clone(), rest)
+    caches = [each for each in result if _is_cache(each)] if type(result) is tuple else []
+    left = [each.shape for each in tensors_in((caches, changed))]
+    return not left or left == [each.shape for each in tensors_in(rest)]
+
+
 class _Decoding:
     """Takes the place of the decoder's forward()."""
 
@@ -100,16 +115,23 @@ class _Decoding:
         if key not in self._engines:
             if len(self._engines) == _MOST_ENGINES:
                 self._engines.popitem(last=False)
-            LOG.info("compiling the decoder for a chunk of %s", list(latents.shape))
-            is_wide = latents.dtype == torch.float32 and not latents.is_cpu
-            stored = _HALVES.get(self._options["precision"]) if is_wide else None
             with torch.inference_mode(False), torch.autocast(latents.device.type, enabled=False):
-                example = _mapped(torch.clone, (latents, rest))
-                self._engines[key] = compile(
-                    _Chunk(self._decoder, stored), example, **self._options
-                )
+                self._engines[key] = self._compile(latents, rest)
+            gc.collect()  # the checks' results are gigabytes, and lie in cycles
         self._engines.move_to_end(key)
         return self._engines[key]
+
+    def _compile(self, latents: torch.Tensor, rest: dict[Any, Any]) -> CompiledModule:
+        LOG.info("compiling the decoder for a chunk of %s", list(latents.shape))
+        decoder = self._decoder
+        # Under autocast, the layers before have given another type than the weights have.
+        if any(each.dtype != latents.dtype for each in itertools.islice(decoder.parameters(), 1)):
+            decoder = copy.deepcopy(decoder).to(latents.dtype)
+        is_wide = latents.dtype == torch.float32 and not latents.is_cpu
+        chunk = _Chunk(decoder, _HALVES.get(self._options["precision"]) if is_wide else None)
+        example = _mapped(_outside_inference, (latents, rest))
+        options = {"tune": latents.is_cpu or _recurs(chunk, *example), **self._options}
+        return compile(chunk, example, **options)
 
 
 def compile_vae(
