@@ -8,7 +8,6 @@ with its empty caches, becomes an engine when it is first met.
 import collections
 import copy
 import gc
-import itertools
 import json
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -82,6 +81,32 @@ def _outside_inference(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.clone() if tensor.is_inference() else tensor
 
 
+class _InOwnType(nn.Module):
+    """A decoder between casts, for latents of another type than its weights."""
+
+    def __init__(self, decoder: nn.Module, own: torch.dtype) -> None:
+        super().__init__()
+        self.decoder, self._own = decoder, own
+
+    def forward(self, latents: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        result = self.decoder(latents.to(self._own), *args, **kwargs)
+        return result.to(latents.dtype) if torch.is_tensor(result) else result
+
+
+def _taking(decoder: nn.Module, latents: torch.Tensor, rest: dict[Any, Any]) -> nn.Module:
+    """Under autocast the latents' type is not the weights', and a decoder may name either."""
+    own = next(decoder.parameters(), latents).dtype
+    if own == latents.dtype:
+        return decoder
+    narrow = copy.deepcopy(decoder).to(latents.dtype)
+    try:
+        with torch.no_grad():
+            _Chunk(narrow, None)(latents.clone(), rest)
+    except RuntimeError:
+        return _InOwnType(decoder, own)
+    return narrow
+
+
 def _recurs(chunk: _Chunk, latents: torch.Tensor, rest: dict[Any, Any]) -> bool:
     """Whether a chunk leaves caches like those that it got. Any other runs once in a decode."""
     with torch.no_grad():
@@ -123,13 +148,10 @@ class _Decoding:
 
     def _compile(self, latents: torch.Tensor, rest: dict[Any, Any]) -> CompiledModule:
         LOG.info("compiling the decoder for a chunk of %s", list(latents.shape))
-        decoder = self._decoder
-        # Under autocast, the layers before have given another type than the weights have.
-        if any(each.dtype != latents.dtype for each in itertools.islice(decoder.parameters(), 1)):
-            decoder = copy.deepcopy(decoder).to(latents.dtype)
+        example = _mapped(_outside_inference, (latents, rest))
+        decoder = _taking(self._decoder, *example)
         is_wide = latents.dtype == torch.float32 and not latents.is_cpu
         chunk = _Chunk(decoder, _HALVES.get(self._options["precision"]) if is_wide else None)
-        example = _mapped(_outside_inference, (latents, rest))
         options = {"tune": latents.is_cpu or _recurs(chunk, *example), **self._options}
         return compile(chunk, example, **options)
 

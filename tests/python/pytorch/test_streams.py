@@ -310,3 +310,22 @@ def test_the_run_command_drops_the_early_frames(tmp_path):
     words = [sys.executable, "-m", "cuboid", "run", "net.onnx", "--stream=2", "--inputs=x.npy"]
     subprocess.run([*words, "-o", "y.npy"], cwd=tmp_path, check=True, capture_output=True)
     assert_close(torch.from_numpy(np.load(tmp_path / "y.npy")), net(x), **CLOSE)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 1e-2)])
+def test_ten_thousand_frames_stay_right_and_level_on_a_gpu(precision, tolerance):
+    net = STREAMS["causal"][0]
+    model = exported(net, (1, 8, 12, 4, 5))
+    engine = cuboid.build(model, stream=2, device="cuda", precision=precision, tune=False)
+    x = torch.randn(10_000, 1, 8, 1, 4, 5, device="cuda")
+    y = torch.ones(10_000, 1, 3, 1, 4, 5, device="cuda")
+    for number, frame in enumerate(x):
+        engine.run(frame, out=y[number])
+        if number == 500:
+            torch.cuda.synchronize()
+            early = resident_pages()
+    torch.cuda.synchronize()
+    assert resident_pages() - early < 256
+    wanted = net(torch.cat(x.cpu().unbind(), 2))
+    assert_close(torch.cat(y.cpu().unbind(), 2), wanted, atol=tolerance, rtol=tolerance)

@@ -48,6 +48,19 @@ def test_any_number_of_frames_decodes_as_in_diffusers(make, lengths, monkeypatch
         assert_close(got, wanted, atol=1e-4, rtol=1e-4)
 
 
+def test_maisis_pieces_are_rejoined_under_autocast(monkeypatch):
+    maisi = pytest.importorskip("monai.apps.generation.maisi.networks.autoencoderkl_maisi")
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    torch.manual_seed(0)
+    vae = maisi.AutoencoderKlMaisi(3, 1, 1, [0], [4], [False], 2, 2, num_splits=2).eval()
+    fast, z = cuboid.torch.compile_vae(vae, precision="fp32"), torch.randn(1, 2, 8, 3, 4)
+    with torch.no_grad():
+        wanted = vae.decode(z)
+        assert_close(fast.decode(z), wanted, atol=1e-4, rtol=1e-4)
+        with torch.autocast("cpu", torch.float16):
+            assert_close(fast.decode(z), wanted.half(), atol=2e-2, rtol=2e-2)
+
+
 def test_what_is_no_autoencoder_is_refused():
     with pytest.raises(cuboid.InvalidError, match=r"pipe\.vae"):
         cuboid.torch.compile_vae(torch.nn.ReLU())
