@@ -83,6 +83,7 @@ void declare_recipe(Flags& flags) {
              "Add a channel for each of these labels of the previous stage")
       .value("steps", "'A; B'", "The order of those steps, each with its flag's value or its own")
       .value("window", "AxBxC", "Slide a window (default: the model's size, or the volume)")
+      .value("sums", "TYPE", "fp32 (default), or fp16 to round the blended scores as nnU-Net does")
       .value("pad", "WITH", "zeros (default) or edges, where the window is larger than the volume")
       .value("rule", "NAME", "Resample and place windows as monai (default) or nnunet does")
       .value("overlap", "SHARE", "Of neighbouring windows (default: 0.25; 0.5 for nnunet)")

@@ -155,6 +155,7 @@ class Task {
       parts.push_back({{"model", model_folder(part.at("dataset"), models.at("trainer"))},
                        {"relabel", std::to_string(first) + "-" + std::to_string(last)},
                        {"overlap", task_.at("overlap")},
+                       {"sums", "fp16"},
                        {"mirror", false}});
     }
     return {{"reader", "sform"},   {"orient", "RAS"},

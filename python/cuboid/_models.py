@@ -28,7 +28,13 @@ class Proto(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-Model: TypeAlias = "str | os.PathLike[str] | bytes | Savable | Proto"
+class Compiled(Protocol):
+    """A module from cuboid.torch.compile."""
+
+    def _only_engine(self) -> object: ...
+
+
+Model: TypeAlias = "str | os.PathLike[str] | bytes | Savable | Proto | Compiled"
 
 
 def _comes_from(model: object, *packages: str) -> bool:
@@ -66,6 +72,8 @@ def _write_keras(model: Any, folder: str, options: Mapping[str, object]) -> str:
 
 
 def _bytes_of(model: Any) -> bytes:
+    if _comes_from(model, "cuboid") and _comes_from(model, "torch"):
+        model = model._only_engine()
     if _comes_from(model, "torch"):
         raise InvalidError(
             "a PyTorch module needs example inputs; use cuboid.torch.compile(module, inputs)"

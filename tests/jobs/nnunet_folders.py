@@ -156,21 +156,21 @@ def edit_checkpoint(folder, change, fold=0):
     return path
 
 
-def summing_in_float32():
+def summing_in(sums):
     """In nnU-Net's float16, the weights near a window's edges are mostly rounding."""
     weights = predict_from_raw_data.compute_gaussian
-    wide = functools.partial(weights, dtype=torch.float32)
-    wide.cache_clear = weights.cache_clear
+    typed = functools.partial(weights, dtype=sums)
+    typed.cache_clear = weights.cache_clear
     return mock.patch.multiple(
         predict_from_raw_data,
-        compute_gaussian=wide,
+        compute_gaussian=typed,
         recursive_find_trainer_class_by_name=trainer_named,
     )
 
 
-def nnunet_labels(folder, scan, output, folds=(0,), previous=None, **settings):
+def nnunet_labels(folder, scan, output, folds=(0,), previous=None, sums=torch.float32, **settings):
     """`scan` is named CASE_0000.nii.gz. Gives the file that nnU-Net wrote in `output`."""
-    with summing_in_float32(), mock.patch.object(torch, "half", torch.float32):
+    with summing_in(sums), mock.patch.object(torch, "half", sums):
         predictor = predict_from_raw_data.nnUNetPredictor(
             device=torch.device("cpu"), allow_tqdm=False, **settings
         )

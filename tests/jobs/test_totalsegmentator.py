@@ -15,7 +15,7 @@ from scipy import ndimage
 from small_networks import load, save, smooth_volume
 
 pytest.importorskip("nnunetv2")
-from nnunet_folders import nnunet_labels, plans_with, summing_in_float32, write_results
+from nnunet_folders import nnunet_labels, plans_with, summing_in, write_results
 
 pytestmark = pytest.mark.filterwarnings("ignore:Detected old nnU-Net plans")
 FILES = Path(__file__).resolve().parents[2] / "cli" / "medical" / "tasks"
@@ -78,7 +78,7 @@ def by_hand(weights, image, task, speed, folder, cleanup=lambda labels: labels):
     labels = np.zeros(voxels.shape, np.uint8)
     settings = {"tile_step_size": 1 - TASKS[task]["overlap"], "use_mirroring": False}
     for model, first in weights.parts(task, speed):
-        own = load(nnunet_labels(model, scan, folder / "part", **settings))
+        own = load(nnunet_labels(model, scan, folder / "part", sums=torch.half, **settings))
         labels[own > 0] = own[own > 0] + first - 1
     factors = np.divide(upright.shape, labels.shape)
     labels = ndimage.zoom(cleanup(labels), factors, order=0, mode="nearest")
@@ -206,11 +206,10 @@ def run_the_tool(words):
     from totalsegmentator.bin import TotalSegmentator
 
     def predict(predictor, scans, output, **_):
-        with mock.patch.object(torch, "half", torch.float32):
-            predictor.predict_from_files_sequential(scans, output)
+        predictor.predict_from_files_sequential(scans, output)
 
     with (
-        summing_in_float32(),
+        summing_in(torch.half),
         mock.patch.dict(os.environ),
         mock.patch.multiple(api, download_pretrained_weights=mock.DEFAULT),
         mock.patch.multiple(api, send_usage_stats=mock.DEFAULT),

@@ -132,6 +132,17 @@ class CompiledModule(torch.nn.Module):
             return cast(CompiledModule, self._phases.steps[-1]).engine
         return self._filled()[0].runner.engine
 
+    def _only_engine(self) -> Engine:
+        """For a command, which cannot choose among engines as a call does."""
+        if self._phases is not None:
+            raise InvalidError("the module keeps a past between calls, so only calls can run it")
+        if conditions := self._filled()[0].calling.conditions:
+            raise InvalidError(
+                f"the module's code needs {conditions[0]['text']}, which only its calls check; "
+                "compile it for one shape"
+            )
+        return self.engine
+
     def _calling(self) -> Calling:
         return self._filled()[0].calling if self._phases is None else self._phases.calling
 

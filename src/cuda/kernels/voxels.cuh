@@ -273,6 +273,13 @@ struct Filter {
 // The logarithm of a probability of 0 is a valid score, but 0 times it would not be.
 inline float above_minus_infinity(float score) { return score < -1e30f ? -1e30f : score; }
 
+// To the precision of FP16, with its subnormals but no upper limit. Adding the shift drops the bits.
+inline float as_in_half(float x) {
+  const unsigned exponent = with_bits<unsigned>(x) & 0x7f800000, least = 113 << 23;
+  const float shift = with_bits<float>((exponent < least ? least : exponent) + (27 << 22));
+  return x + shift - shift;
+}
+
 // Adds a part of a window's scores to the sums, whose last channel sums the weights. The sums have
 // dense rows, and their slices are a ring.
 struct Blend {
@@ -282,18 +289,26 @@ struct Blend {
   const float* profiles[3];  // a voxel's weight is their product
   float least_weight;
   bool keeps_heaviest;  // labels cannot be averaged
+  bool sums_in_halves;  // weights and sums are rounded as nnU-Net's are
   int* not_finite;      // a flag for such a score, which any lane may set; may be null
 
   Index rows() const { return extents[1] * extents[2]; }
 
   template <typename Lanes>
   void run(Index row, Lanes lanes) const {
+    if (!sums_in_halves) return add(row, lanes, 1, least_weight, [](float x) { return x; });
+    // nnU-Net's weights peak at 10, and end at the least of FP16.
+    add(row, lanes, 10, 1.0f / (1 << 24), [](float x) { return as_in_half(x); });
+  }
+
+  template <typename Lanes, typename Round>
+  void add(Index row, Lanes lanes, float peak, float least, Round rounded) const {
     const Row at = row_at(row, extents[1], extents[2]);
     const Index slice = (first_slice + at.z) % ring, width = extents[3], step = scores.strides[3];
-    const float across = profiles[0][at.z] * profiles[1][at.y], least = least_weight;
+    const float across = peak * profiles[0][at.z] * profiles[1][at.y];
     const float* along = profiles[2];
     const auto weight = [=](Index x) {
-      return across * along[x] > least ? across * along[x] : least;
+      return rounded(across * along[x] > least ? across * along[x] : least);
     };
     float* total = sums.row(extents[0], slice, at.y);
     if (keeps_heaviest) {
@@ -304,7 +319,7 @@ struct Blend {
       }
       return;
     }
-    for (Index x = lanes.index; x < width; x += Lanes::kCount) total[x] += weight(x);
+    for (Index x = lanes.index; x < width; x += Lanes::kCount) total[x] = rounded(total[x] + weight(x));
     int faults = 0;
     for (Index channel = 0; channel < extents[0]; ++channel) {
       const float* source = scores.row(channel, at.z, at.y);
@@ -312,7 +327,7 @@ struct Blend {
       for (Index x = lanes.index; x < width; x += Lanes::kCount) {
         const float score = source[x * step];
         faults |= !is_finite(score);
-        sum[x] += weight(x) * above_minus_infinity(score);
+        sum[x] = rounded(sum[x] + weight(x) * above_minus_infinity(score));
       }
     }
     if (faults != 0 && not_finite) *not_finite = 1;

@@ -301,6 +301,8 @@ constexpr auto kKeys = std::to_array<Key>({
     {"overlap", [](auto& recipe, auto value) { recipe.overlap = overlap(value); }},
     {"blend", [](auto& recipe, auto value) {
        recipe.blend = choice<Blending>(value, {"constant", "gaussian"}); }},
+    {"sums", [](auto& recipe, auto value) {
+       recipe.sums_in_halves = choice<int>(value, {"fp32", "fp16"}) == 1; }},
     {"mirror", [](auto& recipe, auto value) { recipe.mirror = mirrors(value); }},
     {"allowed-mirrors", [](auto& recipe, auto value) { recipe.allowed_mirrors = mirrors(value); }},
     {"scores", [](auto& recipe, auto value) { recipe.scores = score_kind_named(value); }},

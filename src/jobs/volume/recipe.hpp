@@ -109,6 +109,7 @@ struct Recipe {
   Rule rule = Rule::kMonai;
   std::optional<double> overlap;  // this and the next: the rule's by default
   std::optional<Blending> blend;
+  bool sums_in_halves = false;
   Mirrors mirror;
   Mirrors allowed_mirrors = {.is_all = true};  // those of the model's training
   ScoreKind scores = ScoreKind::kUnknown;      // the graph says, unless this does

@@ -56,7 +56,8 @@ class Sliding {
         reporter_(reporter),
         classes_(networks[0].classes()),
         keeps_heaviest_(labeller.takes_labels()),
-        least_weight_(keeps_heaviest_ ? 0 : least_weight(recipe.rule)) {
+        least_weight_(keeps_heaviest_ ? 0 : least_weight(recipe.rule)),
+        sums_in_halves_(recipe.sums_in_halves && !keeps_heaviest_) {
     const std::array<bool, 3> is_mirrored = recipe.mirrored();
     const Index3& window = sweep.window;
     int allowed = 0;
@@ -86,7 +87,7 @@ class Sliding {
   SlidingReport run() {
     const bool runs_once = element_count(report_.windows) * runs_per_window() == 1;
     const bool may_overflow = std::ranges::any_of(networks_, &WindowNetwork::may_overflow);
-    if (runs_once) {
+    if (runs_once && !sums_in_halves_) {
       checks_each_run_ = may_overflow;
       run_once();
     } else {
@@ -227,6 +228,7 @@ class Sliding {
     voxels::Blend step{.ring = sums.extents[0],
                        .least_weight = least_weight_,
                        .keeps_heaviest = keeps_heaviest_,
+                       .sums_in_halves = sums_in_halves_,
                        .not_finite = static_cast<int*>(overflow_.view.origin)};
     Index3 in_window;
     Index3 in_tile;
@@ -291,6 +293,7 @@ class Sliding {
   int64_t classes_;
   bool keeps_heaviest_;
   float least_weight_;
+  bool sums_in_halves_;
   std::array<WindowsAlong, 3> along_;
   std::array<std::shared_ptr<const float>, 3> profiles_;
   std::vector<int> mirrors_;

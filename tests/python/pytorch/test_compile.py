@@ -347,3 +347,16 @@ def test_pytorchs_setting_of_tf32_is_heeded(only_tracer, monkeypatch, allows, wa
     for fast in (cuboid.torch.compile(module, x), torch2trt(module, [x])):
         moved = cuboid.build(fast.engine.serialize(), target="sm_86")
         assert cuboid.inspect(moved)["precision"] == wanted
+
+
+def test_segment_takes_a_compiled_module():
+    torch.manual_seed(0)
+    module, scan = nn.Conv3d(1, 3, 3, padding=1).eval(), torch.randn(1, 1, 6, 7, 8)
+    recipe = {"affine": np.eye(4), "axes": "ijk", "intensity": "none", "device": "cpu"}
+    labels = cuboid.segment(cuboid.torch.compile(module, scan), scan[0], **recipe)
+    np.testing.assert_array_equal(labels, module(scan)[0].argmax(0))
+
+    branching = Function(lambda x: x * 2 if x.shape[2] < 8 else -x).eval()
+    fast = cuboid.torch.compile(branching, scan, dynamic={"x": [2]})
+    with pytest.raises(cuboid.InvalidError, match="only its calls check"):
+        cuboid.segment(fast, scan[0], **recipe)
