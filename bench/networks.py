@@ -224,12 +224,15 @@ class SlowFast(nn.Module):
             slow, fast = 4 * inner, inner // 2
         self.head = nn.Linear(slow + fast, 400)
 
-    def forward(self, slow: Tensor, fast: Tensor) -> Tensor:
+    def features(self, slow: Tensor, fast: Tensor) -> tuple[Tensor, Tensor]:
         for stage, (slow_stage, fast_stage) in enumerate(zip(self.slow, self.fast, strict=True)):
             slow, fast = slow_stage(slow), fast_stage(fast)
             if stage < len(self.lateral):
                 slow = torch.cat([slow, self.lateral[stage](fast)], 1)
-        return self.head(torch.cat([slow.mean((2, 3, 4)), fast.mean((2, 3, 4))], 1))
+        return slow, fast
+
+    def forward(self, slow: Tensor, fast: Tensor) -> Tensor:
+        return self.head(torch.cat([each.mean((2, 3, 4)) for each in self.features(slow, fast)], 1))
 
 
 def _through_u(

@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -102,6 +103,19 @@ def growth(folder: Path, cuboid: Path) -> None:
         print(f"{slices:5} slices of 256x256: {run.seconds:6.1f} s {run.peak_mib:5.0f} MiB")
 
 
+def gpu_peak_mib(work: Callable[[], object]) -> int:
+    """What `work` adds to the memory in use on the first GPU, its context included."""
+    query = ["--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--loop-ms=10"]
+    with subprocess.Popen(["nvidia-smi", *query], stdout=subprocess.PIPE, text=True) as watcher:
+        assert watcher.stdout
+        idle = int(watcher.stdout.readline())
+        try:
+            work()
+        finally:
+            watcher.terminate()
+        return max(map(int, watcher.stdout.read().split())) - idle
+
+
 def total(folder: Path, cuboid: Path, repeats: int) -> None:
     task = json.loads((BENCH.parent / "cli" / "medical" / "tasks" / "total.json").read_text())
     for seed, part in enumerate(task["models"]["usual"]["parts"]):
@@ -124,6 +138,7 @@ def total(folder: Path, cuboid: Path, repeats: int) -> None:
         runs = [run(*flags) for _ in range(repeats)]
         seconds = statistics.median(each.seconds for each in runs)
         print(f"{name}: {seconds:.2f} s, {max(each.peak_mib for each in runs):.0f} MiB of the host")
+    print(f"{gpu_peak_mib(lambda: run(*label_map))} MiB of the GPU")
 
 
 def main() -> None:
