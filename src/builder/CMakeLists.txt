@@ -11,5 +11,6 @@ cuboid_component(builder
   USES loader import passes cpu cuda_compile)
 target_sources(cuboid_builder PRIVATE model.cpp plan_cache.cpp
   calibration/agreement.cpp calibration/cache.cpp calibration/calibrate.cpp
-  calibration/histogram.cpp calibration/scales.cpp calibration/sites.cpp)
+  calibration/histogram.cpp calibration/scales.cpp calibration/sharing.cpp
+  calibration/sites.cpp)
 target_compile_definitions(cuboid_builder PRIVATE CUBOID_VERSION="${PROJECT_VERSION}")

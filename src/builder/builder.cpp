@@ -21,6 +21,7 @@
 #include "passes/levels.hpp"
 #include "passes/numerics.hpp"
 #include "passes/pipeline.hpp"
+#include "passes/requantising.hpp"
 
 namespace cuboid {
 namespace {
@@ -90,15 +91,19 @@ std::vector<StoredPlan> plans_of(const Source& source, const std::shared_ptr<Dev
   for (const std::string& architecture : architectures) {
     const cuda::DeviceSpec device = cuda::generation_of(gpu.get(), architecture);
     const Precisions precisions = precisions_on(device, *source.graph, choice);
-    const Graph optimised = passes::optimise(
-        precisions.graph,
-        {.fewest_integer_channels = fewest_integer_channels(device, precisions.reported)});
+    const bool has_integers = device.has_mma(DType::kI8);
+    const Graph optimised =
+        has_integers ? passes::optimise_with_levels(precisions.graph, kFewestIntegerChannels)
+                     : passes::optimise(precisions.graph);
     plans.push_back(
         lower_for_gpu(optimised, precisions.usual, source.file, gpu, architecture, options));
     plans.back().precision = precisions.reported;
     would_gain |= would_gain_by_fp16(device, precisions);
-    if (const auto doubt = why_int8_may_not_gain(device); doubt && choice.named == Precision::kInt8)
-      options.reporter.note(*doubt);
+    if (!has_integers && choice.named == Precision::kInt8) {
+      options.reporter.note(
+          "this GPU has no INT8 tensor cores, so it computes INT8's results in floats, and gains "
+          "no speed");
+    }
   }
   if (would_gain && !choice.named && choice.allows_tf32) {
     options.reporter.note(

@@ -36,24 +36,6 @@ Precisions precisions_on(const std::optional<cuda::DeviceSpec>& gpu, const Graph
   return result;
 }
 
-std::optional<int64_t> fewest_integer_channels(const cuda::DeviceSpec& gpu, Precision precision) {
-  if (!gpu.has_mma(DType::kI8)) return std::nullopt;
-  if (!gpu.features.wgmma) return 16;  // a unit
-  // By the tactics' estimates, mma.sync in integers is behind wgmma in 16 bits, and in narrow
-  // layers behind it in TF32 too.
-  const bool is_behind =
-      precision != Precision::kInt8 && is_half(arithmetic_of(precision).operands);
-  return is_behind ? std::nullopt : std::optional(32);
-}
-
-std::optional<std::string_view> why_int8_may_not_gain(const cuda::DeviceSpec& gpu) {
-  if (!gpu.has_mma(DType::kI8))
-    return "this GPU has no INT8 tensor cores, so it computes INT8's results in floats, and gains "
-           "no speed";
-  if (!gpu.features.wgmma) return std::nullopt;
-  return "on Hopper, only floats use wgmma, so fp16 may be faster than int8; `cuboid bench` tells";
-}
-
 bool would_gain_by_fp16(const cuda::DeviceSpec& gpu, const Precisions& precisions) {
   return gpu.has_mma(DType::kF16) && !is_half(arithmetic_of(precisions.reported).operands) &&
          multiplies_in(DType::kF32, precisions.graph);

@@ -20,10 +20,8 @@ struct Precisions {
 Precisions precisions_on(const std::optional<cuda::DeviceSpec>& gpu, const Graph& imported,
                          const PrecisionChoice& choice);
 
-// From which width a Q/DQ convolution runs faster in integers, if it ever does.
-std::optional<int64_t> fewest_integer_channels(const cuda::DeviceSpec& gpu, Precision precision);
-
-std::optional<std::string_view> why_int8_may_not_gain(const cuda::DeviceSpec& gpu);
+// From this width, a unit of levels, a Q/DQ convolution runs faster in integers on a GPU.
+constexpr int64_t kFewestIntegerChannels = 16;
 
 // Whether someone who named no precision should hear of FP16.
 bool would_gain_by_fp16(const cuda::DeviceSpec& gpu, const Precisions& precisions);

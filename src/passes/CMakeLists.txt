@@ -1,6 +1,6 @@
 cuboid_component(passes
   SOURCES affine.cpp constants.cpp convolutions.cpp element_types.cpp layout.cpp levels.cpp maps.cpp
-          movement.cpp norms.cpp numerics.cpp pipeline.cpp quantisation.cpp rewriter.cpp
+          movement.cpp norms.cpp numerics.cpp pipeline.cpp quantisation.cpp requantising.cpp rewriter.cpp
           scans.cpp sink_transposes.cpp spelled_norms.cpp windows.cpp
           modulation.cpp splits.cpp
           histories.cpp streams/derive.cpp streams/flows.cpp streams/frame_rules.cpp

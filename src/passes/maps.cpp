@@ -4,6 +4,7 @@
 
 #include "ir/op_traits.hpp"
 #include "ir/quantised.hpp"
+#include "passes/requantising.hpp"
 #include "passes/rules.hpp"
 
 namespace cuboid::passes {
@@ -141,6 +142,16 @@ bool is_worth_repeating(const Graph& graph, const Node& map) {
   return map.inputs.size() == 1 && !can_take_epilogue(graph, map.inputs[0]);
 }
 
+// Whether a Map of these inputs alone reads the result of a convolution.
+bool ends_layer(const Rewriter& edit, const std::vector<ValueId>& inputs, bool only_of_integers) {
+  return std::ranges::any_of(inputs, [&](ValueId value) {
+    const Node& layer = edit.graph().producer(value);
+    return layer.as<Conv>() != nullptr && edit.uses(value) == 1 &&
+           (!only_of_integers ||
+            centred_levels(edit.graph(), edit.graph().producer(layer.inputs[0])));
+  });
+}
+
 // `reader` with the Map that makes `value` written out in it.
 MapBuilder with_producer(const Rewriter& edit, const MapBuilder& reader, ValueId value) {
   const Node& producer = edit.graph().producer(value);
@@ -155,7 +166,7 @@ MapBuilder with_producer(const Rewriter& edit, const MapBuilder& reader, ValueId
 }
 
 // The layer takes the Map's place in the order, where all the other operands are ready.
-Replacement fuse_epilogue(Rewriter& edit, const Node& node, bool requantises) {
+Replacement fuse_epilogue(Rewriter& edit, const Node& node, bool requantises, bool does_any_op) {
   const auto* op = node.as<Map>();
   const TensorType& result = edit.result_type(node);
   bool has_levels = false;
@@ -174,7 +185,8 @@ Replacement fuse_epilogue(Rewriter& edit, const Node& node, bool requantises) {
     }
   }
   if (!latest) return {};
-  if (has_levels && !convolved_levels(edit.graph(), edit.graph().producer(*latest))) return {};
+  if (has_levels && !does_any_op && !convolved_levels(edit.graph(), edit.graph().producer(*latest)))
+    return {};
 
   MapBuilder epilogue{.inputs = {*latest}};
   const int last = epilogue.splice(edit, op->expr, node.inputs);
@@ -228,6 +240,11 @@ Replacement fuse_maps(Rewriter& edit, const Node& node) {
     const bool only_narrows = !producer.origin.precision && origin.precision &&
                               is_half(arithmetic_of(*origin.precision).operands);
     if (producer.origin.precision != origin.precision && !only_narrows) return false;
+    // A Map is the epilogue of one layer, and the other's integer sums would be stored in 32 bits.
+    if (ends_layer(edit, producer.inputs, true) && ends_layer(edit, map.inputs, false))
+      return false;
+    if (ends_layer(edit, producer.inputs, false) && ends_layer(edit, map.inputs, true))
+      return false;
     if (reads_inside[value] != edit.uses(value) || producer.inputs.size() > kMostOperands)
       return false;
     if (is_stretched(edit.shape(value), shape) && !is_worth_repeating(edit.graph(), producer)) {
@@ -260,7 +277,13 @@ bool can_take_epilogue(const Graph& graph, ValueId value) {
 }
 
 Rule fuse_epilogues(bool requantises) {
-  return [=](Rewriter& edit, const Node& node) { return fuse_epilogue(edit, node, requantises); };
+  return [=](Rewriter& edit, const Node& node) {
+    return fuse_epilogue(edit, node, requantises, false);
+  };
+}
+
+Replacement fuse_epilogues_of_levels(Rewriter& edit, const Node& node) {
+  return fuse_epilogue(edit, node, true, true);
 }
 
 }  // namespace cuboid::passes

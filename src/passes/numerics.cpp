@@ -6,17 +6,20 @@
 #include "base/error.hpp"
 #include "ir/op_traits.hpp"
 #include "ir/quantised.hpp"
+#include "ir/quantiser.hpp"
 
 namespace cuboid::passes {
 namespace {
 
 // Whether a small error in an operand can become a large one in the result.
 bool has_steps(const Expr& expr) {
-  return std::any_of(expr.code.begin(), expr.code.end(), [&](const Instruction& step) {
-    return step.op == ScalarOp::kFloor || step.op == ScalarOp::kCeil ||
-           (step.op == ScalarOp::kCast && is_integer(step.type) &&
-            is_float(expr.code[step.arguments[0]].type));
-  });
+  // A quantiser's own error is larger than that of 16 bits.
+  return std::any_of(expr.code.begin(), expr.code.end() - (quantiser_end(expr) ? 1 : 0),
+                     [&](const Instruction& step) {
+                       return step.op == ScalarOp::kFloor || step.op == ScalarOp::kCeil ||
+                              (step.op == ScalarOp::kCast && is_integer(step.type) &&
+                               is_float(expr.code[step.arguments[0]].type));
+                     });
 }
 
 // A matrix this small moves points, as an affine map does. Tensor cores would gain it nothing.

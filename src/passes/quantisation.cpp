@@ -1,6 +1,7 @@
 // Keeps the integers of a Q/DQ model where a convolution or a matrix product can multiply them.
 #include <algorithm>
 
+#include "ir/quantiser.hpp"
 #include "passes/dequantised.hpp"
 #include "passes/rules.hpp"
 
@@ -63,8 +64,9 @@ Replacement keep_integers(Rewriter& edit, const Node& node, int64_t fewest_chann
   const int filter_axis = conv != nullptr ? 0 : static_cast<int>(shape.size()) - 1;
   const int64_t filters = shape[filter_axis];
   const int64_t channels = shape[shape.size() - (conv != nullptr ? 1 : 2)];
-  if (std::min(filters, channels) < fewest_channels) return {};
+  if (filters < fewest_channels) return {};
   const int64_t terms = element_count(shape) / filters;
+  if (channels < fewest_channels && !is_large_stem(channels, terms)) return {};
   if (terms > kMostIntegerDepth || (conv == nullptr && terms != channels)) return {};
   const std::optional<Dequantised> x = dequantised(edit, node.inputs[0]);
   const std::optional<Dequantised> w = dequantised(edit, node.inputs[1]);

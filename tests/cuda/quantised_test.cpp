@@ -8,6 +8,7 @@
 #include "cuda/exec/repeats.hpp"
 #include "cuda/rig.hpp"
 #include "passes/numerics.hpp"
+#include "passes/requantising.hpp"
 #include "support/quantised_graph.hpp"
 
 namespace cuboid::test {
@@ -16,13 +17,15 @@ namespace {
 using enum DType;
 using testing::ElementsAre;
 
+Graph optimised(const QuantisedGraph& g) { return passes::optimise_with_levels(g, 16); }
+
 void expect_equal(const QuantisedGraph& g, int capability, std::vector<std::string> families) {
-  expect_right(g.optimised(), {.precision = Precision::kTf32,
-                               .families = std::move(families),
-                               .capability = capability,
-                               .inputs = g.data,
-                               .tolerance = 1e-30,
-                               .oracle = &g});
+  expect_right(optimised(g), {.precision = Precision::kTf32,
+                              .families = std::move(families),
+                              .capability = capability,
+                              .inputs = g.data,
+                              .tolerance = 1e-30,
+                              .oracle = &g});
 }
 
 // Calls visit(tactics) for each layer.
@@ -33,7 +36,7 @@ void for_each_layer(const QuantisedGraph& g, int capability, Visit visit) {
   const std::vector<int64_t> symbols = cuda::plan_symbols({}, device.multiprocessors);
   const cuda::Setting setting{device, workspace, symbols, device.multiprocessors};
   for (const cuda::LoweredLayer& layer :
-       cuda::lower(passes::assign_numerics(g.optimised(), Precision::kFp16), setting))
+       cuda::lower(passes::assign_numerics(optimised(g), Precision::kFp16), setting))
     visit(layer.tactics);
 }
 
@@ -73,6 +76,68 @@ TEST(QuantisedConvolution, TakesUnsignedLevelsAndAPartOfAUnitOnTuring) {
   expect_equal(one_layer(kU8, 201, 19, window_of({2, 3, 1}, 2, 1)), 75, {"portable"});
 }
 
+TEST(QuantisedConvolution, TakesTheCopyEngineOnHopper) {
+  expect_equal(one_layer(kU8, 0, 45, window_of({2, 1, 3}, 1, 1)), 90, {"wgmma", "marching TMA"});
+}
+
+TEST(QuantisedConvolution, TakesOneUnitOfChannelsOnHopper) {
+  expect_equal(one_layer(kI8, 0, 16, window_of({3, 3, 3}, 2, 1)), 90, {"marching"});
+}
+
+TEST(QuantisedConvolution, TheCopyEngineDoesNotPadWithAZeroPoint) {
+  for_each_layer(one_layer(kI8, 3, 32, window_of({1, 3, 3}, 1, 1)), 90, [](const auto& tactics) {
+    for (const cuda::Tactic& tactic : tactics.offered)
+      EXPECT_THAT(tactic.family, testing::AnyOf("mma", "staged", "halo"));
+  });
+}
+
+// A scale and a shift for each sample and channel, as a norm leaves them, and then a layer.
+QuantisedGraph after_a_norm(DType type, double zero, const Window& window) {
+  QuantisedGraph g;
+  const auto eighths = [&](const Extents& extents, DType element) {
+    Tensor values = random_tensor(element, extents, g.data.size(), -2, 2);
+    for (int64_t i = 0; i < values.count(); ++i)
+      values.set_real(i, std::round(8 * values.real(i)) / 8);
+    g.data.push_back(values);
+    return g.cast(g.input(to_shape(extents), element), kF32);
+  };
+  const ValueId x = eighths({2, 3, 5, 7, 24}, kF16);
+  const ValueId scaled = g.map(ScalarOp::kMul, {x, eighths({2, 1, 1, 1, 24}, kF32)});
+  const ValueId shifted = g.map(ScalarOp::kAdd, {scaled, eighths({2, 1, 1, 1, 24}, kF32)});
+  const ValueId levels = g.quantize(type == kU8 ? g.relu(shifted) : shifted, 0x1p-5, zero, type);
+  g.output(g.layer(g.dequantize(levels, 0x1p-5, zero), 16, window));
+  return g;
+}
+
+TEST(QuantisedConvolution, ThePrologueQuantises) {
+  EXPECT_THAT(launches_of(after_a_norm(kU8, 0, window_of({1, 1, 1}))), ElementsAre("float16"));
+  expect_equal(after_a_norm(kU8, 0, window_of({3, 1, 1}, 1, 1)), 86, {"mma", "halo", "sweep"});
+  expect_equal(after_a_norm(kI8, 0, window_of({2, 2, 3}, 1, 1)), 90, {"marching"});
+}
+
+TEST(QuantisedConvolution, AStemQuantisesWhereItsInputIsRearranged) {
+  QuantisedGraph g;
+  g.data.push_back(random_tensor(kF32, {1, 3, 2, 9, 12}, 1, -5, 5));
+  const ValueId x = g.dequantize(g.quantize(g.input({1, 3, 2, 9, 12}), 0x1p-5, 7, kI8), 0x1p-5, 7);
+  Window window = window_of({1, 7, 7}, 2, 3);
+  window[0] = {};
+  g.output(g.layer(g.channels_last(x), 16, window));
+  EXPECT_THAT(launches_of(g), ElementsAre("float32", "int8"));
+  expect_equal(g, 90, {"space to depth", "marching"});
+}
+
+TEST(QuantisedConvolution, MaxPoolsTakeLevels) {
+  for (const DType type : {kI8, kU8}) {
+    QuantisedGraph g;
+    const ValueId x = g.dequantize(g.levels({1, 2, 6, 8, 16}, kU8), 0x1p-4, 0);
+    const Window window = type == kI8 ? window_of({1, 2, 2}, 2) : window_of({3, 3, 3}, 1, 1);
+    const ValueId y = g.layer(x, 16, window_of({1, 1, 1}));
+    g.output(
+        g.quantize(g.add(Pool{.kind = Pool::Kind::kMax, .window = window}, {y}), 0x1p-4, 0, type));
+    expect_equal(g, 90, {type == kI8 ? "pooling marching" : "max pool"});
+  }
+}
+
 TEST(QuantisedConvolution, SumsBeyondFloat32StayExactWhenSplit) {
   QuantisedGraph g;
   const ValueId x = g.dequantize(g.levels({1, 9, 700}, kI8), 0x1p-4, -128);
@@ -97,7 +162,8 @@ TEST(QuantisedConvolution, SiblingsShareALaunch) {
   QuantisedGraph g;
   const ValueId x = g.dequantize(g.levels({1, 37, 48}, kI8), 0x1p-4, 11);
   for (const int64_t filters : {16, 24})
-    g.output(g.quantize(g.layer(x, filters, window_of({1})), 0x1p-5, 0, kI8));
+    g.output(
+        g.quantize(g.layer(x, filters, window_of({1})), filters == 16 ? 0x1p-5 : 0x1p-3, 0, kI8));
   EXPECT_THAT(launches_of(g), ElementsAre("int8"));
   expect_equal(g, 86, {});
 }
@@ -112,7 +178,7 @@ TEST(QuantisedConvolution, AMatrixProductIsOne) {
 }
 
 TEST(QuantisedConvolution, CompilesForEachInstruction) {
-  for (const int capability : {75, 86}) {
+  for (const int capability : {75, 86, 90}) {
     std::unique_ptr<cuda::Compiler> compiler;
     try {
       compiler = cuda::open_nvrtc(capability, 0);
@@ -120,10 +186,12 @@ TEST(QuantisedConvolution, CompilesForEachInstruction) {
       GTEST_SKIP() << error.what();
     }
     for (const DType type : {kI8, kU8}) {
-      const QuantisedGraph g = one_layer(type, 5, 32, window_of({1, 1, 3}, 1, 1));
+      const QuantisedGraph g =
+          one_layer(type, capability == 90 ? 0 : 5, 32, window_of({1, 1, 3}, 1, 1));
+      const char* family = capability == 90 ? (type == kI8 ? "wgmma" : "marching")
+                                            : (type == kI8 ? "mma" : "staged");
       for_each_layer(g, capability, [&](const cuda::Tactics& tactics) {
-        const auto tactic = std::ranges::find(tactics.offered, type == kI8 ? "mma" : "staged",
-                                              &cuda::Tactic::family);
+        const auto tactic = std::ranges::find(tactics.offered, family, &cuda::Tactic::family);
         ASSERT_NE(tactic, tactics.offered.end());
         EXPECT_TRUE(
             compiler->compile(tactic->kernels.back().source).chars().starts_with("\177ELF"));

@@ -3,9 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "builder/loader.hpp"
 #include "builder/precisions.hpp"
-#include "cuda/compile/build_plan.hpp"
 #include "cuda/exec/backend.hpp"
 
 namespace cuboid::calibration {
@@ -18,16 +16,12 @@ constexpr float kMadeUpRange = 4;
 Widths narrowest_layer(const BuildOptions& options) {
   // A thinner layer on the CPU spends more on quantising its input than it saves.
   constexpr Widths kOnCpu = {.channels = 3, .filters = 8, .terms = 32};
-  constexpr int64_t kUnit = 16;
+  constexpr Widths kOnGpu = {
+      .channels = kFewestIntegerChannels, .filters = kFewestIntegerChannels, .takes_stems = true};
   const bool is_cpu =
       options.targets.empty() && (options.device == DeviceKind::kCpu ||
                                   (options.device == DeviceKind::kAuto && cuda::why_no_gpu()));
-  if (is_cpu) return kOnCpu;
-  const std::shared_ptr<Device> gpu = options.targets.empty() ? open_gpu(options) : nullptr;
-  const cuda::DeviceSpec device =
-      cuda::generation_of(gpu.get(), gpu ? "" : options.targets.front());
-  const int64_t fewest = fewest_integer_channels(device, Precision::kInt8).value_or(kUnit);
-  return {.channels = fewest, .filters = fewest};
+  return is_cpu ? kOnCpu : kOnGpu;
 }
 
 std::string prefix_of(size_t network) { return network == 0 ? "" : text("network {}/", network); }

@@ -8,7 +8,9 @@
 #include "base/convert.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "builder/calibration/sharing.hpp"
 #include "ir/quantised.hpp"
+#include "ir/quantiser.hpp"
 #include "passes/rewriter.hpp"
 
 namespace cuboid::calibration {
@@ -77,8 +79,9 @@ bool suits_integers(const Graph& graph, const Node& node, const Widths& narrowes
   if (conv != nullptr ? conv->groups != 1 || conv->window.size() > kMostIntegerAxes
                       : terms != channels)
     return false;
-  return channels >= narrowest.channels && filters >= narrowest.filters &&
-         terms >= narrowest.terms && terms <= kMostIntegerDepth;
+  return (channels >= narrowest.channels ||
+          (narrowest.takes_stems && is_large_stem(channels, terms))) &&
+         filters >= narrowest.filters && terms >= narrowest.terms && terms <= kMostIntegerDepth;
 }
 
 ValueId add_cast(passes::Rewriter& edit, ValueId value, DType type, const Origin& origin) {
@@ -122,16 +125,19 @@ ValueId add_quantised_weights(passes::Rewriter& edit, const Node& layer) {
                   layer.origin);
 }
 
-ValueId add_quantised_layer(passes::Rewriter& edit, const Node& layer, const Site& site,
-                            double scale) {
-  const Quantize op = site.is_unsigned ? Quantize{DType::kU8, 0, UINT8_MAX} : Quantize{};
-  if (site.is_unsigned) scale *= kLargestLevel / double{UINT8_MAX};
-  const Extents ones(edit.shape(layer.inputs[0]).size(), 1);
+ValueId add_pair(passes::Rewriter& edit, ValueId x, const Range& range, const Origin& origin) {
+  const Quantize op = range.is_unsigned ? Quantize{DType::kU8, 0, UINT8_MAX} : Quantize{};
+  const double scale = range.scale * (range.is_unsigned ? kLargestLevel / double{UINT8_MAX} : 1);
+  const Extents ones(edit.shape(x).size(), 1);
   const ValueId step = edit.add_constant(Tensor::of_reals(DType::kF32, ones, {&scale, 1}));
   const ValueId zero = edit.add_constant(Tensor(op.type, ones));
+  return edit.add(Dequantize{}, {edit.add(op, {x, step, zero}, origin), step, zero}, origin);
+}
+
+// Without a range, its input is quantised already.
+ValueId add_quantised_layer(passes::Rewriter& edit, const Node& layer, const Range* range) {
   ValueId x = add_cast(edit, layer.inputs[0], DType::kF32, layer.origin);
-  x = edit.add(Dequantize{}, {edit.add(op, {x, step, zero}, layer.origin), step, zero},
-               layer.origin);
+  if (range != nullptr) x = add_pair(edit, x, *range, layer.origin);
   const ValueId result = edit.add(layer.op, {x, add_quantised_weights(edit, layer)}, layer.origin);
   return add_cast(edit, result, edit.result_type(layer).element, layer.origin);
 }
@@ -215,10 +221,21 @@ Graph quantised(const Graph& graph, const std::vector<Site>& sites, const Scales
     if (!scales.contains(site.tensor)) continue;
     for (const NodeId layer : site.layers) by_result[graph.nodes()[layer].outputs[0]] = &site;
   }
+  const Sharing sharing = share_ranges(graph, sites, scales);
   const passes::Rule rule = [&](passes::Rewriter& edit, const Node& node) -> passes::Replacement {
-    const auto found = by_result.find(node.outputs[0]);
-    if (found == by_result.end()) return {};
-    return {add_quantised_layer(edit, node, *found->second, scales.at(found->second->tensor))};
+    const ValueId result = node.outputs[0];
+    const auto layer = by_result.find(result);
+    const bool is_shared = sharing.forks.contains(result);
+    if (layer == by_result.end() && !is_shared) return {};
+    ValueId y = 0;
+    if (layer == by_result.end()) {
+      y = edit.add(node.op, node.inputs, node.origin);
+    } else {
+      const ValueId x = layer->second->value;
+      y = add_quantised_layer(edit, node,
+                              sharing.forks.contains(x) ? nullptr : &sharing.ranges.at(x));
+    }
+    return {is_shared ? add_pair(edit, y, sharing.ranges.at(result), node.origin) : y};
   };
   int64_t unlimited = INT64_MAX;
   return passes::rewrite(graph, rule, unlimited);

@@ -22,7 +22,8 @@ struct Site {
 struct Widths {
   int64_t channels = 1;
   int64_t filters = 1;
-  int64_t terms = 1;  // of each sum
+  int64_t terms = 1;         // of each sum
+  bool takes_stems = false;  // large ones, whatever `channels` says
 };
 
 using ValueNames = std::map<ValueId, std::string>;

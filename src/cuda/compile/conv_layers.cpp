@@ -6,6 +6,7 @@
 #include "cuda/compile/tactics/conv/conv_weights.hpp"
 #include "cuda/compile/tactics/move/movement.hpp"
 #include "ir/quantised.hpp"
+#include "ir/quantiser.hpp"
 
 namespace cuboid::cuda {
 namespace {
@@ -46,8 +47,15 @@ bool can_be_mapped(const View& part) {
 
 std::optional<size_t> ConvLayers::prologue_source(const Node& map) const {
   const ValueId value = map.outputs[0];
-  if (!candidates_.is_prologue(map)) return std::nullopt;
-  const bool is_tf32 = graph_.nodes()[candidates_.readers(value)[0]].numerics.products.tf32;
+  const bool quantises = quantises_for_one_layer(map);
+  if (!quantises && !candidates_.is_prologue(map)) return std::nullopt;
+  // A thin input is rearranged anyway, by a kernel that takes any layout.
+  const Dim channels = graph_.shape(value).back();
+  if (quantises && map.inputs.size() == 1 && is_float(views_[map.inputs[0]]->type) &&
+      channels.value() <= kMostThinChannels)
+    return 0;
+  const bool is_tf32 =
+      !quantises && graph_.nodes()[candidates_.readers(value)[0]].numerics.products.tf32;
   std::optional<size_t> source;
   for (size_t i = 0; i < map.inputs.size(); ++i) {
     const View& operand = *views_[map.inputs[i]];
@@ -62,6 +70,17 @@ std::optional<size_t> ConvLayers::prologue_source(const Node& map) const {
   return source;
 }
 
+bool ConvLayers::quantises_for_one_layer(const Node& map) const {
+  const auto only_reader = [&](const Node& node) {
+    const std::vector<NodeId>& readers = candidates_.readers(node.outputs[0]);
+    const bool is_alone = readers.size() == 1 && candidates_.has_one_use(node.outputs[0]);
+    return is_alone ? &graph_.nodes()[readers[0]] : nullptr;
+  };
+  const Node* centring = only_reader(map);
+  return quantiser_end(map.as<Map>()->expr) && centring != nullptr && is_bypassed(*centring) &&
+         only_reader(*centring) != nullptr && graph_.shape(map.outputs[0]).back().is_constant();
+}
+
 bool ConvLayers::is_bypassed(const Node& map) const {
   const ValueId value = map.outputs[0];
   return centred_levels(graph_, map) && std::ranges::count(graph_.outputs(), value) == 0 &&
@@ -73,18 +92,18 @@ bool ConvLayers::is_bypassed(const Node& map) const {
 }
 
 void ConvLayers::take_input(ConvProblem& problem) {
+  ValueId x = node_->inputs[0];
   if (is_integer(problem.operand_type())) {
-    const Levels levels = *centred_levels(graph_, graph_.producer(node_->inputs[0]));
-    problem.x = *views_[levels.value];
+    const Levels levels = *centred_levels(graph_, graph_.producer(x));
+    x = levels.value;
     problem.zero_point = levels.zero_point;
     problem.form = "int8 ";
+  }
+  if (views_[x]) {
+    problem.x = *views_[x];
     return;
   }
-  if (views_[node_->inputs[0]]) {
-    problem.x = input();
-    return;
-  }
-  const Node& map = graph_.producer(node_->inputs[0]);
+  const Node& map = graph_.producer(x);
   if (storage_.is_window(map)) return take_window(problem, map);
   const auto source = static_cast<int64_t>(*prologue_source(map));
   problem.prologue = {map.as<Map>()->expr, views_of(map.inputs)};

@@ -21,6 +21,8 @@ class ConvLayers : public LayerList {
   bool is_bypassed(const Node& map) const;
 
  private:
+  // Whether a Map gives levels that one integer convolution alone reads.
+  bool quantises_for_one_layer(const Node& map) const;
   void take_input(ConvProblem& problem);
   void take_window(ConvProblem& problem, const Node& concat);
   const Node* row_norm_after(const ConvProblem& problem) const;

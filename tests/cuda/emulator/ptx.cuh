@@ -86,6 +86,22 @@ template <typename Half>
 u32 pack(Half type, f32 first, f32 second) {
   return narrowed(type, first) | narrowed(type, second) << 16;
 }
+inline u32 permuted_bytes(u32 a, u32 b, u32 selector) {
+  u32 word = 0;
+  for (int i = 0; i < 4; ++i)
+    word |= u32(u8((u64(b) << 32 | a) >> 8 * (selector >> 4 * i & 7))) << 8 * i;
+  return word;
+}
+template <typename T>
+u32 pack_levels(T, const f32* values) {
+  const f32 lowest = IsSame<T, i8>::value ? -128 : 0;
+  u32 word = 0;
+  for (int i = 0; i < 4; ++i) {
+    const f32 whole = values[i] != values[i] ? 0 : rintf(values[i]);
+    word |= u32(u8(int(-max_or_nan(-max_or_nan(whole, lowest), -lowest - 255)))) << 8 * i;
+  }
+  return word;
+}
 template <typename Half>
 u32 packed_max(Half type, u32 a, u32 b) {
   return pack(type, max_or_nan(unpack(type, a, 0), unpack(type, b, 0)),
@@ -326,10 +342,10 @@ void pin(T&) {}
 
 // The true values of sums that a wgmma is still adding to.
 struct PendingSums {
-  f32* sums;
+  void* sums;
   int count;
   int group;
-  f32 values[128];
+  u32 values[128];
 };
 struct WgmmaQueue {
   PendingSums pending[16];
@@ -337,7 +353,7 @@ struct WgmmaQueue {
 };
 static WgmmaQueue wgmma_queues[1024];
 
-inline f32* withheld_sums(f32* sums, int count) {
+inline void* withheld_sums(void* sums, int count) {
   WgmmaQueue& queue = wgmma_queues[thread_index()];
   PendingSums* found = nullptr;
   for (PendingSums& entry : queue.pending) {
@@ -376,9 +392,10 @@ inline u32 word_at(u64 descriptor, int row, int word) {
                                        swizzled(start + row / 8 * row_step + within, span));
 }
 
-template <typename T, int kSums>
-__attribute__((noinline)) void wgmma(T type, f32 (&sums)[kSums], u64 a, u64 b) {
-  f32* d = withheld_sums(sums, kSums);
+template <typename T, typename Sum, int kSums>
+__attribute__((noinline)) void wgmma(T type, Sum (&sums)[kSums], u64 a, u64 b) {
+  static_assert(sizeof(T) > 1 || kSums <= 16 || kSums % 8 == 0);
+  Sum* d = static_cast<Sum*>(withheld_sums(sums, kSums));
   const int thread = thread_index() % 128;
   for (int i = 0; i < kSums; ++i) {
     const int row = thread / 32 * 16 + thread % 32 / 4 + i / 2 % 2 * 8,

@@ -3,13 +3,17 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
 
 #include "base/error.hpp"
+#include "ir/quantiser.hpp"
 
 namespace cuboid::cuda {
 namespace {
 
 std::string_view value_type(DType type) { return device_type(arithmetic_type(type)); }
+
+std::string level_type(DType type) { return text("Level<{}>", device_type(type)); }
 
 std::string cast_text(DType to, DType from, const std::string& value) {
   if (to == DType::kBool) return text("{} != 0", value);
@@ -90,12 +94,53 @@ std::string expression_body(const Expr& expr, const std::vector<std::string>& op
   return text("{}\n    return t{};\n ", body, expr.code.size() - 1);
 }
 
+// A quantiser without the steps that a store into a Level takes anyway. It multiplies in place of
+// dividing, unless what it quantises is exact: the operand itself, which `is_rounded` denies.
+std::optional<Expr> without_saturation(Expr expr, bool is_rounded) {
+  const std::optional<QuantiserEnd> end = quantiser_end(expr);
+  if (!end) return std::nullopt;
+  int value = end->unscaled;
+  const Instruction last = expr.code[value];
+  const bool is_relu = last.op == ScalarOp::kMax &&
+                       expr.code[last.arguments[1]].op == ScalarOp::kConstant &&
+                       expr.code[last.arguments[1]].real == 0;
+  if (is_relu && expr.type() == DType::kU8 && end->zero_point == 0) value = last.arguments[0];
+  if (last.op == ScalarOp::kOperand && !is_rounded) {
+    value = end->unrounded;
+  } else if (end->scale != 1) {
+    value = expr.apply(ScalarOp::kMul, value, expr.real(1 / end->scale, DType::kF32));
+  }
+  if (end->zero_point != 0) {
+    value = expr.apply(ScalarOp::kRound, value);
+    value = expr.apply(ScalarOp::kAdd, value, expr.real(end->zero_point, DType::kF32));
+  }
+  return expr.simplified(value);
+}
+
+// If operand `index` is levels that are only converted to float32, has it arrive as that.
+bool read_as_float(Expr& expr, int index) {
+  const auto is_it = [&](int at) {
+    const Instruction& step = expr.code[at];
+    return step.op == ScalarOp::kOperand && step.integer == index && is_level(step.type);
+  };
+  if (expr.empty() || is_it(static_cast<int>(expr.code.size()) - 1)) return false;
+  Expr changed = expr;
+  for (Instruction& step : changed.code) {
+    if (std::ranges::none_of(std::span(step.arguments).first(arity(step.op)), is_it)) continue;
+    if (step.op != ScalarOp::kCast || step.type != DType::kF32) return false;
+    changed.code[step.arguments[0]].type = DType::kF32;
+  }
+  std::swap(expr, changed);
+  return expr != changed;
+}
+
 // Declares `name`, and returns the code for its element at (row, channel).
-std::string element_pointer(KernelSource& source, const std::string& name, const View& view) {
+std::string element_pointer(KernelSource& source, const std::string& name, const View& view,
+                            bool as_levels) {
   const Shape rows(view.shape.begin(), view.shape.end() - (view.rank() > 0 ? 1 : 0));
   source.offsets(name + "_row", rows, view.strides_elems);
-  return text("{0}() + {0}_row(row) + channel * {1}", name,
-              source.size_text(view.channel_stride()));
+  return text("{2}({0}()) + {0}_row(row) + channel * {1}", name,
+              source.size_text(view.channel_stride()), as_levels ? "as_levels" : "");
 }
 
 std::string channels_left(KernelSource& source, const View& view) {
@@ -108,10 +153,12 @@ class OperandSet {
   explicit OperandSet(std::string variable) : variable_(std::move(variable)) {}
 
   // Returns the code for the operand's value in `lane`.
-  std::string add(KernelSource& source, const std::string& name, const View& view, int64_t width) {
+  std::string add(KernelSource& source, const std::string& name, const View& view, int64_t width,
+                  bool as_levels = false) {
     source.input(name, view);
-    const std::string pointer = element_pointer(source, name, view);
-    const std::string_view type = device_type(view.type);
+    const std::string pointer = element_pointer(source, name, view, as_levels);
+    const std::string type =
+        as_levels ? level_type(view.type) : std::string(device_type(view.type));
     if (view.channels() == 1 || view.channel_stride() == 0) {
       fields_ += text("Vector<{}, 1> {}; ", type, name);
       loads_.push_back(text("load_vector<1>({})", pointer));
@@ -145,9 +192,9 @@ class OperandSet {
 };
 
 std::string store_text(KernelSource& source, const std::string& name, const View& target,
-                       int64_t width) {
+                       int64_t width, bool as_levels) {
   source.output(name, target);
-  const std::string pointer = element_pointer(source, name, target);
+  const std::string pointer = element_pointer(source, name, target, as_levels);
   if (has_whole_vectors(target, width)) return text("store_vector<N>({}, values)", pointer);
   const std::string left = channels_left(source, target);
   if (is_aligned(target, width))
@@ -166,20 +213,21 @@ struct Function {
 };
 
 void define_store(KernelSource& source, const Function& function, const std::string& pointer,
-                  const Output& output, int64_t width) {
+                  const Output& output, int64_t width, bool as_levels) {
   std::string body;
   for (size_t i = 0; i + 1 < output.pieces.size(); ++i) {
     body +=
         text("if (channel < {0}) return {1}; channel -= {0}; ", output.pieces[i].channels().value(),
-             store_text(source, text("piece{}", i), output.pieces[i], width));
+             store_text(source, text("piece{}", i), output.pieces[i], width, as_levels));
   }
   if (output.is_stored)
-    body += store_text(source, pointer,
-                       output.pieces.empty() ? output.target : output.pieces.back(), width);
+    body +=
+        store_text(source, pointer, output.pieces.empty() ? output.target : output.pieces.back(),
+                   width, as_levels);
   if (output.tail) {
     body += text("; row -= {}; if (row >= 0) {}",
                  source.size_text(output.target.rows() - output.tail->rows()),
-                 store_text(source, pointer + "_tail", *output.tail, width));
+                 store_text(source, pointer + "_tail", *output.tail, width, as_levels));
   }
   source.member(
       text("template <int N> DEVICE void {}_store(Index row, Index channel, const {}* "
@@ -192,11 +240,13 @@ void define_function(KernelSource& source, const Function& function, const Fused
   OperandSet fixed("fixed");
   OperandSet varying("varying");
   std::vector<std::string> operands = {"x"};
+  Expr expr = fused.expr;
   for (const View& given : fused.operands) {
+    const bool as_levels = read_as_float(expr, static_cast<int>(operands.size()));
     const View operand = broadcast(given, shape);
     OperandSet& set = is_fixed_from(operand, 0) ? fixed : varying;
-    operands.push_back(
-        set.add(source, text("{}{}", function.pointers, operands.size()), operand, width));
+    operands.push_back(set.add(source, text("{}{}", function.pointers, operands.size()), operand,
+                               width, as_levels));
   }
   fixed.define(source, function.types + "Fixed", function.members + "_fixed");
   varying.define(source, function.types + "Varying", function.members + "_varying");
@@ -204,17 +254,21 @@ void define_function(KernelSource& source, const Function& function, const Fused
       text("template <typename T, int N> DEVICE {0} {1}_value(T x, const {2}Fixed<N>& fixed, const "
            "{2}Varying<N>& varying, int lane) const {{ {3} }}",
            function.result, function.members, function.types,
-           expression_body(fused.expr, operands, function.may_approximate)));
+           expression_body(expr, operands, function.may_approximate)));
 }
 
 void define_result(KernelSource& source, Function function, const std::string& pointer,
                    const Output& output, int64_t width) {
   const View& target = output.target;
   source.needs_index(element_count(target.shape));
-  source.member(text("typedef {} {};", value_type(target.type), function.result));
-  function.may_approximate = is_half(target.type);
-  define_function(source, function, output.fused, target.shape, width);
-  define_store(source, function, pointer, output, width);
+  const bool reads_halves = std::ranges::any_of(output.fused.operands, is_half, &View::type);
+  const std::optional<Expr> levels = without_saturation(output.fused.expr, reads_halves);
+  source.member(
+      text("typedef {} {};", value_type(levels ? DType::kF32 : target.type), function.result));
+  function.may_approximate = is_half(target.type) || levels;
+  define_function(source, function, {levels.value_or(output.fused.expr), output.fused.operands},
+                  target.shape, width);
+  define_store(source, function, pointer, output, width, levels.has_value());
 }
 
 }  // namespace
@@ -251,10 +305,11 @@ void define_prologue(KernelSource& source, const Fused& prologue, const View& x)
         fixed.add(source, text("input{}", operands.size()), operand, kChannelPadding));
   }
   fixed.define(source, "InputFixed", "input_fixed");
-  source.member(
-      text("template <int N> DEVICE f32 input_value(f32 x, const InputFixed<N>& fixed, int lane) "
-           "const {{ {} }}",
-           expression_body(prologue.expr, operands, true)));
+  source.member(text(
+      "template <int N> DEVICE f32 input_value(f32 x, const InputFixed<N>& fixed, int lane) "
+      "const {{ {} }}",
+      expression_body(without_saturation(prologue.expr, is_half(x.type)).value_or(prologue.expr),
+                      operands, true)));
 }
 
 Kernel finish_row_items(KernelSource& source, const Output& output, int64_t width) {

@@ -27,6 +27,21 @@ DEVICE E take(I& index, E extent) {
 
 DEVICE bool is_within(int position, int extent) { return u32(position) < u32(extent); }
 
+// By way of the bits of 2^23 + level, since converting a byte runs at an eighth of an addition's
+// rate.
+template <typename T>
+DEVICE f32 unpack(Level<T>, u32 word, int byte) {
+  constexpr bool kSigned = IsSame<T, i8>::value;
+  const u32 biased =
+      permuted_bytes(kSigned ? word ^ 0x80808080u : word, 0x4b000000u, 0x7440 + byte);
+  return float_of(biased) - (kSigned ? 8388736.f : 8388608.f);
+}
+template <typename T>
+DEVICE u32 pack(Level<T>, f32 first, f32 second) {
+  const f32 values[4] = {first, second};
+  return pack_levels(T(), values);
+}
+
 // The type that arithmetic on a stored T is done in. One with `bits` is a narrow float.
 template <typename T, typename = void>
 struct Widened {
@@ -56,7 +71,8 @@ DEVICE void put(T& target, f32 value) {
 }
 
 // N neighbouring elements that move as one.
-template <typename T, int N, bool kPacked = !IsSame<T, Wide<T>>::value && sizeof(T) == 2 && (N > 1)>
+template <typename T, int N,
+          bool kPacked = !IsSame<T, Wide<T>>::value && sizeof(T) <= 2 && sizeof(T) * N >= 4>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   T lanes[N];
 
@@ -77,6 +93,26 @@ struct alignas(2 * N) Vector<T, N, true> {
     for (int i = 0; i < N / 2; ++i) words[i] = pack(T(), values[2 * i], values[2 * i + 1]);
   }
 };
+
+template <typename T, int N>
+struct alignas(N) Vector<Level<T>, N, true> {
+  u32 words[N / 4];
+
+  DEVICE f32 operator[](int lane) const { return unpack(Level<T>(), words[lane / 4], lane % 4); }
+  DEVICE void assign(const f32* values) {
+    UNROLL
+    for (int i = 0; i < N / 4; ++i) words[i] = pack_levels(T(), values + 4 * i);
+  }
+};
+
+template <typename T>
+DEVICE Level<T>* as_levels(T* pointer) {
+  return reinterpret_cast<Level<T>*>(pointer);
+}
+template <typename T>
+DEVICE const Level<T>* as_levels(const T* pointer) {
+  return reinterpret_cast<const Level<T>*>(pointer);
+}
 
 template <int N, typename T>
 DEVICE Vector<T, N> load_vector(const T* source) {

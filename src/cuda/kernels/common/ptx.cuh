@@ -109,6 +109,35 @@ DEVICE u32 pack(bf16, f32 first, f32 second) {
 #endif
 }
 
+// Byte i of the result is the one that digit i of `selector` names, of those of a and then b.
+DEVICE u32 permuted_bytes(u32 a, u32 b, u32 selector) { return __byte_perm(a, b, selector); }
+
+// Four bytes of i8 or u8, rounded to even and saturated. NaN gives 0.
+#define CUBOID_PACK_LEVELS(type)                                                             \
+  asm("{.reg .b32 upper; cvt.pack.sat." type ".s32.b32 upper, %4, %3, 0; cvt.pack.sat." type \
+      ".s32.b32 %0, %2, %1, upper;}"                                                         \
+      : "=r"(word)                                                                           \
+      : "r"(whole[0]), "r"(whole[1]), "r"(whole[2]), "r"(whole[3]))
+template <typename T>
+DEVICE u32 pack_levels(T, const f32* values) {
+  int whole[4];
+  u32 word = 0;
+  UNROLL
+  for (int i = 0; i < 4; ++i) whole[i] = __float2int_rn(values[i]);
+#if __CUDA_ARCH__ >= 750
+  if (IsSame<T, i8>::value) {
+    CUBOID_PACK_LEVELS("s8");
+  } else {
+    CUBOID_PACK_LEVELS("u8");
+  }
+#else
+  const int lowest = IsSame<T, i8>::value ? -128 : 0;
+  UNROLL
+  for (int i = 0; i < 4; ++i) word |= u32(u8(min(max(whole[i], lowest), lowest + 255))) << 8 * i;
+#endif
+  return word;
+}
+
 template <typename Half>
 DEVICE u32 packed_max(Half type, u32 a, u32 b) {
 #if __CUDA_ARCH__ >= 800
@@ -317,6 +346,7 @@ DEVICE void take_registers() {
 
 // Keeps the compiler from moving a use of the sums across an asynchronous wgmma.
 DEVICE void pin(f32& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+DEVICE void pin(i32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 DEVICE void pin(u32& word) { asm volatile("" : "+r"(word)::"memory"); }
 DEVICE void open_wgmma_group() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void close_wgmma_group() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -326,8 +356,8 @@ DEVICE void await_wgmma_groups() {
 }
 
 // Each width has its own operand list, so the layer's source defines these macros.
-template <typename T, int kSums>
-DEVICE void wgmma(T, f32 (&d)[kSums], u64 a, u64 b) {
+template <typename T, typename Sum, int kSums>
+DEVICE void wgmma(T, Sum (&d)[kSums], u64 a, u64 b) {
   asm volatile("wgmma.mma_async.sync.aligned." CUBOID_WGMMA_SHAPE ";"
                : CUBOID_WGMMA_SUMS(d)
                : "l"(a), "l"(b));

@@ -20,6 +20,12 @@ struct bf16 {
   u16 bits;
 };
 
+// An i8 or u8 that is read and written as a float32, which rounds and saturates on its way in.
+template <typename T>
+struct Level {
+  T bits;
+};
+
 struct alignas(128) TensorMap {
   u64 opaque[16];
 };

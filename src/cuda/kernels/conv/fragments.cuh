@@ -22,11 +22,11 @@ DEVICE Unit unit_of_bytes(int level) {
 }
 
 // Zeroes the channels from `count` on. Levels may stay, since they meet weights of zero.
-template <typename T>
-DEVICE void clear_padding(Unit& unit, int count) {
+template <typename T, typename Words>
+DEVICE void clear_padding(Words& unit, int count) {
   if (sizeof(T) == 1) return;
   UNROLL
-  for (int i = 0; i < 4; ++i) {
+  for (int i = 0; i < int(sizeof(unit) / 4); ++i) {
     const int bytes = count * int(sizeof(T)) - 4 * i;
     unit.words[i] &= bytes >= 4 ? ~0u : bytes > 0 ? 0xffffu : 0u;
   }

@@ -1,7 +1,10 @@
 #pragma once
 
 // What the wgmma kernels share.
-// Layer: kConsumerRegisters, kProducerRegisters, kStages.
+// Layer: X, kConsumerRegisters, kProducerRegisters, kStages.
+
+// The elements of a tensor map in a unit. It sees bytes in pairs.
+constexpr int kMapLanes = 16 / larger<int>(sizeof(Layer::X), 2);
 
 // A K-major matrix in shared memory, made of cores of 8 rows by 16 bytes. Without a swizzle,
 // `depth_step` bytes lead to the next core along the depth; `row_step` always leads 8 rows down.
@@ -17,8 +20,8 @@ DEVICE u64 descriptor(u32 start, u64 layout) {
   return (layout & ~u64(0xffffffffu)) | (start + u32(layout));
 }
 
-template <int kSets, int kSums>
-DEVICE void pin_all(f32 (&sums)[kSets][kSums]) {
+template <typename Sum, int kSets, int kSums>
+DEVICE void pin_all(Sum (&sums)[kSets][kSums]) {
   UNROLL
   for (int i = 0; i < kSets * kSums; ++i) pin(sums[i / kSums][i % kSums]);
 }

@@ -2,7 +2,7 @@
 
 // A warp whose slices follow each other along H, over inputs in shared memory: its products, its
 // stores and its statistics.
-// Layer: OutputValue, kFilters, kKeepsSquares, kKeepsStatistics, kPartialPitch, kPools, out,
+// Layer: OutputValue, Sum, kFilters, kKeepsSquares, kKeepsStatistics, kPartialPitch, kPools, out,
 // output_store, partial, size, stride.
 #include "conv/staging.cuh"
 
@@ -10,7 +10,7 @@ static_assert(!Layer::kPools || kSlices % 2 == 0, "A warp that pools must have p
 static_assert(kTileColumns <= Layer::kThreads,
               "Each column must have a thread for its statistics.");
 
-typedef f32 SliceSums[kSlices][kColumns / 2];
+typedef Layer::Sum SliceSums[kSlices][kColumns / 2];
 
 // One step, for all taps along H, which share their fragments: a line of input serves every slice
 // whose window holds it. `own` is this lane's row under the first tap, and `weights` its column of
@@ -44,8 +44,8 @@ DEVICE void aim_row(const Layer& layer, Index sample, int d, u32 h, u32 w, RowPa
 }
 
 // The maxima of 2 x 2 outputs. The thread 4 lanes on has the neighbours along W.
-DEVICE void store_pooled(const Layer& layer, const FragmentOutput<1>& output, const f32* upper,
-                         const f32* lower) {
+DEVICE void store_pooled(const Layer& layer, const FragmentOutput<1>& output,
+                         const Layer::Sum* upper, const Layer::Sum* lower) {
   UNROLL
   for (int row = 0; row < 2; ++row) {
     Layer::OutputValue results[kWidth];

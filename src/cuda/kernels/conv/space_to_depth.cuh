@@ -1,12 +1,13 @@
 // Prepares a thin input for tensor cores: converts it from any layout, moves blocks of neighbours
 // into the channels so that a strided convolution loses its stride, and pads the channels to units.
-// A thread makes one whole voxel, so neighbouring threads read neighbouring inputs.
-// Layer: kChannels, block, in, out, pad, samples, stride, x, x_stride, y.
+// It also quantises, for an integer convolution. A thread makes one whole voxel, so neighbouring
+// threads read neighbouring inputs. Layer: Y, kChannels, kZeroPoint, block, in, input_fixed,
+// input_value, out, pad, samples, stride, x, x_stride, y.
 #include "common/threads.cuh"
 
 KERNEL(Layer::kThreads, 1) {
   constexpr int kLanes = Layer::block(0) * Layer::block(1) * Layer::block(2) * Layer::kChannels;
-  constexpr int kUnitLanes = sizeof(Unit) / sizeof(*layer.y());
+  constexpr int kUnitLanes = sizeof(Unit) / sizeof(Layer::Y);
   constexpr int kPadded = (kLanes + kUnitLanes - 1) / kUnitLanes * kUnitLanes;
   await_earlier_kernels();
   const Index voxel = global_thread();
@@ -29,9 +30,12 @@ KERNEL(Layer::kThreads, 1) {
       inside &= is_within(position, layer.in(axis));
       offset += position * layer.x_stride(axis + 1);
     }
-    if (inside) values[lane] = widen(layer.x()[offset]);
+    values[lane] = Layer::kZeroPoint;
+    if (inside)
+      values[lane] = layer.input_value(widen(layer.x()[offset]), layer.input_fixed<1>(0, 0), 0);
   }
+  auto* y = reinterpret_cast<Layer::Y*>(layer.y()) + voxel * kPadded;
   UNROLL
   for (int lane = 0; lane < kPadded; lane += kUnitLanes)
-    store_vector<kUnitLanes>(layer.y() + voxel * kPadded + lane, values + lane);
+    store_vector<kUnitLanes>(y + lane, values + lane);
 }

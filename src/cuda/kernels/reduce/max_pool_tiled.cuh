@@ -1,14 +1,49 @@
-// Max pooling of floats, 16-bit ones two to an instruction. A thread makes a small box of outputs
-// for a unit of channels and reduces one axis at a time, so overlapping windows share loads and
-// comparisons.
-// Layer: X, kPadsAreZeros, kTileD, kTileH, kTileW, in, out, pad, samples, size, stride, tile,
-// tiles, vectors, x, x_pitch.
+// Max pooling of floats and bytes, two to an instruction but for float32. A thread makes a small
+// box of outputs for a unit of channels and reduces one axis at a time, so overlapping windows
+// share loads and comparisons. Layer: X, kPadsAreZeros, kTileD, kTileH, kTileW, in, out, pad,
+// samples, size, stride, tile, tiles, vectors, x, x_pitch.
 #include "common/output.cuh"
 
 typedef Layer::X X;
-constexpr int kLanes = 16 / sizeof(X);
-typedef Vector<X, kLanes> Lanes;
-static_assert(IsSame<Wide<X>, f32>::value, "A tiled max pool takes floats of up to 32 bits.");
+static_assert(IsSame<Wide<X>, f32>::value || sizeof(X) == 1,
+              "A tiled max pool takes bytes, and floats of up to 32 bits.");
+
+// How values are held while they are compared.
+template <typename T, bool kIsByte = sizeof(T) == 1>
+struct Held {
+  static constexpr int kLanes = 16 / sizeof(T);
+  typedef Vector<T, kLanes> Lanes;
+
+  DEVICE static f32 border() { return Layer::kPadsAreZeros ? 0 : -infinity(); }
+  DEVICE static Lanes load(const T* source) { return load_vector<kLanes>(source); }
+  DEVICE static f32 value(const Lanes& lanes, int i) { return lanes[i]; }
+};
+
+// A byte, counted from its lowest value, is the end of a float16 from 1024 up.
+template <typename T>
+struct Held<T, true> {
+  static constexpr int kLanes = 8;
+  static constexpr u32 kFlip = IsSame<T, i8>::value ? 0x80 : 0;
+  typedef Vector<f16, kLanes> Lanes;
+
+  DEVICE static f32 border() { return 1024 + (Layer::kPadsAreZeros ? kFlip : 0); }
+  DEVICE static Lanes load(const T* source) {
+    const auto bytes = load_vector<kLanes>(as_levels(source));
+    Lanes lanes;
+    UNROLL
+    for (int i = 0; i < 4; ++i) {
+      lanes.words[i] =
+          permuted_bytes(bytes.words[i / 2] ^ kFlip * 0x01010101u, 0x64, i % 2 ? 0x4342 : 0x4140);
+    }
+    return lanes;
+  }
+  DEVICE static T value(const Lanes& lanes, int i) {
+    return T(lanes.words[i / 2] >> 16 * (i % 2) ^ kFlip);
+  }
+};
+
+constexpr int kLanes = Held<X>::kLanes;
+typedef Held<X>::Lanes Lanes;
 
 template <typename Half>
 DEVICE void keep_larger(Vector<Half, 8>& best, const Vector<Half, 8>& value) {
@@ -46,7 +81,7 @@ KERNEL(Layer::kThreads, 1) {
 
   f32 outside[kLanes];
   UNROLL
-  for (f32& lane : outside) lane = Layer::kPadsAreZeros ? 0 : -infinity();
+  for (f32& lane : outside) lane = Held<X>::border();
   Lanes border;
   border.assign(outside);
   const X* x =
@@ -65,8 +100,8 @@ KERNEL(Layer::kThreads, 1) {
         Lanes value = border;
         if (is_within(corner[0] + d, layer.in(0)) && is_within(corner[1] + h, layer.in(1)) &&
             is_within(corner[2] + w, layer.in(2))) {
-          value = load_vector<kLanes>(x + ((Index(d) * layer.in(1) + h) * layer.in(2) + w) *
-                                              layer.x_pitch());
+          value =
+              Held<X>::load(x + ((Index(d) * layer.in(1) + h) * layer.in(2) + w) * layer.x_pitch());
         }
         UNROLL
         for (int o = 0; o < kW; ++o) offer(row[o], value, 2, o, w);
@@ -85,9 +120,10 @@ KERNEL(Layer::kThreads, 1) {
   for (int i = 0; i < kD * kH * kW; ++i) {
     const int d = first[0] + i / (kH * kW), h = first[1] + i / kW % kH, w = first[2] + i % kW;
     if (d >= layer.out(0) || h >= layer.out(1) || w >= layer.out(2)) continue;
-    f32 values[kLanes];
+    Wide<X> values[kLanes];
     UNROLL
-    for (int c = 0; c < kLanes; ++c) values[c] = box[i / (kH * kW)][i / kW % kH][i % kW][c];
+    for (int c = 0; c < kLanes; ++c)
+      values[c] = Held<X>::value(box[i / (kH * kW)][i / kW % kH][i % kW], c);
     finish<kLanes>(layer, ((sample * layer.out(0) + d) * layer.out(1) + h) * layer.out(2) + w,
                    channel, values);
   }

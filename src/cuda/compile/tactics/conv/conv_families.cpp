@@ -6,6 +6,7 @@
 #include "cuda/compile/tactics/conv/conv_forms.hpp"
 #include "cuda/compile/tactics/reduce/pool.hpp"
 #include "cuda/compile/tactics/reduce/row_norm.hpp"
+#include "ir/quantiser.hpp"
 
 namespace cuboid::cuda {
 namespace {
@@ -16,7 +17,7 @@ enum Form : uint8_t {
   kPlainest = 2,
   kDeepened = 4,
   kGroupsInSteps = 8,
-  kLevels = 16,
+  kPrologueApart = 16,
   kInParts = 32
 };
 
@@ -30,23 +31,40 @@ struct Family {
 };
 
 constexpr std::array kFamilies = {
-    Family{"mma", offer_mma, kDeepened | kLevels},
-    Family{"staged", offer_staged, kDeepened | kLevels},
+    Family{"mma", offer_mma, kDeepened},
+    Family{"staged", offer_staged, kDeepened},
     Family{"halo", offer_halo, kDeepened, /*pools_planes=*/true},
-    Family{"sweep", offer_sweep, kDeepened, /*pools_planes=*/true},
+    Family{"sweep", offer_sweep, kDeepened | kPrologueApart, /*pools_planes=*/true},
     Family{
         .name = "wgmma", .offer = offer_wgmma, .forms = kDeepened | kInParts, .norms_rows = true},
-    Family{"marching", offer_marching, kDeepened | kGroupsInSteps | kInParts,
+    Family{"marching", offer_marching, kDeepened | kGroupsInSteps | kInParts | kPrologueApart,
            /*pools_planes=*/true},
-    Family{.name = "portable",
-           .offer = offer_portable,
-           .forms = kPlainest | kLevels,
-           .is_last_resort = true},
+    Family{.name = "portable", .offer = offer_portable, .forms = kPlainest, .is_last_resort = true},
     Family{"depthwise", offer_depthwise, kAsGiven},
 };
 
-std::vector<std::pair<Form, ConvProblem>> forms_of(const Setting& setting,
-                                                   const ConvProblem& given) {
+using Forms = std::vector<std::pair<Form, ConvProblem>>;
+
+// A prologue that quantises loads twice the bytes, and through registers, so it may not pay.
+Forms forms_of_levels(const Setting& setting, const ConvProblem& given) {
+  const bool has_prologue = !given.prologue.expr.empty();
+  const ConvProblem apart = has_prologue ? with_prologue_apart(setting, given) : given;
+  Forms forms = {{kPlainest, apart}};
+  if (const auto deepened = with_space_to_depth(setting, given, false)) {
+    forms.emplace_back(kDeepened, *deepened);
+  } else if (has_prologue && is_half(given.x.type) && row_pitch(given.x) &&
+             has_whole_vectors(given.x, given.source_lanes())) {
+    forms.emplace_back(kDeepened, given);
+    forms.emplace_back(kPrologueApart, apart);
+  } else {
+    forms.emplace_back(kDeepened, apart);
+  }
+  if (const auto unfolded = with_space_to_depth(setting, given, true))
+    forms.emplace_back(kDeepened, *unfolded);
+  return forms;
+}
+
+Forms forms_of(const Setting& setting, const ConvProblem& given) {
   if (!given.parts.empty()) {
     ConvProblem whole = given;
     whole.parts.clear();
@@ -57,10 +75,10 @@ std::vector<std::pair<Form, ConvProblem>> forms_of(const Setting& setting,
     in_parts.form += "in parts, ";
     return forms;
   }
-  if (given.zero_point) return {{kLevels, given}};
+  if (given.zero_point) return forms_of_levels(setting, given);
   const ConvProblem joined = with_groups_joined(given).value_or(given);
   const ConvProblem plain = with_phases_interleaved(joined).value_or(joined);
-  std::vector<std::pair<Form, ConvProblem>> forms = {{kAsGiven, given}, {kPlainest, plain}};
+  Forms forms = {{kAsGiven, given}, {kPlainest, plain}};
   if (!given.arithmetic.is_reduced()) return forms;
   forms.emplace_back(kDeepened, with_space_to_depth(setting, plain, false).value_or(plain));
   if (const auto unfolded = with_space_to_depth(setting, plain, true))
@@ -79,8 +97,9 @@ void append(const Tactic& last, Tactics& tactics) {
 
 bool can_pool_planes(const ConvProblem& problem) {
   const std::vector<View>& operands = problem.output.fused.operands;
-  return is_float(problem.output.target.type) && problem.arithmetic.is_reduced() &&
-         problem.geometry.window[1].dilation == 1 && problem.geometry.window[2].dilation == 1 &&
+  return (is_float(problem.output.target.type) || quantiser_end(problem.output.fused.expr)) &&
+         problem.suits_tensor_cores() && problem.geometry.window[1].dilation == 1 &&
+         problem.geometry.window[2].dilation == 1 &&
          std::all_of(operands.begin(), operands.end(),
                      [](const View& view) { return is_fixed_from(view, 0); });
 }

@@ -3,6 +3,9 @@
 #include <numeric>
 
 #include "base/checked.hpp"
+#include "base/text.hpp"
+#include "cuda/compile/tactics/move/movement.hpp"
+#include "ir/quantiser.hpp"
 
 namespace cuboid::cuda {
 namespace {
@@ -63,11 +66,15 @@ ConvProblem with_sets_of_groups(const ConvProblem& problem, int64_t joined) {
   return result;
 }
 
-Kernel space_to_depth_kernel(const View& given, const Geometry& blocks, const View& y) {
-  View x = given;
+Kernel space_to_depth_kernel(const ConvProblem& problem, const Geometry& blocks, const View& y) {
+  View x = problem.x;
   while (x.rank() < 5) x = with_unit_axis(x, 1);
   KernelSource source("conv/space_to_depth.cuh");
   define_window(source, blocks);
+  define_prologue(source, problem.prologue, x);
+  source.member(text("typedef {}{}{} Y;", problem.zero_point ? "Level<" : "", device_type(y.type),
+                     problem.zero_point ? ">" : ""));
+  source.constant("kZeroPoint", problem.zero_point.value_or(0));
   source.table("block", blocks.each(&WindowAxis::size));
   source.constant("kChannels", x.channels().value());
   source.sizes("x_stride", x.strides_elems);
@@ -159,13 +166,25 @@ std::optional<ConvProblem> with_phases_interleaved(const ConvProblem& problem) {
   return result;
 }
 
+ConvProblem with_prologue_apart(const Setting& setting, const ConvProblem& problem) {
+  std::vector<View> operands = problem.prologue.operands;
+  operands.insert(operands.begin(), problem.x);
+  ConvProblem result = problem;
+  result.prologue = {};
+  result.x =
+      setting.workspace.padded(problem.operand_type(), problem.x.shape, problem.unit_lanes());
+  result.preparation.push_back(map_kernel(problem.prologue.expr, operands, result.x));
+  result.form += "after a map, ";
+  return result;
+}
+
 std::optional<ConvProblem> with_space_to_depth(const Setting& setting, const ConvProblem& problem,
                                                bool unfolds_rows) {
-  constexpr int64_t kMostChannels = 4;
   constexpr int64_t kMostLanes = 64;
+  const bool only_quantises = problem.zero_point && problem.prologue.operands.empty();
   if (!problem.constant_weights || problem.is_transposed || problem.groups != 1 ||
-      !problem.prologue.expr.empty() || problem.geometry.rank() != 3 ||
-      problem.channels.value() > kMostChannels) {
+      (!problem.prologue.expr.empty() && !only_quantises) || problem.geometry.rank() != 3 ||
+      problem.channels.value() > kMostThinChannels) {
     return std::nullopt;
   }
   const int64_t channels = problem.channels.value();
@@ -207,7 +226,8 @@ std::optional<ConvProblem> with_space_to_depth(const Setting& setting, const Con
       });
   result.x = setting.workspace.dense(
       problem.operand_type(), {inner.samples, inner.in[0], inner.in[1], inner.in[2], padded});
-  result.preparation.push_back(space_to_depth_kernel(problem.x, blocks, result.x));
+  result.preparation.push_back(space_to_depth_kernel(problem, blocks, result.x));
+  result.prologue = {};
   result.form += unfolds_rows ? "unfolded, " : "space to depth, ";
   return result;
 }

@@ -18,6 +18,9 @@ std::optional<ConvProblem> with_groups_in_steps(const ConvProblem& problem);
 // A transposed convolution as a plain one with a set of filters for each phase of the stride.
 std::optional<ConvProblem> with_phases_interleaved(const ConvProblem& problem);
 
+// With its prologue as a launch of its own.
+ConvProblem with_prologue_apart(const Setting& setting, const ConvProblem& problem);
+
 // A convolution of few channels, with blocks of neighbours moved into the channels: as many as the
 // stride, and with `unfolds_rows` all taps along the last axis.
 std::optional<ConvProblem> with_space_to_depth(const Setting& setting, const ConvProblem& problem,

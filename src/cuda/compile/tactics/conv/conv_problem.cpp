@@ -48,11 +48,16 @@ Kernel split_sum_kernel(const ConvProblem& problem, const View& parts) {
 
 ConvTacticBuilder::ConvTacticBuilder(const Setting& setting, const ConvProblem& problem, DType type,
                                      int64_t width, bool takes_prologue)
-    : setting_(setting), problem_(problem), x_(problem.x), kernels_(problem.preparation) {
+    : setting_(setting),
+      problem_(problem),
+      type_(type),
+      x_(problem.x),
+      kernels_(problem.preparation) {
   if (!kernels_.empty()) extra_us_ += pass_us(x_);
   if (problem.prologue.expr.empty()) {
     x_ = as_rows(x_, width, type);
-  } else if (takes_prologue && x_.type == type && row_pitch(x_) && has_whole_vectors(x_, width)) {
+  } else if (takes_prologue && (x_.type == type || problem.zero_point) && row_pitch(x_) &&
+             has_whole_vectors(x_, width / problem.unit_parts())) {
     prologue_ = problem.prologue;
   } else {
     std::vector<View> operands = {x_};
@@ -82,7 +87,10 @@ View ConvTacticBuilder::as_rows(const View& view, int64_t width, DType type) {
 
 void ConvTacticBuilder::define_input(KernelSource& source) const {
   define_window(source, problem_.geometry, problem_.is_transposed);
-  source.type("X", x_.type);
+  source.type("X", type_);
+  source.type("Source", x_.type);
+  source.type("Sum", problem_.sum_type());
+  source.constant("kZeroPoint", problem_.zero_point.value_or(0));
   source.type("Half", is_half(x_.type) ? x_.type : DType::kF16);
   source.size("x_pitch", problem_.batch ? x_.strides_elems[x_.rank() - 2] : *row_pitch(x_));
   source.input("x", x_);
@@ -104,7 +112,7 @@ void ConvTacticBuilder::define_result(KernelSource& source, int64_t width, int64
 }
 
 void ConvTacticBuilder::define_statistics(KernelSource& source, const Dim& rows) {
-  if (problem_.statistics && !problem_.interleave && problem_.arithmetic.is_reduced()) {
+  if (problem_.statistics && !problem_.interleave && problem_.suits_tensor_cores()) {
     partial_sums_ = partial_sums_buffer(setting_, problem_.output.target, rows);
   }
   define_partial_sums(source, partial_sums_, problem_.statistics);
@@ -144,6 +152,13 @@ double memory_floor_us(const Setting& setting, const ConvProblem& problem) {
   const Dim weights = problem.filters * problem.channels * problem.groups * problem.taps();
   return us + (static_cast<double>(setting.typical(weights) * size_bytes(problem.operand_type())) /
                setting.device.rates.bytes_per_us);
+}
+
+bool ConvProblem::pads_with_levels() const {
+  for (int axis = 0; axis < geometry.rank(); ++axis) {
+    if (zero_point.value_or(0) != 0 && geometry.overhangs(axis)) return true;
+  }
+  return false;
 }
 
 // At most a unit, so that each store of a quad fills whole sectors.

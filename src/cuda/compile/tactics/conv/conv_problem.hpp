@@ -73,6 +73,12 @@ struct ConvProblem {
   DType sum_type() const { return zero_point ? DType::kI32 : arithmetic_type(operand_type()); }
   int64_t unit_lanes() const { return 16 / size_bytes(operand_type()); }
   int64_t vectors() const { return ceil_div(channels, unit_lanes()).value(); }  // of a group
+  // The loads that make a unit: two where a prologue quantises; see prologue.cuh.
+  int64_t unit_parts() const { return zero_point && !prologue.expr.empty() ? 2 : 1; }
+  int64_t source_lanes() const { return unit_lanes() / unit_parts(); }
+  bool suits_tensor_cores() const { return zero_point || arithmetic.is_reduced(); }
+  // Whether a window meets padding that is not zeros, which the copy engine cannot make.
+  bool pads_with_levels() const;
 
   // How many neighbouring filters a thread holds of a tile this wide; see fragments.cuh.
   int64_t fragment_width(int64_t columns) const;
@@ -81,20 +87,21 @@ struct ConvProblem {
 };
 
 constexpr const char* kNotOrdinary = "it takes constant weights, one group and up to three axes";
+constexpr const char* kPadsWithLevels = "it pads only with a zero point of 0";
 constexpr const char* kNotWholeVectors = "it takes groups of a multiple of 8 channels";
 
 // Gathers one tactic's launches.
 class ConvTacticBuilder {
  public:
-  // Afterwards x() is rows of whole vectors of `type`. The prologue is left to the convolution's
-  // own kernel only if that can take it.
+  // Afterwards x() is rows of whole vectors of `type`, or of what the prologue quantises. The
+  // prologue is left to the convolution's own kernel only if that can take it.
   ConvTacticBuilder(const Setting& setting, const ConvProblem& problem, DType type, int64_t width,
                     bool takes_prologue);
 
   const View& x() const { return x_; }
   View as_rows(const View& view, int64_t width, DType type);
 
-  // Defines the window, X, x(), x_pitch() and the prologue.
+  // Defines the window, X, Source, Sum, kZeroPoint, x(), x_pitch() and the prologue.
   void define_input(KernelSource& source) const;
   // Defines kWidth and the output, which with several splits is their partial results.
   void define_result(KernelSource& source, int64_t width, int64_t splits = 1);
@@ -109,6 +116,7 @@ class ConvTacticBuilder {
 
   const Setting& setting_;
   const ConvProblem& problem_;
+  DType type_;
   View x_;
   Fused prologue_;
   Kernels kernels_;

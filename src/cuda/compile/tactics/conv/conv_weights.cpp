@@ -121,8 +121,6 @@ Segments define_matrices(KernelSource& source, const Setting& setting, const Con
   }
   const Dim vectors = ceil_div(problem.channels, width);
   source.input("weights", weights);
-  source.type("Sum", problem.sum_type());
-  source.constant("kZeroPoint", problem.zero_point.value_or(0));
   source.constant("kGroups", problem.groups);
   source.flag("kRagged", !problem.channels.is_multiple_of(width));
   source.extent("channels", problem.channels);

@@ -25,7 +25,7 @@ void subtract_zero_point(const Setting& setting, ConvProblem& problem);
 
 // The weights, constant or not, as rows of whole vectors in the operand type: one per filter and
 // tap. Also defines what the kernels that read them so share: channels(), filters(), rows(),
-// segments(), vectors(), the offsets of a segment, Sum, kZeroPoint, kGroups and kRagged. Returns
+// segments(), vectors(), the offsets of a segment, kGroups and kRagged. Returns
 // the segments and the rows of each.
 struct Segments {
   Dim count;

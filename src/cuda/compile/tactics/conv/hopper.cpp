@@ -40,6 +40,10 @@ TensorMap channels_last_map(const View& x, const Shape& extents, const Extents& 
                             std::vector<int> box) {
   TensorMap map{.extents = {x.channels()}, .box = std::move(box), .steps = {1}};
   map.swizzle_bytes = static_cast<int>(size_bytes(x.type)) * map.box[0];
+  if (size_bytes(x.type) == 1) {
+    map.extents[0] = ceil_div(x.channels(), 2);
+    map.box[0] /= 2;
+  }
   if (x.type == DType::kF32) map.element = TensorMap::Element::kTf32;
   Dim stride_bytes = *row_pitch(x) * size_bytes(x.type);
   for (size_t axis = 0; axis < extents.size(); ++axis) {
@@ -70,14 +74,17 @@ void define_wgmma(KernelSource& source, DType operands, int64_t columns, int64_t
   std::vector<std::string> sums;
   for (int64_t i = 0; i < columns / 2; ++i) {
     slots.push_back(text("%{}", i));
-    sums.push_back(text("\"+f\"(d[{}])", i));
+    sums.push_back(text("\"+{}\"(d[{}])", is_float(operands) ? 'f' : 'r', i));
   }
   // The sums and both sides are scaled by 1. Only 16-bit sides could be transposed.
-  const bool is_tf32 = operands == DType::kF32;
-  source.macro(
-      text("CUBOID_WGMMA_SHAPE \"m64n{0}k{1}.f32.{2}.{2} {{{3}}}, %{4}, %{5}, 1, 1, 1{6}\"",
-           columns, is_tf32 ? 8 : 16, is_tf32 ? "tf32" : device_type(operands), join(slots, ","),
-           columns / 2, (columns / 2) + 1, is_tf32 ? "" : ", 0, 0"));
+  const std::string types =
+      is_float(operands)
+          ? text("f32.{0}.{0}", operands == DType::kF32 ? "tf32" : device_type(operands))
+          : text("s32.{}.s8", operands == DType::kI8 ? "s8" : "u8");
+  source.macro(text("CUBOID_WGMMA_SHAPE \"m64n{}k{}.{} {{{}}}, %{}, %{}, 1{}{}\"", columns,
+                    kStepBytes / size_bytes(operands), types, join(slots, ","), columns / 2,
+                    (columns / 2) + 1, is_float(operands) ? ", 1, 1" : "",
+                    is_half(operands) ? ", 0, 0" : ""));
   source.macro("CUBOID_WGMMA_SUMS(d) " + join(sums, ","));
   source.constant("kStages", stages);
   source.constant("kProducerRegisters", registers.producer);

@@ -10,8 +10,13 @@
 namespace cuboid::cuda {
 
 inline bool suits_wgmma(const Setting& setting, const ConvProblem& problem) {
-  return setting.device.features.wgmma && is_float(problem.operand_type()) &&
-         problem.arithmetic.is_reduced() && setting.device.has_mma(problem.operand_type());
+  return setting.device.features.wgmma && problem.suits_tensor_cores() &&
+         !problem.pads_with_levels() && setting.device.has_mma(problem.operand_type());
+}
+
+// Of integers, wgmma has fewer widths.
+inline bool has_wgmma(DType operands, int64_t columns) {
+  return columns <= 256 && (is_float(operands) || columns <= 32 || columns % 16 == 0);
 }
 
 // How a block's registers are dealt out; both are 0 where an even share is enough.
@@ -36,7 +41,7 @@ int64_t bytes_to_spread(const Setting& setting, int64_t needed_bytes, const Dim&
                         int64_t blocks_per_multiprocessor, double estimate_us);
 
 // A map over the rows of `x`, seen as these axes behind the channels, innermost first. The box
-// starts with the channels, whose bytes set the swizzle.
+// starts with the channels, whose bytes set the swizzle. The map takes channels of a byte in pairs.
 TensorMap channels_last_map(const View& x, const Shape& extents, const Extents& steps,
                             std::vector<int> box);
 

@@ -7,6 +7,7 @@
 #include "cuda/compile/tactics/move/movement.hpp"
 #include "cuda/compile/tactics/reduce/lanes.hpp"
 #include "cuda/compile/tactics/windows.hpp"
+#include "ir/quantiser.hpp"
 
 namespace cuboid::cuda {
 namespace {
@@ -46,7 +47,7 @@ Kernel walking_kernel(const Geometry& geometry, int kind, bool pads_are_zeros, c
                                             : kMostLanes);
 }
 
-int64_t unit_lanes(const View& x) { return 16 / size_bytes(x.type); }
+int64_t unit_lanes(const View& x) { return std::min(16 / size_bytes(x.type), kChannelPadding); }
 
 Kernel tiled_kernel(const Geometry& geometry, const Pool& op, const Box& box, const View& x,
                     const Output& output) {
@@ -67,8 +68,8 @@ Kernel tiled_kernel(const Geometry& geometry, const Pool& op, const Box& box, co
 }
 
 bool suits_tiles(const Geometry& geometry, const Pool& op, const View& x) {
-  if (op.kind != Pool::Kind::kMax || arithmetic_type(x.type) != DType::kF32 || geometry.rank() != 3)
-    return false;
+  const bool suits_type = arithmetic_type(x.type) == DType::kF32 || is_level(x.type);
+  if (op.kind != Pool::Kind::kMax || !suits_type || geometry.rank() != 3) return false;
   // The kernel has one value for all that lies outside, but an overhang is not a zero.
   if (op.pads_are_zeros && op.ceil_mode) return false;
   constexpr int64_t kMostTaps = 64;

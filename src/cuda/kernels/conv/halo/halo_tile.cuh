@@ -2,8 +2,8 @@
 
 // The halo convolution's box of outputs, and the inputs under it in shared memory.
 // Layer: kChannels, kChunkVectors, kFilterTiles, kHasPrologue, kLoadsTogether, kRagged,
-// kSheetUnits, kSliceW, dilation, in, input_fixed, pad, size, stride, tile, tiles, voxels, x,
-// x_pitch.
+// kSheetUnits, kSliceW, kZeroPoint, dilation, in, input_fixed, pad, size, stride, tile, tiles,
+// voxels, x, x_pitch.
 #include "conv/prologue.cuh"
 #include "conv/staging.cuh"
 
@@ -55,13 +55,15 @@ DEVICE Voxel voxel_of_row(u32 row) {
 // Through registers, so that the prologue applies once per element and the border stays zero. A
 // thread takes one vector of channels, of every kRound-th voxel.
 DEVICE void load_halo(const Layer& layer, const Box& box, int chunk, Unit* sheets) {
-  constexpr int kRound = Layer::kThreads / kChunk, kTogether = Layer::kLoadsTogether;
-  const u32 vector = u32(thread_index()) % kChunk, own = u32(thread_index()) / kChunk;
-  const int channel = (chunk * kChunk + vector) * kUnitLanes, count = Layer::kChannels - channel;
+  constexpr int kVectors = kChunk * kParts, kRound = Layer::kThreads / kVectors;
+  constexpr int kTogether = Layer::kLoadsTogether;
+  const u32 vector = u32(thread_index()) % kVectors, own = u32(thread_index()) / kVectors;
+  const int channel = (chunk * kVectors + vector) * kSourceLanes,
+            count = Layer::kChannels - channel;
   const bool has_channels = Layer::kChannels % (kChunk * kUnitLanes) == 0 || count > 0;
-  const X* x = layer.x() + box.sample * layer.voxels() * layer.x_pitch() + channel;
+  const Source* x = layer.x() + box.sample * layer.voxels() * layer.x_pitch() + channel;
   const auto fixed =
-      layer.input_fixed<kUnitLanes>(box.sample * layer.voxels(), has_channels ? channel : 0);
+      layer.input_fixed<kSourceLanes>(box.sample * layer.voxels(), has_channels ? channel : 0);
   NO_UNROLL
   for (int first = 0; first < kHaloVoxels; first += kTogether * kRound) {
     Unit units[kTogether];
@@ -78,22 +80,20 @@ DEVICE void load_halo(const Layer& layer, const Box& box, int chunk, Unit* sheet
         inside[i] &= is_within(position, layer.in(axis));
         at = at * layer.in(axis) + position;
       }
-      units[i] = Unit{};
+      units[i] = unit_of_bytes(Layer::kZeroPoint);
       if (inside[i]) units[i] = *reinterpret_cast<const Unit*>(x + at * layer.x_pitch());
     }
     // Until here, other warps may still read the last chunk.
     if (first == 0 && chunk > 0) sync_block();
     UNROLL
     for (int i = 0; i < kTogether; ++i) {
-      if (Layer::kHasPrologue) {
-        if (inside[i]) units[i] = with_prologue(layer, units[i], fixed, count);
-      } else if (Layer::kRagged) {
-        clear_padding<X>(units[i], count);
-      }
-      round_operands(X(), units[i].words);
+      Part part = Part::border();
+      if (!Layer::kHasPrologue || inside[i]) part = with_prologue(layer, units[i], fixed, count);
+      if (!Layer::kHasPrologue && Layer::kRagged) clear_padding<X>(part, count);
+      round_operands(X(), part.words);
       const u32 voxel = first + i * kRound + own;
-      if (voxel < kHaloVoxels && (Layer::kThreads % kChunk == 0 || own < kRound))
-        sheets[vector * kSheetUnits + voxel] = units[i];
+      if (voxel < kHaloVoxels && (Layer::kThreads % kVectors == 0 || own < kRound))
+        *Part::in(sheets + vector / kParts * kSheetUnits + voxel, vector) = part;
     }
   }
 }

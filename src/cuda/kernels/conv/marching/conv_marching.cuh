@@ -10,17 +10,17 @@
 //
 // In a grouped convolution, a block loads only the channels of its own groups. A depthwise one runs
 // as groups of one step with diagonal weights, which is still faster than without tensor cores.
-// Layer: OutputValue, kBlocksPerMultiprocessor, kChunkVectors, kConsumers, kFilters, kKeepsSquares,
-// kKeepsStatistics, kPartialPitch, kPhaseW, kPhases, kPools, kSteps, kTileH, kTileW, kVectors,
-// dilation, first_unit, in, out, output_store, partial, second_unit, stride, weights, workers,
-// x_map.
+// Layer: OutputValue, Sum, kBlocksPerMultiprocessor, kChunkVectors, kConsumers, kFilters,
+// kKeepsSquares, kKeepsStatistics, kPartialPitch, kPhaseW, kPhases, kPools, kSteps, kTileH, kTileW,
+// kVectors, dilation, first_unit, in, out, output_store, partial, second_unit, stride, weights,
+// workers, x_map.
 #include "conv/fragments.cuh"
 #include "conv/marching/marching_producer.cuh"
 
 constexpr int kPatches = Layer::kTileH * Layer::kTileW / 64 / Layer::kConsumers;  // 8 x 8, each
 constexpr int kProducts = kPatches * kGroups;
 
-DEVICE void multiply_plane(f32 (&sums)[kProducts][kColumns / 2], u32 plane, u32 weights,
+DEVICE void multiply_plane(Layer::Sum (&sums)[kProducts][kColumns / 2], u32 plane, u32 weights,
                            int consumer) {
   constexpr int kVoxelUnits = Layer::kChunkVectors, kAcross = Layer::kTileW / 8;
   constexpr int kRowStep = Layer::stride(1) * Layer::kPhaseW * kVoxelUnits;
@@ -67,7 +67,7 @@ DEVICE void store_statistics(const Layer& layer, Shared& shared, const Share& sh
 // The maxima of 2 x 2 outputs. A thread's two rows are neighbours along H, and the thread 4 lanes
 // on has their neighbours along W.
 DEVICE void store_pooled(const Layer& layer, const FragmentOutput<kFilters / kGroupColumns>& output,
-                         const f32* sums) {
+                         const Layer::Sum* sums) {
   UNROLL
   for (int group = 0; group < kFilters / kGroupColumns; ++group) {
     Layer::OutputValue results[kWidth];
@@ -112,7 +112,7 @@ DEVICE void consume(const Layer& layer, Shared& shared, const Share& share, int 
   for (Index at = share.begin; at < share.end;) {
     const Stretch stretch = stretch_at(layer, at, share.end);
     at += stretch.count;
-    f32 sums[kProducts][kColumns / 2] = {};
+    Layer::Sum sums[kProducts][kColumns / 2] = {};
     NO_UNROLL
     for (int step = 0; step < stretch.count + kSlots - 1; ++step) {
       const int d = stretch.first[0] + (step - (kSlots - 1)) * Layer::dilation(0);

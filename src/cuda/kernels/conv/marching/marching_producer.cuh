@@ -30,40 +30,41 @@ DEVICE void copy_sheets(const Layer& layer, const Share& share, const Stretch& s
                            input_at(layer, stretch, 2, sheet % Layer::stride(2))};
     copy_voxels(&shared.planes[ring.stage][sheet * Layer::kSheetUnits], map,
                 &shared.full[ring.stage],
-                (first_vector + sheet / Layer::stride(2) * Layer::kChunkVectors) * kUnitLanes,
+                (first_vector + sheet / Layer::stride(2) * Layer::kChunkVectors) * kMapLanes,
                 share.sample, corner);
   }
 }
 
 // A producer thread's part of a plane: one vector of channels, of every kRound-th voxel.
 struct PlaneLoader {
-  static constexpr int kRound = larger(kTeamThreads / Layer::kVectors, 1);
+  static constexpr int kVectors = (Layer::kChannels + kSourceLanes - 1) / kSourceLanes;
+  static constexpr int kRound = larger(kTeamThreads / kVectors, 1);
   static constexpr int kVoxels = Layer::kHaloH * Layer::kHaloW;
   static constexpr int kLoads = kUsesCopyEngine ? 1 : (kVoxels + kRound - 1) / kRound;
   static_assert(kLoads <= 32, "A thread has a bit for each load, so at most 32.");
 
   u32 thread = u32(thread_index()) % kTeamThreads;
-  int vector = thread % Layer::kVectors;
-  int count =
-      Layer::kRagged ? smaller(kUnitLanes, Layer::kChannels - kUnitLanes * vector) : kUnitLanes;
+  int vector = thread % kVectors;
+  int count = Layer::kRagged ? smaller(kSourceLanes, Layer::kChannels - kSourceLanes * vector)
+                             : kSourceLanes;
   u32 offsets_bytes[kLoads];
   u32 is_inside;
 
-  DEVICE u32 voxel_of(int load) const { return load * kRound + thread / Layer::kVectors; }
+  DEVICE u32 voxel_of(int load) const { return load * kRound + thread / kVectors; }
   DEVICE bool is_mine(int load) const {
-    return (kTeamThreads % Layer::kVectors == 0 || thread < kRound * Layer::kVectors) &&
+    return (kTeamThreads % kVectors == 0 || thread < kRound * kVectors) &&
            ((load + 1) * kRound <= kVoxels || voxel_of(load) < kVoxels);
   }
-  DEVICE const Unit* source_of(const X* plane, int load) const {
+  DEVICE const Unit* source_of(const Source* plane, int load) const {
     return reinterpret_cast<const Unit*>(reinterpret_cast<const u8*>(plane) + offsets_bytes[load]);
   }
-  DEVICE Unit* target_of(Unit* plane, int load) const {
+  DEVICE Part* target_of(Unit* plane, int load) const {
     const u32 voxel = voxel_of(load), w = voxel % Layer::kHaloW;
-    const u32 sheet = vector * Layer::stride(2) + w % Layer::stride(2);
+    const u32 sheet = u32(vector) / kParts * Layer::stride(2) + w % Layer::stride(2);
     const u32 unit = Layer::stride(2) == 1
                          ? voxel
                          : voxel / Layer::kHaloW * Layer::kPhaseW + w / Layer::stride(2);
-    return plane + sheet * Layer::kSheetUnits + unit;
+    return Part::in(plane + sheet * Layer::kSheetUnits + unit, vector);
   }
 
   DEVICE void aim(const Layer& layer, const Stretch& stretch) {
@@ -74,30 +75,30 @@ struct PlaneLoader {
       const int w = input_at(layer, stretch, 2, voxel_of(i) % Layer::kHaloW);
       const bool inside = is_mine(i) && is_within(h, layer.in(1)) && is_within(w, layer.in(2));
       offsets_bytes[i] =
-          inside ? u32((h * layer.in(2) + w) * int(layer.x_pitch())) * u32(sizeof(X)) : 0;
+          inside ? u32((h * layer.in(2) + w) * int(layer.x_pitch())) * u32(sizeof(Source)) : 0;
       is_inside |= u32(inside) << i;
     }
   }
 
-  DEVICE void copy(const X* source, Shared& shared, const Ring& ring) const {
+  DEVICE void copy(const Source* source, Shared& shared, const Ring& ring) const {
     await_phase(&shared.empty[ring.stage], ring.parity ^ 1);
     UNROLL
     for (int i = 0; i < kLoads; ++i) {
       if (!is_mine(i)) continue;
       start_copy(target_of(shared.planes[ring.stage], i), source_of(source, i),
-                 is_inside >> i & 1 ? int(sizeof(X)) * count : 0);
+                 is_inside >> i & 1 ? int(sizeof(Source)) * count : 0);
     }
     arrive_after_copies(&shared.full[ring.stage]);
   }
 
-  DEVICE void prefetch(const X* source) const {
+  DEVICE void prefetch(const Source* source) const {
     UNROLL
     for (int i = 0; i < kLoads; ++i) prefetch_line_to_l2(source_of(source, i));
   }
 
   // Through registers, so that the prologue applies once per element and the border stays zero.
-  DEVICE void transform(const Layer& layer, const Layer::InputFixed<kUnitLanes>& fixed,
-                        const X* source, Shared& shared, const Ring& ring) const {
+  DEVICE void transform(const Layer& layer, const Layer::InputFixed<kSourceLanes>& fixed,
+                        const Source* source, Shared& shared, const Ring& ring) const {
     UNROLL
     for (int first = 0; first < kLoads; first += Layer::kLoadsTogether) {
       Unit units[Layer::kLoadsTogether];
@@ -113,13 +114,13 @@ struct PlaneLoader {
       }
       UNROLL
       for (int i = first; i < smaller(first + Layer::kLoadsTogether, kLoads); ++i) {
-        Unit result = with_prologue(layer, units[i - first], fixed, count);
+        Part result = with_prologue(layer, units[i - first], fixed, count);
         round_operands(X(), result.words);
-        Unit* target = target_of(shared.planes[ring.stage], i);
+        Part* target = target_of(shared.planes[ring.stage], i);
         if (is_inside >> i & 1) {
           *target = result;
         } else if (is_mine(i)) {
-          *target = Unit{};
+          *target = Part::border();
         }
       }
     }
@@ -131,9 +132,10 @@ struct PlaneLoader {
 DEVICE void produce(const Layer& layer, Shared& shared, const Share& share, int team) {
   PlaneLoader loader;
   const Index plane_size = Index(layer.in(1)) * layer.in(2) * layer.x_pitch();
-  const X* x = layer.x() + share.sample * layer.in(0) * plane_size + kUnitLanes * loader.vector;
+  const Source* x =
+      layer.x() + share.sample * layer.in(0) * plane_size + kSourceLanes * loader.vector;
   const auto fixed =
-      layer.input_fixed<kUnitLanes>(share.sample * layer.voxels(), kUnitLanes * loader.vector);
+      layer.input_fixed<kSourceLanes>(share.sample * layer.voxels(), kSourceLanes * loader.vector);
   Ring ring;
   u32 turn = 0;
   for (Index at = share.begin; at < share.end;) {

@@ -7,7 +7,6 @@
 #include "conv/march.cuh"
 
 typedef Layer::X X;
-constexpr int kUnitLanes = 16 / sizeof(X);
 constexpr int kConsumerThreads = 128 * Layer::kConsumers;
 constexpr int kGroups = Layer::kBlockGroups;  // of a block, each with kFilters filters
 constexpr int kFilters = Layer::kGroupFilters, kSlots = Layer::kSlots, kColumns = kSlots * kFilters;

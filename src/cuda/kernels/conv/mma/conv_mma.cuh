@@ -52,10 +52,11 @@ DEVICE void stage_weights(const Layer& layer, Unit* target, const X* weights, in
 }
 
 // kBatch steps, with all their loads in flight together.
-DEVICE void multiply_steps(const Layer& layer, const X* x, const Corner (&corners)[2 * kSlices],
-                           const Unit* weights, int first_unit, int end_unit, Index input_row,
-                           int input_channel, Layer::Sum (&sums)[kSlices][kColumns / 2]) {
-  Unit a[Layer::kBatch][2 * kSlices];
+DEVICE void multiply_steps(const Layer& layer, const Source* x,
+                           const Corner (&corners)[2 * kSlices], const Unit* weights,
+                           int first_unit, int end_unit, Index input_row, int input_channel,
+                           Layer::Sum (&sums)[kSlices][kColumns / 2]) {
+  Unit loaded[Layer::kBatch][2 * kSlices][kParts];
   bool inside[Layer::kBatch][2 * kSlices];
   UNROLL
   for (int step = 0; step < Layer::kBatch; ++step) {
@@ -64,27 +65,41 @@ DEVICE void multiply_steps(const Layer& layer, const X* x, const Corner (&corner
     for (int row = 0; row < 2 * kSlices; ++row) {
       Index voxel;
       inside[step][row] = locate(layer, corners[row], depth.tap, voxel) && depth.exists;
-      a[step][row] = unit_of_bytes(Layer::kZeroPoint);
-      if (!inside[step][row]) continue;
-      a[step][row] = *reinterpret_cast<const Unit*>(x + voxel * layer.x_pitch() + depth.channel);
+      UNROLL
+      for (int part = 0; part < kParts; ++part) {
+        const int channel = depth.channel + part * kSourceLanes;
+        loaded[step][row][part] = unit_of_bytes(Layer::kZeroPoint);
+        if (!inside[step][row] || (part > 0 && channel >= layer.channels())) continue;
+        loaded[step][row][part] =
+            *reinterpret_cast<const Unit*>(x + voxel * layer.x_pitch() + channel);
+      }
     }
   }
   UNROLL
   for (int step = 0; step < Layer::kBatch; ++step) {
     const Depth depth = depth_at(layer, first_unit + 4 * step + thread_index() % 4, end_unit);
     const int count = layer.channels() - depth.channel;
-    if (Layer::kHasPrologue && depth.exists) {
-      const auto fixed = layer.input_fixed<8>(input_row, input_channel + depth.channel);
+    Unit a[2 * kSlices];
+    UNROLL
+    for (int row = 0; row < 2 * kSlices; ++row) a[row] = loaded[step][row][0];
+    UNROLL
+    for (int part = 0; part < kParts; ++part) {
+      if (!Layer::kHasPrologue || !depth.exists || (part > 0 && count <= kSourceLanes)) continue;
+      const auto fixed = layer.input_fixed<kSourceLanes>(
+          input_row, input_channel + depth.channel + part * kSourceLanes);
       UNROLL
       for (int row = 0; row < 2 * kSlices; ++row) {
-        if (inside[step][row]) a[step][row] = with_prologue(layer, a[step][row], fixed, count);
+        if (!inside[step][row]) continue;
+        const Part result = with_prologue(layer, loaded[step][row][part], fixed, count);
+        UNROLL
+        for (int i = 0; i < 4 / kParts; ++i) a[row].words[part * 4 / kParts + i] = result.words[i];
       }
-    } else if (Layer::kRagged) {
-      UNROLL
-      for (Unit& unit : a[step]) clear_padding<X>(unit, count);
     }
     UNROLL
-    for (Unit& unit : a[step]) round_operands(X(), unit.words);
+    for (Unit& unit : a) {
+      if (!Layer::kHasPrologue && Layer::kRagged) clear_padding<X>(unit, count);
+      round_operands(X(), unit.words);
+    }
     UNROLL
     for (int block = 0; block < kBlocks; ++block) {
       Unit b = weights[(step * kBlocks + block) * 32 + thread_index() % 32];
@@ -92,8 +107,7 @@ DEVICE void multiply_steps(const Layer& layer, const X* x, const Corner (&corner
       UNROLL
       for (int i = 0; i < 2 * kSlices; ++i) {
         const int slice = i % kSlices, word = i / kSlices * 2;
-        const u32 *upper = a[step][2 * slice].words + word,
-                  *lower = a[step][2 * slice + 1].words + word;
+        const u32 *upper = a[2 * slice].words + word, *lower = a[2 * slice + 1].words + word;
         mma(X(), sums[slice] + 4 * block, upper[0], lower[0], upper[1], lower[1], b.words[word],
             b.words[word + 1]);
       }
@@ -108,7 +122,7 @@ KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
   const int group = take(segment, Layer::kGroups);
   const int split = take(segment, Layer::kSplits);
   const int first_tile = take(segment, layer.workers());
-  const X* x = layer.x() + layer.x_offset(segment) + group * layer.channels();
+  const Source* x = layer.x() + layer.x_offset(segment) + group * layer.channels();
   const X* weights = reinterpret_cast<const X*>(layer.weights()) + layer.weights_offset(segment) +
                      Index(group) * layer.filters() * Layer::kTaps * layer.weights_pitch();
   const int begin_unit = split * layer.split_units();

@@ -36,7 +36,7 @@ static_assert(kHaloH * kHaloW <= kSheetUnits,
 
 // A thread's part of a stage: one vector of channels, of every kRound-th voxel.
 struct StageLoader {
-  static constexpr int kRound = Layer::kThreads / kChunk;
+  static constexpr int kVectors = kChunk * kParts, kRound = Layer::kThreads / kVectors;
   static constexpr int kLoads = (kHaloH * kHaloW + kRound - 1) / kRound;
   static_assert(kLoads <= 32, "A thread has a bit for each load, so at most 32.");
 
@@ -45,17 +45,17 @@ struct StageLoader {
   // Of the stage on its way:
   u32 is_fetched;
   int count;  // of the channels from this thread's first on
-  Layer::InputFixed<kUnitLanes> fixed;
+  Layer::InputFixed<kSourceLanes> fixed;
   Copy copies[kLoads];
 
-  DEVICE static u32 vector() { return u32(thread_index()) % kChunk; }
-  DEVICE static u32 voxel_of(int load) { return load * kRound + u32(thread_index()) / kChunk; }
+  DEVICE static u32 vector() { return u32(thread_index()) % kVectors; }
+  DEVICE static u32 voxel_of(int load) { return load * kRound + u32(thread_index()) / kVectors; }
   DEVICE static bool is_mine(int load) {
-    return (Layer::kThreads % kChunk == 0 || thread_index() < kRound * kChunk) &&
+    return (Layer::kThreads % kVectors == 0 || thread_index() < kRound * kVectors) &&
            ((load + 1) * kRound <= kHaloH * kHaloW || voxel_of(load) < kHaloH * kHaloW);
   }
   DEVICE static Unit* target_of(Unit* sheets, int load) {
-    return sheets + vector() * kSheetUnits + voxel_of(load);
+    return sheets + vector() / kParts * kSheetUnits + voxel_of(load);
   }
 
   DEVICE void aim(const Layer& layer, const Stretch& stretch) {
@@ -72,20 +72,20 @@ struct StageLoader {
 
   // A plane outside the input gives zeros.
   DEVICE void fetch(const Layer& layer, Index sample, int d, int chunk, Unit* sheets) {
-    const int channel = (chunk * kChunk + vector()) * kUnitLanes;
+    const int channel = (chunk * kVectors + vector()) * kSourceLanes;
     count = Layer::kChannels - channel;
     const bool has_channels = Layer::kChannels % (kChunk * kUnitLanes) == 0 || count > 0;
     is_fetched = has_channels && is_within(d, layer.in(0)) ? is_inside : 0;
-    const X* x = layer.x() + channel +
-                 (sample * layer.in(0) + d) * layer.in(1) * layer.in(2) * layer.x_pitch();
-    const int bytes = Layer::kRagged ? smaller(count, kUnitLanes) * int(sizeof(X)) : 16;
+    const Source* x = layer.x() + channel +
+                      (sample * layer.in(0) + d) * layer.in(1) * layer.in(2) * layer.x_pitch();
+    const int bytes = Layer::kRagged ? smaller(count, kSourceLanes) * int(sizeof(Source)) : 16;
     UNROLL
     for (int i = 0; i < kLoads; ++i) {
       if (!Layer::kAsync || is_mine(i))
         copies[i].start(target_of(sheets, i), x + offsets[i], is_fetched >> i & 1 ? bytes : 0);
     }
     if (Layer::kAsync) close_copy_group();
-    fixed = layer.input_fixed<kUnitLanes>(sample * layer.voxels(), has_channels ? channel : 0);
+    fixed = layer.input_fixed<kSourceLanes>(sample * layer.voxels(), has_channels ? channel : 0);
   }
 
   // The prologue applies once per element, and the border stays zero.
@@ -93,15 +93,12 @@ struct StageLoader {
     if (Layer::kAsync) return;
     UNROLL
     for (int i = first; i < end; ++i) {
-      Unit& unit = copies[i].held;
-      if (Layer::kHasPrologue) {
-        const Unit result = with_prologue(layer, unit, fixed, count);
-        UNROLL
-        for (int word = 0; word < 4; ++word)
-          unit.words[word] = is_fetched >> i & 1 ? result.words[word] : 0;
-      }
-      round_operands(X(), unit.words);
-      if (is_mine(i)) copies[i].land(target_of(sheets, i), count);
+      Part part = with_prologue(layer, copies[i].held, fixed, count);
+      UNROLL
+      for (u32& word : part.words) word = !Layer::kHasPrologue || is_fetched >> i & 1 ? word : 0;
+      round_operands(X(), part.words);
+      if (Layer::kRagged) clear_padding<X>(part, count);
+      if (is_mine(i)) *Part::in(target_of(sheets, i), vector()) = part;
     }
   }
 };

@@ -8,9 +8,10 @@
 //
 // With kByPlanes a tile lies within one output plane. So each tap reads one input plane, which may
 // lie in a tensor of its own, and taps on planes of padding are skipped.
-// Layer: X, in, kBlocksPerMultiprocessor, kByPlanes, kChunk, kColumns, kConsumers, kFilterTiles,
-// kFilters, kPointwise, kSharedBytes, kSharedTaps, kSlices, kSplits, kStages, kStoreBatch, kTaps,
-// kVectors, dilation, line, out, pad, rows, size, stride, tiles, weights, x_map.
+// Layer: Sum, X, in, kBlocksPerMultiprocessor, kByPlanes, kChunk, kColumns, kConsumers,
+// kFilterTiles, kFilters, kPointwise, kSharedBytes, kSharedTaps, kSlices, kSplits, kStages,
+// kStoreBatch, kTaps, kVectors, dilation, line, out, pad, rows, size, stride, tiles, weights,
+// x_map.
 #include "conv/fragments.cuh"
 #include "conv/hopper.cuh"
 #include "conv/parts.cuh"
@@ -21,7 +22,7 @@
 constexpr int kConsumers = Layer::kConsumers, kSlices = Layer::kSlices;  // of 64 rows, each
 constexpr int kTileRows = 64 * kConsumers * kSlices, kColumns = Layer::kColumns;
 constexpr int kChunk = Layer::kChunk, kChunks = (Layer::kVectors + kChunk - 1) / kChunk;
-constexpr int kChunkBytes = 16 * kChunk, kChunkChannels = kChunkBytes / sizeof(Layer::X);
+constexpr int kChunkBytes = 16 * kChunk, kChunkChannels = kChunk * kMapLanes;
 constexpr int kSteps = kChunk / 2, kLastSteps = (Layer::kVectors - (kChunks - 1) * kChunk + 1) / 2;
 constexpr int kStepBytes = kColumns * 32;  // of weights
 constexpr int kSharedTaps = Layer::kSharedTaps, kTapSets = Layer::kTaps / kSharedTaps;
@@ -147,7 +148,7 @@ DEVICE void produce(const Layer& layer, Shared& shared) {
 }
 
 template <int kCount>
-DEVICE void multiply(f32 (&sums)[kSlices][kColumns / 2], u32 rows, u32 weights) {
+DEVICE void multiply(Layer::Sum (&sums)[kSlices][kColumns / 2], u32 rows, u32 weights) {
   constexpr u64 kRowsLayout = matrix_layout(16, 8 * kChunkBytes, kChunkBytes);
   constexpr u64 kWeightsLayout = matrix_layout(kColumns * 16, 128);
   open_wgmma_group();
@@ -185,7 +186,7 @@ DEVICE void consume(const Layer& layer, Shared& shared, int consumer) {
   Ring ring;
   for (int index = block_index(); index < layer.tiles(); index += block_count()) {
     const Tile tile = tile_at(layer, index);
-    f32 sums[kSlices][kColumns / 2] = {};
+    Layer::Sum sums[kSlices][kColumns / 2] = {};
     pin_all(sums);
     int previous = -1;
     NO_UNROLL

@@ -16,6 +16,7 @@ struct Schedule : WarpTiles {
   std::array<int64_t, 3> box = {};
   int64_t chunk = 0;  // vectors
 
+  int64_t unit_parts = 1;
   int64_t chunks = 0;
   int64_t steps = 0;  // of a chunk
   int64_t stage_steps = 0;
@@ -24,7 +25,7 @@ struct Schedule : WarpTiles {
   int64_t loads_together = 0;
   int64_t shared_bytes = 0;
 
-  int64_t loads() const { return ceil_div(halo_voxels, threads() / chunk); }
+  int64_t loads() const { return ceil_div(halo_voxels, threads() / (chunk * unit_parts)); }
 };
 
 int64_t span_of(const WindowAxis& axis, int64_t outputs) {
@@ -43,6 +44,7 @@ bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
   constexpr int64_t kOtherRegisters = 36, kPrologueRegisters = 20, kRegistersPerLoad = 5;
   constexpr int64_t kMostTogether = 12, kMostStageProducts = 320, kMostHeldUnits = 5;
   const Window& window = problem.geometry.window;
+  s.unit_parts = problem.unit_parts();
   s.chunks = ceil_div(problem.vectors(), s.chunk);
   s.steps = ceil_div(window[0].size * window[2].size * s.chunk, 2);
   s.halo_voxels =
@@ -89,7 +91,8 @@ BlockWork work_of(const ConvProblem& problem, const Schedule& s) {
           .matrix_loads = s.warps * steps *
                           ((line_count(window, s) * window[2].stride) +
                            (window[1].size * ceil_div(s.columns, 16))),
-          .copied_units = (s.chunks * s.chunk * s.halo_voxels) + (steps * step_units(window, s)),
+          .copied_units =
+              (s.chunks * s.chunk * s.unit_parts * s.halo_voxels) + (steps * step_units(window, s)),
           .other_instructions = s.warps * ((s.chunks * s.loads() * per_load) +
                                            (steps * kInstructionsPerStep) + kInstructionsToStart +
                                            (s.sums() * (problem.statistics ? kInstructionsPerKeptSum

@@ -46,6 +46,7 @@ bool fit(const Setting& setting, const ConvProblem& problem, MarchingSchedule& s
   s.slots = March::slots(window);
   s.phases = March::phases(window);
   s.vectors = problem.vectors();
+  s.loaded_vectors = ceil_div(problem.channels.value(), problem.source_lanes());
   if (s.chunk_vectors > 1) s.vectors = round_up(s.vectors, 2);
   if (problem.groups > 1) s.groups = s.chunk_vectors / s.vectors;
   s.steps = ceil_div(window[1].size * window[2].size * s.vectors, 2);
@@ -60,8 +61,8 @@ bool fit(const Setting& setting, const ConvProblem& problem, MarchingSchedule& s
   if (s.chunk_vectors > 1 &&
       std::max(s.halo_h * window[1].dilation, s.phase_w * step_along_w(window)) > kLongestBox)
     return false;
-  constexpr int64_t kMostColumns = 256, kMostLoads = 24;
-  if (s.columns() > kMostColumns || s.loads() > kMostLoads) return false;
+  constexpr int64_t kMostLoads = 24;
+  if (!has_wgmma(problem.operand_type(), s.columns()) || s.loads() > kMostLoads) return false;
 
   const int64_t room =
       setting.device.shared_bytes_per_block(s.blocks_per_multiprocessor) - s.fixed_bytes();
@@ -75,8 +76,8 @@ bool fit(const Setting& setting, const ConvProblem& problem, MarchingSchedule& s
   const int64_t fixed = std::ssize(problem.output.fused.operands) - varying;
   constexpr int64_t kPlaceRegisters = 4, kOtherRegisters = 32, kUnitRegisters = 4;
   constexpr int64_t kCopierRegisters = 40, kTransformerRegisters = 52;
-  const int64_t per_patch = (s.columns() / 2) +
-                            (varying * s.filters * size_bytes(problem.operand_type()) / 8) +
+  const int64_t varying_bytes = varying * std::max<int64_t>(size_bytes(problem.operand_type()), 2);
+  const int64_t per_patch = (s.columns() / 2) + (varying_bytes * s.filters / 8) +
                             (problem.interleave ? s.filters / 4 : kPlaceRegisters);
   const int64_t consumer_needs = (s.products() * per_patch) +
                                  ((fixed + sums_kept(problem)) * s.groups * s.filters / 4) +
@@ -115,9 +116,9 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Mar
                       (real(s.columns()) / 2) + kStoreProduct));
   const double own_load =
       real(s.phases) / real(s.teams) *
-      (kLoadPlane +
-       (real(s.loads()) *
-        (has_prologue(problem) ? kLoadLaneWithPrologue * real(problem.unit_lanes()) : kLoadUnit)));
+      (kLoadPlane + (real(s.loads()) * (has_prologue(problem)
+                                            ? kLoadLaneWithPrologue * real(problem.source_lanes())
+                                            : kLoadUnit)));
   const double load_wait =
       s.passes_registers
           ? kLoadWait * real(s.phases * ceil_div(s.loads(), s.loads_together())) / real(s.teams)
@@ -126,7 +127,7 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Mar
   const double copy = s.chunk_vectors > 1
                           ? voxels * real(ceil_div(s.vectors, s.chunk_vectors)) *
                                 std::max(kCopyVoxel, real(s.chunk_vectors) / kCopyUnitsPerCycle)
-                          : voxels * real(s.vectors) *
+                          : voxels * real(s.loaded_vectors) *
                                 (s.passes_registers || s.sheets == 1 ? kDenseUnit : kScatteredUnit);
   const double together = std::min(per_multiprocessor, real(s.blocks_per_multiprocessor));
   const double plane = std::max(

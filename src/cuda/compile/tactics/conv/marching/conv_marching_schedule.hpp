@@ -25,6 +25,7 @@ struct MarchingSchedule {
   int64_t slots = 0;
   int64_t phases = 0;
   int64_t vectors = 0;  // of a group
+  int64_t loaded_vectors = 0;
   int64_t steps = 0;
   int64_t halo_h = 0;
   int64_t halo_w = 0;
@@ -39,7 +40,8 @@ struct MarchingSchedule {
   int64_t patches() const { return tile_h * tile_w / 64 / consumers; }
   int64_t products() const { return patches() * groups; }
   int64_t loads() const {
-    return chunk_vectors > 1 ? 1 : ceil_div(halo_h * halo_w, 128 * producers / teams / vectors);
+    return chunk_vectors > 1 ? 1
+                             : ceil_div(halo_h * halo_w, 128 * producers / teams / loaded_vectors);
   }
   int64_t loads_together() const { return ceil_div(loads(), ceil_div(loads(), 12)); }
   int64_t weight_units() const { return phases * steps * 2 * columns(); }  // of a group

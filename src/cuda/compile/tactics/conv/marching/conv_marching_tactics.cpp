@@ -126,7 +126,7 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const March
   march.define(source);
   // Offsets within a plane are bytes, in 32 bits without a sign.
   source.needs_int32(geometry.in[1] * geometry.in[2] * *row_pitch(builder.x()) *
-                     (size_bytes(problem.operand_type()) / 2));
+                     ceil_div(size_bytes(builder.x().type), 2));
   source.input("weights", marching_weights(setting, problem, s, units));
   const Dim blocks = march.blocks();
   const Kernel kernel =

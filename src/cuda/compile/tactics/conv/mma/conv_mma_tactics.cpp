@@ -27,7 +27,8 @@ Dim steps_per_split(const ConvProblem& problem, int64_t splits) {
 }
 
 bool has_prologue(const ConvProblem& problem) {
-  return !problem.prologue.expr.empty() && is_half(problem.operand_type());
+  return !problem.prologue.expr.empty() && is_half(problem.x.type) &&
+         problem.operand_type() != DType::kF32;
 }
 
 // A prologue is repeated for every tap and tile of filters, so it pays only where those are few.
@@ -38,7 +39,9 @@ bool takes_prologue(const ConvProblem& problem) {
 void fit(const Setting& setting, const ConvProblem& problem, Schedule& schedule) {
   const Dim steps = steps_per_split(problem, schedule.splits);
   const int64_t typical_steps = std::max<int64_t>(setting.typical(steps), 1);
-  const int64_t most_batch = (schedule.slices * schedule.columns <= 32 ? 8 : 4) / schedule.slices;
+  const int64_t step_loads = schedule.slices * (takes_prologue(problem) ? problem.unit_parts() : 1);
+  const int64_t most_batch =
+      std::max<int64_t>((schedule.slices * schedule.columns <= 32 ? 8 : 4) / step_loads, 1);
   schedule.batch = ceil_div(typical_steps, ceil_div(typical_steps, most_batch));
   const int64_t all_steps = round_up(typical_steps, schedule.batch);
   const int64_t step_bytes = schedule.columns * 64;
@@ -50,7 +53,7 @@ void fit(const Setting& setting, const ConvProblem& problem, Schedule& schedule)
           ? all_steps
           : std::max<int64_t>(kChunkBytes / step_bytes / schedule.batch, 1) * schedule.batch;
   const int64_t registers = (schedule.slices * schedule.columns / 2) +
-                            (8 * schedule.slices * schedule.batch) +
+                            (8 * step_loads * schedule.batch) +
                             (problem.geometry.is_pointwise() ? 2 : 8) * schedule.slices +
                             (takes_prologue(problem) ? 56 : 40);
   schedule.blocks_per_multiprocessor = std::clamp<int64_t>(
@@ -88,7 +91,7 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
   const double cache = (loads * kCacheCyclesPerLoad) + (blocks * kCacheCyclesPerBlock);
   const double per_load =
       (problem.geometry.is_pointwise() ? kInstructionsPerPlainLoad : kInstructionsPerWindowLoad) +
-      (takes_prologue(problem) ? kInstructionsPerPrologue : 0);
+      (takes_prologue(problem) ? kInstructionsPerPrologue * real(problem.unit_parts()) : 0);
   const double issue =
       ((loads * per_load) + (blocks * (1 + loads)) + kInstructionsPerStep) / kInstructionsPerCycle;
   const double store =

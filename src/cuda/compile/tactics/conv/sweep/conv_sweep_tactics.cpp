@@ -17,6 +17,7 @@ struct Schedule : WarpTiles {
   int64_t tile_w = 0;
   int64_t chunk = 0;  // vectors
 
+  int64_t unit_parts = 1;
   int64_t slots = 0;
   int64_t chunks = 0;
   int64_t plane_stages = 0;  // for one output plane
@@ -26,7 +27,7 @@ struct Schedule : WarpTiles {
   int64_t sheet_units = 0;
   int64_t shared_bytes = 0;
 
-  int64_t loads() const { return ceil_div(halo_voxels, threads() / chunk); }
+  int64_t loads() const { return ceil_div(halo_voxels, threads() / (chunk * unit_parts)); }
   int64_t weight_units() const { return plane_stages * steps * step_units; }
 };
 
@@ -54,6 +55,7 @@ bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
   constexpr int64_t kMostLoads = 16, kMostStageProducts = 640;
   const Window& window = problem.geometry.window;
   s.slots = March::slots(window);
+  s.unit_parts = problem.unit_parts();
   s.chunks = ceil_div(problem.vectors(), s.chunk);
   s.plane_stages = March::phases(window) * s.chunks;
   s.steps = ceil_div(window[2].size * s.chunk, 2);
@@ -92,7 +94,7 @@ BlockWork work_of(const ConvProblem& problem, const Schedule& s, int64_t planes)
       .matrix_loads = s.warps * stages * s.steps *
                       ((line_count(window, s) * window[2].stride) +
                        (window[1].size * s.slots * ceil_div(s.columns, 16))),
-      .copied_units = (stages * s.chunk * s.halo_voxels) + s.weight_units(),
+      .copied_units = (stages * s.chunk * s.unit_parts * s.halo_voxels) + s.weight_units(),
       .other_instructions = s.warps * ((stages * ((s.loads() * per_load) + kInstructionsPerStage)) +
                                        (planes * s.sums() * per_sum)),
       .barriers = stages * kBarrierWeight,
@@ -117,7 +119,8 @@ std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& probl
                                                  {8, 1, 1, 64}}};
   constexpr int64_t kLargestChunk = 8;
   const int64_t vectors = problem.vectors();
-  std::set<int64_t> chunks = {std::min<int64_t>(vectors, 2), std::min<int64_t>(vectors, 4),
+  std::set<int64_t> chunks = {std::min(vectors, 2 / problem.unit_parts()),
+                              std::min<int64_t>(vectors, 2), std::min<int64_t>(vectors, 4),
                               std::min(vectors, kLargestChunk)};
   if (vectors % 6 == 0) chunks.insert(6);
   const double memory_us = memory_floor_us(setting, problem);
@@ -198,7 +201,8 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
 }  // namespace
 
 Offer offer_sweep(const Setting& setting, const ConvProblem& given) {
-  if (!suits_staging(setting, given) || !is_float(given.operand_type())) return {};
+  if (!suits_staging(setting, given)) return {};
+  if (given.pads_with_levels()) return {.declined = kPadsWithLevels};
   if (!given.is_ordinary()) return {.declined = kNotOrdinary};
   if (!March::can_walk(given.geometry.window)) return {.declined = kCannotWalk};
   const ConvProblem problem = with_plane_as_rows(given, 16);

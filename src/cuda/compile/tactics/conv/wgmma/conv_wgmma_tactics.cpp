@@ -89,7 +89,8 @@ double real_share(const Setting& setting, const Geometry& geometry) {
 const char* why_not(const ConvProblem& problem) {
   const Geometry& geometry = problem.geometry;
   if (!problem.is_ordinary()) return kNotOrdinary;
-  if (problem.channels.value() < 2 * problem.unit_lanes())
+  if (problem.zero_point ? problem.vectors() < 2
+                         : problem.channels.value() < 2 * problem.unit_lanes())
     return "TMA starves below 32 bytes a voxel";
   for (int axis = 0; axis < 3; ++axis) {
     if (!is_corner(lower_corner(geometry, axis)) || !is_corner(upper_corner(geometry, axis)))
@@ -280,9 +281,10 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
   source.constant("kVectors", problem.vectors());
   source.constant("kFilters", problem.filters.value());
   source.constant("kFilterTiles", filter_tiles);
-  source.constant("kStoreBatch",
-                  problem.store_batch(s.columns, (registers - s.sums() - 16) * 3 /
-                                                     size_bytes(problem.operand_type())));
+  source.constant(
+      "kStoreBatch",
+      problem.store_batch(s.columns, (registers - s.sums() - 16) * 3 /
+                                         std::max<int64_t>(size_bytes(problem.operand_type()), 2)));
   source.flag("kWholeTiles", problem.filters.is_multiple_of(s.columns));
   source.extent("rows", problem.rows());
   source.extent("tiles", tiles);
