@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gpu_results import CUBOID_COLUMNS, checked
+from gpu_results import CUBOID_COLUMNS, LARGEST_ERROR, LARGEST_INT8_ERROR, checked
 from gpu_workers import Channel
 
 import cuboid
@@ -46,6 +46,15 @@ def main() -> None:
         "threads": job["threads"],
         "strip": True,
     }
+    is_int8 = options["precision"] == "int8"
+    if is_int8:
+        # With random weights, labels and classes are near ties, so only the relative error binds.
+        generator = np.random.default_rng(1)
+        samples = [
+            {name: generator.standard_normal(x.shape, np.float32) for name, x in inputs.items()}
+            for _ in range(2)
+        ]
+        options |= {"calibrate": samples, "calibration": "percentile", "tolerance": 1}
     channel.send(setup={"cuboid": cuboid.__version__})
     with ThreadPoolExecutor(1) as thread:
         thread.submit(fill_kernel_cache, model, options).result()
@@ -74,10 +83,12 @@ def main() -> None:
 
     (folder / f"{column}-profile.json").write_text(json.dumps(report["layers"], indent=1))
     error = float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
-    cell = checked(report["median_ms"], error)
+    cell = checked(report["median_ms"], error, LARGEST_INT8_ERROR if is_int8 else LARGEST_ERROR)
     if result.tobytes() != again.tobytes():
         cell = {"failure": "two runs gave different bits"}
     cell |= {"precision": report["precision"], "activation_bytes": report["activation_bytes"]}
+    if engine.calibration:
+        cell["kept_layers"] = len(engine.calibration["kept"])
     channel.send(column=column, cell=cell)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from gpu_results import (
     COLUMNS,
     HEADLINE,
+    INT8_HEADLINE,
     MAIN,
     MODERN,
     MODERN_HEADLINE,
@@ -52,11 +53,18 @@ class Pages:
         cells = [self.results.cell(network, column) for column in (ours, peer)]
         return cells[1]["ms"] / cells[0]["ms"] if all("ms" in cell for cell in cells) else None
 
-    def mean(self, sentence: str, ours: str, peer: str, networks: Sequence[str] = HEADLINE) -> str:
+    def mean(
+        self,
+        sentence: str,
+        ours: str,
+        peer: str,
+        networks: Sequence[str] = HEADLINE,
+        digits: int = 1,
+    ) -> str:
         """The sentence with the geometric mean in it, unless a network is missing."""
         gains = [gain for network in networks if (gain := self.gain(network, ours, peer))]
         is_whole = len(gains) == len(networks)
-        return sentence.format(f"{statistics.geometric_mean(gains):.1f}") if is_whole else ""
+        return sentence.format(f"{statistics.geometric_mean(gains):.{digits}f}") if is_whole else ""
 
     def field(self, title: str, column: str, key: str, form: Callable[[float], str]) -> Field:
         def text(network: str) -> str:
@@ -131,6 +139,27 @@ class Pages:
         ]
         return {"modern_headline": headline and paragraph(headline), "modern": "\n".join(tables)}
 
+    def int8(self) -> str:
+        fields = [
+            *self.times("fp16", "int8"),
+            self.speed_up("int8", "fp16"),
+            *self.times("sm_86", "int8_86"),
+            self.speed_up("int8_86", "sm_86"),
+            self.field("Layers kept in FP16", "int8", "kept_layers", str),
+        ]
+        means = paragraph(
+            self.mean(
+                f"Over {', '.join(INT8_HEADLINE)}, INT8 is **{{}} times as fast as FP16**.",
+                "int8",
+                "fp16",
+                INT8_HEADLINE,
+                digits=2,
+            ),
+            self.mean("As sm_86, it is {} times.", "int8_86", "sm_86", INT8_HEADLINE, digits=2),
+        )
+        measured = [name for name in MAIN if self.results.cell(name, "int8")]
+        return "\n".join(filter(str.strip, (table(measured, *fields), means)))
+
     def blocks(self) -> dict[str, str]:
         carried = OTHERS[:-1]
         return {
@@ -141,6 +170,7 @@ class Pages:
                 *self.times("fp16", "graph", "compiled"),
                 self.speed_up("fp16", "compiled"),
             ),
+            "int8": self.int8(),
             "default": table(
                 NETWORKS, *self.times("default", "pytorch"), self.speed_up("default", "pytorch")
             ),

@@ -10,6 +10,7 @@ from typing import Any
 RESULTS = Path(__file__).resolve().with_name("gpu_results.json")
 MODERN_RESULTS = RESULTS.with_name("gpu_modern_results.json")
 LARGEST_ERROR = 5e-3
+LARGEST_INT8_ERROR = 0.1
 
 HEADLINE = (
     "i3d",
@@ -21,6 +22,7 @@ HEADLINE = (
     "unet3d",
     "segresnet",
 )
+INT8_HEADLINE = ("i3d", "c3d", "r3d_18", "r2plus1d_18", "unet3d", "segresnet")
 MAIN = (*HEADLINE, "resnet50")
 OTHERS = ("s3d", "mc3_18", "mednext", "i3d_batch_3", "unet3d_96x160x160", "unet3d_any_size")
 NETWORKS = (*MAIN, *OTHERS)
@@ -39,8 +41,10 @@ class Column:
 
 CUBOID_COLUMNS = {
     "fp16": Column("cuboid, FP16", precision="fp16"),
+    "int8": Column("cuboid, INT8", MAIN, precision="int8"),
     "default": Column("cuboid, no flag"),
     "sm_86": Column("As sm_86", precision="fp16", acts_as="sm_86"),
+    "int8_86": Column("INT8 as sm_86", MAIN, precision="int8", acts_as="sm_86"),
     "sm_75": Column("As sm_75", MAIN, precision="fp16", acts_as="sm_75"),
 }
 PYTORCH_COLUMNS = {
@@ -54,9 +58,9 @@ COLUMNS = CUBOID_COLUMNS | PYTORCH_COLUMNS
 Cell = dict[str, Any]
 
 
-def checked(ms: float, error: float) -> Cell:
+def checked(ms: float, error: float, largest_error: float = LARGEST_ERROR) -> Cell:
     """A wrong result has no time."""
-    if error <= LARGEST_ERROR:
+    if error <= largest_error:
         return {"ms": round(ms, 4), "error": float(f"{error:.3g}")}
     return {"failure": f"the result is wrong: its error is {error:.3g}"}
 

@@ -11,80 +11,100 @@
 namespace cuboid::passes {
 namespace {
 
-// Divides a value of an epilogue by a positive scale, by changing only constants.
-class ScaledEpilogue {
+using enum ScalarOp;
+
+// Divides a value of an expression by a positive scale, where it can by changing constants. No
+// scale is left in the code, so layers that differ only in theirs share a kernel, or a launch.
+class Scaler {
  public:
-  ScaledEpilogue(Graph& graph, const Epilogue& given, double scale)
-      : graph_(graph), given_(given), scale_(scale), expr_(given.expr) {}
+  // `operands` are those of `expr` from `first` on.
+  Scaler(Graph& graph, const Expr& expr, const std::vector<ValueId>& operands, int first,
+         const QuantiserEnd& end)
+      : graph_(graph), given_(expr), expr_(expr), operands_(operands), first_(first), end_(end) {}
 
-  std::optional<int> divided(int at) {
-    using enum ScalarOp;
-    const Instruction step = expr_.code[at];
-    if (step.type != DType::kF32 || --budget_ < 0) return std::nullopt;
-    if (step.op == kConstant) return expr_.real(step.real / scale_, DType::kF32);
-    if (step.op == kOperand) return divided_operand(static_cast<int>(step.integer));
-    const int a = step.arguments[0];
-    const int b = step.arguments[1];
-    if (step.op == kMul) {
-      const std::optional<int> factor = divided(b);
-      return factor ? std::optional(expr_.apply(kMul, a, *factor)) : std::nullopt;
-    }
-    if (step.op != kAdd && step.op != kSub && step.op != kMax && step.op != kMin)
-      return std::nullopt;
-    const std::optional<int> first = divided(a);
-    const std::optional<int> second = divided(b);
-    return first && second ? std::optional(expr_.apply(step.op, *first, *second)) : std::nullopt;
-  }
-
-  // With `value` in place of the instruction `replaced`, and only the operands that it reads.
-  Epilogue finish(int replaced, int value) {
+  Epilogue run() {
+    const int value = divided(end_.unscaled, kMostDepth);
     std::vector<int> moved;
-    for (Instruction step : given_.expr.code) {
+    for (Instruction step : given_.code) {
       for (int& argument : std::span(step.arguments).first(arity(step.op)))
         argument = moved[argument];
-      moved.push_back(std::ssize(moved) == replaced ? value : static_cast<int>(expr_.code.size()));
+      const bool is_replaced = std::ssize(moved) == end_.unrounded;
+      moved.push_back(is_replaced ? value : static_cast<int>(expr_.code.size()));
       expr_.code.push_back(step);
     }
-    std::vector<ValueId> all = given_.operands;
-    for (Tensor& constant : constants_) all.push_back(graph_.add_constant(std::move(constant)));
     Epilogue result{expr_.simplified(moved.back())};
     for (Instruction& step : result.expr.code) {
-      if (step.op != ScalarOp::kOperand || step.integer == 0) continue;
-      result.operands.push_back(all[step.integer - 1]);
-      step.integer = std::ssize(result.operands);
+      if (step.op != kOperand || step.integer < first_) continue;
+      result.operands.push_back(operands_[step.integer - first_]);
+      step.integer = std::ssize(result.operands) - 1 + first_;
     }
     return result;
   }
 
  private:
-  std::optional<int> divided_operand(int index) {
-    const Tensor* constant = index == 0 ? nullptr : graph_.constant(given_.operands[index - 1]);
-    if (constant == nullptr) return std::nullopt;
-    Tensor result(DType::kF32, constant->extents());
+  static constexpr int kMostDepth = 5;
+
+  // Of an instruction that is a constant, or reads one.
+  std::optional<Tensor> divided_constant(const Instruction& step) const {
+    const bool is_read = step.op == kOperand && step.integer >= first_;
+    const Tensor* given = is_read ? graph_.constant(operands_[step.integer - first_]) : nullptr;
+    if (given == nullptr && step.op != kConstant) return std::nullopt;
+    Tensor result(DType::kF32, given != nullptr ? given->extents() : ones());
     for (int64_t i = 0; i < result.count(); ++i) {
-      result.set_real(i, constant->real(i) / scale_);
+      result.set_real(i, (given != nullptr ? given->real(i) : step.real) / end_.scale);
       if (!std::isfinite(result.real(i))) return std::nullopt;
     }
-    constants_.push_back(std::move(result));
-    return expr_.operand(static_cast<int>(given_.operands.size() + constants_.size()), DType::kF32);
+    return result;
+  }
+
+  // Whether its constants can take the scale, or some of them, at no cost.
+  bool absorbs(int at, int depth) const {
+    const Instruction& step = given_.code[at];
+    const int b = step.arguments[1];
+    if (divided_constant(step)) return true;
+    if (step.op == kMul) return divided_constant(given_.code[b]).has_value();
+    return depth > 0 && (step.op == kAdd || step.op == kMax || step.op == kMin) &&
+           (absorbs(step.arguments[0], depth - 1) || absorbs(b, depth - 1));
+  }
+
+  int divided(int at, int depth) {
+    const Instruction& step = given_.code[at];
+    if (step.op == kConstant && step.real == 0) return at;
+    if (std::optional<Tensor> constant = divided_constant(step)) return read(std::move(*constant));
+    if (!absorbs(at, depth))
+      return expr_.apply(kMul, at, read(*divided_constant({.op = kConstant, .real = 1})));
+    const int a = step.op == kMul ? step.arguments[0] : divided(step.arguments[0], depth - 1);
+    return expr_.apply(step.op, a, divided(step.arguments[1], depth - 1));
+  }
+
+  Extents ones() const { return Extents(graph_.shape(operands_.front()).size(), 1); }
+  int read(Tensor constant) {
+    operands_.push_back(graph_.add_constant(std::move(constant)));
+    return expr_.operand(static_cast<int>(operands_.size()) - 1 + first_, DType::kF32);
   }
 
   Graph& graph_;
-  const Epilogue& given_;
-  double scale_;
+  const Expr& given_;
   Expr expr_;
-  std::vector<Tensor> constants_;
-  int budget_ = 32;  // of instructions, which shared ones could otherwise multiply
+  std::vector<ValueId> operands_;
+  int first_;
+  QuantiserEnd end_;
 };
 
-// relu(sum * a + b) / s == relu(sum * (a / s) + b / s). Layers that differ only in s then have one
-// expression, and so can share a launch.
+// relu(sum * a + b) / s == relu(sum * (a / s) + b / s). What only quantises keeps its division.
 void fold_output_scale(Graph& graph, Node& node) {
-  const std::optional<QuantiserEnd> end = quantiser_end(node.epilogue.expr);
-  if (!end || end->unscaled == end->unrounded || !convolved_levels(graph, node)) return;
-  ScaledEpilogue scaled(graph, node.epilogue, end->scale);
-  if (const std::optional<int> value = scaled.divided(end->unscaled))
-    node.epilogue = scaled.finish(end->unrounded, *value);
+  auto* map = std::get_if<Map>(&node.op);
+  Expr& expr = map != nullptr ? map->expr : node.epilogue.expr;
+  std::vector<ValueId>& operands = map != nullptr ? node.inputs : node.epilogue.operands;
+  const int first = map != nullptr ? 0 : 1;
+  const std::optional<QuantiserEnd> end = quantiser_end(expr);
+  if (!end || end->unscaled == end->unrounded || std::ssize(operands) + first < 2) return;
+  // An operand that is not read may still give the result its shape.
+  if (std::ranges::count(expr.code, kOperand, &Instruction::op) != std::ssize(operands) + first)
+    return;
+  Epilogue scaled = Scaler(graph, expr, operands, first, *end).run();
+  expr = std::move(scaled.expr);
+  operands = std::move(scaled.operands);
 }
 
 // Not a Rule, since those are shown no node that has an epilogue.
