@@ -1,13 +1,13 @@
 #include "api/boundary.hpp"
 
-#include <sys/resource.h>
-
 #include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <new>
 #include <system_error>
+
+#include "base/os/memory.hpp"
 
 namespace cuboid::api {
 namespace {
@@ -35,12 +35,10 @@ cuboid_status remember(cuboid_status status, const char* prefix, const char* mes
 
 // The standard library does not tell the size that it failed to get.
 cuboid_status remember_lack_of_memory() noexcept {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
   std::array<char, 128> message{};
   std::snprintf(message.data(), message.size(),
-                "out of host memory: more than %ld MiB was needed; try a smaller input",
-                usage.ru_maxrss / 1024);
+                "out of host memory: more than %d MiB was needed; try a smaller input",
+                static_cast<int>(os::peak_memory_bytes() >> 20));
   return remember(CUBOID_ERROR_OUT_OF_MEMORY, "", message.data());
 }
 

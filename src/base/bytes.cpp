@@ -1,18 +1,15 @@
 #include "base/bytes.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 
 #include "base/error.hpp"
+#include "base/os/memory.hpp"
 
 namespace cuboid {
 namespace {
 
 constexpr size_t kAlignmentBytes = 64;
-constexpr size_t kHugePageBytes = size_t{2} << 20;
 
 [[noreturn]] void fail_for_want_of(int64_t size) {
   fail(ErrorKind::kOutOfMemory, "out of host memory: {} more was needed; try a smaller input",
@@ -42,20 +39,13 @@ Bytes Bytes::slice(size_t offset, size_t size) const {
 
 std::shared_ptr<std::byte> allocate_bytes(int64_t size) {
   expect(size >= 0, "an allocation's size is not negative");
-  const auto bytes = std::max<size_t>(size, 1);
-  // Huge pages spare large activations most of their page faults and TLB misses.
-  const bool huge = bytes >= 4 * kHugePageBytes;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, huge ? kHugePageBytes : kAlignmentBytes, bytes) != 0)
-    fail_for_want_of(size);
-  if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(memory), [](std::byte* block) { std::free(block); }};
+  std::shared_ptr<std::byte> memory = os::allocate(std::max<size_t>(size, 1), kAlignmentBytes);
+  if (!memory) fail_for_want_of(size);
+  return memory;
 }
 
 void require_room(int64_t size) {
-  void* trial = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (trial == MAP_FAILED) fail_for_want_of(size);
-  munmap(trial, size);
+  if (!os::has_room_for(size)) fail_for_want_of(size);
 }
 
 }  // namespace cuboid

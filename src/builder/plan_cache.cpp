@@ -1,13 +1,12 @@
 #include "builder/plan_cache.hpp"
 
-#include <dlfcn.h>
-
 #include <cstring>
 #include <filesystem>
 
 #include "base/disk_cache.hpp"
 #include "base/environment.hpp"
 #include "base/hash.hpp"
+#include "base/os/libraries.hpp"
 #include "cpu/machine.hpp"
 #include "cpu/parallel.hpp"
 #include "cuda/compile/jit/compiler.hpp"
@@ -38,11 +37,7 @@ DiskCache private_cache() {
 }
 
 // Any change to cuboid may change a plan.
-std::string library_stamp() {
-  Dl_info place = {};
-  dladdr(reinterpret_cast<void*>(&library_stamp), &place);
-  return place.dli_fname != nullptr ? file_stamp(place.dli_fname) : "";
-}
+std::string library_stamp() { return file_stamp(os::own_file()); }
 
 std::string key_of(const Source& source, const cuda::Gpu& gpu, const BuildOptions& options) {
   const EngineFile& file = source.file;

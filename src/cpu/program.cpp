@@ -1,13 +1,12 @@
 #include "cpu/program.hpp"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <cstring>
 
 #include "base/environment.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/os/memory.hpp"
 #include "cpu/backend.hpp"
 #include "cpu/integers.hpp"
 #include "cpu/layer.hpp"
@@ -113,7 +112,7 @@ class CpuProgram final : public Program, public StateSupport {
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::kInternal) throw;  // any other comes again when it is bound
     }
-    malloc_trim(0);
+    os::return_free_memory();
   }
 
   Graph graph_;

@@ -1,12 +1,13 @@
 #include "cpu/team.hpp"
 
-#include <dlfcn.h>
 #include <omp.h>
-#include <pthread.h>
 
 #include <mutex>
 #include <thread>
 #include <vector>
+
+#include "base/os/libraries.hpp"
+#include "base/os/machine.hpp"
 
 namespace cuboid::cpu {
 namespace {
@@ -22,13 +23,11 @@ int& team_size() {
 void end_team_before_fork() {
   // Looked up by name, since PyTorch may have loaded a libgomp from before OpenMP 5.
   const auto pause =
-      reinterpret_cast<decltype(&omp_pause_resource)>(dlsym(RTLD_DEFAULT, "omp_pause_resource"));
+      reinterpret_cast<decltype(&omp_pause_resource)>(os::find_loaded("omp_pause_resource"));
   if (pause != nullptr && pause(omp_pause_soft, omp_get_initial_device()) == 0) team_size() = 1;
 }
 
-[[gnu::constructor]] void watch_for_forks() {
-  pthread_atfork(end_team_before_fork, nullptr, nullptr);
-}
+[[gnu::constructor]] void watch_for_forks() { os::call_before_fork(end_team_before_fork); }
 
 void try_threads_at_once(int count) {
   std::mutex gate;

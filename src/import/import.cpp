@@ -1,13 +1,12 @@
 #include "import/import.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/os/paths.hpp"
 #include "base/printable.hpp"
 #include "import/file_kind.hpp"
 #include "import/keras/import_keras.hpp"
@@ -72,7 +71,7 @@ constexpr auto kFormats = std::to_array<Format>({
 // A SavedModel is named by its folder, and so is an unpacked .keras.
 std::string main_file(const std::string& path) {
   for (const char* name : {"/saved_model.pb", "/saved_model.pbtxt", "/config.json"}) {
-    if (access((path + name).c_str(), F_OK) == 0) return path + name;
+    if (os::exists(path + name)) return path + name;
   }
   return path;
 }

@@ -1,10 +1,9 @@
 #include "runtime/engine_file.hpp"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cctype>
 #include <cstring>
 #include <filesystem>
 
@@ -341,10 +340,11 @@ const OutputKind kEngineOutput = {
     "a cuboid engine", [](const Bytes& content) { return content.chars().starts_with(kMagic); }};
 
 void check_engine_name(const std::string& path) {
-  const std::string ending = std::filesystem::path(path).extension();
+  std::string ending = std::filesystem::path(path).extension().string();
+  for (char& c : ending) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   for (const char* model :
        {".onnx", ".h5", ".hdf5", ".keras", ".json", ".pb", ".pbtxt", ".pt", ".pth"}) {
-    if (strcasecmp(ending.c_str(), model) != 0) continue;
+    if (ending != model) continue;
     fail(
         "\"{}\" is named as a model, but an engine holds code that runs on the GPU; name it "
         ".engine if you trust it",

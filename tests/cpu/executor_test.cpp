@@ -190,7 +190,7 @@ TEST_F(CpuMachine, TakesTheTightestLimitOfNestedGroups) {
   write("/sys/fs/cgroup/job/task/memory.max", "1000\n");
   write("/sys/fs/cgroup/job/cpu.max", "250000 100000\n");
   write("/sys/fs/cgroup/job/memory.max", "2000\n");
-  const cpu::GroupLimits limits = cpu::read_group_limits(root_);
+  const os::GroupLimits limits = os::read_group_limits(root_);
   EXPECT_EQ(limits.processors, 2.5);
   EXPECT_EQ(limits.memory_bytes, 1000);
 }
@@ -199,7 +199,7 @@ TEST_F(CpuMachine, ReadsVersion1GroupsInsideAContainer) {
   write("/proc/self/cgroup", "3:cpu,cpuacct:/docker/abc\n2:cpuset:/\n");
   write("/sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "400000\n");
   write("/sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
-  const cpu::GroupLimits limits = cpu::read_group_limits(root_);
+  const os::GroupLimits limits = os::read_group_limits(root_);
   EXPECT_EQ(limits.processors, 4);
   EXPECT_EQ(limits.memory_bytes, std::nullopt);
 }

@@ -34,17 +34,33 @@ def test_a_driver_that_lacks_a_call(cuboid, small_model, driver):
     check_both_ways(cuboid, small_model, ["too old", "update it"])
 
 
-@pytest.mark.parametrize("status, words", [(100, "sees no GPU"), (803, "error 803")])
+@pytest.mark.parametrize(
+    "status, words", [(100, "sees no GPU"), (803, "error 803"), (802, "nvidia-fabricmanager")]
+)
 def test_a_driver_that_does_not_start(cuboid, small_model, driver, status, words):
     driver(init_status=status)
     check_both_ways(cuboid, small_model, [words])
+
+
+def test_a_gpu_that_the_environment_hides(cuboid, small_model, driver, monkeypatch):
+    driver(init_status=100)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    check_both_ways(cuboid, small_model, ['is "3"', "`unset CUDA_VISIBLE_DEVICES`"])
 
 
 def test_a_driver_older_than_the_engine_and_nvrtc(cuboid, small_model, driver):
     cuboid("build", small_model, "-o", "net.engine", "--target=sm_80")
     cuboid("build", small_model, "-o", "stripped.engine", "--target=sm_80", "--strip")
     driver(version=11040)
-    check_both_ways(cuboid, "net.engine", ["this driver is for CUDA 11", "newer than the driver"])
+    check_both_ways(
+        cuboid,
+        "net.engine",
+        [
+            "this driver is for CUDA 11",
+            "newer than the driver",
+            "`pip install nvidia-cuda-nvrtc-cu11",
+        ],
+    )
     cuboid.refuses("run", "stripped.engine", *RUN, saying=["driver is for CUDA 11", "--strip"])
 
 
@@ -70,7 +86,7 @@ def test_no_nvrtc(cuboid, small_model, driver, monkeypatch):
     cuboid("build", small_model, "-o", "net.engine", "--target=sm_80")
     driver()
     monkeypatch.setenv("CUBOID_NVRTC", "/nowhere/libnvrtc.so")
-    words = ["pip install nvidia-cuda-nvrtc", '"/nowhere/libnvrtc.so"']
+    words = ["unset CUBOID_NVRTC", '"/nowhere/libnvrtc.so"']
     check_both_ways(cuboid, small_model, words)
     cuboid.refuses("build", small_model, "-o", "x", "--target=sm_80", saying=words)
     # An engine that fits needs none.

@@ -84,7 +84,9 @@ dnnl::primitive_attr attributes_of(const Request& request) {
   dnnl::primitive_attr attributes;
   attributes.set_post_ops(post_ops);
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+#if DNNL_VERSION_MAJOR >= 3 || DNNL_VERSION_MINOR >= 5
   attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);  // whatever the environment says
+#endif
   return attributes;
 }
 

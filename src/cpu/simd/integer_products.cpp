@@ -4,9 +4,9 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
 #endif
+
+#include "base/os/machine.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/integer_products.cpp"
@@ -22,7 +22,7 @@ namespace {
 
 // The dot product is an extension of each of these targets, which this Highway lacks.
 #if HWY_TARGET == HWY_NEON
-bool has_dot_product() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
+bool has_dot_product() { return os::has_arm_dot_product(); }
 #else
 bool has_dot_product() {
   unsigned a = 0;

@@ -1,11 +1,11 @@
 #include "cuda/exec/driver.hpp"
 
-#include <dlfcn.h>
-
 #include <charconv>
 
 #include "base/environment.hpp"
 #include "base/error.hpp"
+#include "base/os/gpu_driver.hpp"
+#include "base/os/libraries.hpp"
 #include "cuda/exec/device_spec.hpp"
 
 namespace cuboid::cuda {
@@ -13,23 +13,24 @@ namespace {
 
 class Symbols {
  public:
-  explicit Symbols(void* library) : library_(library) {}
+  explicit Symbols(os::Library library) : library_(std::move(library)) {}
 
   template <typename Function>
   bool optional(Function*& slot, const char* name) const {
-    slot = reinterpret_cast<Function*>(dlsym(library_, name));
+    slot = library_.find<Function>(name);
     return slot != nullptr;
   }
 
   template <typename Function>
   void required(Function*& slot, const char* name) const {
     if (!optional(slot, name)) {
-      fail(ErrorKind::kDevice, "the NVIDIA driver is too old (it lacks {}); update it", name);
+      fail(ErrorKind::kDevice, "the NVIDIA driver is too old (it lacks {}); {}", name,
+           os::advice_on_old_driver());
     }
   }
 
  private:
-  void* library_;
+  os::Library library_;
 };
 
 void find_basic_calls(const Symbols& find, Driver& driver) {
@@ -101,15 +102,24 @@ void act_as(int capability, Driver& driver) {
   };
 }
 
+std::string failure_text(const Driver& driver, Status status, std::string_view doing) {
+  const char* cause = nullptr;
+  driver.error_text(status, &cause);
+  return text("the NVIDIA driver failed while {}: {} (error {})", doing,
+              cause != nullptr ? cause : "unknown cause", status);
+}
+
+[[noreturn]] void fail_with_advice(const std::string& fault,
+                                   const std::optional<std::string>& advice) {
+  fail(ErrorKind::kDevice, "{}{}", fault, advice ? "; " + *advice : "");
+}
+
 }  // namespace
 
 void Driver::check(Status status, std::string_view doing) const {
   if (status == kSuccess) return;
-  const char* cause = nullptr;
-  error_text(status, &cause);
-  fail(status == kStatusOutOfMemory ? ErrorKind::kOutOfMemory : ErrorKind::kDevice,
-       "the NVIDIA driver failed while {}: {} (error {})", doing,
-       cause != nullptr ? cause : "unknown cause", status);
+  fail(status == kStatusOutOfMemory ? ErrorKind::kOutOfMemory : ErrorKind::kDevice, "{}",
+       failure_text(*this, status, doing));
 }
 
 int capability_of(std::string_view architecture) {
@@ -124,13 +134,15 @@ int capability_of(std::string_view architecture) {
 }
 
 std::shared_ptr<const Driver> open_driver() {
-  // Never closed: the driver has threads of its own, and does not survive being unloaded.
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    // glibc says this, and names no folder, only where its search has found nothing.
-    if (const std::string cause = dlerror(); !cause.starts_with("libcuda.so.1: cannot open"))
-      fail(ErrorKind::kDevice, "the NVIDIA driver cannot be loaded ({})", cause);
-    fail(ErrorKind::kDevice, "no NVIDIA driver is installed (libcuda.so.1 was not found)");
+  const os::Library library(os::gpu_driver_name());
+  if (library.is_absent()) {
+    fail_with_advice(
+        text("no NVIDIA driver is installed ({} was not found)", os::gpu_driver_name()),
+        os::advice_on_absent_driver());
+  }
+  if (!library) {
+    fail_with_advice(text("the NVIDIA driver cannot be loaded ({})", library.failure()),
+                     os::advice_on_absent_driver());
   }
   auto driver = std::make_shared<Driver>();
   find_basic_calls(Symbols(library), *driver);
@@ -138,8 +150,11 @@ std::shared_ptr<const Driver> open_driver() {
   if (const std::string acted = Environment::read().acted_gpu; !acted.empty())
     act_as(capability_of(acted), *driver);
   const Status status = driver->init(0);
-  if (status == kStatusNoDevice) fail(ErrorKind::kDevice, "the NVIDIA driver sees no GPU");
-  driver->check(status, "starting");
+  if (status != kSuccess) {
+    fail_with_advice(status == kStatusNoDevice ? "the NVIDIA driver sees no GPU"
+                                               : failure_text(*driver, status, "starting"),
+                     os::advice_on_driver_status(status));
+  }
   return driver;
 }
 

@@ -1,9 +1,8 @@
 #include "import/keras/files.hpp"
 
-#include <unistd.h>
-
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/os/paths.hpp"
 #include "import/keras/archive.hpp"
 #include "import/keras/weights.hpp"
 
@@ -75,7 +74,7 @@ Model model_of_archive(const Bytes& archive) {
 std::optional<std::string> beside_config(const std::string& path, std::string_view member) {
   const std::string folder = path.substr(0, path.rfind('/') + 1);
   std::string beside = folder + std::string(member);
-  if (path != folder + "config.json" || access(beside.c_str(), F_OK) != 0) return std::nullopt;
+  if (path != folder + "config.json" || !os::exists(beside)) return std::nullopt;
   return beside;
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/checked.hpp"
 #include "base/files.hpp"
+#include "base/os/paths.hpp"
 #include "import/onnx/float8.hpp"
 
 namespace cuboid::importer::onnx {
@@ -105,13 +106,6 @@ std::string folder_of(const std::string& path) {
   return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
 }
 
-// Empty when nothing is there.
-std::string resolved(const std::string& path) {
-  const std::unique_ptr<char, decltype(&std::free)> real(realpath(path.c_str(), nullptr),
-                                                         std::free);
-  return real ? real.get() : "";
-}
-
 bool is_inside(const std::string& file, const std::string& folder) {
   return !folder.empty() && file.starts_with(folder.ends_with('/') ? folder : folder + "/");
 }
@@ -205,7 +199,7 @@ Bytes TensorLoader::external_bytes(const TensorProto& proto, int64_t wanted_size
 const Bytes& TensorLoader::external_file(std::string_view location) {
   if (const auto found = files_.find(location); found != files_.end()) return found->second;
   const std::string path = folder_ + std::string(location);
-  const std::string file = resolved(path);
+  const std::string file = os::resolved(path);
   const bool climbs = location.starts_with('/') || location.find('\0') != std::string_view::npos ||
                       text("/{}/", location).find("/../") != std::string::npos;
   if (!climbs && file.empty()) {
@@ -214,8 +208,8 @@ const Bytes& TensorLoader::external_file(std::string_view location) {
          location);
   }
   // Download caches make both the model and its data links into one other folder.
-  if (climbs ||
-      !(is_inside(file, resolved(folder_)) || is_inside(file, folder_of(resolved(model_path_))))) {
+  if (climbs || !(is_inside(file, os::resolved(folder_)) ||
+                  is_inside(file, folder_of(os::resolved(model_path_))))) {
     fail(
         "its values are in \"{}\", outside the model's folder, where cuboid does not read; save "
         "the model with its data beside it",

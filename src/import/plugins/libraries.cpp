@@ -1,10 +1,9 @@
 #include "import/plugins/libraries.hpp"
 
-#include <dlfcn.h>
-
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/os/libraries.hpp"
 #include "import/plugins/calling.hpp"
 
 namespace cuboid::importer {
@@ -16,11 +15,9 @@ Plugins::Plugins(const std::vector<std::string>& paths) {
 void Plugins::load(const std::string& path) {
   // Given a bare name, the loader would search the system's folders and not this one.
   const std::string file = path.find('/') == std::string::npos ? "./" + path : path;
-  void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) {
-    fail(ErrorKind::kIo, "cannot load the plugin \"{}\": {}", path, std::string(dlerror()));
-  }
-  auto* get = reinterpret_cast<decltype(&cuboid_get_plugin)>(dlsym(handle, "cuboid_get_plugin"));
+  const os::Library code(file);
+  if (!code) fail(ErrorKind::kIo, "cannot load the plugin \"{}\": {}", path, code.failure());
+  auto* get = code.find<decltype(cuboid_get_plugin)>("cuboid_get_plugin");
   const cuboid_plugin* plugin = get == nullptr ? nullptr : get();
   if (plugin == nullptr) {
     fail(

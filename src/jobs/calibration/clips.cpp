@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/os/paths.hpp"
 #include "jobs/calibration/arrays.hpp"
 #include "jobs/video/classify.hpp"
 #include "recipes/typed_text.hpp"
@@ -46,8 +47,9 @@ class TemporaryFolder {
  public:
   TemporaryFolder() {
     std::error_code error;
-    path_ = fs::temp_directory_path(error) / "cuboid-XXXXXX";
-    if (error || mkdtemp(path_.data()) == nullptr)
+    const fs::path folder = fs::temp_directory_path(error);
+    if (!error) path_ = os::make_private_folder(folder / "cuboid-");
+    if (path_.empty())
       fail(ErrorKind::kIo, "cannot make a temporary folder for the clips; check TMPDIR");
   }
   TemporaryFolder(const TemporaryFolder&) = delete;

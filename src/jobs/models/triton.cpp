@@ -1,5 +1,4 @@
 // A model repository for Triton Inference Server's Python backend.
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -8,6 +7,7 @@
 
 #include <nlohmann/json.hpp>
 #include "base/files.hpp"
+#include "base/os/machine.hpp"
 #include "builder/builder.hpp"
 #include "builder/loader.hpp"
 #include "jobs/models/batching.hpp"
@@ -140,7 +140,7 @@ Json write_repository(const std::string& source, const fs::path& repository,
   }
   const bool is_new = fs::create_directories(repository);
   Draft new_repository{is_new ? repository : ""};
-  const Draft draft{repository / text(".{}-{}.partial", name, getpid())};
+  const Draft draft{repository / text(".{}-{}.partial", name, os::process_id())};
   const std::string engine_path = draft.path / "1" / "model.engine";
   fs::create_directories(draft.path / "1");
   const bool is_engine = is_engine_file(source, options.memory_files);

@@ -10,10 +10,10 @@
 #include <string>
 #include <vector>
 
+#include "base/os/process.hpp"
 #include "base/reporter.hpp"
 #include "jobs/video/ffmpeg_log.hpp"
 #include "jobs/video/frames.hpp"
-#include "jobs/video/process.hpp"
 #include "jobs/video/sampling.hpp"
 #include "jobs/video/source.hpp"
 

@@ -1,12 +1,7 @@
 #include "scans/dicom/files.hpp"
 
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <future>
 #include <set>
 
@@ -14,6 +9,7 @@
 #include "base/files.hpp"
 #include "base/isolation.hpp"
 #include "base/limits.hpp"
+#include "base/os/memory.hpp"
 #include "recipes/typed_text.hpp"
 #include "scans/dicom/gdcm.hpp"
 #include "scans/gzip.hpp"
@@ -32,12 +28,7 @@ constexpr int64_t kMostFilePixelBytes = int64_t{4} << 30;  // DICOM's lengths ha
 void limit_growth(int64_t file_bytes) {
   constexpr int64_t kBaseBytes = 512 << 20;
   constexpr int64_t kCopies = 16;
-  int64_t pages = 0;
-  rlimit limit{};
-  if (!(std::ifstream("/proc/self/statm") >> pages) || getrlimit(RLIMIT_AS, &limit) != 0) return;
-  limit.rlim_cur = std::min<rlim_t>(limit.rlim_cur,
-                                    (pages * getpagesize()) + kBaseBytes + (kCopies * file_bytes));
-  setrlimit(RLIMIT_AS, &limit);
+  os::limit_growth(kBaseBytes + (kCopies * file_bytes));
 }
 
 struct Task {
@@ -128,12 +119,12 @@ Listing list_folder(const std::string& folder) {
 }
 
 std::shared_ptr<void> shared_memory(int64_t size) {
-  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) {
+  std::shared_ptr<void> memory = os::allocate_shared(size);
+  if (!memory) {
     fail(ErrorKind::kOutOfMemory, "out of host memory: {} more was needed",
          byte_size_text(static_cast<double>(size)));
   }
-  return {start, [size](void* memory) { munmap(memory, size); }};
+  return memory;
 }
 
 // Fails if its stream is truncated or damaged.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/checked.hpp"
+#include "base/os/machine.hpp"
 #include "base/printable.hpp"
 #include "scans/dicom/dicom.hpp"
 
@@ -140,9 +141,7 @@ void add_dimensions(DataSet& set) {
 }
 
 void add_identity(DataSet& set, const std::string& instance) {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  localtime_r(&now, &local);
+  const std::tm local = os::local_time();
   const std::string date =
       text("{:04}{:02}{:02}", local.tm_year + 1900, local.tm_mon + 1, local.tm_mday);
   const std::string time = text("{:02}{:02}{:02}", local.tm_hour, local.tm_min, local.tm_sec);

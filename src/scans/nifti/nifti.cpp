@@ -1,7 +1,5 @@
 #include "scans/nifti/nifti.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -9,6 +7,7 @@
 #include "base/checked.hpp"
 #include "base/convert.hpp"
 #include "base/files.hpp"
+#include "base/os/paths.hpp"
 #include "recipes/typed_text.hpp"
 #include "scans/gzip.hpp"
 #include "scans/nifti/forms.hpp"
@@ -144,7 +143,7 @@ std::string other_half(const std::string& path) {
                                                    : std::array{".hdr", ".HDR", ".Hdr"}) {
     for (const char* packed : {"", ".gz", ".GZ"}) {
       std::string candidate = stem + ending + packed;
-      if (access(candidate.c_str(), F_OK) == 0) return candidate;
+      if (os::exists(candidate)) return candidate;
     }
   }
   return "";

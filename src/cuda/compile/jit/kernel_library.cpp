@@ -1,29 +1,23 @@
 #include "cuda/compile/jit/kernel_library.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <future>
 
 #include "base/hash.hpp"
+#include "base/os/machine.hpp"
 
 namespace cuboid::cuda {
 namespace {
 
 constexpr int64_t kMostCacheBytes = int64_t{1} << 30;
 
-int usable_cores() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
-
 }  // namespace
 
 KernelLibrary::KernelLibrary(const Compiler& compiler, const std::string& cache_folder, int threads)
     : compiler_(compiler),
       cache_(cache_folder, "kernels"),
-      threads_(threads > 0 ? threads : usable_cores()) {}
+      threads_(threads > 0 ? threads : os::usable_cores()) {}
 
 std::string KernelLibrary::key_of(const std::string& source) const {
   std::string content = compiler_.identity() + source;

@@ -1,10 +1,6 @@
-#include <dlfcn.h>
-#include <glob.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
+#include <filesystem>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -12,7 +8,8 @@
 
 #include "base/environment.hpp"
 #include "base/error.hpp"
-#include "base/files.hpp"
+#include "base/os/libraries.hpp"
+#include "base/os/paths.hpp"
 #include "base/printable.hpp"
 #include "cuda/compile/jit/compiler.hpp"
 #include "cuda/exec/gpu.hpp"
@@ -37,73 +34,39 @@ struct Library {
   int (*cubin)(void* program, void* bytes);
 };
 
-std::vector<std::string> matches(const std::string& pattern) {
-  glob_t found = {};
-  glob(pattern.c_str(), 0, nullptr, &found);
-  std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  globfree(&found);
-  return paths;
-}
-
-// A pattern that matches this path alone.
-std::string escaped(std::string_view path) {
-  std::string pattern;
-  for (const char c : path) {
-    if (std::string_view("\\*?[").find(c) != std::string_view::npos) pattern += '\\';
-    pattern += c;
-  }
-  return pattern;
-}
-
-// The folder of the library that this code is in.
-std::optional<std::string> own_folder() {
-  Dl_info place = {};
-  if (dladdr(reinterpret_cast<void*>(&own_folder), &place) == 0) return std::nullopt;
-  const std::string path = place.dli_fname;
-  const size_t slash = path.rfind('/');
-  return slash == std::string::npos ? std::nullopt : std::optional(path.substr(0, slash));
+std::string folder_of(const std::string& path) {
+  return std::filesystem::path(path).parent_path().string();
 }
 
 std::vector<std::string> candidate_paths() {
   const Environment environment = Environment::read();
   if (!environment.nvrtc_path.empty()) return {environment.nvrtc_path};
-  std::vector<std::string> folders;
+  const std::string own = folder_of(os::own_file());
   // A wheel puts us in site-packages/cuboid/lib, beside NVIDIA's, in a venv that may be inactive.
-  if (const auto folder = own_folder()) folders.push_back(escaped(*folder) + "/../../nvidia/*/lib");
-  if (!environment.cuda_folder.empty())
-    folders.push_back(escaped(environment.cuda_folder) + "/lib64");
-  if (!environment.python_prefix.empty()) {
-    folders.push_back(escaped(environment.python_prefix) +
-                      "/lib/python*/site-packages/nvidia/*/lib");
-    folders.push_back(escaped(environment.python_prefix) + "/lib");
-  }
-  folders.emplace_back("/usr/local/cuda*/lib64");
+  const std::vector<std::pair<std::string, std::string>> places = {
+      {own, "../../nvidia/*/lib"},
+      {own, "nvidia/*/lib"},
+      {environment.cuda_folder, "lib64"},
+      {environment.python_prefix, "lib/python*/site-packages/nvidia/*/lib"},
+      {environment.python_prefix, "lib"},
+      {"/usr/local", "cuda*/lib64"}};
   std::vector<std::string> paths;
   for (const char* name :
        {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2", "libnvrtc.so.10.2"}) {
-    for (const std::string& folder : folders) {
-      for (std::string& path : matches(folder + "/" + name)) paths.push_back(std::move(path));
+    for (const auto& [folder, pattern] : places) {
+      if (!folder.empty())
+        std::ranges::move(os::matches(folder, pattern + "/" + name), std::back_inserter(paths));
     }
     paths.emplace_back(name);
   }
   return paths;
 }
 
-// Libraries stay loaded: NVRTC keeps state that outlives a handle.
-std::optional<Library> load(const std::string& path) {
-  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) return std::nullopt;
-  // NVRTC opens its builtins by name alone, which finds them in a pip package only once loaded.
-  if (const size_t slash = path.rfind('/'); slash != std::string::npos) {
-    for (const std::string& builtins :
-         matches(escaped(path.substr(0, slash)) + "/libnvrtc-builtins.so.*.*")) {
-      dlopen(builtins.c_str(), RTLD_NOW | RTLD_LOCAL);
-    }
-  }
+std::optional<Library> functions_of(const os::Library& code) {
   Library library = {};
   bool is_whole = true;
   const auto find = [&]<typename Function>(Function*& slot, const char* name) {
-    slot = reinterpret_cast<Function*>(dlsym(handle, name));
+    slot = code.find<Function>(name);
     is_whole &= slot != nullptr;
   };
   find(library.version, "nvrtcVersion");
@@ -123,6 +86,19 @@ std::optional<Library> load(const std::string& path) {
   return library;
 }
 
+std::optional<Library> load(const std::string& file) {
+  std::optional<Library> library = functions_of(os::Library(file));
+  if (!library) return std::nullopt;
+  // NVRTC opens its builtins by name alone, which finds them in its own folder only once loaded.
+  const std::string name = "libnvrtc-builtins.so";
+  const std::string folder = folder_of(os::file_holding(reinterpret_cast<void*>(library->compile)));
+  for (const std::string& path : os::matches(folder, name + ".*.*")) {
+    const os::Library builtins(path);
+    if (library->cubin == nullptr) os::Library::load_as(path, name);  // 10.2 names no version
+  }
+  return library;
+}
+
 // NVRTC's front end holds a lock, which leaves work for only five threads. A copy of the library
 // has a lock of its own. Returns the original if no copy can be had.
 Library copy_of(const Library& original, size_t index) {
@@ -132,13 +108,9 @@ Library copy_of(const Library& original, size_t index) {
   if (index == 0) return original;
   const std::scoped_lock lock(mutex);
   const auto [entry, is_new] = copies.try_emplace({symbol, index}, original);
-  Dl_info place = {};
-  if (!is_new || dladdr(symbol, &place) == 0) return entry->second;
-  const Bytes content = map_file(place.dli_fname);
-  // It stays open, since the loader knows a library by its path.
-  const int file = memfd_create("nvrtc", MFD_CLOEXEC);
-  if (file >= 0 && write(file, content.data(), content.size()) == std::ssize(content))
-    entry->second = load(text("/proc/self/fd/{}", file)).value_or(original);
+  if (!is_new) return entry->second;
+  if (const auto copy = os::Library::copy_of(os::file_holding(symbol)))
+    entry->second = functions_of(*copy).value_or(original);
   return entry->second;
 }
 
@@ -240,10 +212,25 @@ class Nvrtc final : public Compiler {
   mutable std::atomic<size_t> running_ = 0;
 };
 
+std::string how_to_get_nvrtc(int capability, int driver_version) {
+  const int newest = driver_version == 0 ? 13 : driver_version / 1000;
+  if (newest < 11)
+    return "install the CUDA 10.2 toolkit (on a Jetson, `sudo apt-get install cuda-nvrtc-10-2`)";
+  // Those of Orin and Xavier, whose drivers pip's packages do not suit.
+  if (capability == 72 || capability == 87) return "run `sudo apt-get install nvidia-jetpack`";
+  const char* package = newest == 11                      ? "nvidia-cuda-nvrtc-cu11"
+                        : newest == 12 || capability < 75 ? "nvidia-cuda-nvrtc-cu12"
+                                                          : "nvidia-cuda-nvrtc";
+  // Outside any environment of Python's, it goes beside our library.
+  const std::string own = folder_of(os::own_file());
+  const bool is_in_python =
+      !Environment::read().python_prefix.empty() || os::exists(own + "/../__init__.py");
+  return text("run `pip install {} --upgrade{}`", package,
+              is_in_python ? "" : text(" --target \"{}\"", os::resolved(own)));
+}
+
 std::unique_ptr<Compiler> find_nvrtc(int capability, int driver_version, bool as_ptx) {
-  const std::string named = Environment::read().nvrtc_path;
-  std::string unfit =
-      named.empty() ? "" : text(" (CUBOID_NVRTC is \"{}\", which does not load as NVRTC)", named);
+  std::string unfit;
   for (const std::string& path : candidate_paths()) {
     const std::optional<Library> library = load(path);
     if (!library) continue;
@@ -256,19 +243,17 @@ std::unique_ptr<Compiler> find_nvrtc(int capability, int driver_version, bool as
       return compiler;
     }
   }
-  if (driver_version != 0 && driver_version < 12000) {
-    fail(
-        ErrorKind::kDevice,
-        "building for this GPU needs the NVRTC library of CUDA {0}, and none was found{1}; install "
-        "the CUDA {0} toolkit (JetPack has it), or set CUBOID_NVRTC to the library's path",
-        driver_version / 1000, unfit);
+  if (const std::string named = Environment::read().nvrtc_path; !named.empty()) {
+    fail(ErrorKind::kDevice,
+         "building for a GPU needs NVIDIA's NVRTC library, and CUBOID_NVRTC is \"{}\", which does "
+         "not {}; correct it, or run `unset CUBOID_NVRTC`",
+         named, unfit.empty() ? "load as NVRTC" : "fit" + unfit);
   }
-  const bool wants_12 = capability < 75 || (driver_version != 0 && driver_version < 13000);
-  fail(ErrorKind::kDevice,
-       "building for a GPU needs NVIDIA's NVRTC library, and none that fits was found{}; run `pip "
-       "install {} --upgrade` in an active virtual environment, install the CUDA toolkit, or set "
-       "CUBOID_NVRTC to the library's path",
-       unfit, wants_12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc");
+  fail(
+      ErrorKind::kDevice,
+      "building for a GPU needs NVIDIA's NVRTC library, and none that fits was found{}; {}, or set "
+      "CUBOID_NVRTC to the library's path",
+      unfit, how_to_get_nvrtc(capability, driver_version));
 }
 
 }  // namespace

@@ -9,13 +9,13 @@
 
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 #include <set>
 #include <system_error>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
+#include "base/os/paths.hpp"
 
 namespace cuboid {
 namespace {
@@ -36,8 +36,8 @@ struct Descriptor {
 std::string through_links(const std::string& path) {
   struct stat facts{};
   if (lstat(path.c_str(), &facts) != 0 || !S_ISLNK(facts.st_mode)) return path;
-  const std::unique_ptr<char, void (*)(void*)> target(realpath(path.c_str(), nullptr), std::free);
-  return target ? target.get() : path;
+  const std::string target = os::resolved(path);
+  return target.empty() ? path : target;
 }
 
 struct Unmapper {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <array>
 #include <atomic>
 #include <functional>
@@ -41,7 +39,7 @@ class Process {
   void hand_on_lines(int pipe);
 
   Streams streams_;
-  pid_t id_ = -1;
+  int id_ = -1;
   std::array<int, 3> pipes_ = {-1, -1, -1};
   std::array<std::string, 3> unfinished_lines_;
   std::atomic<bool> is_interrupted_ = false;

@@ -1,9 +1,8 @@
-#include "jobs/video/process.hpp"
+#include "base/os/process.hpp"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,6 +12,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/os/linux/memory_file.hpp"
 
 namespace cuboid {
 namespace {
@@ -28,12 +28,10 @@ void close_once(int& descriptor) {
 
 // A file in memory, so that nobody has to feed a pipe.
 int descriptor_holding(const std::string& content) {
-  int descriptor = memfd_create("input", MFD_CLOEXEC);
-  if (pwrite(descriptor, content.data(), content.size(), 0) == std::ssize(content))
-    return descriptor;
-  const std::string cause = std::generic_category().message(errno);
-  close_once(descriptor);
-  fail(ErrorKind::kIo, "cannot pass input to another program: {}", cause);
+  const int descriptor = os::memory_file_holding(content);
+  if (descriptor >= 0) return descriptor;
+  fail(ErrorKind::kIo, "cannot pass input to another program: {}",
+       std::generic_category().message(errno));
 }
 
 }  // namespace
