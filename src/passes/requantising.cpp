@@ -107,8 +107,9 @@ void fold_output_scale(Graph& graph, Node& node) {
   operands = std::move(scaled.operands);
 }
 
-// Not a Rule, since those are shown no node that has an epilogue.
-Graph with_folded_scales(const Graph& graph) {
+// Unlike a Rule, `change` also sees nodes with epilogues, and may change their types. A node's
+// inputs are those of the new graph, and its outputs those of the old.
+Graph with_changed_nodes(const Graph& graph, const std::function<void(Graph&, Node&)>& change) {
   return without_dead_nodes(graph.rebuilt([&](Graph& target) {
     std::vector<ValueId> ids(graph.value_count());
     for (size_t i = 0; i < graph.inputs().size(); ++i) ids[graph.inputs()[i]] = target.inputs()[i];
@@ -119,7 +120,7 @@ Graph with_folded_scales(const Graph& graph) {
       if (node.as<Input>() != nullptr) continue;
       renumber(node.inputs);
       renumber(node.epilogue.operands);
-      fold_output_scale(target, node);
+      change(target, node);
       ValueId next = target.add(node.op, node.inputs, node.origin, node.epilogue);
       for (const ValueId output : node.outputs) ids[output] = next++;
     }
@@ -129,17 +130,55 @@ Graph with_folded_scales(const Graph& graph) {
   }));
 }
 
+bool holds_only(const Graph& graph, ValueId value, int64_t wanted) {
+  const Tensor* constant = graph.constant(value);
+  return constant != nullptr && constant->count() == 1 && constant->integer(0) == wanted;
+}
+
+// An int8 about -128, as ONNX Runtime makes of a ReLU, is a uint8 about 0; and a uint8 about 128 is
+// an int8 about 0. Only with that zero point can the copy engine pad.
+Graph with_zero_points_of_zero(const Graph& graph) {
+  const std::vector<std::vector<NodeId>> readers = graph.readers();
+  const auto can_shift = [&](const Node& node) {
+    const auto* op = node.as<Quantize>();
+    if (op == nullptr || !is_level(op->type) || op->highest - op->lowest != UINT8_MAX ||
+        graph.constant(node.inputs[0]) != nullptr)
+      return false;
+    const int64_t zero = op->type == DType::kI8 ? INT8_MIN : -INT8_MIN;
+    return holds_only(graph, node.inputs[2], zero) &&
+           std::ranges::count(graph.outputs(), node.outputs[0]) == 0 &&
+           std::ranges::all_of(readers[node.outputs[0]], [&](NodeId id) {
+             const Node& reader = graph.nodes()[id];
+             return reader.as<Dequantize>() != nullptr && holds_only(graph, reader.inputs[2], zero);
+           });
+  };
+  if (std::ranges::none_of(graph.nodes(), can_shift)) return graph;
+  return with_changed_nodes(graph, [&](Graph& target, Node& node) {
+    const Node& given = graph.producer(node.outputs[0]);
+    const bool dequantises = node.as<Dequantize>() != nullptr;
+    const Node& quantize = dequantises ? graph.producer(given.inputs[0]) : given;
+    if (!can_shift(quantize)) return;
+    const Quantize other = quantize.as<Quantize>()->type == DType::kI8
+                               ? Quantize{DType::kU8, 0, UINT8_MAX}
+                               : Quantize{};
+    if (!dequantises) node.op = other;
+    node.inputs[2] =
+        target.add_constant(Tensor(other.type, graph.constant(given.inputs[2])->extents()));
+  });
+}
+
 }  // namespace
 
 Graph optimise_with_levels(const Graph& graph, int64_t fewest_channels) {
-  Graph optimised =
-      optimise(with_early_quantising(graph), {.fewest_integer_channels = fewest_channels});
+  Graph optimised = optimise(with_early_quantising(with_zero_points_of_zero(graph)),
+                             {.fewest_integer_channels = fewest_channels});
   const bool has_integers = std::ranges::any_of(optimised.nodes(), [&](const Node& node) {
     return centred_levels(optimised, node).has_value();
   });
   if (!has_integers) return optimised;
   int64_t unlimited = INT64_MAX;
-  return with_folded_scales(rewrite(optimised, fuse_epilogues_of_levels, unlimited));
+  return with_changed_nodes(rewrite(optimised, fuse_epilogues_of_levels, unlimited),
+                            fold_output_scale);
 }
 
 }  // namespace cuboid::passes

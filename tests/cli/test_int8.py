@@ -82,6 +82,38 @@ def test_the_same_scales_serve_a_gpu(cuboid, tmp_path, data):
     assert sum(layer["tactic"].startswith("int8") for layer in plan["layers"]) == 1
 
 
+def test_residuals_pools_and_skips_stay_in_one_byte(cuboid, tmp_path, run):
+    def conv(name, x):
+        return helper.make_node("Conv", [x, f"w{name}"], [name], name)
+
+    nodes = [
+        conv("a", "x"),
+        helper.make_node("Relu", ["a"], ["stream"]),
+        conv("b", "stream"),
+        helper.make_node("Add", ["b", "stream"], ["sum"]),
+        helper.make_node("Relu", ["sum"], ["skip"]),
+        helper.make_node(
+            "MaxPool", ["skip"], ["pooled"], kernel_shape=[1, 1, 3], pads=[0, 0, 1] * 2
+        ),
+        conv("c", "pooled"),
+        helper.make_node("Concat", ["c", "skip"], ["both"], axis=1),
+        conv("y", "both"),
+    ]
+    random = np.random.default_rng(0)
+    widths = {"wa": 32, "wb": 32, "wc": 32, "wy": 64}
+    weights = {k: random.normal(0, 0.15, (32, n, 1, 1, 1)).astype("f4") for k, n in widths.items()}
+    shape = [32, *SHAPE[2:]]
+    port = models.port("x", "f4", [1, *shape])
+    model = models.save(tmp_path / "m.onnx", nodes, [port], ["y"], **weights)
+    np.save(tmp_path / "data.npy", random.normal(size=[8, *shape]).astype("f4"))
+    np.save(tmp_path / "x.npy", random.normal(size=[1, *shape]).astype("f4"))
+    assert calibrate(cuboid, model, "--tolerance=0.2")["kept"] == []
+    assert 1e-3 < relative_error(run("e"), run(model)) < 0.04
+    [plan] = cuboid.json("build", "e", "-o", "gpu", "--target=sm_90")["plans"]
+    ops = [layer["op"][:4].strip() for layer in plan["layers"]]
+    assert ops == ["Map", "Conv", "Conv", "Pool", "Conv", "Conv"]
+
+
 def test_the_most_sensitive_layer_stays_in_floats(cuboid, tmp_path, data, run):
     model = network(tmp_path, outlier=300)
     report = calibrate(cuboid, model, "--tolerance=0.1", "--calibration-cache=cache")

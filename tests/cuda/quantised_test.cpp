@@ -91,6 +91,15 @@ TEST(QuantisedConvolution, TheCopyEngineDoesNotPadWithAZeroPoint) {
   });
 }
 
+TEST(QuantisedConvolution, LevelsOfTheOtherSignLetTheCopyEnginePad) {
+  QuantisedGraph g;
+  g.data.push_back(random_tensor(kF32, {1, 9, 32}, 1, -1, 9));
+  const ValueId levels = g.quantize(g.input({1, 9, 32}), 0x1p-5, -128, kI8);
+  g.output(g.layer(g.dequantize(levels, 0x1p-5, -128), 16, window_of({3}, 1, 1)));
+  EXPECT_THAT(launches_of(g), ElementsAre("map", "uint8"));
+  expect_equal(g, 90, {"wgmma"});
+}
+
 // A scale and a shift for each sample and channel, as a norm leaves them, and then a layer.
 QuantisedGraph after_a_norm(DType type, double zero, const Window& window) {
   QuantisedGraph g;

@@ -13,6 +13,12 @@ int64_t WarpTiles::blocks_by_registers(int64_t registers) const {
   return std::min(kSchedulers * (kRegistersPerLane / round_up(registers, 8)), kMostWarps) / warps;
 }
 
+double mma_cycles(const Setting& setting, bool is_of_integers) {
+  constexpr double kMostForIntegers = 4;  // a GeForce halves its rate only where it sums in FP32
+  const double cycles = setting.device.rates.mma_cycles;
+  return is_of_integers ? std::min(cycles, kMostForIntegers) : cycles;
+}
+
 double estimate_us(const Setting& setting, const WarpTiles& tiles, int64_t blocks,
                    const BlockWork& work, double memory_us) {
   // Shared memory moves 128 bytes a cycle.
@@ -23,7 +29,8 @@ double estimate_us(const Setting& setting, const WarpTiles& tiles, int64_t block
 
   // Cycles of a multiprocessor for one block: a little more than its busiest part needs.
   const Rates& rates = setting.device.rates;
-  const double tensor = real(work.products) * rates.mma_cycles * kTensorSlack;
+  const double tensor =
+      real(work.products) * mma_cycles(setting, work.is_of_integers) * kTensorSlack;
   const double shared = (real(work.matrix_loads) * kCyclesPerMatrixLoad) +
                         (real(work.copied_units) * kCyclesPerCopiedUnit);
   const double cache = real(work.copied_units) * 16 / rates.l2_bytes_per_cycle;

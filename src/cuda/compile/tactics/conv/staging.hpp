@@ -25,6 +25,7 @@ struct WarpTiles {
 
 // What one block does in all its life.
 struct BlockWork {
+  bool is_of_integers = false;
   int64_t products = 0;  // mma.sync instructions
   int64_t matrix_loads = 0;
   int64_t copied_units = 0;  // into shared memory
@@ -33,6 +34,7 @@ struct BlockWork {
   int64_t load_waits = 0;  // times that the whole block waits for memory
 };
 
+double mma_cycles(const Setting& setting, bool is_of_integers);
 double estimate_us(const Setting& setting, const WarpTiles& tiles, int64_t blocks,
                    const BlockWork& work, double memory_us);
 

@@ -87,7 +87,8 @@ BlockWork work_of(const ConvProblem& problem, const Schedule& s) {
   const int64_t steps = s.chunks * s.steps;
   const int64_t per_load =
       kInstructionsPerLoad + (has_prologue(problem) ? kInstructionsPerPrologue : 0);
-  return {.products = s.warps * steps * window[1].size * s.sums() / 4,
+  return {.is_of_integers = problem.zero_point.has_value(),
+          .products = s.warps * steps * window[1].size * s.sums() / 4,
           .matrix_loads = s.warps * steps *
                           ((line_count(window, s) * window[2].stride) +
                            (window[1].size * ceil_div(s.columns, 16))),

@@ -87,7 +87,7 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
   const Rates& rates = setting.device.rates;
   const double loads = real(2 * s.slices);
   const double blocks = real(s.columns) / 8;
-  const double tensor = rates.mma_cycles * loads * blocks;
+  const double tensor = mma_cycles(setting, problem.zero_point.has_value()) * loads * blocks;
   const double cache = (loads * kCacheCyclesPerLoad) + (blocks * kCacheCyclesPerBlock);
   const double per_load =
       (problem.geometry.is_pointwise() ? kInstructionsPerPlainLoad : kInstructionsPerWindowLoad) +

@@ -64,6 +64,7 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Siz
   const int64_t steps = s.warps * stages * s.stage_units / 2;
   const int64_t loads = ceil_div(s.slot_units(), s.threads());
   const BlockWork work = {
+      .is_of_integers = problem.zero_point.has_value(),
       .products = steps * s.slices * s.columns / 8,
       .matrix_loads = steps * (s.slices + ceil_div(s.columns, 16)),
       .copied_units = stages * s.slot_units(),

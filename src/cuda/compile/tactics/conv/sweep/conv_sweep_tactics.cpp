@@ -90,6 +90,7 @@ BlockWork work_of(const ConvProblem& problem, const Schedule& s, int64_t planes)
   const int64_t per_sum =
       s.slots + (problem.statistics ? kInstructionsPerKeptSum : kInstructionsPerSum);
   return {
+      .is_of_integers = problem.zero_point.has_value(),
       .products = s.warps * stages * s.steps * window[1].size * s.slots * s.sums() / 4,
       .matrix_loads = s.warps * stages * s.steps *
                       ((line_count(window, s) * window[2].stride) +
