@@ -44,6 +44,7 @@ class Conversion:
     ) -> None:
         self._flat, self._first, self._openings, self._pinned = flat, first, openings, pinned
         self._example = shapes_of(first.inputs)
+        self._is_traced = False  # the export that compile() has chosen
         self._values: Tensors = [made_up(each, seed) for seed, each in enumerate(first.inputs)]
         self._trials: dict[Shapes, Trial | None] = {}  # on made-up values
         if self._trial_at(self._example) is None:
@@ -154,7 +155,7 @@ class Conversion:
                     tuned = {name: tune_shape[name] for name in opened}
                     candidate = self._candidate(exported, dict(options, tune_shape=tuned))
                     if best is None or candidate.beats(best):
-                        best = candidate
+                        best, self._is_traced = candidate, exported.is_traced
                     if not candidate.difference.matters:
                         break
         except NotExported as error:
@@ -171,3 +172,12 @@ class Conversion:
             advice = "" if best.compiled.engine.precision == "fp32" else '; try precision="fp32"'
             warn(f"the engine differs from the module: {best.difference.words}{advice}")
         return best.compiled
+
+    def repeat_for(self, inputs: Tensors, options: Mapping[str, Any]) -> CompiledModule:
+        """What compile() has found to be right, at other shapes, where it is not checked."""
+        job = dataclasses.replace(self._job, examples=inputs)
+        with contextlib.closing(exports(job, options)) as files:
+            if exported := next((x for x in files if x.is_traced == self._is_traced), None):
+                engine = with_room(lambda: build(exported.path, **options))
+                return CompiledModule._of(engine, self._flat.calling)
+        raise UnsupportedError("the module can be exported for a smaller input, but not for this")

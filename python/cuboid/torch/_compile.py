@@ -23,7 +23,7 @@ from ._past import NotKept
 from ._shapes import Dynamic, Openings, Shapes, Tensors, resized, shapes_of
 from ._state import Remembers
 from ._stateful import compile_with_past
-from ._trees import plain
+from ._trees import plain, tensors_in
 from ._trials import Flat, Trial
 
 _MOST_PATHS = 8  # through a module's code, in one range; each is an engine with all the weights
@@ -120,6 +120,21 @@ def _renamed(names: list[str], given: Sequence[str] | None, role: str) -> list[s
     return names if given is None else list(given)
 
 
+def _first_trial(
+    flat: Flat, inputs: Tensors, openings: Openings, output_names: Sequence[str] | None
+) -> Trial:
+    """Raises Remembers if the module is no function."""
+    calling = flat.calling
+    flat.state.refuse_memory(calling, _examples_for_state(inputs, openings))
+    first = flat.trial(inputs)
+    if not first.outputs:
+        raise InvalidError("the module returns no tensor")
+    calling.output_names = _renamed(first.names, output_names, "output")
+    if taken := set(calling.input_names) & set(calling.output_names):
+        raise InvalidError(f"{sorted(taken)} name inputs and outputs; pass other input_names")
+    return first
+
+
 def _compile_function(
     module: nn.Module,
     calling: Calling,
@@ -129,17 +144,28 @@ def _compile_function(
     options: Mapping[str, Any],
 ) -> CompiledModule:
     """Raises Remembers if it is none."""
-    names = calling.input_names
-    openings = Openings.of(dynamic, dict(zip(names, inputs, strict=True)))
+    openings = Openings.of(dynamic, dict(zip(calling.input_names, inputs, strict=True)))
     flat = Flat(module, calling)
-    flat.state.refuse_memory(calling, _examples_for_state(inputs, openings))
-    first = flat.trial(inputs)
-    if not first.outputs:
-        raise InvalidError("the module returns no tensor")
-    calling.output_names = _renamed(first.names, output_names, "output")
-    if taken := set(names) & set(calling.output_names):
-        raise InvalidError(f"{sorted(taken)} name inputs and outputs; pass other input_names")
+    first = _first_trial(flat, inputs, openings, output_names)
     return _Compiler(flat, openings, dynamic is True, dict(options)).whole_range(first)
+
+
+def compile_checked_on(
+    module: nn.Module, smaller: tuple[Any, ...], example: tuple[Any, ...], options: dict[str, Any]
+) -> CompiledModule:
+    """For an example that PyTorch itself cannot run. The two differ only in their shapes."""
+    calling, inputs = describe_call(module, smaller, {})
+    options = {"tf32": allows_tf32(), "device": str(inputs[0].device), **options}
+    flat, fixed = Flat(module, calling), Openings([], {})
+    with _evaluating(module):
+        try:
+            first = _first_trial(flat, inputs, fixed, None)
+        except Remembers as error:
+            raise error.refusal() from None
+        calling.result = first.outline
+        conversion = Conversion(flat, first, fixed, False)
+        conversion.compile({}, dict(options, tune=False))
+        return conversion.repeat_for([each.contiguous() for each in tensors_in(example)], options)
 
 
 def compile(

@@ -62,6 +62,7 @@ class Exported:
     assumptions: list[Condition] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)  # the tracer drops unused ones
     is_widened: bool = False  # it was made from a larger example
+    is_traced: bool = False
 
 
 class _Exportable(torch.nn.Module):
@@ -186,7 +187,7 @@ def _by_tracer(job: Job, path: str) -> Exported:
                 output_names=list(job.output_names),
                 dynamic_axes=axes,
             )
-    return Exported(path)
+    return Exported(path, is_traced=True)
 
 
 def reason_of(error: BaseException) -> str:

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import sys
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -143,6 +143,14 @@ def rebuild(outline: Outline, tensors: Sequence[Any], classes: Mapping[str, type
         return tuple(rebuild(item, tensors, classes) for item in outline["tuple"])
     members = {key: rebuild(item, tensors, classes) for key, item in outline["dict"]}
     return _instance(outline, members, classes) if "class" in outline else members
+
+
+def mapped(change: Callable[[torch.Tensor], torch.Tensor], tree: Any) -> Any:
+    """A copy, down to its tensors."""
+    classes: dict[str, type] = {}
+    flattener = Flattener(classes)
+    outline = flattener.add(tree, "argument")
+    return rebuild(outline, list(map(change, flattener.tensors)), classes)
 
 
 def _described(value: Any) -> str:

@@ -9,7 +9,6 @@ import collections
 import copy
 import gc
 import json
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -17,24 +16,18 @@ from torch import nn
 
 from .._errors import InvalidError
 from .._options import LOG, Precision
-from ._compile import compile
+from ._compile import compile, compile_checked_on
 from ._convert import check_options
+from ._corner import can_check, corner_of
+from ._memory import SHORTAGES
 from ._module import CompiledModule
 from ._packing import packed, unpacked
-from ._trees import Flattener, leaves_in, rebuild, tensors_in
+from ._trees import Flattener, leaves_in, mapped, tensors_in
 
 Autoencoder = TypeVar("Autoencoder", bound=nn.Module)
 
 _MOST_ENGINES = 8  # a size of picture takes three to five
 _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
-
-
-def _mapped(change: Callable[[torch.Tensor], torch.Tensor], tree: Any) -> Any:
-    """A copy, down to its tensors."""
-    classes: dict[str, type] = {}
-    flattener = Flattener(classes)
-    outline = flattener.add(tree, "the decoder's argument")
-    return rebuild(outline, list(map(change, flattener.tensors)), classes)
 
 
 def _is_cache(argument: object) -> bool:
@@ -60,17 +53,15 @@ class _Chunk(nn.Module):
             is_wide = self._stored is not None and tensor.dtype == torch.float32
             return packed(tensor.to(self._stored) if is_wide else tensor)
 
-        given = {
-            key: _mapped(read, each) if _is_cache(each) else each for key, each in rest.items()
-        }
+        given = {key: mapped(read, each) if _is_cache(each) else each for key, each in rest.items()}
         before = {key: leaves_in(each) for key, each in given.items()}
         args = [each for key, each in given.items() if isinstance(key, int)]
         kwargs = {key: each for key, each in given.items() if isinstance(key, str)}
         result = self.decoder(latents, *args, **kwargs)
         if type(result) is tuple:
-            result = tuple(_mapped(written, each) if _is_cache(each) else each for each in result)
+            result = tuple(mapped(written, each) if _is_cache(each) else each for each in result)
         changed = {
-            key: _mapped(written, each)
+            key: mapped(written, each)
             for key, each in given.items()
             if list(map(id, leaves_in(each))) != list(map(id, before[key]))
         }
@@ -102,6 +93,8 @@ def _taking(decoder: nn.Module, latents: torch.Tensor, rest: dict[Any, Any]) -> 
     try:
         with torch.no_grad():
             _Chunk(narrow, None)(latents.clone(), rest)
+    except SHORTAGES:
+        return narrow
     except RuntimeError:
         return _InOwnType(decoder, own)
     return narrow
@@ -148,12 +141,16 @@ class _Decoding:
 
     def _compile(self, latents: torch.Tensor, rest: dict[Any, Any]) -> CompiledModule:
         LOG.info("compiling the decoder for a chunk of %s", list(latents.shape))
-        example = _mapped(_outside_inference, (latents, rest))
+        example = mapped(_outside_inference, (latents, rest))
         decoder = _taking(self._decoder, *example)
         is_wide = latents.dtype == torch.float32 and not latents.is_cpu
         chunk = _Chunk(decoder, _HALVES.get(self._options["precision"]) if is_wide else None)
-        options = {"tune": latents.is_cpu or _recurs(chunk, *example), **self._options}
-        return compile(chunk, example, **options)
+        corner = None if can_check(chunk, example) else corner_of(example)
+        options = {"tune": latents.is_cpu or _recurs(chunk, *(corner or example)), **self._options}
+        if corner is None:
+            return compile(chunk, example, **options)
+        LOG.info("PyTorch lacks the memory for this chunk, so a corner of it is checked")
+        return compile_checked_on(chunk, corner, example, options)
 
 
 def compile_vae(

@@ -61,6 +61,35 @@ def test_maisis_pieces_are_rejoined_under_autocast(monkeypatch):
             assert_close(fast.decode(z), wanted.half(), atol=2e-2, rtol=2e-2)
 
 
+class Cramped(torch.nn.Module):
+    """An autoencoder that PyTorch cannot run on a whole picture."""
+
+    class Decoder(torch.nn.Conv3d):
+        most_rows = 2
+
+        def forward(self, z, cache):
+            if z.shape[-2] > self.most_rows and not torch.compiler.is_compiling():
+                raise torch.OutOfMemoryError
+            window = torch.cat([cache[0] if cache else z, z], 2)
+            cache[:] = [z]
+            return super().forward(window)
+
+    def __init__(self):
+        super().__init__()
+        self.decoder = self.Decoder(2, 3, (2, 3, 3), padding=(0, 1, 1))
+
+    def decode(self, z):
+        cache = []
+        return torch.cat([self.decoder(frame, cache) for frame in z.split(1, 2)], 2)
+
+
+def test_a_chunk_beyond_pytorchs_memory_is_checked_on_a_corner():
+    vae, z = Cramped().requires_grad_(False), torch.randn(1, 2, 3, 7, 9)
+    got = cuboid.torch.compile_vae(vae, precision="fp32").decode(z)
+    vae.decoder.most_rows = 7
+    assert_close(got, vae.decode(z), atol=1e-4, rtol=1e-4)
+
+
 def test_what_is_no_autoencoder_is_refused():
     with pytest.raises(cuboid.InvalidError, match=r"pipe\.vae"):
         cuboid.torch.compile_vae(torch.nn.ReLU())
