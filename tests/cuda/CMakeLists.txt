@@ -9,6 +9,7 @@ cuboid_test(cuda
   SOURCES attention_test.cpp
           build_test.cpp callers_test.cpp conv_test.cpp detection_test.cpp networks_test.cpp
           ops_test.cpp quantised_test.cpp scan_test.cpp selftest_test.cpp past_test.cpp states_test.cpp
+          less_arithmetic_test.cpp
   USES import selftest test_rig)
 set_source_files_properties(detection_test.cpp PROPERTIES COMPILE_DEFINITIONS
   CUBOID_CASES="${PROJECT_SOURCE_DIR}/tests/cases")

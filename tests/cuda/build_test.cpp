@@ -60,6 +60,9 @@ GraphBuilder one_of_each_family() {
   g.output(g.add(Softmax{4}, {g.add(Resize{.axes = {{2, 18, 2}}}, {pooled})}));
   const ValueId tokens = g.add(Norm{.axes = {4}}, {x});
   g.output(attend(g, tokens, x, x));
+  const ValueId wide =
+      g.relu(g.conv(g.relu(g.conv(g.input({8, 8, 8, 8, 8}), 16, cube)), 64, Window(3)));
+  g.output(g.conv(g.conv(wide, 64, cube, 64), 512, cube));
   return g;
 }
 

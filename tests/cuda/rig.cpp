@@ -7,6 +7,7 @@
 #include "base/environment.hpp"
 #include "base/error.hpp"
 #include "cuda/compile/assembly.hpp"
+#include "cuda/compile/rewrites.hpp"
 #include "cuda/emulator/emulator.hpp"
 #include "cuda/exec/backend.hpp"
 #include "cuda/exec/program.hpp"
@@ -43,17 +44,23 @@ std::vector<const Tactic*> tactics_to_force(const cuda::Tactics& tactics) {
   return forced;
 }
 
-// Round r takes each layer's tactic r, so that few plans cover them all.
+// Round r takes each layer's tactic r, so that few plans cover them all: first without any rewrite,
+// and then with all.
 std::vector<std::vector<const Tactic*>> rounds_of(const std::vector<cuda::LoweredLayer>& layers) {
-  std::vector<std::vector<const Tactic*>> by_layer;
-  size_t count = 1;
-  for (const cuda::LoweredLayer& layer : layers) {
-    by_layer.push_back(tactics_to_force(layer.tactics));
-    count = std::max(count, by_layer.back().size());
-  }
-  std::vector<std::vector<const Tactic*>> rounds(count);
-  for (size_t round = 0; round < count; ++round) {
-    for (const auto& tactics : by_layer) rounds[round].push_back(tactics[round % tactics.size()]);
+  std::vector<std::vector<const Tactic*>> rounds;
+  for (const bool is_rewritten : {false, true}) {
+    std::vector<std::vector<const Tactic*>> by_layer;
+    size_t count = is_rewritten ? 0 : 1;
+    for (const cuda::LoweredLayer& layer : layers) {
+      const bool runs = cuda::runs_under(layer, [&](int) { return is_rewritten; });
+      by_layer.push_back(runs ? tactics_to_force(layer.tactics) : std::vector<const Tactic*>(1));
+      if (!is_rewritten || !layer.conditions.empty())
+        count = std::max(count, by_layer.back().size());
+    }
+    for (size_t round = 0; round < count; ++round) {
+      rounds.emplace_back();
+      for (const auto& tactics : by_layer) rounds.back().push_back(tactics[round % tactics.size()]);
+    }
   }
   return rounds;
 }
@@ -62,8 +69,11 @@ std::vector<const Tactic*> random_round(const std::vector<cuda::LoweredLayer>& l
                                         uint64_t seed) {
   Dice dice(seed);
   std::vector<const Tactic*> round;
-  for (const cuda::LoweredLayer& layer : layers)
+  for (const cuda::LoweredLayer& layer : layers) {
     round.push_back(&layer.tactics.offered[dice.between(0, std::ssize(layer.tactics.offered) - 1)]);
+    if (!cuda::runs_under(layer, [&](int rewrite) { return (seed + rewrite) % 2 == 0; }))
+      round.back() = nullptr;
+  }
   return round;
 }
 
@@ -82,7 +92,9 @@ bool is_expected(const std::string& part, int capability, Precision precision) {
 
 std::string names_of(const std::vector<const Tactic*>& tactics) {
   std::vector<std::string> names;
-  for (const Tactic* tactic : tactics) names.push_back(tactic->name);
+  for (const Tactic* tactic : tactics) {
+    if (tactic != nullptr) names.push_back(tactic->name);
+  }
   return join(names, "; ");
 }
 
@@ -160,6 +172,7 @@ void expect_right(const Graph& graph, const Check& check) {
   std::vector<const std::string*> sources;
   for (const auto& round : rounds) {
     for (const Tactic* tactic : round) {
+      if (tactic == nullptr) continue;
       for (const cuda::Kernel& kernel : tactic->kernels) {
         sources.push_back(&kernel.source);
         EXPECT_LE(kernel.launch.shared_bytes, device.shared_bytes_per_block(1)) << tactic->name;

@@ -44,12 +44,14 @@ class Sketch {
     return then(Conv{cube(size), groups}, name, {graph_.add_constant(weights.reshaped(extents))});
   }
 
-  Sketch& norm_and_relu() {
-    Expr relu;
-    const int operand = relu.operand(0, DType::kF32);
-    relu.apply(ScalarOp::kMax, operand, relu.real(0, DType::kF32));
-    return then(Norm{.axes = {1, 2, 3}}, "norm").then(Map{relu}, "relu");
+  Sketch& relu() {
+    Expr expr;
+    const int operand = expr.operand(0, DType::kF32);
+    expr.apply(ScalarOp::kMax, operand, expr.real(0, DType::kF32));
+    return then(Map{expr}, "relu");
   }
+
+  Sketch& norm_and_relu() { return then(Norm{.axes = {1, 2, 3}}, "norm").relu(); }
 
   Sketch& add_mirror_image() {
     Slice mirror = whole(shape());
@@ -111,10 +113,18 @@ std::vector<Network> networks(int64_t samples, const Extents& volume) {
   Sketch gather = narrow();
   Sketch scatter = narrow();
   Sketch warp = narrow();
+  Network bottleneck = narrow()
+                           .conv(2 * kNarrow, 1, 1, "expansion")
+                           .relu()
+                           .conv(2 * kNarrow, 3, 2 * kNarrow)
+                           .end("inverted bottleneck", true);
+  bottleneck.is_rewritten = true;
   return {
       narrow().norm_and_relu().conv(kNarrow, 3).norm_and_relu().end("narrow convolution", true),
       Sketch(samples, halved, kWide).conv(kWide, 3).end("wide convolution", true),
       narrow().conv(kNarrow, 3, kNarrow).end("depthwise convolution", true),
+      bottleneck,
+      Sketch(samples, volume, 3).conv(kNarrow, 3).end("thin convolution", true),
       narrow().then(Pool{.window = cube(3, 2)}).end("max pool"),
       // The pool keeps the mean out of the stem's layer.
       narrow()

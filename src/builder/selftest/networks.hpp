@@ -15,7 +15,8 @@ constexpr std::string_view kSubject = "subject";  // that node's name
 struct Network {
   std::string name;
   Graph graph;
-  bool multiplies = false;  // else TF32 changes nothing in it
+  bool multiplies = false;    // else TF32 changes nothing in it
+  bool is_rewritten = false;  // the subject is to take in the layer before it, where it can
 };
 
 // `volume` is the depth, height and width of a sample; the width is at least 8.

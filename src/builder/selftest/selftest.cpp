@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "builder/selftest/networks.hpp"
 #include "cuda/compile/assembly.hpp"
+#include "cuda/compile/rewrites.hpp"
 #include "cuda/compile/trial.hpp"
 #include "cuda/exec/backend.hpp"
 #include "cuda/exec/program.hpp"
@@ -94,13 +95,16 @@ Data data_for(const Graph& of_distinct_samples, int64_t samples) {
 
 // One network in one precision, with a plan for each family that offers to run its subject.
 struct Lowered {
-  Lowered(const Graph& optimised, size_t index, Precision lowered_in,
+  Lowered(const Graph& optimised, size_t index, bool is_rewritten, Precision lowered_in,
           const cuda::DeviceSpec& device)
       : network(index),
         precision(lowered_in),
         symbols(cuda::plan_symbols({}, device.multiprocessors)),
         setting{device, workspace, symbols},
         layers(cuda::lower(passes::assign_numerics(optimised, precision), setting)) {
+    std::erase_if(layers, [&](const cuda::LoweredLayer& layer) {
+      return !cuda::runs_under(layer, [&](int) { return is_rewritten; });
+    });
     std::vector<const Tactic*> by_rule;
     for (const cuda::LoweredLayer& layer : layers) {
       if (layer.description.nodes.find(selftest::kSubject) != std::string::npos)
@@ -160,7 +164,8 @@ Json self_test(const SelfTestRig& rig, const BuildOptions& options) {
     for (const Precision precision :
          options.precision ? std::vector{*options.precision} : precisions_of(device)) {
       if (precision == Precision::kTf32 && !networks[i].multiplies) continue;
-      for (const auto& [family, plan] : all.emplace_back(optimised, i, precision, device).plans) {
+      for (const auto& [family, plan] :
+           all.emplace_back(optimised, i, networks[i].is_rewritten, precision, device).plans) {
         for (const Tactic* tactic : plan) {
           for (const cuda::Kernel& kernel : tactic->kernels) sources.push_back(&kernel.source);
         }

@@ -12,7 +12,7 @@ find_package(Threads REQUIRED)
 cuboid_component(cuda_compile
   SOURCES
     assembly.cpp attention.cpp build_plan.cpp conv_layers.cpp layer_list.cpp lowering.cpp scan.cpp
-    storage.cpp trial.cpp tuner.cpp
+    folded_layers.cpp rewrites.cpp storage.cpp trial.cpp tuner.cpp
     codegen/fused.cpp codegen/kernel_source.cpp codegen/view.cpp codegen/workspace.cpp
     jit/headers.cpp jit/kernel_library.cpp jit/nvrtc.cpp ${embedded}
     ${tactics}

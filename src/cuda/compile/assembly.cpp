@@ -93,11 +93,14 @@ Plan assemble(const std::vector<LoweredLayer>& layers, const std::vector<const T
               const Setting& setting, KernelLibrary& library, const Reporter& reporter) {
   std::vector<const std::string*> sources;
   for (const Tactic* tactic : chosen) {
+    if (tactic == nullptr) continue;
     for (const Kernel& kernel : tactic->kernels) sources.push_back(&kernel.source);
   }
   library.compile(sources, reporter);
   Assembly assembly(setting.workspace, library, setting.device);
-  for (size_t i = 0; i < layers.size(); ++i) assembly.add(layers[i], *chosen[i]);
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (chosen[i] != nullptr) assembly.add(layers[i], *chosen[i]);
+  }
   Plan plan = assembly.take_plan();
   chain_repeats(plan);
   plan.capability = setting.device.capability;

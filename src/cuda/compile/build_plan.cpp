@@ -3,6 +3,7 @@
 #include "base/environment.hpp"
 #include "base/error.hpp"
 #include "cuda/compile/assembly.hpp"
+#include "cuda/compile/rewrites.hpp"
 #include "cuda/compile/storage.hpp"
 #include "cuda/compile/tuner.hpp"
 #include "cuda/exec/gpu.hpp"
@@ -50,7 +51,7 @@ StoredPlan build_plan(const Graph& graph, const PlanOptions& options) {
   if (gpu != nullptr && options.tune) {
     chosen = tune(layers, *gpu, setting, library, cache_folder, options.reporter);
   } else {
-    for (const LoweredLayer& layer : layers) chosen.push_back(&best_by_rule(layer.tactics));
+    chosen = choose_by_rule(layers, setting);
   }
   Plan plan = assemble(layers, chosen, setting, library, options.reporter);
   plan.cuda_version = compiler->cuda_version();

@@ -162,16 +162,17 @@ const Node* ConvLayers::row_norm_after(const ConvProblem& problem) const {
   return nullptr;
 }
 
-void ConvLayers::add_normed_layer(const ConvProblem& problem, const Node& norm,
-                                  const Dim& products) {
+ConvLayers::Convolution ConvLayers::with_row_norm(const ConvProblem& problem, const Node& norm) {
   origin_.merge(norm.origin);
   const NormedRows normed{*norm.as<RowNorm>(), result_with_tail(norm)};
   const bool is_kept = !candidates_.has_one_use(node_->outputs[0]);
   std::vector<View> results = results_of(normed.output);
   for (const View& view : is_kept ? results_of(problem.output) : std::vector<View>())
     results.push_back(view);
-  add_conv_layer(problem, conv_norm_tactics(setting_, problem, normed, is_kept), std::move(results),
-                 products);
+  const auto tactics_for = [this, normed, is_kept](const ConvProblem& any) {
+    return conv_norm_tactics(setting_, any, normed, is_kept);
+  };
+  return {problem, tactics_for, results, /*is_whole=*/false};
 }
 
 void ConvLayers::take_siblings(ConvProblem& problem) {
@@ -200,17 +201,46 @@ void ConvLayers::take_siblings(ConvProblem& problem) {
         setting_.workspace.constant(joined_constants(siblings, 2 + i, graph_).reshaped(row));
 }
 
-void ConvLayers::add_conv_layer(const ConvProblem& problem, Tactics tactics,
-                                std::vector<View> results, const Dim& products) {
-  Dim bytes = bytes_of(problem.x) + (problem.filters * problem.groups * problem.channels *
-                                     problem.taps() * size_bytes(problem.operand_type()));
-  for (const View& view : results) bytes = bytes + bytes_of(view);
+ConvLayers::Convolution ConvLayers::plainly(const ConvProblem& problem,
+                                            std::vector<View> results) const {
+  const bool is_whole = results.size() == 1;
+  return {problem, [this](const ConvProblem& any) { return conv_tactics(setting_, any); },
+          std::move(results), is_whole};
+}
+
+ConvLayers::Convolution ConvLayers::with_neighbours(ConvProblem problem) {
+  if (!problem.output.pieces.empty()) return plainly(problem, problem.output.pieces);
+  const Node* pool = problem.is_transposed ? nullptr : candidates_.pool(*node_);
+  if (pool != nullptr && halves_planes(*pool->as<Pool>()) &&
+      element_count(graph_.shape(pool->outputs[0])) != 0) {
+    origin_.merge(pool->origin);
+    const View pooled = result(pool->outputs[0]);
+    const auto tactics_for = [this, pool, pooled](const ConvProblem& any) {
+      return conv_pool_tactics(setting_, any, *pool->as<Pool>(), pooled);
+    };
+    return {problem, tactics_for, {pooled}, /*is_whole=*/false};
+  }
+  if (!problem.zero_point) problem.output.tail = result_with_tail(*node_).tail;
+  if (const Node* norm = row_norm_after(problem)) return with_row_norm(problem, *norm);
+  problem.statistics = take_statistics(problem.output.target);
+  return plainly(problem, results_of(problem.output));
+}
+
+void ConvLayers::add_conv_layer(const Convolution& layer) {
+  const ConvProblem& problem = layer.problem;
+  const Dim weights = problem.filters * problem.groups * problem.channels * problem.taps();
+  Dim products = (problem.is_transposed ? problem.x.rows() : problem.rows()) * weights;
+  Dim bytes = bytes_of(problem.x) + (weights * size_bytes(problem.operand_type()));
+  if (problem.shortcut) {
+    products = products + (problem.rows() * problem.filters * problem.shortcut->channels);
+    bytes = bytes + (problem.rows() * problem.shortcut->channels * size_bytes(problem.x.type));
+  }
+  for (const View& view : layer.results) bytes = bytes + bytes_of(view);
   for (const View& view : problem.output.fused.operands) bytes = bytes + bytes_of(view);
-  Shape shape = results[0].shape;
+  Shape shape = layer.results[0].shape;
   shape.back() = problem.output.target.channels();
-  if (problem.statistics) results.push_back(problem.statistics->y);
-  if (problem.statistics && problem.statistics->norm) results.push_back(problem.statistics->shift);
-  add_layer(node_text(shape), std::move(tactics), std::move(results), bytes, products * 2);
+  add_layer(node_text(shape), layer.tactics_for(problem), layer.results, bytes, products * 2);
+  add_results(problem.statistics);
 }
 
 void ConvLayers::lower_conv(const Window& window, int64_t groups, bool is_transposed) {
@@ -231,24 +261,7 @@ void ConvLayers::lower_conv(const Window& window, int64_t groups, bool is_transp
   }
   take_siblings(problem);
   subtract_zero_point(setting_, problem);
-  const Dim products = (is_transposed ? problem.x.rows() : problem.rows()) * problem.filters *
-                       groups * problem.channels * problem.taps();
-  const Node* pool = is_transposed ? nullptr : candidates_.pool(*node_);
-  if (!problem.output.pieces.empty()) {
-    add_conv_layer(problem, conv_tactics(setting_, problem), problem.output.pieces, products);
-  } else if (pool != nullptr && halves_planes(*pool->as<Pool>()) &&
-             element_count(graph_.shape(pool->outputs[0])) != 0) {
-    origin_.merge(pool->origin);
-    const View pooled = result(pool->outputs[0]);
-    add_conv_layer(problem, conv_pool_tactics(setting_, problem, *pool->as<Pool>(), pooled),
-                   {pooled}, products);
-  } else {
-    if (!problem.zero_point) problem.output.tail = result_with_tail(*node_).tail;
-    if (const Node* norm = row_norm_after(problem))
-      return add_normed_layer(problem, *norm, products);
-    problem.statistics = take_statistics(problem.output.target);
-    add_conv_layer(problem, conv_tactics(setting_, problem), results_of(problem.output), products);
-  }
+  add_conv_layer(convolutions_[node_] = with_neighbours(std::move(problem)));
 }
 
 void ConvLayers::lower_matmul() {
@@ -265,8 +278,7 @@ void ConvLayers::lower_matmul() {
   problem.batch = Shape(shape.begin(), shape.end() - 2);
   const Shape matrices = {element_count(*problem.batch), shape[shape.size() - 2], 1};
   problem.geometry = geometry_of(matrices, matrices, Window(1));
-  add_conv_layer(problem, conv_tactics(setting_, problem), {problem.output.target},
-                 element_count(shape) * problem.channels);
+  add_conv_layer(plainly(problem, {problem.output.target}));
 }
 
 }  // namespace cuboid::cuda

@@ -20,16 +20,26 @@ class ConvLayers : public LayerList {
   // Whether all that read `map` are integer convolutions, which read its levels instead.
   bool is_bypassed(const Node& map) const;
 
+  // A layer that has been added, with what it takes to add it again for another problem.
+  struct Convolution {
+    ConvProblem problem;
+    std::function<Tactics(const ConvProblem&)> tactics_for;
+    std::vector<View> results;  // but for the statistics
+    bool is_whole = true;       // its only such result is the problem's output
+  };
+  Convolution plainly(const ConvProblem& problem, std::vector<View> results) const;
+  void add_conv_layer(const Convolution& layer);
+  std::map<const Node*, Convolution> convolutions_;
+
  private:
   // Whether a Map gives levels that one integer convolution alone reads.
   bool quantises_for_one_layer(const Node& map) const;
   void take_input(ConvProblem& problem);
   void take_window(ConvProblem& problem, const Node& concat);
   const Node* row_norm_after(const ConvProblem& problem) const;
-  void add_normed_layer(const ConvProblem& problem, const Node& norm, const Dim& products);
+  Convolution with_row_norm(const ConvProblem& problem, const Node& norm);
+  Convolution with_neighbours(ConvProblem problem);
   void take_siblings(ConvProblem& problem);
-  void add_conv_layer(const ConvProblem& problem, Tactics tactics, std::vector<View> results,
-                      const Dim& products);
 };
 
 }  // namespace cuboid::cuda

@@ -54,6 +54,7 @@ std::optional<Statistics> LayerList::take_statistics(const View& y) {
 
 void LayerList::add_layer(std::string op, Tactics tactics, std::vector<View> results,
                           const Dim& bytes, const Dim& flops) {
+  last_layers_[node_] = layers_.size();
   layers_.push_back(
       {{.nodes = origin_.to_text(), .op = std::move(op), .flops = flops, .bytes = bytes},
        std::move(tactics),
@@ -75,4 +76,9 @@ void LayerList::add_node_layer(Tactics tactics) {
   for (const View& view : views_of(node_->reads())) bytes = bytes + bytes_of(view);
   add_layer(node_text(results[0].shape), std::move(tactics), results, bytes);
 }
+void LayerList::add_results(const std::optional<Statistics>& statistics) {
+  if (statistics) layers_.back().results.push_back(statistics->y);
+  if (statistics && statistics->norm) layers_.back().results.push_back(statistics->shift);
+}
+
 }  // namespace cuboid::cuda

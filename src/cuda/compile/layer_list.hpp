@@ -47,6 +47,8 @@ class LayerList {
   void add_node_layer(std::string name, Kernel kernel) {
     add_node_layer({std::move(name), {std::move(kernel)}});
   }
+  // To the last layer.
+  void add_results(const std::optional<Statistics>& statistics);
 
   const Graph& graph_;
   const Setting& setting_;
@@ -54,6 +56,7 @@ class LayerList {
   Storage storage_;
   std::vector<std::optional<View>> views_;
   std::vector<LoweredLayer> layers_;
+  std::map<const Node*, size_t> last_layers_;  // that each node added
   const Node* node_ = nullptr;
   Origin origin_;  // of the layer being made
 };

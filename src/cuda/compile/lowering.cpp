@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 #include "cuda/compile/attention.hpp"
-#include "cuda/compile/conv_layers.hpp"
+#include "cuda/compile/folded_layers.hpp"
 #include "cuda/compile/scan.hpp"
 #include "cuda/compile/tactics/move/movement.hpp"
 #include "cuda/compile/tactics/move/scatter.hpp"
@@ -19,10 +19,10 @@
 namespace cuboid::cuda {
 namespace {
 
-class Lowering : ConvLayers {
+class Lowering : FoldedLayers {
  public:
   Lowering(const Graph& graph, const Setting& setting, const BodyPorts& ports)
-      : ConvLayers(graph, setting, ports.outputs), ports_(ports) {}
+      : FoldedLayers(graph, setting, ports.outputs), ports_(ports) {}
 
   std::vector<LoweredLayer> run() {
     for (size_t i = 0; i < graph_.inputs().size(); ++i) {
@@ -151,7 +151,10 @@ class Lowering : ConvLayers {
     add_node_layer("suppress", suppress_kernel(input(), input(1), input(2), result()));
   }
   void lower(const Resize& op) {
-    add_node_layer({"sample", resize_kernels(setting_, op, input(), fused_result())});
+    const Output output = fused_result();
+    const std::optional<Statistics> statistics = take_statistics(output.target);
+    add_node_layer(resize_tactics(setting_, op, input(), output, statistics));
+    add_results(statistics);
   }
   void lower(const PoolIndices& op) {
     add_node_layer({"pool", pool_indices_kernels(setting_, op, input(), result())});
@@ -243,7 +246,10 @@ class Lowering : ConvLayers {
       add_node_layer("map", map_kernel(op.expr, views_of(node_->inputs), result()));
   }
 
-  void lower(const Conv& op) { lower_conv(op.window, op.groups, false); }
+  void lower(const Conv& op) {
+    lower_conv(op.window, op.groups, false);
+    offer_folds();
+  }
   void lower(const ConvTranspose& op) { lower_conv(op.window, op.groups, true); }
   void lower(const MatMul& /*op*/) { lower_matmul(); }
 

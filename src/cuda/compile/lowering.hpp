@@ -7,12 +7,19 @@
 
 namespace cuboid::cuda {
 
+// A rewrite gives other layers for the work of some. Both sets are lowered, and one is dropped.
+struct Condition {
+  int rewrite = 0;  // they count from 0
+  bool is_taken = false;
+};
+
 struct LoweredLayer {
   PlanLayer description;
   Tactics tactics;
-  std::vector<View> results;        // what every tactic must write alike
-  std::vector<Dim> opened_repeats;  // the steps of those that start with it, outermost first
-  int closed_repeats = 0;           // how many end with it
+  std::vector<View> results;          // what every tactic must write alike
+  std::vector<Dim> opened_repeats;    // the steps of those that start with it, outermost first
+  int closed_repeats = 0;             // how many end with it
+  std::vector<Condition> conditions;  // it runs if all hold
 };
 
 // Where one step of a Scan finds its inputs and leaves its outputs.

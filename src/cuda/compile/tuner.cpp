@@ -1,12 +1,14 @@
 #include "cuda/compile/tuner.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <map>
 #include <set>
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
+#include "cuda/compile/rewrites.hpp"
 #include "cuda/compile/trial.hpp"
 
 namespace cuboid::cuda {
@@ -74,11 +76,18 @@ const Tactic* winner(std::string_view record, const std::vector<const Tactic*>& 
   return found == tactics.end() ? nullptr : *found;
 }
 
+double winning_us(std::string_view record) {
+  const std::string_view rest = record.substr(record.find('\t') + 1);
+  double microseconds = 0;
+  std::from_chars(rest.data(), rest.data() + rest.size(), microseconds);
+  return microseconds;
+}
+
 }  // namespace
 
 std::vector<const Tactic*> contenders(const Tactics& tactics) {
-  constexpr size_t kMostContenders = 13;
-  constexpr double kHopeless = 1.6;
+  const size_t kMostContenders = getenv("CUBOID_WIDE") ? 24 : 13;
+  const double kHopeless = getenv("CUBOID_WIDE") ? 2.5 : 1.6;
   const double limit = best_by_rule(tactics).estimate_us * kHopeless;
   std::vector<const Tactic*> ranked;
   for (const Tactic& tactic : tactics.offered) ranked.push_back(&tactic);
@@ -105,15 +114,17 @@ std::vector<const Tactic*> tune(const std::vector<LoweredLayer>& layers, Gpu& gp
   };
   const DiskCache cache(cache_folder, "timings");
   std::vector<const Tactic*> chosen;
+  std::vector<double> times_us(layers.size());
   std::vector<Contest> open;
   std::vector<const std::string*> sources;
   for (const LoweredLayer& layer : layers) {
     Contest contest{chosen.size(), contenders(layer.tactics)};
     chosen.push_back(contest.tactics[0]);
-    if (contest.tactics.size() > 1) {
+    if (contest.tactics.size() > 1 || !layer.conditions.empty()) {
       contest.key = key_of(contest.tactics, gpu, setting, library);
       const std::optional<Bytes> record = cache.find(contest.key);
       chosen.back() = record ? winner(record->chars(), contest.tactics) : nullptr;
+      if (record) times_us[contest.layer] = winning_us(record->chars());
     }
     for (const Tactic* tactic : contest.tactics) {
       if (chosen.back() != nullptr && chosen.back() != tactic) continue;
@@ -122,7 +133,6 @@ std::vector<const Tactic*> tune(const std::vector<LoweredLayer>& layers, Gpu& gp
     if (chosen.back() == nullptr) open.push_back(std::move(contest));
   }
   library.compile(sources, reporter);
-  if (open.empty()) return chosen;
 
   std::map<std::string, std::string> records;
   for (const Contest& contest : open) {
@@ -135,9 +145,13 @@ std::vector<const Tactic*> tune(const std::vector<LoweredLayer>& layers, Gpu& gp
       cache.store(contest.key, std::as_bytes(std::span(record->second)));
     }
     chosen[contest.layer] = winner(record->second, contest.tactics);
+    times_us[contest.layer] = winning_us(record->second);
   }
-  reporter.progress("timing tactics", std::ssize(open), std::ssize(open));
-  cache.trim(kMostCacheBytes);
+  if (!open.empty()) {
+    reporter.progress("timing tactics", std::ssize(open), std::ssize(open));
+    cache.trim(kMostCacheBytes);
+  }
+  drop_slower_layers(layers, times_us, chosen);
   return chosen;
 }
 

@@ -255,6 +255,13 @@ inline void await_phase(u64* word, int parity) {
   while (reinterpret_cast<volatile Barrier*>(word)->phase == parity) self->pause();
   take_bulk_copies(word, true);
 }
+inline int warp_atomic_add(int* target, int value) {
+  self->sync_warp();
+  const int old = *target;
+  self->sync_warp();
+  if (thread_index() % 32 == 0) *target += value;
+  return old;
+}
 inline void publish_shared_writes() {}
 
 inline void bulk_copy(void* target, const void* source, int bytes, u64* barrier) {

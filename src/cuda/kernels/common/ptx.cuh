@@ -289,6 +289,20 @@ DEVICE void await_phase(u64* barrier, int parity) {
       "r"(parity)
       : "memory");
 }
+// Adds once for the warp, and gives all lanes the old value. A warp that sees the new value also
+// sees what these lanes wrote before.
+DEVICE int warp_atomic_add(int* target, int value) {
+  int old = 0;
+  __syncwarp();
+  if (thread_index() % 32 == 0) {
+    asm volatile("atom.acq_rel.gpu.global.add.s32 %0, [%1], %2;"
+                 : "=r"(old)
+                 : "l"(__cvta_generic_to_global(target)), "r"(value)
+                 : "memory");
+  }
+  __syncwarp();
+  return warp_uniform(old);
+}
 // Makes this thread's writes to shared memory visible to wgmma and the copy engine.
 DEVICE void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

@@ -100,6 +100,23 @@ struct FragmentOutput {
       }
     }
   }
+
+  // The maxima of 2 x 2 outputs, of the first group. The thread 4 lanes on has the neighbours along
+  // W.
+  template <typename Sum>
+  DEVICE void store_maxima(const Layer& layer, const Sum* upper, const Sum* lower) const {
+    UNROLL
+    for (int row = 0; row < 2; ++row) {
+      Layer::OutputValue results[kWidth];
+      UNROLL
+      for (int i = 0; i < kWidth; ++i) {
+        const f32 own = op_max(result(layer, upper, 0, row, i), result(layer, lower, 0, row, i));
+        results[i] = op_max(own, shuffled(own, 4));
+      }
+      const Place& place = places[0][row];
+      if (place.exists) layer.output_store<kWidth>(place.row, place.channel, results);
+    }
+  }
 };
 
 // All kColumns columns, kBatch groups at a time.

@@ -2,8 +2,8 @@
 
 // A warp whose slices follow each other along H, over inputs in shared memory: its products, its
 // stores and its statistics.
-// Layer: OutputValue, Sum, kFilters, kKeepsSquares, kKeepsStatistics, kPartialPitch, kPools, out,
-// output_store, partial, size, stride.
+// Layer: Sum, kFilters, kKeepsSquares, kKeepsStatistics, kPartialPitch, kPools, out, partial, size,
+// stride.
 #include "conv/staging.cuh"
 
 static_assert(!Layer::kPools || kSlices % 2 == 0, "A warp that pools must have pairs of slices.");
@@ -43,23 +43,6 @@ DEVICE void aim_row(const Layer& layer, Index sample, int d, u32 h, u32 w, RowPa
   pair.exists[i] = d < layer.out(0) && h / kPool < height && w / kPool < width && w % kPool == 0;
 }
 
-// The maxima of 2 x 2 outputs. The thread 4 lanes on has the neighbours along W.
-DEVICE void store_pooled(const Layer& layer, const FragmentOutput<1>& output,
-                         const Layer::Sum* upper, const Layer::Sum* lower) {
-  UNROLL
-  for (int row = 0; row < 2; ++row) {
-    Layer::OutputValue results[kWidth];
-    UNROLL
-    for (int i = 0; i < kWidth; ++i) {
-      const f32 own =
-          op_max(output.result(layer, upper, 0, row, i), output.result(layer, lower, 0, row, i));
-      results[i] = op_max(own, shuffled(own, 4));
-    }
-    const Place& place = output.places[0][row];
-    if (place.exists) layer.output_store<kWidth>(place.row, place.channel, results);
-  }
-}
-
 typedef Sums<f32> GroupStatistics[kWidth];
 
 // One group of columns of all slices, a few slices at a time.
@@ -82,8 +65,8 @@ DEVICE void store_group(const Layer& layer, RowsOf rows_of, int filter_tile, con
           if (Layer::kKeepsSquares) own[i].squares += value * value;
         });
       } else if (slice % 2 == 0) {
-        store_pooled(layer, outputs[slice - first], sums[slice] + column / 2,
-                     sums[slice + 1] + column / 2);
+        outputs[slice - first].store_maxima(layer, sums[slice] + column / 2,
+                                            sums[slice + 1] + column / 2);
       }
     }
   }

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "cuda/compile/tactics/conv/conv_forms.hpp"
+#include "cuda/compile/tactics/conv/winograd/winograd.hpp"
 #include "cuda/compile/tactics/reduce/pool.hpp"
 #include "cuda/compile/tactics/reduce/row_norm.hpp"
 #include "ir/quantiser.hpp"
@@ -28,6 +29,7 @@ struct Family {
   bool pools_planes = false;
   bool is_last_resort = false;  // behind the tensor cores of the rows above it
   bool norms_rows = false;
+  bool takes_shortcut = false;
 };
 
 constexpr std::array kFamilies = {
@@ -35,10 +37,19 @@ constexpr std::array kFamilies = {
     Family{"staged", offer_staged, kDeepened},
     Family{"halo", offer_halo, kDeepened, /*pools_planes=*/true},
     Family{"sweep", offer_sweep, kDeepened | kPrologueApart, /*pools_planes=*/true},
-    Family{
-        .name = "wgmma", .offer = offer_wgmma, .forms = kDeepened | kInParts, .norms_rows = true},
+    Family{.name = "wgmma",
+           .offer = offer_wgmma,
+           .forms = kDeepened | kInParts,
+           .norms_rows = true,
+           .takes_shortcut = true},
     Family{"marching", offer_marching, kDeepened | kGroupsInSteps | kInParts | kPrologueApart,
            /*pools_planes=*/true},
+    Family{"stem", offer_stem, kAsGiven, /*pools_planes=*/true},
+    Family{.name = "Winograd",
+           .offer = offer_winograd,
+           .forms = kAsGiven | kInParts,
+           .pools_planes = true,
+           .norms_rows = true},
     Family{.name = "portable", .offer = offer_portable, .forms = kPlainest, .is_last_resort = true},
     Family{"depthwise", offer_depthwise, kAsGiven},
 };
@@ -88,23 +99,23 @@ Forms forms_of(const Setting& setting, const ConvProblem& given) {
   return forms;
 }
 
+bool can_pool_planes(const ConvProblem& problem) {
+  const std::vector<View>& operands = problem.output.fused.operands;
+  return (is_float(problem.output.target.type) || quantiser_end(problem.output.fused.expr)) &&
+         problem.suits_tensor_cores() && !problem.is_transposed &&
+         problem.geometry.window[1].dilation == 1 && problem.geometry.window[2].dilation == 1 &&
+         std::all_of(operands.begin(), operands.end(),
+                     [](const View& view) { return is_fixed_from(view, 0); });
+}
+
+}  // namespace
+
 void append(const Tactic& last, Tactics& tactics) {
   for (Tactic& tactic : tactics.offered) {
     tactic.kernels.insert(tactic.kernels.end(), last.kernels.begin(), last.kernels.end());
     tactic.estimate_us += last.estimate_us;
   }
 }
-
-bool can_pool_planes(const ConvProblem& problem) {
-  const std::vector<View>& operands = problem.output.fused.operands;
-  return (is_float(problem.output.target.type) || quantiser_end(problem.output.fused.expr)) &&
-         problem.suits_tensor_cores() && problem.geometry.window[1].dilation == 1 &&
-         problem.geometry.window[2].dilation == 1 &&
-         std::all_of(operands.begin(), operands.end(),
-                     [](const View& view) { return is_fixed_from(view, 0); });
-}
-
-}  // namespace
 
 Tactics conv_tactics(const Setting& setting, const ConvProblem& problem) {
   Tactics tactics;
@@ -113,6 +124,7 @@ Tactics conv_tactics(const Setting& setting, const ConvProblem& problem) {
     const size_t before = tactics.offered.size();
     if (problem.pools_planes && !family.pools_planes) continue;
     if (problem.normed && !family.norms_rows) continue;
+    if (problem.shortcut && !family.takes_shortcut) continue;
     if (family.is_last_resort && before > 0 && !setting.device.features.may_lack_tensor_cores)
       continue;
     std::string reason;
@@ -140,6 +152,7 @@ Tactics conv_norm_tactics(const Setting& setting, const ConvProblem& problem,
   append({.kernels = {row_norm_kernel(normed.norm, rows, normed.output)}, .estimate_us = pass_us},
          tactics);
 
+  if (problem.is_transposed) return tactics;  // a tile would have several voxels in a row
   ConvProblem norming = problem;
   norming.normed = normed;
   norming.output.is_stored = is_kept;

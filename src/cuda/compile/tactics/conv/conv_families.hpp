@@ -17,6 +17,7 @@ Offer offer_halo(const Setting& setting, const ConvProblem& problem);
 Offer offer_sweep(const Setting& setting, const ConvProblem& problem);
 Offer offer_wgmma(const Setting& setting, const ConvProblem& problem);
 Offer offer_marching(const Setting& setting, const ConvProblem& problem);
+Offer offer_stem(const Setting& setting, const ConvProblem& problem);
 Offer offer_portable(const Setting& setting, const ConvProblem& problem);
 Offer offer_depthwise(const Setting& setting, const ConvProblem& problem);
 
@@ -31,6 +32,9 @@ Offer offer_best(const Setting& setting, const ConvProblem& problem,
     offer.tactics.push_back(tactic_of(setting, problem, schedule));
   return offer;
 }
+
+// Adds the launches of `last`, and its estimate, to each tactic.
+void append(const Tactic& last, Tactics& tactics);
 
 // All families, on the problem and on the other forms that it can take.
 Tactics conv_tactics(const Setting& setting, const ConvProblem& problem);

@@ -46,14 +46,19 @@ Kernel split_sum_kernel(const ConvProblem& problem, const View& parts) {
 
 }  // namespace
 
-ConvTacticBuilder::ConvTacticBuilder(const Setting& setting, const ConvProblem& problem, DType type,
-                                     int64_t width, bool takes_prologue)
+ConvTacticBuilder::ConvTacticBuilder(const Setting& setting, const ConvProblem& problem)
     : setting_(setting),
       problem_(problem),
-      type_(type),
+      type_(problem.operand_type()),
       x_(problem.x),
       kernels_(problem.preparation) {
   if (!kernels_.empty()) extra_us_ += pass_us(x_);
+}
+
+ConvTacticBuilder::ConvTacticBuilder(const Setting& setting, const ConvProblem& problem, DType type,
+                                     int64_t width, bool takes_prologue)
+    : ConvTacticBuilder(setting, problem) {
+  type_ = type;
   if (problem.prologue.expr.empty()) {
     x_ = as_rows(x_, width, type);
   } else if (takes_prologue && (x_.type == type || problem.zero_point) && row_pitch(x_) &&
@@ -105,8 +110,9 @@ void ConvTacticBuilder::define_result(KernelSource& source, int64_t width, int64
     define_output(source, problem_.output, width);
     return;
   }
-  split_results_ = setting_.workspace.padded(
-      problem_.sum_type(), {splits, problem_.rows(), problem_.filters * problem_.groups});
+  const Dim rows = problem_.pairs ? problem_.output.target.rows() : problem_.rows();
+  split_results_ = setting_.workspace.padded(problem_.sum_type(),
+                                             {splits, rows, problem_.filters * problem_.groups});
   define_places(source, std::nullopt, problem_.geometry);
   define_output(source, {.target = *split_results_}, width);
 }
@@ -149,6 +155,10 @@ double memory_floor_us(const Setting& setting, const ConvProblem& problem) {
   double us =
       (read_share * setting.memory_us(problem.x)) + setting.memory_us(problem.output.target);
   for (const View& operand : problem.output.fused.operands) us += setting.memory_us(operand);
+  if (problem.shortcut) {
+    us += setting.memory_us(problem.shortcut->x) /
+          real(element_count(problem.shortcut->geometry.each(&WindowAxis::stride)));
+  }
   const Dim weights = problem.filters * problem.channels * problem.groups * problem.taps();
   return us + (static_cast<double>(setting.typical(weights) * size_bytes(problem.operand_type())) /
                setting.device.rates.bytes_per_us);

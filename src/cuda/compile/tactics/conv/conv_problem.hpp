@@ -25,6 +25,13 @@ struct NormedRows {
   Output output;
 };
 
+// The axis along which the geometry counts pairs of outputs; see winograd.hpp.
+struct Pairs {
+  int axis = 0;
+  Dim extent;  // of the real result
+};
+constexpr int64_t kWinogradPoints = 4;
+
 // A convolution or a matmul, with all that is fused into it.
 struct ConvProblem {
   View x;
@@ -51,6 +58,9 @@ struct ConvProblem {
   std::optional<NormedRows> normed;      // of the output
   bool pools_planes = false;             // the output is the maxima of 2 x 2 results
   bool has_groups_in_steps = false;      // see with_groups_in_steps()
+  std::optional<Pairs> pairs;
+  // A convolution of one tap, of another input, whose sums are added before the epilogue.
+  std::shared_ptr<const ConvProblem> shortcut;
 
   // Where the problem is another one in disguise: the launches that make `x`, and its name.
   Kernels preparation;
@@ -97,6 +107,9 @@ class ConvTacticBuilder {
   // prologue is left to the convolution's own kernel only if that can take it.
   ConvTacticBuilder(const Setting& setting, const ConvProblem& problem, DType type, int64_t width,
                     bool takes_prologue);
+
+  // For a kernel that reads x as it is, and defines it itself.
+  ConvTacticBuilder(const Setting& setting, const ConvProblem& problem);
 
   const View& x() const { return x_; }
   View as_rows(const View& view, int64_t width, DType type);

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <span>
 
+#include "base/checked.hpp"
 #include "base/error.hpp"
 #include "cuda/compile/tactics/move/movement.hpp"
 
@@ -123,15 +124,14 @@ bool needs_filter(const Resize& op) {
          (op.interpolation == Interpolation::kLinear && op.antialias);
 }
 
-Kernel resize_kernel(const Resize& op, std::span<const Resize::Axis> axes, const View& x,
-                     const Output& output) {
+void define_resize(KernelSource& source, const Resize& op, std::span<const Resize::Axis> axes,
+                   const View& x, const Output& output) {
   std::vector<int64_t> slots(x.shape.size(), -1);
   std::vector<int64_t> resized;
   for (const Resize::Axis& axis : axes) {
     slots[axis.axis] = std::ssize(resized);
     resized.push_back(axis.axis);
   }
-  KernelSource source("sample/resize.cuh");
   source.type("X", x.type);
   source.type("Real", x.type == DType::kF64 ? DType::kF64 : DType::kF32);
   source.constant("kRank", x.rank());
@@ -153,10 +153,15 @@ Kernel resize_kernel(const Resize& op, std::span<const Resize::Axis> axes, const
   source.sizes("x_stride", x.strides_elems);
   source.input("x", x);
   define_coordinates(source, op, axes, x);
-  return finish_row_items(source, output, slots.back() >= 0 ? 1 : widest_vector(x));
 }
 
-}  // namespace
+Kernel resize_kernel(const Resize& op, std::span<const Resize::Axis> axes, const View& x,
+                     const Output& output) {
+  KernelSource source("sample/resize.cuh");
+  define_resize(source, op, axes, x, output);
+  const bool resizes_channels = std::ranges::count(axes, x.rank() - 1, &Resize::Axis::axis) > 0;
+  return finish_row_items(source, output, resizes_channels ? 1 : widest_vector(x));
+}
 
 Kernels resize_kernels(const Setting& setting, const Resize& op, const View& x,
                        const Output& output) {
@@ -179,6 +184,79 @@ Kernels resize_kernels(const Setting& setting, const Resize& op, const View& x,
     current = next.target;
   }
   return kernels;
+}
+
+constexpr int kMarchingThreads = 256;
+
+bool can_march(const Resize& op, const View& x, const Output& output) {
+  const int64_t lanes = kPointerAlignment / size_bytes(x.type);
+  return !needs_filter(op) && op.coordinates != Rule::kTfCropAndResize && !op.axes.empty() &&
+         x.rank() <= 5 && op.axes.front().axis == 1 && op.axes.back().axis < x.rank() - 1 &&
+         arithmetic_type(x.type) == DType::kF32 && is_float(output.target.type) &&
+         size_bytes(x.type) > 1 && has_whole_vectors(x, lanes) && x.channels().is_constant() &&
+         x.channels().value() <= lanes * kMarchingThreads;
+}
+
+Tactic marching_tactic(const Setting& setting, const Resize& op, const View& x,
+                       const Output& output, const std::optional<Statistics>& statistics,
+                       int64_t stretch) {
+  const View& y = output.target;
+  const int64_t width = kPointerAlignment / size_bytes(x.type);
+  const int64_t vectors = ceil_div(x.channels().value(), width);
+  const Dim area = element_count(Shape(y.shape.begin() + 2, y.shape.end() - 1));
+  const Dim tiles = ceil_div(area, kMarchingThreads / vectors);
+  const Dim stretches = ceil_div(y.shape[1], stretch);
+  // Sums without a pivot would not do for FP32's own precision.
+  std::optional<View> partial;
+  if (statistics && is_half(y.type)) partial = partial_sums_buffer(setting, y, tiles * stretches);
+  KernelSource source("sample/resize_marching.cuh");
+  define_resize(source, op, op.axes, x, output);
+  define_output(source, output, width);
+  define_partial_sums(source, partial, statistics);
+  source.constant("kWidth", width);
+  source.constant("kVectors", vectors);
+  source.constant("kChannels", x.channels().value());
+  source.constant("kStretch", stretch);
+  source.size("area", area);
+  source.extent("tiles", tiles);
+  source.extent("stretches", stretches);
+  const Dim blocks = y.shape[0] * tiles * stretches;
+  constexpr int64_t kPairBytes = 8;
+  Tactic tactic{text("marching sample {}", stretch),
+                {source.finish(blocks, kMarchingThreads, kMarchingThreads * width * kPairBytes)}};
+  if (partial) {
+    tactic.kernels.push_back(statistics_from_partial_sums(setting, y, *partial, *statistics));
+  } else if (statistics) {
+    for (Kernel& pass : channel_statistics_kernels(setting, y, *statistics))
+      tactic.kernels.push_back(std::move(pass));
+  }
+  // A block waits for each of its planes in turn, and blends two more than it needs.
+  constexpr double kPlaneMicroseconds = 0.25;
+  tactic.estimate_us = (static_cast<double>(stretch) * kPlaneMicroseconds) +
+                       (setting.memory_us(y) / static_cast<double>(stretch)) +
+                       (statistics && !partial ? setting.memory_us(y) : 0);
+  return tactic;
+}
+
+}  // namespace
+
+Tactics resize_tactics(const Setting& setting, const Resize& op, const View& x,
+                       const Output& output, const std::optional<Statistics>& statistics) {
+  const View& y = output.target;
+  Tactics tactics("sample", resize_kernels(setting, op, x, output));
+  Tactic& plain = tactics.offered[0];
+  // Its arithmetic takes about as long as writing the result, and so does reading that again.
+  plain.estimate_us = setting.memory_us(y) * (statistics ? 2 : 1);
+  for (Kernel& pass : statistics ? channel_statistics_kernels(setting, y, *statistics) : Kernels())
+    plain.kernels.push_back(std::move(pass));
+  if (can_march(op, x, output)) {
+    for (const int64_t stretch : {4, 8, 16, 32})
+      tactics.offered.push_back(marching_tactic(setting, op, x, output, statistics, stretch));
+  }
+  double floor_us = setting.device.rates.launch_us + setting.memory_us(x) + setting.memory_us(y);
+  for (const View& operand : output.fused.operands) floor_us += setting.memory_us(operand);
+  for (Tactic& tactic : tactics.offered) tactic.estimate_us += floor_us;
+  return tactics;
 }
 
 Kernel grid_sample_kernel(const GridSample& op, const View& x, const View& grid, const View& y) {

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "cuda/compile/tactics/tactic.hpp"
+#include "cuda/compile/tactics/reduce/statistics.hpp"
 
 namespace cuboid::cuda {
 
-Kernels resize_kernels(const Setting& setting, const Resize& op, const View& x,
-                       const Output& output);
+// With the statistics of the result, if any are wanted.
+Tactics resize_tactics(const Setting& setting, const Resize& op, const View& x,
+                       const Output& output, const std::optional<Statistics>& statistics);
 Kernel grid_sample_kernel(const GridSample& op, const View& x, const View& grid, const View& y);
 
 }  // namespace cuboid::cuda

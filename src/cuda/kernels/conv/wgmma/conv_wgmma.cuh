@@ -8,15 +8,25 @@
 //
 // With kByPlanes a tile lies within one output plane. So each tap reads one input plane, which may
 // lie in a tensor of its own, and taps on planes of padding are skipped.
+//
+// With four kPoints a row stands for a pair of outputs, as in winograd.hpp, and a tile goes through
+// its stages once for each point. A shortcut's stages follow those of the taps.
 // Layer: Sum, X, in, kBlocksPerMultiprocessor, kByPlanes, kChunk, kColumns, kConsumers,
-// kFilterTiles, kFilters, kPointwise, kSharedBytes, kSharedTaps, kSlices, kSplits, kStages,
-// kStoreBatch, kTaps, kVectors, dilation, line, out, pad, rows, size, stride, tiles, weights,
-// x_map.
+// kFilterTiles, kFilters, kPoints, kPointwise, kPools, kSharedBytes, kSharedTaps, kShortcutStages,
+// kSlices, kSplits, kStages, kStoreBatch, kTaps, kVectors, dilation, line, out, pad, rows, samples,
+// shortcut_map, shortcut_stride, shortcut_weights, size, split_rows, stride, tiles, weights, x_map.
 #include "conv/fragments.cuh"
 #include "conv/hopper.cuh"
 #include "conv/parts.cuh"
+#include "conv/winograd/pairs.cuh"
 #ifdef CUBOID_NORMS_ROWS
 #include "conv/normed_fragments.cuh"
+#endif
+#ifdef CUBOID_KEEPS_STATISTICS
+#include "conv/wgmma/kept_statistics.cuh"
+#endif
+#ifdef CUBOID_BALANCES
+#include "conv/wgmma/hand_over.cuh"
 #endif
 
 constexpr int kConsumers = Layer::kConsumers, kSlices = Layer::kSlices;  // of 64 rows, each
@@ -31,6 +41,9 @@ constexpr int kLoadedRows = kTileRows + (kSharedTaps - 1) * Layer::dilation(2);
 constexpr int kRowsBytes = (kLoadedRows + 7) / 8 * 8 * kChunkBytes;
 constexpr int kWeightsBytes = kSharedTaps * kSteps * kStepBytes;
 constexpr int kStages = Layer::kStages;
+constexpr int kTapStages = kTapSets * kChunks, kTileStages = kTapStages + Layer::kShortcutStages;
+constexpr int kPoints = Layer::kPoints, kSets = kPoints == 1 ? 1 : 2;
+typedef Layer::Sum TileSums[kSets * kSlices][kColumns / 2];
 
 struct Shared {
   u8 rows[kStages][kRowsBytes];
@@ -81,15 +94,35 @@ DEVICE Tile tile_at(const Layer& layer, int index) {
   }
   tile.split = take(index, Layer::kSplits);
   tile.first_row = index * kTileRows;
-  tile.begin = tile.split * (kTapSets * kChunks) / Layer::kSplits;
-  tile.end = (tile.split + 1) * (kTapSets * kChunks) / Layer::kSplits;
+  tile.begin = tile.split * kTileStages / Layer::kSplits;
+  tile.end = (tile.split + 1) * kTileStages / Layer::kSplits;
   return tile;
 }
 
-DEVICE const u8* weights_at(const Layer& layer, int filter_tile, int stage) {
+// This block's tile of a round, if it has one.
+DEVICE bool find_tile(const Layer& layer, int round, Tile& tile) {
+  int index = round * block_count() + block_index();
+#ifdef CUBOID_BALANCES
+  const int whole_rounds = divide(layer.tiles(), block_count()) - 1;
+  if (round >= whole_rounds) {
+    const StageShare share =
+        share_of_stages((layer.tiles() - whole_rounds * block_count()) * kTileStages);
+    const int own = u32(share.begin) / kTileStages + round - whole_rounds;
+    tile = tile_at(layer, whole_rounds * block_count() + own);
+    tile.begin = larger(share.begin - own * kTileStages, 0);
+    tile.end = smaller(share.end - own * kTileStages, kTileStages);
+    return tile.end > 0;
+  }
+#endif
+  tile = tile_at(layer, index);
+  return index < layer.tiles();
+}
+
+DEVICE const u8* weights_at(const Layer& layer, int filter_tile, int point, int stage) {
+  stage = smaller(stage, kTapStages);
   const int step = stage / kChunks * kSetSteps + stage % kChunks * kSharedTaps * kSteps;
   return reinterpret_cast<const u8*>(layer.weights()) +
-         (i64(filter_tile) * kTapSets * kSetSteps + step) * kStepBytes;
+         (i64(filter_tile * kPoints + point) * kTapSets * kSetSteps + step) * kStepBytes;
 }
 
 // Weights need not wait for the kernels before this one.
@@ -97,67 +130,105 @@ DEVICE void prefetch_weights(const Layer& layer) {
   constexpr int kPiece = 16 << 10, kMostBytes = 256 << 10;
   const Tile tile = tile_at(layer, block_index());
   if (tile.first_row != 0) return;
-  const u8* begin = weights_at(layer, tile.filter_tile, tile.begin);
-  const int bytes = smaller<i64>(weights_at(layer, tile.filter_tile, tile.end) - begin, kMostBytes);
+  const u8* begin = weights_at(layer, tile.filter_tile, 0, tile.begin);
+  const int bytes =
+      smaller<i64>(weights_at(layer, tile.filter_tile, kPoints - 1, tile.end) - begin, kMostBytes);
   for (int at = 0; at < bytes; at += kPiece)
     prefetch_to_l2(begin + at, smaller(kPiece, bytes - at));
 }
 
-DEVICE void produce(const Layer& layer, Shared& shared) {
-  Ring ring;
-  for (int index = block_index(); index < layer.tiles(); index += block_count()) {
-    const Tile tile = tile_at(layer, index);
-    int sample = tile.first_row, corner[3];
+// Returns the sample of a tile's first row, and leaves its position there.
+DEVICE int locate_tile(const Layer& layer, const Tile& tile, int (&position)[3]) {
+  int sample = tile.first_row;
+  UNROLL
+  for (int axis = 2; axis >= 0; --axis)
+    position[axis] = take(sample, axis == 2 ? layer.line() : layer.out(axis));
+  return sample;
+}
+
+DEVICE void load_taps(const Layer& layer, Shared& shared, const Tile& tile, int point, Ring& ring) {
+  int corner[3];
+  const int sample = locate_tile(layer, tile, corner) + point * int(layer.samples());
+  UNROLL
+  for (int axis = 0; axis < 3; ++axis)
+    corner[axis] = corner[axis] * Layer::stride(axis) - layer.pad(axis);
+  const u8* weights = weights_at(layer, tile.filter_tile, point, tile.begin);
+  NO_UNROLL
+  for (int stage = tile.begin; stage < smaller(tile.end, kTapStages); ++stage, ring.advance()) {
+    int tap = stage, offset[3];
+    const int chunk = take(tap, kChunks);
+    tap *= kSharedTaps;
     UNROLL
-    for (int axis = 2; axis >= 0; --axis) {
-      corner[axis] =
-          take(sample, axis == 2 ? layer.line() : layer.out(axis)) * Layer::stride(axis) -
-          layer.pad(axis);
+    for (int axis = 2; axis >= 0; --axis)
+      offset[axis] = take(tap, Layer::size(axis)) * Layer::dilation(axis);
+    const int weights_bytes =
+        (chunk == kChunks - 1 ? kLastSteps : kSteps) * kSharedTaps * kStepBytes;
+    u64* full = &shared.full[ring.stage];
+    await_phase(&shared.empty[ring.stage], ring.parity ^ 1);
+    arrive_expecting(full, kLoadedRows * kChunkBytes + weights_bytes);
+    if (Layer::kPointwise) {
+      copy_box(shared.rows[ring.stage], layer.x_map(), full, chunk * kChunkChannels,
+               tile.first_row + point * layer.rows());
+    } else if (Layer::kByPlanes) {
+      int start[3] = {corner[0] + offset[0], corner[1], corner[2]};
+      const TensorMap* map = map_of_plane(layer, start[0]);
+      offset[0] = 0;
+      copy_im2col(shared.rows[ring.stage], map, full, chunk * kChunkChannels, sample, start,
+                  offset);
+    } else {
+      copy_im2col(shared.rows[ring.stage], layer.x_map(), full, chunk * kChunkChannels, sample,
+                  corner, offset);
     }
-    const u8* weights = weights_at(layer, tile.filter_tile, tile.begin);
-    NO_UNROLL
-    for (int stage = tile.begin; stage < tile.end; ++stage, ring.advance()) {
-      int tap = stage, offset[3];
-      const int chunk = take(tap, kChunks);
-      tap *= kSharedTaps;
-      UNROLL
-      for (int axis = 2; axis >= 0; --axis)
-        offset[axis] = take(tap, Layer::size(axis)) * Layer::dilation(axis);
-      const int weights_bytes =
-          (chunk == kChunks - 1 ? kLastSteps : kSteps) * kSharedTaps * kStepBytes;
-      u64* full = &shared.full[ring.stage];
-      await_phase(&shared.empty[ring.stage], ring.parity ^ 1);
-      arrive_expecting(full, kLoadedRows * kChunkBytes + weights_bytes);
-      if (Layer::kPointwise) {
-        copy_box(shared.rows[ring.stage], layer.x_map(), full, chunk * kChunkChannels,
-                 tile.first_row);
-      } else if (Layer::kByPlanes) {
-        int start[3] = {corner[0] + offset[0], corner[1], corner[2]};
-        const TensorMap* map = map_of_plane(layer, start[0]);
-        offset[0] = 0;
-        copy_im2col(shared.rows[ring.stage], map, full, chunk * kChunkChannels, sample, start,
-                    offset);
-      } else {
-        copy_im2col(shared.rows[ring.stage], layer.x_map(), full, chunk * kChunkChannels, sample,
-                    corner, offset);
-      }
-      bulk_copy(shared.weights[ring.stage], weights, weights_bytes, full);
-      weights += weights_bytes;
-    }
+    bulk_copy(shared.weights[ring.stage], weights, weights_bytes, full);
+    weights += weights_bytes;
   }
 }
 
-template <int kCount>
-DEVICE void multiply(Layer::Sum (&sums)[kSlices][kColumns / 2], u32 rows, u32 weights) {
+#ifdef CUBOID_ADDS_SHORTCUT
+DEVICE void load_shortcut(const Layer& layer, Shared& shared, const Tile& tile, Ring& ring) {
+  constexpr int kBytes = kSteps * kStepBytes;
+  int corner[3];
+  const int sample = locate_tile(layer, tile, corner);
+  UNROLL
+  for (int axis = 0; axis < 3; ++axis) corner[axis] *= Layer::shortcut_stride(axis);
+  const u8* weights = reinterpret_cast<const u8*>(layer.shortcut_weights()) +
+                      i64(tile.filter_tile) * Layer::kShortcutStages * kBytes;
+  NO_UNROLL
+  for (int chunk = larger(tile.begin - kTapStages, 0); chunk < tile.end - kTapStages;
+       ++chunk, ring.advance()) {
+    u64* full = &shared.full[ring.stage];
+    await_phase(&shared.empty[ring.stage], ring.parity ^ 1);
+    arrive_expecting(full, kTileRows * kChunkBytes + kBytes);
+    copy_im2col(shared.rows[ring.stage], layer.shortcut_map(), full, chunk * kChunkChannels, sample,
+                corner, {0, 0, 0});
+    bulk_copy(shared.weights[ring.stage], weights + chunk * kBytes, kBytes, full);
+  }
+}
+#endif
+
+DEVICE void produce(const Layer& layer, Shared& shared) {
+  Ring ring;
+  Tile tile;
+  for (int round = 0; find_tile(layer, round, tile); ++round) {
+    NO_UNROLL
+    for (int point = 0; point < kPoints; ++point) load_taps(layer, shared, tile, point, ring);
+#ifdef CUBOID_ADDS_SHORTCUT
+    load_shortcut(layer, shared, tile, ring);
+#endif
+  }
+}
+
+template <int kSet, int kTaps, int kCount>
+DEVICE void multiply(TileSums& sums, u32 rows, u32 weights) {
   constexpr u64 kRowsLayout = matrix_layout(16, 8 * kChunkBytes, kChunkBytes);
   constexpr u64 kWeightsLayout = matrix_layout(kColumns * 16, 128);
   open_wgmma_group();
   UNROLL
-  for (int step = 0; step < kSharedTaps * kCount; ++step) {
+  for (int step = 0; step < kTaps * kCount; ++step) {
     const int first_unit = step / kCount * Layer::dilation(2) * kChunk + step % kCount * 2;
     UNROLL
     for (int slice = 0; slice < kSlices; ++slice) {
-      wgmma(Layer::X(), sums[slice],
+      wgmma(Layer::X(), sums[kSet * kSlices + slice],
             descriptor(rows + slice * 64 * kChunk + first_unit, kRowsLayout),
             descriptor(weights + step * kStepBytes / 16, kWeightsLayout));
     }
@@ -165,7 +236,60 @@ DEVICE void multiply(Layer::Sum (&sums)[kSlices][kColumns / 2], u32 rows, u32 we
   close_wgmma_group();
 }
 
-DEVICE RowPair rows_of(const Layer& layer, const Tile& tile, int first) {
+// Adds stages of the taps, or of the shortcut, to one set of sums.
+template <int kSet, bool kOfShortcut>
+DEVICE void add_stages(TileSums& sums, Shared& shared, int consumer, int begin, int end,
+                       Ring& ring) {
+  const u32 rows = matrix_start(shared.rows) + consumer * kSlices * 64 * kChunk;
+  const u32 weights = matrix_start(shared.weights);
+  const bool is_first_lane = thread_index() % 32 == 0;
+  pin_all(sums);
+  int previous = -1;
+  NO_UNROLL
+  for (int stage = begin; stage < end; ++stage, ring.advance()) {
+    const u32 a = rows + ring.stage * (kRowsBytes / 16),
+              b = weights + ring.stage * (kWeightsBytes / 16);
+    await_phase(&shared.full[ring.stage], ring.parity);
+    if (kOfShortcut) {
+      multiply<kSet, 1, kSteps>(sums, a, b);
+    } else if (kChunks == 1 || (kLastSteps != kSteps && stage % kChunks == kChunks - 1)) {
+      multiply<kSet, kSharedTaps, kLastSteps>(sums, a, b);
+    } else {
+      multiply<kSet, kSharedTaps, kSteps>(sums, a, b);
+    }
+    await_wgmma_groups<1>();
+    if (previous >= 0 && is_first_lane) arrive(&shared.empty[previous]);
+    previous = ring.stage;
+  }
+  await_wgmma_groups<0>();
+  pin_all(sums);
+  if (previous >= 0 && is_first_lane) arrive(&shared.empty[previous]);
+}
+
+DEVICE void sum_tile(TileSums& sums, Shared& shared, int consumer, const Tile& tile, Ring& ring) {
+  const int end = smaller(tile.end, kTapStages);
+  add_stages<0, false>(sums, shared, consumer, tile.begin, end, ring);
+  if constexpr (Layer::kShortcutStages > 0)
+    add_stages<0, true>(sums, shared, consumer, larger(tile.begin, kTapStages), tile.end, ring);
+  if constexpr (kSets == 2) {
+    add_stages<kSets - 1, false>(sums, shared, consumer, tile.begin, end, ring);
+    UNROLL
+    for (int i = 0; i < kSlices * kColumns / 2; ++i) {
+      auto& first = sums[i / (kColumns / 2)][i % (kColumns / 2)];
+      auto& second = sums[(kSets - 1) * kSlices + i / (kColumns / 2)][i % (kColumns / 2)];
+      first += second;
+      second = first - 2 * second;
+    }
+    add_stages<0, false>(sums, shared, consumer, tile.begin, end, ring);
+    add_stages<kSets - 1, false>(sums, shared, consumer, tile.begin, end, ring);
+  }
+}
+
+// Where this thread's results of a slice go, in the order of the sums.
+DEVICE RowPair rows_of(const Layer& layer, const Tile& tile, int consumer, int slice) {
+  const int thread = thread_index() % 128;
+  const int first = tile.first_row + (consumer * kSlices + slice % kSlices) * 64 +
+                    thread / 32 * 16 + thread % 32 / 4;
   RowPair pair;
   UNROLL
   for (int i = 0; i < 2; ++i) {
@@ -173,53 +297,66 @@ DEVICE RowPair rows_of(const Layer& layer, const Tile& tile, int first) {
     const bool is_in_tile = !Layer::kByPlanes || row < tile.end_row;
     const int w = kSharedTaps == 1 ? 0 : take(row, layer.line());
     if (kSharedTaps > 1) row = row * layer.out(2) + w;
-    pair.rows[i] = Index(tile.split) * layer.rows() + row;
     pair.exists[i] = is_in_tile && row < layer.rows() && w < layer.out(2);
+    if (Layer::kPools) {
+      pair.exists[i] &= take(row, 2) == 0;
+    } else if (kSets == 2) {
+      pair.exists[i] &= to_result_row(layer, row, slice / kSlices);
+    }
+    pair.rows[i] = tile.split * layer.split_rows() + row;
   }
   return pair;
 }
 
-DEVICE void consume(const Layer& layer, Shared& shared, int consumer) {
-  const int thread = thread_index() % 128;
-  const u32 rows = matrix_start(shared.rows) + consumer * kSlices * 64 * kChunk;
-  const u32 weights = matrix_start(shared.weights);
-  Ring ring;
-  for (int index = block_index(); index < layer.tiles(); index += block_count()) {
-    const Tile tile = tile_at(layer, index);
-    Layer::Sum sums[kSlices][kColumns / 2] = {};
-    pin_all(sums);
-    int previous = -1;
-    NO_UNROLL
-    for (int stage = tile.begin; stage < tile.end; ++stage, ring.advance()) {
-      const u32 a = rows + ring.stage * (kRowsBytes / 16),
-                b = weights + ring.stage * (kWeightsBytes / 16);
-      await_phase(&shared.full[ring.stage], ring.parity);
-      if (kChunks == 1 || (kLastSteps != kSteps && stage % kChunks == kChunks - 1)) {
-        multiply<kLastSteps>(sums, a, b);
-      } else {
-        multiply<kSteps>(sums, a, b);
-      }
-      await_wgmma_groups<1>();
-      if (previous >= 0 && thread % 32 == 0) arrive(&shared.empty[previous]);
-      previous = ring.stage;
-    }
-    await_wgmma_groups<0>();
-    pin_all(sums);
-    if (thread % 32 == 0) arrive(&shared.empty[previous]);
+// A pair lies along H, and the thread 4 lanes on has its neighbours along W.
+DEVICE void store_pooled(const Layer& layer, const Layer::Sum* upper, const Layer::Sum* lower,
+                         const RowPair& pair, int first_filter) {
+  UNROLL
+  for (int column = 0; column < kColumns; column += kGroupColumns) {
+    FragmentOutput<1> output;
+    output.fetch(layer, pair, first_filter + column, Layer::kFilters);
+    output.store_maxima(layer, upper + column / 2, lower + column / 2);
+  }
+}
 
-    UNROLL
-    for (int slice = 0; slice < kSlices; ++slice) {
-      const int row =
-          tile.first_row + (consumer * kSlices + slice) * 64 + thread / 32 * 16 + thread % 32 / 4;
-      const RowPair pair = rows_of(layer, tile, row);
-#ifdef CUBOID_NORMS_ROWS
-      store_normed_fragments<kColumns, Layer::kStoreBatch>(layer, sums[slice], pair);
+DEVICE void consume(const Layer& layer, Shared& shared, int consumer) {
+#ifdef CUBOID_KEEPS_STATISTICS
+  KeptStatistics<kColumns> statistics = {};
+#endif
+  Ring ring;
+  Tile tile;
+  for (int round = 0; find_tile(layer, round, tile); ++round) {
+    TileSums sums = {};
+    sum_tile(sums, shared, consumer, tile, ring);
+#ifdef CUBOID_BALANCES
+    if (tile.end - tile.begin < kTileStages &&
+        !join_sums<4 * kConsumers>(layer, block_index() + (tile.begin == 0), sums))
+      continue;
+#endif
+    const int first_filter = tile.filter_tile * kColumns;
+    const auto rows = [&](int slice) { return rows_of(layer, tile, consumer, slice); };
+#ifdef CUBOID_KEEPS_STATISTICS
+    statistics.store_fragments(layer, sums, rows, first_filter);
 #else
-      store_fragments<kColumns, Layer::kStoreBatch>(layer, sums[slice], pair,
-                                                    tile.filter_tile * kColumns, Layer::kFilters);
+    UNROLL
+    for (int slice = 0; slice < (Layer::kPools ? 1 : kSets) * kSlices; ++slice) {
+#ifdef CUBOID_NORMS_ROWS
+      store_normed_fragments<kColumns, Layer::kStoreBatch>(layer, sums[slice], rows(slice));
+#else
+      if constexpr (Layer::kPools) {
+        store_pooled(layer, sums[slice], sums[(kSets - 1) * kSlices + slice], rows(slice),
+                     first_filter);
+      } else {
+        store_fragments<kColumns, Layer::kStoreBatch>(layer, sums[slice], rows(slice), first_filter,
+                                                      Layer::kFilters);
+      }
 #endif
     }
+#endif
   }
+#ifdef CUBOID_KEEPS_STATISTICS
+  statistics.store<4 * kConsumers>(layer, reinterpret_cast<f32*>(&shared));
+#endif
 }
 
 KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {

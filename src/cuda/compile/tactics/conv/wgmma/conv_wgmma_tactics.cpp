@@ -5,6 +5,8 @@
 #include "cuda/compile/tactics/conv/conv_families.hpp"
 #include "cuda/compile/tactics/conv/conv_weights.hpp"
 #include "cuda/compile/tactics/conv/hopper.hpp"
+#include "cuda/compile/tactics/conv/winograd/winograd.hpp"
+#include "cuda/compile/tactics/move/movement.hpp"
 #include "cuda/compile/tactics/reduce/row_norm.hpp"
 
 namespace cuboid::cuda {
@@ -21,11 +23,15 @@ struct Schedule {
   int64_t stages = 0;
   int64_t splits = 1;
   bool by_planes = false;
+  int64_t sets = 1;          // of sums: two for pairs of outputs
+  bool is_balanced = false;  // blocks share the last tiles out by stages
+  bool keeps_statistics = false;
+  int64_t line_multiple = 1;
   RegisterSplit registers;
   double estimate_us = 0;
 
   int64_t rows() const { return kSliceRows * consumers * slices; }
-  int64_t sums() const { return slices * columns / 2; }
+  int64_t sums() const { return sets * slices * columns / 2; }
   int64_t stage_bytes() const {
     return (round_up(rows() + halo, 8) + (shared_taps * columns)) * chunk * 16;
   }
@@ -48,13 +54,22 @@ bool is_corner(const Dim& corner) {
 // line also serves before the next.
 Dim line_of(const Geometry& geometry, const Schedule& s) {
   const WindowAxis& along = geometry.window[2];
-  return geometry.out[2] + s.halo - max(min(min(along.pad_before, along.pad_after), s.halo), 0);
+  const Dim line =
+      geometry.out[2] + s.halo - max(min(min(along.pad_before, along.pad_after), s.halo), 0);
+  return s.halo == 0 ? line : ceil_div(line, s.line_multiple) * s.line_multiple;
 }
 Dim line_corner(const Geometry& geometry, const Schedule& s) {
   return upper_corner(geometry, 2) + line_of(geometry, s) - geometry.out[2];
 }
 Dim counted_rows(const Geometry& geometry, const Schedule& s) {
   return geometry.samples * geometry.out[0] * geometry.out[1] * line_of(geometry, s);
+}
+
+// The shortcut's rows count through the same positions.
+Dim shortcut_corner(const ConvProblem& problem, const Schedule& s, int axis) {
+  const Geometry& own = problem.shortcut->geometry;
+  if (axis < 2) return 0;
+  return (line_of(problem.geometry, s) - own.out[2]) * own.window[2].stride;
 }
 
 Dim row_tiles(const Geometry& geometry, const Schedule& s) {
@@ -101,8 +116,22 @@ const char* why_not(const ConvProblem& problem) {
   return nullptr;
 }
 
+int64_t point_count(const ConvProblem& problem) { return problem.pairs ? kWinogradPoints : 1; }
+
+int64_t shortcut_stages(const ConvProblem& problem, const Schedule& s) {
+  return problem.shortcut ? ceil_div(problem.shortcut->vectors(), s.chunk) : 0;
+}
+
+// Of one point.
 int64_t stage_count(const ConvProblem& problem, const Schedule& s) {
-  return problem.taps() / s.shared_taps * ceil_div(problem.vectors(), s.chunk);
+  return (problem.taps() / s.shared_taps * ceil_div(problem.vectors(), s.chunk)) +
+         shortcut_stages(problem, s);
+}
+
+// The builder adds this to a tactic's estimate, but schedules must be ranked with it.
+double statistics_pass_us(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
+  if (!problem.statistics || s.keeps_statistics) return 0;
+  return (setting.device.rates.launch_us / 2) + setting.memory_us(problem.output.target);
 }
 
 int64_t tile_count(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
@@ -114,7 +143,7 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
   const int64_t tiles = tile_count(setting, problem, s);
   const int64_t per_multiprocessor = ceil_div(tiles, setting.device.multiprocessors);
   const int64_t together = std::min(per_multiprocessor, s.blocks_per_multiprocessor);
-  const double stages = real(ceil_div(stage_count(problem, s), s.splits)) *
+  const double stages = real(ceil_div(stage_count(problem, s), s.splits) * point_count(problem)) *
                         (s.by_planes ? real_share(setting, problem.geometry) : 1);
   const double steps =
       real(ceil_div(problem.vectors(), 2)) / real(ceil_div(problem.vectors(), s.chunk));
@@ -145,13 +174,21 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
       (real(s.sums() * s.consumers) *
        ((problem.output.fused.operands.size() > 1 ? kCyclesPerSumWithResidual : kCyclesPerSum) +
         (problem.normed ? kCyclesPerNormedSum : 0)));
-  const double cycles =
+  double cycles =
       std::max(real(per_multiprocessor) * (main + (store * kUnhiddenStoreShare)),
                real(ceil_div(per_multiprocessor, std::max<int64_t>(together, 1))) * (main + store));
-  const double us = overlapped_us(setting, cycles, memory_floor_us(setting, problem));
+  if (s.is_balanced) {
+    constexpr double kHandOverCycles = 3500, kHandOverCyclesPerSum = 18;
+    cycles = (real(tiles) / real(setting.device.multiprocessors) *
+              (main + (store * (together > 1 ? kUnhiddenStoreShare : 1)))) +
+             kHandOverCycles + (real(s.sums() * s.consumers * together) * kHandOverCyclesPerSum);
+  }
+  const double us = overlapped_us(setting, cycles, memory_floor_us(setting, problem)) +
+                    statistics_pass_us(setting, problem, s);
   if (s.splits == 1) return us;
   return us + setting.device.rates.launch_us +
-         (real(tiles * s.rows() * s.columns) * kBytesPerSplitSum / kSplitBytesPerMicrosecond);
+         (real(tiles * s.sets * s.rows() * s.columns) * kBytesPerSplitSum /
+          kSplitBytesPerMicrosecond);
 }
 
 bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
@@ -160,9 +197,17 @@ bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
   constexpr int64_t kLeastStages = 3, kStagesForWideChunks = 4, kMostWideStages = 8,
                     kMostStages = 12;
   const int64_t consumer_needs =
-      s.sums() + (s.sums() > kManySums ? kOtherRegistersWithManySums : kOtherRegisters);
-  const auto registers = split_registers(1, kProducerNeeds, s.consumers, consumer_needs, s.columns,
-                                         s.blocks_per_multiprocessor);
+      s.sums() + (s.sums() > kManySums ? kOtherRegistersWithManySums : kOtherRegisters) +
+      (s.keeps_statistics ? s.columns / 16 : 0);
+  auto registers = split_registers(1, kProducerNeeds, s.consumers, consumer_needs, s.columns,
+                                   s.blocks_per_multiprocessor);
+  // Pairs are short of the L2 cache's rate without their tallest tile, so all make do with less.
+  constexpr int64_t kFewestOtherRegisters = 32;
+  if (!registers && problem.pairs && s.consumers == 3 && !s.keeps_statistics) {
+    registers =
+        split_registers(1, kFewestOtherRegisters, s.consumers, s.sums() + kFewestOtherRegisters,
+                        s.columns, s.blocks_per_multiprocessor);
+  }
   if (!registers) return false;
   s.registers = *registers;
   s.halo = (s.shared_taps - 1) * problem.geometry.window[2].dilation;
@@ -173,7 +218,37 @@ bool fit(const Setting& setting, const ConvProblem& problem, Schedule& s) {
     s.chunk = 4;
   s.stages =
       std::min<int64_t>(room / s.stage_bytes(), s.chunk == 8 ? kMostWideStages : kMostStages);
-  return s.stages >= kLeastStages && is_corner(line_corner(problem.geometry, s));
+  return s.stages >= kLeastStages && is_corner(line_corner(problem.geometry, s)) &&
+         (!problem.shortcut || is_corner(shortcut_corner(problem, s, 2)));
+}
+
+// A schedule's ways to deal out its work, with their estimates.
+void add_dealings(const Setting& setting, const ConvProblem& problem, Schedule s,
+                  std::vector<Schedule>& found) {
+  const auto add = [&](Schedule dealt) {
+    if (!fit(setting, problem, dealt)) return;
+    dealt.estimate_us = estimate_us(setting, problem, dealt);
+    found.push_back(dealt);
+  };
+  if (!fit(setting, problem, s)) return;
+  Schedule whole = s;
+  whole.keeps_statistics =
+      problem.statistics && !problem.interleave && problem.geometry.samples == 1;
+  add(whole);
+  if (whole.keeps_statistics && !fit(setting, problem, whole)) add(s);
+  if (s.by_planes) return;
+  const int64_t tiles = std::max<int64_t>(tile_count(setting, problem, s), 1);
+  if (tiles > setting.device.multiprocessors * s.blocks_per_multiprocessor) {
+    s.is_balanced = true;
+    return add(s);
+  }
+  // Split so as to fill the multiprocessors once.
+  constexpr int64_t kLeastSplitUnits = 24, kMostSplits = 32;
+  const int64_t stages = stage_count(problem, s);
+  s.splits = std::min({setting.device.multiprocessors / tiles,
+                       stages * point_count(problem) * s.shared_taps * s.chunk / kLeastSplitUnits,
+                       stages, kMostSplits});
+  if (s.splits > 1 && !problem.normed && !problem.pools_planes) add(s);
 }
 
 std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& problem,
@@ -186,32 +261,22 @@ std::vector<Schedule> schedules(const Setting& setting, const ConvProblem& probl
     if (filters % most == 0) widths.insert(most);
   }
   if (problem.normed) widths = {filters};
-  const bool may_split = !by_planes && !problem.normed;
   std::vector<Schedule> found;
   for (const int64_t columns : widths) {
     for (const auto& [consumers, slices] :
          {std::pair(1, 1), std::pair(1, 2), std::pair(2, 1), std::pair(2, 2), std::pair(3, 1)}) {
       std::vector<Schedule> alike;
       for (int64_t blocks = 1; blocks <= 3; ++blocks) {
-        Schedule s{.consumers = consumers,
-                   .slices = slices,
-                   .columns = columns,
-                   .blocks_per_multiprocessor = blocks,
-                   .shared_taps = shared_taps,
-                   .by_planes = by_planes};
-        if (!fit(setting, problem, s)) continue;
-        // Split so as to fill the multiprocessors once.
-        constexpr int64_t kLeastSplitUnits = 24, kMostSplits = 32;
-        const int64_t tiles = std::max<int64_t>(tile_count(setting, problem, s), 1);
-        const int64_t filling =
-            std::min({setting.device.multiprocessors / tiles,
-                      stage_count(problem, s) * shared_taps * s.chunk / kLeastSplitUnits,
-                      stage_count(problem, s), may_split ? kMostSplits : 1});
-        for (const int64_t splits : std::set<int64_t>{1, std::max<int64_t>(filling, 1)}) {
-          s.splits = splits;
-          s.estimate_us = estimate_us(setting, problem, s);
-          alike.push_back(s);
-        }
+        add_dealings(setting, problem,
+                     {.consumers = consumers,
+                      .slices = slices,
+                      .columns = columns,
+                      .blocks_per_multiprocessor = blocks,
+                      .shared_taps = shared_taps,
+                      .by_planes = by_planes,
+                      .sets = problem.pairs ? 2 : 1,
+                      .line_multiple = problem.pools_planes ? 2 : 1},
+                     alike);
       }
       keep_best(alike, 2);
       found.insert(found.end(), alike.begin(), alike.end());
@@ -224,11 +289,13 @@ TensorMap rows_map(const ConvProblem& problem, const View& x, const Schedule& s)
   const Geometry& geometry = problem.geometry;
   const std::vector<int> box = {static_cast<int>(s.chunk * problem.unit_lanes()),
                                 static_cast<int>(s.rows() + s.halo)};
-  if (geometry.is_pointwise()) return channels_last_map(x, {problem.rows()}, {1}, box);
+  const Dim samples = geometry.samples * point_count(problem);
+  if (geometry.is_pointwise())
+    return channels_last_map(x, {samples * element_count(geometry.in)}, {1}, box);
   const Window& window = geometry.window;
   const Dim depth = s.by_planes ? x.shape[1] : geometry.in[0];
   TensorMap map = channels_last_map(
-      x, {geometry.in[2], geometry.in[1], depth, geometry.samples},
+      x, {geometry.in[2], geometry.in[1], depth, samples},
       {window[2].stride, window[1].stride, s.by_planes ? 1 : window[0].stride, 1}, box);
   for (int axis = 2; axis >= 0; --axis) {
     map.lower_corner.push_back(lower_corner(geometry, axis));
@@ -238,12 +305,11 @@ TensorMap rows_map(const ConvProblem& problem, const View& x, const Schedule& s)
   return map;
 }
 
-// [tile of filters][set of taps][chunk][tap of the set][vector][column]
-View tiled_weights(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
-  const int64_t vectors = round_up(problem.vectors(), 2);
+// [tile of filters][point][set of taps][chunk][tap of the set][vector][column]
+View tiled_weights(const Setting& setting, const ConvProblem& problem, const Schedule& s,
+                   int64_t vectors, int64_t fragment) {
   const int64_t chunk = s.shared_taps == 1 ? vectors : s.chunk;
-  const int64_t fragment = problem.fragment_width(s.columns);
-  const int64_t taps = problem.taps();
+  const int64_t taps = problem.taps() * point_count(problem);
   const int64_t count = round_up(problem.filters.value(), s.columns) * taps * vectors;
   return packed_weights(
       setting, problem, text("wgmma {} {} {} {}", s.columns, fragment, s.shared_taps, chunk), count,
@@ -259,6 +325,42 @@ View tiled_weights(const Setting& setting, const ConvProblem& problem, const Sch
                           first + (in_chunk % width)};
       },
       problem.unit_lanes());
+}
+
+// Its stages are whole chunks of one tap.
+void define_shortcut(KernelSource& source, const Setting& setting, const ConvProblem& problem,
+                     Schedule s) {
+  source.constant("kShortcutStages", shortcut_stages(problem, s));
+  if (!problem.shortcut) return;
+  const ConvProblem& shortcut = *problem.shortcut;
+  const Geometry& own = shortcut.geometry;
+  const Extents strides = own.each(&WindowAxis::stride);
+  TensorMap map = channels_last_map(
+      shortcut.x, {own.in[2], own.in[1], own.in[0], own.samples},
+      {strides[2], strides[1], strides[0], 1},
+      {static_cast<int>(s.chunk * problem.unit_lanes()), static_cast<int>(s.rows())});
+  map.lower_corner = {0, 0, 0};
+  map.upper_corner = {shortcut_corner(problem, s, 2), 0, 0};
+  source.macro("CUBOID_ADDS_SHORTCUT");
+  source.tensor_map("shortcut_map", map, shortcut.x);
+  source.table("shortcut_stride", strides);
+  s.shared_taps = 1;
+  source.input("shortcut_weights",
+               tiled_weights(setting, shortcut, s, round_up(shortcut.vectors(), s.chunk),
+                             problem.fragment_width(s.columns)));
+}
+
+// Defines what hand_over.cuh needs, and returns the launch that clears its counters.
+Kernel define_hand_over(KernelSource& source, const Setting& setting, const Schedule& s,
+                        DType sum_type, const Dim& blocks) {
+  const View counters = setting.workspace.dense(DType::kI32, {blocks * 4 * s.consumers});
+  source.macro("CUBOID_BALANCES");
+  source.output("counters", counters);
+  source.output("handed",
+                setting.workspace.dense(sum_type, {blocks, 128 * s.consumers * s.sums()}));
+  Expr zero;
+  zero.integer(0, DType::kI32);
+  return map_kernel(zero, {}, counters);
 }
 
 Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
@@ -287,9 +389,13 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
                                          std::max<int64_t>(size_bytes(problem.operand_type()), 2)));
   source.flag("kWholeTiles", problem.filters.is_multiple_of(s.columns));
   source.extent("rows", problem.rows());
+  source.size("split_rows", problem.pairs ? problem.output.target.rows() : problem.rows());
+  source.constant("kPoints", point_count(problem));
+  source.flag("kPools", problem.pools_planes);
+  define_pairs(source, problem);
   source.extent("tiles", tiles);
   source.extent("line", line_of(problem.geometry, s));
-  source.needs_int32(counted_rows(problem.geometry, s));
+  source.needs_int32(counted_rows(problem.geometry, s) * point_count(problem));
   source.constant("kSharedTaps", s.shared_taps);
   source.flag("kByPlanes", s.by_planes);
   define_input_maps(source, problem.parts.empty() ? std::vector{builder.x()} : problem.parts,
@@ -299,17 +405,36 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
     define_row_norm(source, problem.normed->norm);
     define_normed_output(source, problem.normed->output, problem.fragment_width(s.columns));
   }
-  source.input("weights", tiled_weights(setting, problem, s));
-  const Dim blocks = min(tiles, setting.multiprocessors() * s.blocks_per_multiprocessor);
+  source.input("weights", tiled_weights(setting, problem, s, round_up(problem.vectors(), 2),
+                                        problem.fragment_width(s.columns)));
+  define_shortcut(source, setting, problem, s);
+  Dim blocks = min(tiles, setting.multiprocessors() * s.blocks_per_multiprocessor);
+  if (s.keeps_statistics) {
+    // So a block meets one tile of filters alone.
+    const Dim workers = max(floor_div(blocks, filter_tiles), 1);
+    blocks = workers * filter_tiles;
+    source.macro("CUBOID_KEEPS_STATISTICS");
+    builder.define_statistics(source, workers);
+  }
+  std::optional<Kernel> clearing;
+  if (s.is_balanced) clearing = define_hand_over(source, setting, s, problem.sum_type(), blocks);
   const Kernel kernel =
       source.finish(blocks, static_cast<int>(128 * (s.consumers + 1)),
                     bytes_to_spread(setting, (s.stages * s.stage_bytes()) + kBarrierBytes, blocks,
                                     s.blocks_per_multiprocessor, s.estimate_us));
-  return builder.finish(
-      text("wgmma{}{} {}x{} {}/{}{}", s.shared_taps > 1 ? " sliding" : "",
+  Tactic tactic = builder.finish(
+      text("wgmma{}{} {}x{} {}/{}{}{}", s.shared_taps > 1 ? " sliding" : "",
            s.by_planes ? " by planes" : "", s.rows(), s.columns, s.consumers,
-           s.blocks_per_multiprocessor, s.splits > 1 ? text(" split {}", s.splits) : ""),
-      kernel, s.estimate_us);
+           s.blocks_per_multiprocessor, s.splits > 1 ? text(" split {}", s.splits) : "",
+           s.is_balanced ? " balanced" : ""),
+      kernel, s.estimate_us - statistics_pass_us(setting, problem, s));
+  if (clearing) {
+    // In the chain of launches, since a branch of its own would cost more, and hold its memory.
+    clearing->reads = kernel.reads;
+    tactic.kernels.insert(std::ranges::find(tactic.kernels, kernel.source, &Kernel::source),
+                          *clearing);
+  }
+  return tactic;
 }
 
 }  // namespace
@@ -318,7 +443,8 @@ Offer offer_wgmma(const Setting& setting, const ConvProblem& problem) {
   if (!suits_wgmma(setting, problem)) return {};
   if (const char* reason = why_not(problem)) return {.declined = reason};
   const WindowAxis& along_w = problem.geometry.window[2];
-  const bool has_planes = can_go_by_planes(problem.geometry) && problem.x.rank() == 5;
+  const bool has_planes = can_go_by_planes(problem.geometry) && problem.x.rank() == 5 &&
+                          !problem.pairs && !problem.shortcut;
   if (!problem.parts.empty() && !has_planes) return {};
   constexpr double kShareWorthSkipping = 0.95;
   const bool may_skip = has_planes && real_share(setting, problem.geometry) < kShareWorthSkipping;
