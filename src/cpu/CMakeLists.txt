@@ -2,13 +2,14 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_library(HWY_LIBRARY hwy REQUIRED)
 find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED)
 
-set(simd_sources simd/attention.cpp simd/elementwise.cpp simd/integer_products.cpp simd/levels.cpp
-  simd/products.cpp simd/reductions.cpp simd/sliding.cpp simd/windows.cpp simd/winograd.cpp)
+set(simd_sources simd/attention.cpp simd/depthwise.cpp simd/elementwise.cpp simd/integer_products.cpp simd/levels.cpp
+  simd/point_products.cpp simd/products.cpp simd/reductions.cpp simd/sliding.cpp simd/windows.cpp simd/winograd.cpp)
 cuboid_component(cpu
   SOURCES
     bound_graph.cpp
     device.cpp
     executor.cpp
+    held_levels.cpp
     layer.cpp
     machine.cpp
     neighbours.cpp
@@ -29,14 +30,18 @@ cuboid_component(cpu
     dense/integer.cpp
     dense/narrow.cpp
     dense/tile_steps.cpp
+    dense/upsampling.cpp
     dense/winograd.cpp
     dense/winograd_plan.cpp
     kernels/chunked.cpp
     kernels/convolution.cpp
     kernels/copy.cpp
+    kernels/depthwise.cpp
+    kernels/expansion.cpp
     kernels/fallback.cpp
     kernels/gelu_form.cpp
     kernels/indexing.cpp
+    kernels/level_tables.cpp
     kernels/map.cpp
     kernels/map_compile.cpp
     kernels/map_run.cpp
@@ -78,3 +83,4 @@ if(CUBOID_ONEDNN)
 else()
   target_sources(cuboid_cpu PRIVATE onednn/absent.cpp)
 endif()
+set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "-march=skylake-avx512;-mtune=generic;-maes;-mpclmul;-DHWY_COMPILE_ONLY_STATIC") # DEVONLY

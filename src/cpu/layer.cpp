@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "cpu/attention/attention.hpp"
+#include "cpu/held_levels.hpp"
 #include "cpu/integers.hpp"
+#include "cpu/kernels/depthwise.hpp"
 #include "cpu/kernels/kernels.hpp"
 #include "cpu/machine.hpp"
 #include "cpu/neighbours.hpp"
@@ -65,6 +67,27 @@ Problem problem_of(const Model& model, const Node& node, std::span<const int64_t
 
 using Convolutions = std::map<const Node*, FusedConvolution>;
 
+// A depthwise convolution with the pointwise one before it.
+std::optional<FusedConvolution> fuse_expansion(const Model& model, const Node& node, std::span<const int64_t> symbols,
+                                               const Schedule& schedule, const fusion::Candidates& candidates) {
+  const Graph& graph = model.graph;
+  if (!is_staged_depthwise(graph, node) || !candidates.has_one_use(node.inputs[0])) return std::nullopt;
+  const Node& producer = graph.producer(node.inputs[0]);
+  const auto* conv = producer.as<Conv>();
+  if (conv == nullptr || !is_pointwise(conv->window) || is_integer_convolution(producer)) return std::nullopt;
+  const Problem pointwise = problem_of(model, producer, symbols, schedule);
+  const Problem depthwise = problem_of(model, node, symbols, schedule);
+  std::optional<AffineForm> epilogue = match_affine(pointwise.epilogue, pointwise.epilogue_inputs());
+  if (!DenseShape::of(pointwise) || pointwise.inputs[0].count() == 0 || !epilogue || epilogue->residual ||
+      depthwise.outputs[0].count() == 0 || !gains_by_expansion(depthwise, pointwise.inputs[0].extents.back()))
+    return std::nullopt;
+  FusedConvolution fused = {.tactic = "sliding, after its expansion", .reads = node.reads(), .writes = node.outputs, .absorbed = {&producer}};
+  fused.expansion.emplace(pointwise, std::move(*epilogue), static_cast<int>(fused.reads.size()));
+  std::ranges::copy(producer.reads(), std::back_inserter(fused.reads));
+  fused.reads[0] = producer.inputs[0];
+  return fused;
+}
+
 Convolutions plan_convolutions(const Model& model, std::span<const int64_t> symbols,
                                const Schedule& schedule, const fusion::Candidates& candidates) {
   const ProgramOptions& options = model.options;
@@ -76,6 +99,11 @@ Convolutions plan_convolutions(const Model& model, std::span<const int64_t> symb
       planned[&node] = fuse_levels(model.graph, node, problem, candidates);
       continue;
     }
+    if (auto fused = fuse_expansion(model, node, symbols, schedule, candidates)) {
+      planned.erase(fused->absorbed[0]);
+      planned[&node] = std::move(*fused);
+      continue;
+    }
     std::string tactic = model.tuner.tactic_for(problem, options.excluded_tactics);
     if (tactic.empty()) continue;
     if (!options.forced_tactic.empty() && make_named(options.forced_tactic, problem))
@@ -84,6 +112,30 @@ Convolutions plan_convolutions(const Model& model, std::span<const int64_t> symb
         fuse_neighbours(model.graph, node, problem, tactic, schedule.values, candidates);
   }
   return planned;
+}
+
+// The Map before such a node is not run, unless something else reads it too.
+std::optional<HeldLevels> levels_read_by(const Graph& graph, const Node& node, const Schedule& schedule) {
+  if (node.inputs.empty() || schedule.values[node.inputs[0]].count() == 0) return std::nullopt;
+  return held_levels(graph, node);
+}
+
+// Whether the layer reads or gives levels, and so needs no choice of tactic.
+bool make_level_kernel(const Graph& graph, const Schedule& schedule, const Problem& problem, Layer& layer) {
+  const Node& node = *layer.node;
+  const std::optional<HeldLevels> held = levels_read_by(graph, node, schedule);
+  const auto is_level = [](const Operand& operand) { return size_bytes(operand.type) == 1; };
+  const bool is_depthwise = is_staged_depthwise(graph, node);
+  if (!held && !(is_depthwise && std::ranges::any_of(problem.epilogue_inputs(), is_level))) return false;
+  if (held) layer.reads[0] = held->value;
+  if (is_depthwise) {
+    layer.kernel = make_staged_depthwise(problem, held ? std::optional(held->dequantiser) : std::nullopt);
+    layer.tactic = "sliding";
+  } else {
+    layer.kernel = make_level_statistics(problem, held->dequantiser);
+    layer.tactic = node.as<Reduce>() != nullptr ? "reduce" : "moments";
+  }
+  return true;
 }
 
 Layer make_layer(const Model& model, const Node& node, std::span<const int64_t> symbols,
@@ -122,17 +174,21 @@ Layer make_layer(const Model& model, const Node& node, std::span<const int64_t> 
     layer.tactic = "view";
     return layer;
   }
-  expect(problem.epilogue.empty() ||
-             (problem.inputs[0].type == DType::kF32 && problem.outputs[0].type == DType::kF32),
-         "an epilogue takes and gives float32");
-
-  Choice choice =
-      choose_kernel(problem, model.options.excluded_tactics, fused != nullptr ? fused->tactic : "");
-  layer.kernel = std::move(choice.kernel);
-  layer.tactic = choice.description;
+  if (fused != nullptr && fused->expansion) {
+    layer.kernel = make_expanded_depthwise(problem, *fused->expansion);
+    layer.tactic = fused->tactic;
+  } else if (!make_level_kernel(model.graph, schedule, problem, layer)) {
+    expect(problem.epilogue.empty() ||
+               (problem.inputs[0].type == DType::kF32 && problem.outputs[0].type == DType::kF32),
+           "an epilogue takes and gives float32");
+    Choice choice = choose_kernel(problem, model.options.excluded_tactics,
+                                  fused != nullptr ? fused->tactic : "");
+    layer.kernel = std::move(choice.kernel);
+    layer.tactic = choice.description;
+  }
   if (!problem.epilogue.empty() && !layer.kernel->traits().applies_epilogue) {
     const Op map = Map{problem.epilogue};
-    choice = choose_kernel({.op = &map,
+    Choice choice = choose_kernel({.op = &map,
                             .inputs = problem.epilogue_inputs(),
                             .outputs = problem.outputs,
                             .threads = problem.threads},
@@ -199,6 +255,10 @@ Schedule make_schedule(const Model& model, std::span<const int64_t> symbols,
   std::vector<bool> is_absorbed(graph.nodes().size());
   for (const auto& [node, fused] : convolutions) {
     for (const Node* absorbed : fused.absorbed) is_absorbed[absorbed - graph.nodes().data()] = true;
+  }
+  for (const Node& node : graph.nodes()) {
+    if (levels_read_by(graph, node, schedule) && candidates.has_one_use(node.inputs[0]))
+      is_absorbed[graph.producer_id(node.inputs[0])] = true;
   }
   const auto attentions = plan_addressing(graph, schedule.values, symbols, candidates, is_absorbed);
   for (const Node& node : graph.nodes()) {

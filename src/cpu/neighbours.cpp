@@ -10,6 +10,7 @@ namespace {
 
 // With fewer, threads share out a layer's filters, and a transpose costs little.
 constexpr int64_t kLeastTransposedVoxels = 4096;
+constexpr int64_t kLeastPrologueVoxels = 2048;
 
 // The kernel reads a part of a Concat where it lies, and applies a norm's Map as it reads.
 void take_source(const fusion::Source& part, const std::vector<Operand>& values,
@@ -30,6 +31,19 @@ void take_source(const fusion::Source& part, const std::vector<Operand>& values,
     result.reads.push_back(part.value);
   }
   result.neighbours.sources.push_back(source);
+}
+
+// The kernel runs any Map on a chunk of its input at a time, so the Map's result is never stored.
+void take_prologue(const Node& map, const std::vector<Operand>& values, FusedConvolution& result) {
+  std::vector<Operand> operands;
+  for (const ValueId input : map.inputs) operands.push_back(values[input]);
+  auto compiled = compile_map(map.as<Map>()->expr, operands, values[map.outputs[0]].extents);
+  auto* program = std::get_if<MapProgram>(&compiled);
+  if (program == nullptr || map.inputs.empty() || !map.epilogue.expr.empty()) return;
+  result.neighbours.prologue = {std::move(*program), static_cast<int>(result.reads.size())};
+  result.reads.insert(result.reads.end(), map.inputs.begin(), map.inputs.end());
+  result.reads[0] = map.inputs[0];
+  result.absorbed.push_back(&map);
 }
 
 bool take_statistics(const Graph& graph, const Node& reader, FusedConvolution& result) {
@@ -64,6 +78,12 @@ FusedConvolution fuse_neighbours(const Graph& graph, const Node& node, const Pro
     result.neighbours.is_channels_first = true;
     result.writes = transpose->outputs;
     result.absorbed.push_back(transpose);
+  }
+  if (fusions.pointwise_prologue && is_pointwise(node.as<Conv>()->window) &&
+      problem.outputs[0].count() >= kLeastPrologueVoxels * problem.outputs[0].extents.back()) {
+    const fusion::Sources sources = candidates.sources(node);
+    if (sources.concat == nullptr && sources.parts[0].prologue != nullptr)
+      take_prologue(*sources.parts[0].prologue, values, result);
   }
   if (fusions.sources) {
     const fusion::Sources sources = candidates.sources(node);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cpu/dense/dense.hpp"
+#include "cpu/kernels/expansion.hpp"
 #include "fusion/candidates.hpp"
 #include "ir/quantised.hpp"
 
@@ -15,6 +16,7 @@ struct FusedConvolution {
   std::vector<ValueId> reads;
   std::vector<ValueId> writes;
   std::vector<const Node*> absorbed;
+  std::optional<Expansion> expansion;
   std::optional<Levels> levels;  // that it reads in place of its input, to multiply integers
 };
 

@@ -8,6 +8,7 @@
 #include "base/files.hpp"
 #include "base/os/memory.hpp"
 #include "cpu/backend.hpp"
+#include "cpu/held_levels.hpp"
 #include "cpu/integers.hpp"
 #include "cpu/layer.hpp"
 #include "cpu/machine.hpp"
@@ -132,6 +133,7 @@ std::unique_ptr<Program> create_program(Graph graph, ProgramOptions options) {
   if (options.threads == 0) options.threads = default_thread_count();
   graph = with_own_constants(graph);
   mark_integer_convolutions(graph);
+  graph = with_levels_held(graph);
   return std::make_unique<CpuProgram>(std::move(graph), std::move(options));
 }
 

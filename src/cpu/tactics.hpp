@@ -21,6 +21,7 @@ Choice choose_kernel(const Problem& problem, std::span<const std::string> exclud
 // The neighbours of a convolution that a tactic's kernel can compute too.
 struct Fusions {
   bool sources = false;
+  bool pointwise_prologue = false;
   bool statistics = false;
   bool channels_first = false;
 };

@@ -167,7 +167,7 @@ TEST_F(IntegerConvolution, AGroupNormIsFoundBetweenPairs) {
   const ValueId normed =
       g.add(Norm{.axes = {2}, .channel_axis = 1}, {paired(g.reshape(y, {1, 4, 120}))});
   g.output(g.channels_last(paired(g.reshape(paired(normed), {1, 16, 5, 6}))));
-  EXPECT_THAT(expect_equal(g), ElementsAre("int8", "map"));
+  EXPECT_THAT(expect_equal(g), ElementsAre("int8", "moments", "map"));
 }
 
 TEST(LevelPool, EqualsTheReference) {

@@ -5,6 +5,7 @@
 #include "cpu/dense/dense_kernel.hpp"
 #include "cpu/kernels/map_program.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/simd/lookahead.hpp"
 #include "cpu/weight_cache.hpp"
 
 namespace cuboid::cpu {
@@ -23,11 +24,40 @@ constexpr int64_t kCachedWeightBytes = 256 << 10;
 // Fewer channels than this are too short a loop, so a stretch is then a whole row of taps.
 constexpr int64_t kThinChannels = 32;
 
+// The rows of a later chunk. Each tile fetches some as it multiplies.
+class ComingRows {
+ public:
+  void add(const float* first, int64_t floats) {
+    runs_[count_++] = {first, 4 * floats};
+    bytes_ += 4 * floats;
+  }
+  bool is_empty() const { return count_ == 0; }
+  void spread_over(int64_t terms) { step_bytes_ = ceil_div(bytes_, terms); }
+
+  void hand_to(simd::TileProduct& product) {
+    const bool has_more = next_ < count_;
+    product.coming = has_more ? runs_[next_].next : nullptr;
+    product.coming_step_bytes = has_more ? step_bytes_ : 0;
+    if (!has_more) return;
+    const int64_t taken = step_bytes_ * product.stretch_count * product.depth;
+    runs_[next_] = {static_cast<const std::byte*>(product.coming) + taken, runs_[next_].bytes - taken};
+    if (runs_[next_].bytes <= 0) ++next_;
+  }
+
+ private:
+  std::array<simd::Lookahead, 3> runs_;
+  int count_ = 0;
+  int next_ = 0;
+  int64_t bytes_ = 0;
+  int64_t step_bytes_ = 0;
+};
+
 class BlockedKernel final : public DenseKernel {
  public:
   BlockedKernel(const Problem& problem, const DenseShape& shape)
       : DenseKernel(problem, shape),
-        is_channels_first_(problem.neighbours != nullptr && problem.neighbours->is_channels_first) {
+        is_channels_first_(problem.neighbours != nullptr && problem.neighbours->is_channels_first),
+ is_pointwise_(is_pointwise(problem.as<Conv>().window)) {
     const DenseShape::Axis& width = shape.axes[2];
     joined_taps_ = shape.channels < kThinChannels && width.dilation == 1 ? width.size : 1;
     depth_ = joined_taps_ * shape.channels;
@@ -37,6 +67,7 @@ class BlockedKernel final : public DenseKernel {
     block_stretches_ =
         ceil_div(stretches_, ceil_div(stretches_, std::max<int64_t>(block_terms / depth_, 1)));
     blocks_ = ceil_div(stretches_, block_stretches_);
+    if (problem.neighbours != nullptr) prologue_ = problem.neighbours->prologue;
     plan_work();
     if (!epilogue_ && !statistics_ && splits_ == 1) take_any_epilogue(problem);
     zeros_.resize(depth_);
@@ -62,8 +93,8 @@ class BlockedKernel final : public DenseKernel {
             simd::Finish job = finishing(arguments, epilogue, part);
             job.first_voxel = (group * group_rows_) + (chunk * chunk_rows_);
             job.rows = std::min(chunk_rows_, group_rows_ - (chunk * chunk_rows_));
-            compute(arguments.floats(0), panels, job,
-                    arguments.scratch + scratch_offset_bytes_ + (thread * thread_bytes_));
+            std::byte* scratch = arguments.scratch + scratch_offset_bytes_ + (thread * thread_bytes_);
+            compute(input_of(arguments, job, scratch), panels, job, coming_rows(arguments, job), scratch);
             if (!any_epilogue_) continue;
             any_epilogue_->run(job.output, arguments.reads.subspan(2), job.output,
                                job.first_voxel * shape_.filters,
@@ -78,7 +109,39 @@ class BlockedKernel final : public DenseKernel {
 
   bool tiles_finish() const { return !statistics_ && shape_.filters >= widths_.lanes; }
   bool is_by_tile() const {
-    return tiles_finish() && blocks_ == 1 && 4 * terms() * padded_filters() <= kCachedWeightBytes;
+    return tiles_finish() && blocks_ == 1 && 4 * terms() * padded_filters() <= KNOB("BYTILE", 256) << 10;
+  }
+
+  // As the start of a whole input, of which only the chunk's rows may be there.
+  const float* input_of(const Arguments& arguments, const simd::Finish& job, std::byte* scratch) const {
+    if (!prologue_) return arguments.floats(0);
+    float* input = reinterpret_cast<float*>(scratch + input_offset_bytes_) - (job.first_voxel * terms());
+    prologue_->program.run(arguments.reads[prologue_->read], arguments.reads.subspan(prologue_->read + 1), input,
+                           job.first_voxel * terms(), (job.first_voxel + job.rows) * terms());
+    return input;
+  }
+
+  ComingRows coming_rows(const Arguments& arguments, const simd::Finish& job) const {
+    ComingRows coming;
+    if (splits_ > 1 || panels_[0].vectors == 1 || KNOB("NOROWS", 0)) return coming;
+    const int64_t next = job.first_voxel + job.rows;
+    if (is_pointwise_) {
+      const float* input = arguments.floats(prologue_ ? prologue_->read : 0);
+      coming.add(input + (next * terms()), job.rows * terms());
+    }
+    const int64_t floats = job.rows * shape_.filters;
+    if (!is_channels_first_) coming.add(job.output + (next * shape_.filters), floats);
+    if (const float* residual = job.epilogue->residual; residual != nullptr && residual != job.output)
+      coming.add(residual + (next * shape_.filters), floats);
+    const int64_t tiles = ceil_div(job.rows, kTileRows);
+    coming.spread_over(std::max<int64_t>(tiles - weight_fetchers(tiles), 1) * std::ssize(panels_) * terms());
+    return coming;
+  }
+
+  // The first so many tiles that pass a block of weights fetch the next block.
+  int64_t weight_fetchers(int64_t tiles) const {
+    const bool are_cached = 4 * terms() * padded_filters() <= 2 * kCachedWeightBytes;
+    return are_cached ? 0 : std::min(tiles, ceil_div(4 * int64_t{panels_[0].vectors} * widths_.lanes, kCacheLineBytes));
   }
 
   // One that the tiles cannot apply, such as a GELU, follows each chunk while it is in the cache.
@@ -116,7 +179,7 @@ class BlockedKernel final : public DenseKernel {
     }
     // With few chunks the threads share out the panels. The last two may overlap, so they stay
     // together.
-    const int64_t wanted = shape_.multiplications() < 1e5 || is_channels_first_
+    const int64_t wanted = shape_.multiplications() < 1e5 || is_channels_first_ || prologue_
                                ? 1
                                : ceil_div(8 * int64_t{threads_}, groups_ * parts_per_item_);
     splits_ = std::clamp<int64_t>(std::ssize(panels_) / 2, 1, wanted);
@@ -130,7 +193,8 @@ class BlockedKernel final : public DenseKernel {
     stage_offset_bytes_ =
         round_up(sums_bytes_ + counts_bytes_ + (tiles * tile_bytes), kCacheLineBytes);
     const int64_t stage_bytes = is_channels_first_ ? 4 * chunk_rows_ * shape_.filters : 0;
-    thread_bytes_ = stage_offset_bytes_ + round_up(stage_bytes, kCacheLineBytes);
+    input_offset_bytes_ = stage_offset_bytes_ + round_up(stage_bytes, kCacheLineBytes);
+    thread_bytes_ = input_offset_bytes_ + (prologue_ ? round_up(4 * chunk_rows_ * terms(), kCacheLineBytes) : 0);
     scratch_offset_bytes_ = reserve(thread_bytes_ * threads_);
   }
 
@@ -274,29 +338,10 @@ class BlockedKernel final : public DenseKernel {
     }
   }
 
-  void lay_out(const simd::Finish& job, const Panel& panel, simd::PanelEpilogue& epilogue) const {
-    epilogue.filters = shape_.filters;
-    epilogue.affine = job.epilogue;
-    epilogue.output = job.output;
-    const auto [scales, shifts] = std::pair(job.epilogue->scale, job.epilogue->shifts);
-    const int64_t lanes = widths_.lanes;
-    for (int vector = 0; vector < panel.vectors; ++vector) {
-      const int64_t first = widths_.first_channel(panel.first_vector + vector, shape_.filters);
-      epilogue.channels[vector] = first;
-      for (int64_t lane = 0; lane < lanes; ++lane) {
-        const auto own = [&](const float* values, float usual) {
-          return values != nullptr ? values[first + lane] : usual;
-        };
-        epilogue.scales[(vector * lanes) + lane] = own(scales, 1);
-        epilogue.shifts[(vector * lanes) + lane] = own(shifts[0], 0) + own(shifts[1], 0);
-      }
-    }
-  }
-
   // Where all the weights stay in the cache, each voxel is written whole, and memory in order.
   void compute_by_tile(std::span<const Panel> panels, const simd::Finish& job, const Stretch* table,
-                       const int64_t* counts, simd::PanelEpilogue* epilogues) const {
-    for (size_t i = 0; i < panels.size(); ++i) lay_out(job, panels[i], epilogues[i]);
+                       const int64_t* counts, ComingRows& coming, simd::PanelEpilogue* epilogues) const {
+    for (size_t i = 0; i < panels.size(); ++i) lay_out(*job.epilogue, job.output, panels[i], shape_.filters, epilogues[i]);
     for (int64_t row = 0; row < job.rows; row += kTileRows, table += stretches_, ++counts) {
       simd::TileProduct product{.stretches = table,
                                 .stretch_count = *counts,
@@ -304,7 +349,8 @@ class BlockedKernel final : public DenseKernel {
                                 .epilogue = epilogues,
                                 .first_float = (job.first_voxel + row) * shape_.filters};
       for (const Panel& panel : panels) {
-        prefetch_results(job, panel, row + kTileRows);
+        if (coming.is_empty()) prefetch_results(job, panel, row + kTileRows);
+        coming.hand_to(product);
         product.panel = packed_.floats() + (panel.first_vector * widths_.lanes * terms());
         tiles_[std::min<int64_t>(kTileRows, job.rows - row)][panel.vectors](product);
         ++product.epilogue;
@@ -313,16 +359,16 @@ class BlockedKernel final : public DenseKernel {
   }
 
   void compute(const float* input, std::span<const Panel> panels, const simd::Finish& job,
-               std::byte* scratch) const {
+ ComingRows coming, std::byte* scratch) const {
     auto* table = reinterpret_cast<Stretch*>(scratch + sums_bytes_);
     auto* counts = reinterpret_cast<int64_t*>(scratch + sums_bytes_ + table_bytes_);
     list_stretches(input, job, table, counts,
                    reinterpret_cast<float*>(scratch + sums_bytes_ + table_bytes_ + counts_bytes_));
-    if (!is_channels_first_) return multiply(panels, job, table, counts, scratch);
+    if (!is_channels_first_) return multiply(panels, job, table, counts, coming, scratch);
     simd::Finish staged = job;
     staged.first_voxel = 0;
     staged.output = reinterpret_cast<float*>(scratch + stage_offset_bytes_);
-    multiply(panels, staged, table, counts, scratch);
+    multiply(panels, staged, table, counts, coming, scratch);
     const int64_t voxels = shape_.item_voxels();
     float* target = job.output + (job.first_voxel / voxels * voxels * shape_.filters) +
                     (job.first_voxel % voxels);
@@ -333,28 +379,39 @@ class BlockedKernel final : public DenseKernel {
   }
 
   void multiply(std::span<const Panel> panels, simd::Finish job, const Stretch* table,
-                const int64_t* counts, std::byte* scratch) const {
+                const int64_t* counts, ComingRows& coming, std::byte* scratch) const {
     auto* sums = reinterpret_cast<float*>(scratch);
     if (is_by_tile())
-      return compute_by_tile(panels, job, table, counts,
+      return compute_by_tile(panels, job, table, counts, coming,
                              reinterpret_cast<simd::PanelEpilogue*>(scratch));
+    const int64_t block_terms = block_stretches_ * depth_;
+    const int64_t fetchers = weight_fetchers(ceil_div(job.rows, kTileRows));
     simd::PanelEpilogue epilogue;
     for (const Panel& panel : panels) {
-      if (tiles_finish()) lay_out(job, panel, epilogue);
+      if (tiles_finish()) lay_out(*job.epilogue, job.output, panel, shape_.filters, epilogue);
       const int64_t width = int64_t{panel.vectors} * widths_.lanes;
       simd::TileProduct product{
           .depth = depth_,
           .panel = packed_.floats() + (panel.first_vector * widths_.lanes * terms()),
           .sums_stride = width};
+      const int64_t step_bytes = ceil_div(4 * width, std::max<int64_t>(fetchers, 1));
       for (int64_t block = 0; block < blocks_; ++block) {
+        const auto* next = reinterpret_cast<const std::byte*>(
+            product.panel + (std::min((block + 1) * block_terms, terms()) * width));
         product.accumulates = block > 0;
         if (tiles_finish() && block + 1 == blocks_) product.epilogue = &epilogue;
         for (int64_t tile = 0; tile * kTileRows < job.rows; ++tile) {
           product.stretches = table + (tile * stretches_) + (block * block_stretches_);
           product.stretch_count = counts[(tile * blocks_) + block];
+          if (tile < fetchers) {
+            product.coming_step_bytes = step_bytes;
+            product.coming = next + (tile * block_terms * step_bytes);
+          } else {
+            coming.hand_to(product);
+          }
           product.sums = sums + (tile * kTileRows * width);
           product.first_float = (job.first_voxel + (tile * kTileRows)) * shape_.filters;
-          if (block + 1 == blocks_) prefetch_results(job, panel, tile * kTileRows);
+          if (block + 1 == blocks_ && coming.is_empty()) prefetch_results(job, panel, tile * kTileRows);
           tiles_[std::min<int64_t>(kTileRows, job.rows - (tile * kTileRows))][panel.vectors](
               product);
         }
@@ -369,6 +426,7 @@ class BlockedKernel final : public DenseKernel {
   }
 
   bool is_channels_first_;
+  bool is_pointwise_;
   int64_t joined_taps_ = 1;
   int64_t depth_ = 0;  // of a stretch
   int64_t stretches_ = 0;
@@ -382,10 +440,12 @@ class BlockedKernel final : public DenseKernel {
   int64_t table_bytes_ = 0;
   int64_t counts_bytes_ = 0;
   int64_t stage_offset_bytes_ = 0;
+  int64_t input_offset_bytes_ = 0;
   int64_t thread_bytes_ = 0;
   int64_t scratch_offset_bytes_ = 0;
   std::vector<float> zeros_;
   PackedWeights packed_;
+  std::optional<Neighbours::Prologue> prologue_;
   std::optional<MapProgram> any_epilogue_;
 };
 

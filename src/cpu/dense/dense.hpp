@@ -1,11 +1,14 @@
 #pragma once
 
 #include <array>
+#include <cstdlib>
+#define KNOB(name, usual) ([] { static const int64_t v = std::getenv(name) ? std::atol(std::getenv(name)) : (usual); return v; }())
 #include <optional>
 #include <vector>
 
 #include "cpu/dense/affine_form.hpp"
 #include "cpu/kernel.hpp"
+#include "cpu/kernels/map_program.hpp"
 
 // Our own tactics for a Conv of one group, with constant weights and up to three spatial axes.
 namespace cuboid::cpu {
@@ -26,7 +29,14 @@ struct Neighbours {
     double epsilon = 0;
   };
 
+  // The Map that makes the input of a pointwise layer, and the read of its first operand.
+  struct Prologue {
+    MapProgram program;
+    int read = 0;
+  };
+
   std::vector<Source> sources;
+  std::optional<Prologue> prologue;
   std::optional<Statistics> statistics;
   bool is_channels_first = false;  // the result is transposed, and its epilogue has no residual
 };
@@ -67,6 +77,7 @@ struct DenseShape {
 Offer make_winograd(const Problem& problem);
 Offer make_narrow(const Problem& problem);
 Offer make_blocked(const Problem& problem);
+Offer make_upsampling(const Problem& problem);  // of a ConvTranspose whose windows tile its result
 
 // Whether each would take the layer, and is expected to beat the blocked kernel on it.
 bool suits_winograd(const Problem& problem);

@@ -89,6 +89,27 @@ simd::Finish DenseKernel::finishing(const Arguments& arguments, const simd::Affi
           .statistics = sums_of(arguments, part)};
 }
 
+void DenseKernel::lay_out(const simd::Affine& affine, float* output, const Panel& panel, int64_t period,
+                          simd::PanelEpilogue& epilogue) const {
+  epilogue.filters = shape_.filters;
+  epilogue.affine = &affine;
+  epilogue.output = output;
+  const int64_t lanes = widths_.lanes;
+  for (int vector = 0; vector < panel.vectors; ++vector) {
+    const int64_t first = widths_.first_channel(panel.first_vector + vector, shape_.filters);
+    epilogue.channels[vector] = first;
+    int64_t channel = first < period ? first : first % period;
+    for (int64_t at = vector * lanes; at < (vector + 1) * lanes; ++at) {
+      const auto own = [&](const float* values, float usual) {
+        return values != nullptr ? values[channel] : usual;
+      };
+      epilogue.scales[at] = own(affine.scale, 1);
+      epilogue.shifts[at] = own(affine.shifts[0], 0) + own(affine.shifts[1], 0);
+      if (++channel == period) channel = 0;
+    }
+  }
+}
+
 void DenseKernel::clear_statistics(const Arguments& arguments) const {
   if (statistics_)
     std::fill_n(sums_of(arguments, 0), shape_.batch * parts_per_item_ * vectors_, simd::LaneSums{});

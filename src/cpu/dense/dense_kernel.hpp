@@ -31,6 +31,10 @@ class DenseKernel : public Kernel {
   simd::Finish finishing(const Arguments& arguments, const simd::Affine& epilogue,
                          int64_t part) const;
 
+  // The affine's values by channel repeat after `period` filters.
+  void lay_out(const simd::Affine& affine, float* output, const Panel& panel, int64_t period,
+               simd::PanelEpilogue& epilogue) const;
+
   int64_t padded_filters() const { return vectors_ * widths_.lanes; }
   // Of the `lane`-th float of a panel's row; -1 past the last filter.
   int64_t filter_of(const Panel& panel, int64_t lane) const;

@@ -84,14 +84,27 @@ class IntegerKernel final : public DenseKernel {
   };
 
   int64_t quads() const { return std::ssize(offsets_); }
-  int64_t weight_bytes() const { return quads() * kQuad * padded_filters(); }
+  int64_t weight_bytes() const { return quads() * step_bytes_ * padded_filters(); }
+  int64_t width_of(const Panel& panel) const {
+    return pairs_ == &tiles_of_.half_pairs ? widths_.lanes / 2 : int64_t{panel.vectors} * widths_.lanes;
+  }
+
+  // A tile of one vector waits for its loads, so it gains by pairs of quads even if some are idle.
+  void choose_pairs() {
+    const bool is_half = 2 * shape_.filters <= widths_.lanes;
+    const int64_t pair_cost = ceil_div(stretch_bytes_, 2 * kQuad) * (is_half ? 10 : 13);
+    if (vectors_ > 1 || pair_cost >= 9 * ceil_div(stretch_bytes_, kQuad)) return;
+    pairs_ = is_half ? &tiles_of_.half_pairs : &tiles_of_.pairs;
+    step_bytes_ = 2 * kQuad;
+  }
 
   // A stretch is the neighbouring levels of a row of taps, or of one tap. Its last quad may run on,
   // under weights of 0.
   void plan_terms() {
     const auto& [depth, height, width] = shape_.axes;
     stretch_bytes_ = shape_.channels * (width.dilation == 1 ? width.size : 1);
-    bool is_in_place = flip_ == 0 && stretch_bytes_ % kQuad == 0;
+    choose_pairs();
+    bool is_in_place = flip_ == 0 && stretch_bytes_ % step_bytes_ == 0;
     for (int i = 0; i < 3; ++i) {
       const DenseShape::Axis& axis = shape_.axes[i];
       extents_[i] = ((axis.output - 1) * axis.stride) + ((axis.size - 1) * axis.dilation) + 1;
@@ -100,12 +113,12 @@ class IntegerKernel final : public DenseKernel {
     if (is_in_place) extents_ = {depth.input, height.input, width.input};
     const int64_t bytes = element_count(
         Extents{shape_.batch, extents_[0], extents_[1], extents_[2], shape_.channels});
-    if (!is_in_place) staged_offset_bytes_ = reserve(checked_add(bytes, kQuad));
+    if (!is_in_place) staged_offset_bytes_ = reserve(checked_add(bytes, step_bytes_));
     for (int64_t tap = 0; tap < shape_.taps(); tap += stretch_bytes_ / shape_.channels) {
       const int64_t first = offset_of(0, tap / (height.size * width.size) * depth.dilation,
                                       tap / width.size % height.size * height.dilation,
                                       tap % width.size * width.dilation);
-      for (int64_t at = 0; at < stretch_bytes_; at += kQuad) offsets_.push_back(first + at);
+      for (int64_t at = 0; at < stretch_bytes_; at += step_bytes_) offsets_.push_back(first + at);
     }
   }
 
@@ -164,15 +177,15 @@ class IntegerKernel final : public DenseKernel {
     parallel_for(threads_, std::ssize(panels_), 1, [&](int64_t index, int64_t, int) {
       const Panel& panel = panels_[index];
       const int64_t first_lane = panel.first_vector * widths_.lanes;
-      const int64_t width = int64_t{panel.vectors} * widths_.lanes;
+      const int64_t width = width_of(panel);
       for (int64_t lane = 0; lane < width && filter_of(panel, lane) >= 0; ++lane) {
         const float* source = weights + (filter_of(panel, lane) * terms);
-        auto* quad = reinterpret_cast<int8_t*>(target) + (((first_lane * quads()) + lane) * kQuad);
+        auto* quad = reinterpret_cast<int8_t*>(target) + (((first_lane * quads()) + lane) * step_bytes_);
         int64_t sum = 0;
         for (int64_t plane = 1; plane <= planes; ++plane) {
           for (int64_t term = 0; term < terms / planes; term += stretch_bytes_) {
-            for (int64_t at = 0; at < stretch_bytes_; at += kQuad, quad += width * kQuad) {
-              for (int64_t i = 0; i < std::min(kQuad, stretch_bytes_ - at); ++i)
+            for (int64_t at = 0; at < stretch_bytes_; at += step_bytes_, quad += width * step_bytes_) {
+              for (int64_t i = 0; i < std::min(step_bytes_, stretch_bytes_ - at); ++i)
                 sum += quad[i] = static_cast<int8_t>(*source++);
             }
           }
@@ -248,10 +261,10 @@ class IntegerKernel final : public DenseKernel {
     const int64_t plane_quads = quads() / shape_.axes[0].size;
     const auto* weights = reinterpret_cast<const int8_t*>(packed_.bytes.get());
     const auto* starts = reinterpret_cast<const int32_t*>(weights + weight_bytes()) + first_lane;
-    weights += first_lane * quads() * kQuad;
+    weights += first_lane * quads() * step_bytes_;
     for (int vector = 0; vector < panel.vectors; ++vector)
       tile.channels[vector] = widths_.first_channel(panel.first_vector + vector, shape_.filters);
-    const auto [tile_rows, multiply_tile] = tiles_of_.shapes[panel.vectors];
+    const auto [tile_rows, multiply_tile] = pairs_ != nullptr ? *pairs_ : tiles_of_.shapes[panel.vectors];
     for (int64_t row = 0; row < row_count; row += tile_rows) {
       tile.row_count = std::min<int64_t>(tile_rows, row_count - row);
       auto [first, end] = windows.planes[row];
@@ -262,7 +275,7 @@ class IntegerKernel final : public DenseKernel {
       tile.rows = &windows.starts[row];
       tile.offsets = offsets_.data() + (first * plane_quads);
       tile.quads = (end - first) * plane_quads;
-      tile.panel = weights + (first * plane_quads * panel.vectors * widths_.lanes * kQuad);
+      tile.panel = weights + (first * plane_quads * width_of(panel) * step_bytes_);
       tile.minuend = starts + (first * padded_filters());
       tile.subtrahend = starts + (end * padded_filters());
       multiply_tile(tile);
@@ -325,6 +338,8 @@ class IntegerKernel final : public DenseKernel {
   std::array<int64_t, 3> extents_ = {};  // of the input as the tiles read it
   std::optional<int64_t> staged_offset_bytes_;
   int64_t stretch_bytes_ = 0;
+  const simd::IntegerTiles::Shape* pairs_ = nullptr;
+  int64_t step_bytes_ = kQuad;  // of each offset
   std::vector<int64_t> offsets_;
   // The epilogue is the tiles' steps, or else a program on each chunk, or else a kernel on all.
   TileSteps steps_;

@@ -5,6 +5,7 @@
 #include "cpu/dense/dense_kernel.hpp"
 #include "cpu/dense/winograd_plan.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/simd/point_products.hpp"
 #include "cpu/weight_cache.hpp"
 
 namespace cuboid::cpu {
@@ -18,6 +19,7 @@ constexpr int kMostTileOutputs = 4 * 4 * 4;
 constexpr int kMostTaps = 8 * 8 * 8;
 constexpr int64_t kLeastWaveTiles = 2048;  // enough work for many threads
 constexpr int64_t kMostWaves = 16;
+constexpr int64_t kLeastLeadFloats = 64;
 constexpr int64_t kLineFloats = kCacheLineBytes / 4;
 
 using Matrix = std::array<std::array<float, kMostPoints>, kMostPoints>;
@@ -56,11 +58,12 @@ class WinogradKernel final : public DenseKernel {
       sources_ = problem.neighbours->sources;
     const auto& [depth, height, width] = plan_.axes;
     traits_.detail = text("{}x{}x{}", depth.outputs, height.outputs, width.outputs);
-    // A source narrower than a vector writes a whole one.
-    const bool has_thin_source = sources_.back().channels < widths_.lanes;
-    row_floats_ = round_up(depth_ + (has_thin_source ? widths_.lanes : 0), widths_.lanes);
-    input_stride_ = odd_lines(plan_.block_tiles * row_floats_);
-    output_stride_ = odd_lines(plan_.block_tiles * padded_filters());
+    plan_terms();
+    row_floats_ = depth_ + widths_.lanes;  // the last source writes a whole vector
+    vector_stride_ = int64_t{plan_.group_tiles} * widths_.lanes;
+    const int64_t groups = ceil_div(plan_.block_tiles, plan_.group_tiles);
+    input_stride_ = odd_lines(groups * std::ssize(terms_) * vector_stride_);
+    output_stride_ = odd_lines(groups * vectors_ * vector_stride_);
     if (plan_.shares_blocks) {
       plan_parts(plan_.block_tiles);
       work_offset_bytes_ = reserve(4 * plan_.points() * (input_stride_ + output_stride_));
@@ -72,13 +75,16 @@ class WinogradKernel final : public DenseKernel {
       work_offset_bytes_ = reserve(thread_bytes_ * threads_);
       plan_waves();
     }
-    for (int axis = 0; axis < 3; ++axis)
-      plain_axes_[axis] = {1, plan_.axes[axis].points, plan_.axes[axis].phases};
+    std::ranges::stable_partition(order_, [&](int axis) { return plan_.axes[axis].points == 1; });
+    for (int i = 0; i < 3; ++i) {
+      tile_axes_[i] = plan_.axes[order_[i]];
+      plain_axes_[i] = {1, tile_axes_[i].points, tile_axes_[i].phases};
+    }
     list_tap_offsets();
     plain_offset_bytes_ = reserve(4 * plan_.points() * row_floats_ * threads_);
     const Tensor& weights = *problem.inputs[1].constant;
     packed_ = problem.weights->packed(
-        weights, text("Winograd {} in {}", traits_.detail, widths_.lanes),
+        weights, text("Winograd {} in {} {}", traits_.detail, widths_.lanes, takes_pairs_),
         4 * ((plan_.points() * point_weights()) + (filter_terms() * padded_filters())),
         [&](std::byte* target) { pack(weights.data<float>(), reinterpret_cast<float*>(target)); });
   }
@@ -108,8 +114,29 @@ class WinogradKernel final : public DenseKernel {
     return std::min(plan_.block_tiles, plan_.item_tiles() - first);
   }
 
+  // Of a block's tile, among the floats of a point.
+  int64_t place_of(int64_t tile, int64_t vectors) const {
+    return (tile / plan_.group_tiles * vectors * vector_stride_) +
+           (tile % plan_.group_tiles * widths_.lanes);
+  }
+
   int64_t first_block(int64_t wave) const {
     return ceil_div(plan_.item_tiles(), plan_.block_tiles) * wave / waves_;
+  }
+
+  // The two phases of a thin, plain input lie side by side in memory, and share a vector.
+  void plan_terms() {
+    joins_phases_ = plan_.axes[2].phases == 2 && sources_.size() == 1 && !sources_[0].prologue &&
+                    2 * shape_.channels <= widths_.lanes;
+    const int64_t joined = joins_phases_ ? 2 : 1;
+    for (int64_t phase = 0; phase < plan_.phases(); phase += joined) {
+      for (const Neighbours::Source& source : sources_) {
+        for (int64_t left = joined * source.channels; left > 0; left -= widths_.lanes)
+          terms_.push_back(static_cast<uint8_t>(std::min<int64_t>(left, widths_.lanes)));
+      }
+    }
+    takes_pairs_ =
+        vectors_ == 1 && std::ranges::all_of(terms_, [](int count) { return count % 2 == 0; });
   }
 
   // The threads pass through a large volume together, so its result can take the place of the
@@ -230,8 +257,12 @@ class WinogradKernel final : public DenseKernel {
         float* own = target + (((panel.first_vector * depth_) + (term * panel.vectors) + vector -
                                 panel.first_vector) *
                                widths_.lanes);
-        for (int64_t point = 0; point < plan_.points(); ++point)
-          std::copy_n(stages[1][point].data(), widths_.lanes, own + (point * point_weights()));
+        const int64_t step = takes_pairs_ ? 2 : 1;
+        if (takes_pairs_) own -= term % 2 * (widths_.lanes - 1);
+        for (int64_t point = 0; point < plan_.points(); ++point, own += point_weights()) {
+          for (int lane = 0; lane < widths_.lanes; ++lane)
+            own[lane * step] = stages[1][point][lane];
+        }
       }
     });
   }
@@ -243,81 +274,88 @@ class WinogradKernel final : public DenseKernel {
             widths[tile % std::ssize(widths)]};
   }
 
-  // The position in the input of a tile's point; -1 in a pad.
-  int64_t source_of(int axis, int64_t start, int point, int phase) const {
-    return shape_.axes[axis].source(start, (point * plan_.axes[axis].phases) + phase);
+  // Of a tile's points on one axis, in voxels.
+  std::array<int64_t, kMostPoints> places_of(int axis, int64_t start, int phase) const {
+    int64_t stride = 1;
+    for (int later = axis + 1; later < 3; ++later) stride *= shape_.axes[later].input;
+    std::array<int64_t, kMostPoints> places = {};
+    for (int point = 0; point < plan_.axes[axis].points; ++point) {
+      const int64_t at = shape_.axes[axis].source(start, (point * plan_.axes[axis].phases) + phase);
+      places[point] = at < 0 ? simd::kInPad : at * stride;
+    }
+    return places;
   }
 
-  // A tile's inputs are transformed as `axes` say, into points that lie `stride` floats apart.
-  struct Form {
-    const simd::TileAxis* axes;
-    int64_t stride;
-  };
-  Form transformed() const { return {plan_.axes.data(), input_stride_}; }
+  // The floats from a tile to the one whose memory is fetched meanwhile.
+  int64_t lead_floats(int64_t stride, int64_t channels) const {
+    const int64_t step = plan_.axes[2].outputs * stride * channels;
+    return std::max(step, kLeastLeadFloats);
+  }
 
-  void transform_input(const Arguments& arguments, int64_t item, int64_t tile, Form form,
+  // Plain inputs are not transformed, and their terms have no gaps.
+  void transform_input(const Arguments& arguments, int64_t item, int64_t tile, bool stays_plain,
                        float* target) const {
     const auto& [depth, height, width] = shape_.axes;
     const std::array<int64_t, 3> start = start_of(tile);
-    const int down = plan_.axes[1].phases;
-    for (int phase = 0; phase < plan_.axes[0].phases * down; ++phase) {
-      std::array<int64_t, size_t{kMostPoints} * kMostPoints> rows;
-      int64_t* row = rows.data();
-      for (int i = 0; i < plan_.axes[0].points; ++i) {
-        const int64_t z = source_of(0, start[0], i, phase / down);
-        for (int j = 0; j < plan_.axes[1].points; ++j) {
-          const int64_t y = source_of(1, start[1], j, phase % down);
-          *row++ =
-              z < 0 || y < 0 ? -1 : ((((item * depth.input) + z) * height.input) + y) * width.input;
-        }
-      }
-      transform_rows(arguments, item, rows.data(), start[2], form, target);
-      target += plan_.axes[2].phases * shape_.channels;
+    const int64_t item_voxels = depth.input * height.input * width.input;
+    simd::InputTile job{.axes = stays_plain ? plain_axes_.data() : tile_axes_.data(),
+                        .source_voxels = item_voxels,
+                        .target = target,
+                        .point_stride = stays_plain ? row_floats_ : input_stride_,
+                        .vector_stride = stays_plain ? widths_.lanes : vector_stride_,
+.is_cached = !plan_.shares_blocks};
+    std::array<int64_t, kMostPoints> neighbours;
+    if (joins_phases_) {
+      neighbours = places_of(2, start[2], 1);
+      job.neighbours = neighbours.data();
     }
-  }
-
-  void transform_rows(const Arguments& arguments, int64_t item, const int64_t* rows, int64_t start,
-                      Form form, float* target) const {
-    const simd::TileAxis across = plan_.axes[2];
-    // Away from the pads, the two phases of a plain input lie side by side, and fill a vector
-    // better.
-    const bool joins = across.phases == 2 && sources_.size() == 1 && !sources_[0].prologue &&
-                       source_of(2, start, 0, 0) >= 0 &&
-                       source_of(2, start, across.points - 1, 1) >= 0;
-    const int joined = joins ? 2 : 1;
-    for (int phase = 0; phase < across.phases; phase += joined) {
-      std::array<int64_t, kMostPoints> columns;
-      for (int k = 0; k < across.points; ++k) columns[k] = source_of(2, start, k, phase);
+    const int joined = joins_phases_ ? 2 : 1;
+    std::array<int, 3> phase = {};
+    while (phase[0] < plan_.axes[0].phases) {
+      for (int i = 0; i < 3; ++i)
+        job.places[i] = places_of(order_[i], start[order_[i]], phase[order_[i]]);
       for (const Neighbours::Source& source : sources_) {
-        const simd::Affine prologue =
-            source.prologue
-                ? source.prologue->at_item(arguments.reads.subspan(source.read + 1), item)
-                : simd::Affine{};
-        simd::transform_input({form.axes, rows, columns.data(), arguments.floats(source.read),
-                               source.channels, joined * source.channels,
-                               source.prologue ? &prologue : nullptr, target, form.stride});
-        target += source.channels;
+        simd::Affine prologue;
+        if (source.prologue)
+          prologue = source.prologue->at_item(arguments.reads.subspan(source.read + 1), item);
+        job.prologue = source.prologue ? &prologue : nullptr;
+        job.source = arguments.floats(source.read) + (item * item_voxels * source.channels);
+        job.channels = source.channels;
+        job.ahead = lead_floats(width.stride, source.channels);
+        simd::transform_input(job);
+        job.target += stays_plain ? joined * source.channels
+                                  : widths_.vectors(source.channels) * vector_stride_;
       }
+      phase[2] += joined;
+      for (int axis = 2; axis > 0 && phase[axis] == plan_.axes[axis].phases; ++phase[--axis])
+        phase[axis] = 0;
     }
   }
 
   void multiply(int64_t point, int64_t tiles, const float* inputs, float* outputs) const {
-    simd::Stretch stretch = {};
+    inputs += point * input_stride_;
+    outputs += point * output_stride_;
+    simd::PointProduct job{.inputs = inputs,
+                           .terms = terms_,
+                           .depth = depth_,
+                           .tiles = tiles,
+                           .group_tiles = plan_.group_tiles,
+                           .output_group_floats = vectors_ * vector_stride_,
+                           .takes_pairs = takes_pairs_};
+    // A shared block has left the cache, so each panel fetches a part of the next point.
     for (const Panel& panel : panels_) {
-      simd::TileProduct product{.stretches = &stretch,
-                                .stretch_count = 1,
-                                .depth = depth_,
-                                .panel = packed_.floats() + (point * point_weights()) +
-                                         (panel.first_vector * widths_.lanes * depth_),
-                                .sums_stride = padded_filters()};
-      for (int64_t first = 0; first < tiles; first += kTileRows) {
-        const int64_t rows = std::min<int64_t>(kTileRows, tiles - first);
-        for (int row = 0; row < rows; ++row)
-          stretch.rows[row] = inputs + (point * input_stride_) + ((first + row) * row_floats_);
-        product.sums = outputs + (point * output_stride_) + (first * padded_filters()) +
-                       (panel.first_vector * widths_.lanes);
-        tiles_[rows][panel.vectors](product);
+      job.panel = packed_.floats() + (point * point_weights()) +
+                  (panel.first_vector * widths_.lanes * depth_);
+      job.vectors = panel.vectors;
+      job.outputs = outputs + (panel.first_vector * vector_stride_);
+      if (plan_.shares_blocks) {
+        const auto part_of = [&](const float* point, int64_t stride) {
+          const int64_t share = ceil_div(stride, vectors_);
+          return simd::Lookahead{point + stride + (panel.first_vector * share), 4 * share * panel.vectors};
+        };
+        job.lookaheads = {part_of(inputs, input_stride_), part_of(outputs, output_stride_)};
       }
+      simd::multiply_point(job);
     }
   }
 
@@ -340,14 +378,15 @@ class WinogradKernel final : public DenseKernel {
     simd::Finish job = finishing(arguments, epilogue, part);
     job.voxels = voxels.data();
     job.rows = voxel - voxels.data();
+    job.ahead = lead_floats(1, shape_.filters);
     float* plain = nullptr;
     for (; job.first_vector < vectors_; ++job.first_vector) {
-      job.first_vector = simd::transform_output(plan_.axes.data(), source, output_stride_, job);
+      job.first_vector = simd::transform_output({tile_axes_.data(), source, output_stride_, vector_stride_, !plan_.shares_blocks}, job);
       if (job.first_vector == vectors_) break;
       if (plain == nullptr) {
         plain = reinterpret_cast<float*>(arguments.scratch + plain_offset_bytes_) +
                 (thread * plan_.points() * row_floats_);
-        transform_input(arguments, item, tile, {plain_axes_.data(), row_floats_}, plain);
+        transform_input(arguments, item, tile, true, plain);
       }
       compute_directly(plain, job);
     }
@@ -395,12 +434,12 @@ class WinogradKernel final : public DenseKernel {
       const int64_t first = (first_block(wave) + block) * plan_.block_tiles;
       const int64_t tiles = tiles_from(first);
       for (int64_t i = 0; i < tiles; ++i)
-        transform_input(arguments, part / parts_per_item_, first + i, transformed(),
-                        inputs + (i * row_floats_));
+        transform_input(arguments, part / parts_per_item_, first + i, false,
+                        inputs + place_of(i, std::ssize(terms_)));
       for (int64_t point = 0; point < plan_.points(); ++point)
         multiply(point, tiles, inputs, outputs);
       for (int64_t i = 0; i < tiles; ++i)
-        transform_output(arguments, part, first + i, outputs + (i * padded_filters()), thread);
+        transform_output(arguments, part, first + i, outputs + place_of(i, vectors_), thread);
     }
   }
 
@@ -409,14 +448,14 @@ class WinogradKernel final : public DenseKernel {
     float* outputs = inputs + (plan_.points() * input_stride_);
     const int64_t tiles = tiles_from(first);
     parallel_for(threads_, tiles, 1, [&](int64_t i, int64_t, int) {
-      transform_input(arguments, item, first + i, transformed(), inputs + (i * row_floats_));
+      transform_input(arguments, item, first + i, false, inputs + place_of(i, std::ssize(terms_)));
     });
     parallel_for(threads_, plan_.points(), 1,
                  [&](int64_t point, int64_t, int) { multiply(point, tiles, inputs, outputs); });
     parallel_for(threads_, parts_per_item_, 1, [&](int64_t own, int64_t, int thread) {
       for (int64_t i = own; i < tiles; i += parts_per_item_) {
         transform_output(arguments, (item * parts_per_item_) + own, first + i,
-                         outputs + (i * padded_filters()), thread);
+                         outputs + place_of(i, vectors_), thread);
       }
     });
   }
@@ -424,7 +463,13 @@ class WinogradKernel final : public DenseKernel {
   WinogradPlan plan_;
   int64_t depth_;  // of a product: the channels of each phase in turn
   std::vector<Neighbours::Source> sources_;
-  int64_t row_floats_ = 0;    // of one tile at one point, before the product
+  bool joins_phases_ = false;
+  bool takes_pairs_ = false;
+  std::vector<uint8_t> terms_;  // in each vector of a point
+  std::array<int, 3> order_ = {0, 1, 2};  // of the axes in a transform
+  std::array<simd::TileAxis, 3> tile_axes_;  // in that order
+  int64_t row_floats_ = 0;    // of a point of plain inputs
+  int64_t vector_stride_ = 0;  // from one vector of a point to the next, past a group's tiles
   int64_t input_stride_ = 0;  // from one point to the next
   int64_t output_stride_ = 0;
   int64_t thread_bytes_ = 0;

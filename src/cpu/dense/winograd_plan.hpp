@@ -13,6 +13,7 @@ struct WinogradPlan {
   std::array<simd::TileAxis, 3> axes;
   std::array<std::vector<int64_t>, 3> starts;  // of each tile's outputs, which lie a dilation apart
   int64_t block_tiles = 1;
+  int group_tiles = 1;  // that are multiplied together
   // Large weights are read once for a large block, on which all threads work. Small ones stay in
   // the cache, and each thread takes small blocks of its own.
   bool shares_blocks = false;

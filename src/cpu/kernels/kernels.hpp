@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cpu/kernel.hpp"
+#include "cpu/simd/levels.hpp"
 
 // Our own tactics. The table in tactics.cpp says which ops and types each is offered.
 namespace cuboid::cpu {
@@ -14,8 +15,11 @@ Offer make_depthwise(const Problem& problem);
 Offer make_direct_convolution(const Problem& problem);
 Offer make_direct_matmul(const Problem& problem);
 
+// depthwise.cpp
+Offer make_sliding_depthwise(const Problem& problem);
+
 // sliding.cpp
-Offer make_sliding(const Problem& problem);
+Offer make_sliding_pool(const Problem& problem);
 
 // pool.cpp
 Offer make_pool(const Problem& problem);
@@ -29,9 +33,14 @@ Offer make_roi_align(const Problem& problem);
 // map.cpp
 Offer make_map(const Problem& problem);
 
+// level_tables.cpp
+Offer make_level_tables(const Problem& problem);
+
 // reduce.cpp
 Offer make_reduce(const Problem& problem);
 Offer make_norm_coefficients(const Problem& problem);
+// Either of those, where the problem's first input is levels.
+std::unique_ptr<Kernel> make_level_statistics(const Problem& problem, simd::Dequantiser levels);
 
 // row_norm.cpp
 Offer make_row_norm(const Problem& problem);

@@ -266,6 +266,12 @@ class Translator {
     }
     if (const std::optional<int> x = gelu_argument(code_, static_cast<int>(registers_.size())))
       return emit(VectorOp::kGelu, registers_[*x], registers_[*x]);
+    for (int side = 0; side < 2 && instruction.op == ScalarOp::kMul; ++side) {
+      const Instruction& gate = code_[instruction.arguments[side]];
+      if (gate.op == ScalarOp::kSigmoid && gate.type == DType::kF32 &&
+          gate.arguments[0] == instruction.arguments[1 - side])
+        return emit(VectorOp::kSwish, arguments[1 - side], arguments[1 - side]);
+    }
     if (instruction.op == ScalarOp::kPow) {
       const Instruction& exponent = code_[instruction.arguments[1]];
       if (exponent.op == ScalarOp::kConstant && (exponent.real == 2 || exponent.real == 3)) {

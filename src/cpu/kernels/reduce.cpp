@@ -137,21 +137,32 @@ class Stages {
   int64_t partial_count() const { return outer_ * pieces_ * inner_; }
   int64_t result_count() const { return result_count_; }
 
+  // Returns the scratch that it needs for that, in which each thread has a piece as floats.
+  int64_t read_levels(simd::Dequantiser levels) {
+    levels_ = levels;
+    return int64_t{sizeof(float)} * threads_ * piece_floats();
+  }
+
   // Calls summarise(piece, index of its first partial result).
   template <typename Summarise>
-  void for_each_piece(const float* x, const Summarise& summarise) const {
+  void for_each_piece(const void* x, std::byte* scratch, const Summarise& summarise) const {
     const int64_t strips = ceil_div(inner_, kMaxColumns);
-    const int64_t piece_floats = std::min(length_, piece_length_) * std::min(inner_, kMaxColumns);
-    parallel_for(threads_, outer_ * pieces_ * strips, units_per_chunk(piece_floats),
-                 [&](int64_t unit, int64_t end, int) {
+    parallel_for(threads_, outer_ * pieces_ * strips, units_per_chunk(piece_floats()),
+                 [&](int64_t unit, int64_t end, int thread) {
                    for (; unit < end; ++unit) {
                      const int64_t row = unit / strips;
                      const int64_t column = unit % strips * kMaxColumns;
                      const int64_t position = row % pieces_ * piece_length_;
-                     summarise(Piece{x + (((row / pieces_ * length_) + position) * inner_) + column,
-                                     std::min(piece_length_, length_ - position),
-                                     std::min(kMaxColumns, inner_ - column), inner_},
-                               (row * inner_) + column);
+                     const int64_t first = (((row / pieces_ * length_) + position) * inner_) + column;
+                     Piece piece{nullptr, std::min(piece_length_, length_ - position),
+                                 std::min(kMaxColumns, inner_ - column), inner_};
+                     if (levels_) {
+                       dequantise(static_cast<const uint8_t*>(x) + first, piece,
+                                  reinterpret_cast<float*>(scratch) + (thread * piece_floats()));
+                     } else {
+                       piece.data = static_cast<const float*>(x) + first;
+                     }
+                     summarise(piece, (row * inner_) + column);
                    }
                  });
   }
@@ -174,6 +185,18 @@ class Stages {
   }
 
  private:
+  int64_t piece_floats() const {
+    return round_up(std::min(length_, piece_length_) * std::min(inner_, kMaxColumns), kCacheLineBytes / 4);
+  }
+
+  void dequantise(const uint8_t* levels, Piece& piece, float* target) const {
+    const int64_t joined = piece.width == piece.stride ? piece.length : 1;
+    for (int64_t i = 0; i < piece.length; i += joined)
+      simd::dequantise(*levels_, levels + (i * piece.stride), target + (i * piece.width), joined * piece.width);
+    piece.data = target;
+    piece.stride = piece.width;
+  }
+
   static std::pair<int64_t, int64_t> longest_run(const Extents& extents,
                                                  const std::vector<bool>& is_reduced) {
     std::pair<int64_t, int64_t> best = {0, 0};
@@ -193,6 +216,7 @@ class Stages {
   }
 
   int threads_;
+  std::optional<simd::Dequantiser> levels_;
   int64_t outer_ = 1;
   int64_t length_ = 1;
   int64_t inner_ = 1;
@@ -212,19 +236,20 @@ std::vector<bool> marks_of(const std::vector<int>& axes, size_t rank) {
 
 class ReduceKernel final : public Kernel {
  public:
-  ReduceKernel(const Problem& problem, const Reduce& op)
+  ReduceKernel(const Problem& problem, const Reduce& op, std::optional<simd::Dequantiser> levels)
       : stages_(problem.inputs[0].extents, marks_of(op.axes, problem.inputs[0].extents.size()),
                 problem.threads) {
     if (op.kind == Reduce::Kind::kMax) fold_ = Fold::kMax;
     if (op.kind == Reduce::Kind::kMin) fold_ = Fold::kMin;
     if (op.kind == Reduce::Kind::kMean)
       divisor_ = problem.inputs[0].count() / stages_.result_count();
-    traits_.scratch_bytes = stages_.partial_count() * int64_t{sizeof(float)};
+    if (levels) partials_offset_bytes_ = stages_.read_levels(*levels);
+    traits_.scratch_bytes = partials_offset_bytes_ + (stages_.partial_count() * int64_t{sizeof(float)});
   }
 
   void run(const Arguments& arguments) override {
-    auto* partials = reinterpret_cast<float*>(arguments.scratch);
-    stages_.for_each_piece(arguments.floats(0), [&](const Piece& piece, int64_t index) {
+    auto* partials = reinterpret_cast<float*>(arguments.scratch + partials_offset_bytes_);
+    stages_.for_each_piece(arguments.reads[0], arguments.scratch, [&](const Piece& piece, int64_t index) {
       fold_piece(fold_, piece, partials + index);
     });
     stages_.for_each_result(
@@ -238,6 +263,7 @@ class ReduceKernel final : public Kernel {
 
  private:
   Stages stages_;
+  int64_t partials_offset_bytes_ = 0;
   Fold fold_ = Fold::kSum;
   int64_t divisor_ = 1;
 };
@@ -256,7 +282,7 @@ Stages norm_stages(const Problem& problem, const Norm& norm) {
 
 class NormCoefficientsKernel final : public Kernel {
  public:
-  NormCoefficientsKernel(const Problem& problem, const Norm& norm)
+  NormCoefficientsKernel(const Problem& problem, const Norm& norm, std::optional<simd::Dequantiser> levels)
       : stages_(norm_stages(problem, norm)),
         epsilon_(norm.epsilon),
         is_affine_(norm.channel_axis.has_value()) {
@@ -266,12 +292,13 @@ class NormCoefficientsKernel final : public Kernel {
       channels_ = split.extent;
       inner_ = split.inner;
     }
-    traits_.scratch_bytes = checked_multiply(stages_.partial_count(), sizeof(Moments));
+    if (levels) partials_offset_bytes_ = stages_.read_levels(*levels);
+    traits_.scratch_bytes = partials_offset_bytes_ + checked_multiply(stages_.partial_count(), sizeof(Moments));
   }
 
   void run(const Arguments& arguments) override {
-    auto* partials = reinterpret_cast<Moments*>(arguments.scratch);
-    stages_.for_each_piece(arguments.floats(0), [&](const Piece& piece, int64_t index) {
+    auto* partials = reinterpret_cast<Moments*>(arguments.scratch + partials_offset_bytes_);
+    stages_.for_each_piece(arguments.reads[0], arguments.scratch, [&](const Piece& piece, int64_t index) {
       measure_piece(piece, partials + index);
     });
     stages_.for_each_result(
@@ -292,6 +319,7 @@ class NormCoefficientsKernel final : public Kernel {
   }
 
   Stages stages_;
+  int64_t partials_offset_bytes_ = 0;
   double epsilon_;
   bool is_affine_;
   int64_t group_size_ = 1;
@@ -304,11 +332,17 @@ class NormCoefficientsKernel final : public Kernel {
 Offer make_reduce(const Problem& problem) {
   const auto& op = problem.as<Reduce>();
   if (op.kind == Reduce::Kind::kProduct) return Declined{"it is a product"};
-  return std::make_unique<ReduceKernel>(problem, op);
+  return std::make_unique<ReduceKernel>(problem, op, std::nullopt);
 }
 
 Offer make_norm_coefficients(const Problem& problem) {
-  return std::make_unique<NormCoefficientsKernel>(problem, problem.as<NormCoefficients>().norm);
+  return std::make_unique<NormCoefficientsKernel>(problem, problem.as<NormCoefficients>().norm, std::nullopt);
+}
+
+std::unique_ptr<Kernel> make_level_statistics(const Problem& problem, simd::Dequantiser levels) {
+  if (const auto* op = std::get_if<Reduce>(problem.op))
+    return std::make_unique<ReduceKernel>(problem, *op, levels);
+  return std::make_unique<NormCoefficientsKernel>(problem, problem.as<NormCoefficients>().norm, levels);
 }
 
 }  // namespace cuboid::cpu

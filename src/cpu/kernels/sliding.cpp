@@ -1,4 +1,4 @@
-// Depthwise convolutions and max pools whose windows overlap along the rows. A thread takes a band
+// Max pools whose windows overlap along the rows. A thread takes a band
 // of rows through the depth, so that each input row stays in its cache for all the windows on it.
 #include "cpu/simd/sliding.hpp"
 
@@ -7,7 +7,6 @@
 #include "cpu/kernels/kernels.hpp"
 #include "cpu/kernels/map_program.hpp"
 #include "cpu/parallel.hpp"
-#include "cpu/weight_cache.hpp"
 
 namespace cuboid::cpu {
 namespace {
@@ -18,18 +17,13 @@ constexpr int64_t kMostLines = 64;
 class SlidingKernel final : public Kernel {
  public:
   SlidingKernel(const Problem& problem, const DenseShape& shape, simd::SlidingFunction slide)
-      : shape_(shape), slide_(slide), threads_(problem.threads), inputs_(problem.inputs.size()) {
+      : shape_(shape), slide_(slide), threads_(problem.threads), pads_are_zeros_(problem.as<Pool>().pads_are_zeros) {
     const auto& [depth, height, width] = shape.axes;
     const int64_t fitting = kBandBytes / (4 * depth.size * width.input * shape.channels);
     band_rows_ = std::clamp<int64_t>(((fitting - height.size) / height.stride) + 1,
                                      std::min<int64_t>(2, height.output), height.output);
     bands_ = ceil_div(height.output, band_rows_);
     slabs_ = std::min(ceil_div(8 * int64_t{threads_}, shape.batch * bands_), depth.output);
-    if (const auto* pool = std::get_if<Pool>(problem.op)) {
-      pads_are_zeros_ = pool->pads_are_zeros;
-    } else {
-      pack(*problem.weights, *problem.inputs[1].constant);
-    }
     if (problem.epilogue.empty()) return;
     auto compiled =
         compile_map(problem.epilogue, problem.epilogue_inputs(), problem.outputs[0].extents);
@@ -47,33 +41,20 @@ class SlidingKernel final : public Kernel {
   }
 
  private:
-  // [taps, channels]
-  void pack(WeightCache& cache, const Tensor& weights) {
-    const int64_t taps = shape_.taps();
-    const int64_t channels = shape_.channels;
-    weights_ = cache.packed(weights, "by tap", 4 * taps * channels, [&](std::byte* target) {
-      for (int64_t i = 0; i < taps * channels; ++i) {
-        reinterpret_cast<float*>(target)[i] =
-            weights.data<float>()[(i % channels * taps) + (i / channels)];
-      }
-    });
-  }
-
   void compute_band(const Arguments& arguments, int64_t item, int64_t z, int64_t top) const {
     const auto& [depth, height, width] = shape_.axes;
     const int64_t channels = shape_.channels;
     const int64_t plane = ((item * depth.output) + z) * height.output;
-    std::array<simd::Line, kMostLines> lines;
+    std::array<const float*, kMostLines> lines;
     for (int64_t y = top; y < std::min(top + band_rows_, height.output); ++y) {
       int64_t count = 0;
-      for (int64_t i = 0, tap = 0; i < depth.size; ++i) {
-        for (int64_t j = 0; j < height.size; ++j, tap += width.size) {
+      for (int64_t i = 0; i < depth.size; ++i) {
+        for (int64_t j = 0; j < height.size; ++j) {
           const int64_t from_z = depth.source(z, i);
           const int64_t from_y = height.source(y, j);
           if (from_z < 0 || from_y < 0) continue;
           const int64_t row = (((item * depth.input) + from_z) * height.input) + from_y;
-          lines[count++] = {arguments.floats(0) + (row * width.input * channels),
-                            weights_.bytes ? weights_.floats() + (tap * channels) : nullptr};
+          lines[count++] = arguments.floats(0) + (row * width.input * channels);
         }
       }
       const int64_t first = (plane + y) * width.output * channels;
@@ -81,7 +62,7 @@ class SlidingKernel final : public Kernel {
               arguments.output_floats() + first, pads_are_zeros_,
               count < depth.size * height.size});
       if (epilogue_) {
-        epilogue_->run(arguments.outputs[0], arguments.reads.subspan(inputs_), arguments.outputs[0],
+        epilogue_->run(arguments.outputs[0], arguments.reads.subspan(1), arguments.outputs[0],
                        first, first + (width.output * channels));
       }
     }
@@ -90,38 +71,24 @@ class SlidingKernel final : public Kernel {
   DenseShape shape_;
   simd::SlidingFunction slide_;
   int threads_;
-  size_t inputs_;
+  bool pads_are_zeros_;
   int64_t band_rows_ = 1;
   int64_t bands_ = 1;
   int64_t slabs_ = 1;  // into which the depth is cut, where there are few bands
-  bool pads_are_zeros_ = false;
-  PackedWeights weights_;
   std::optional<MapProgram> epilogue_;
 };
 
-// Null for an op of another kind.
-const Window* sliding_window(const Problem& problem) {
-  if (const auto* pool = std::get_if<Pool>(problem.op)) {
-    // What ceil_mode adds beyond the pads is no zero.
-    const bool suits = pool->kind == Pool::Kind::kMax && !(pool->ceil_mode && pool->pads_are_zeros);
-    return suits ? &pool->window : nullptr;
-  }
-  const auto& conv = problem.as<Conv>();
-  const bool is_depthwise = conv.groups == problem.inputs[0].extents.back() &&
-                            conv.groups == problem.outputs[0].extents.back();
-  return is_depthwise && problem.inputs[1].constant != nullptr ? &conv.window : nullptr;
-}
-
 }  // namespace
 
-Offer make_sliding(const Problem& problem) {
-  const Window* window = sliding_window(problem);
-  if (window == nullptr || window->size() > 3) return Declined{};
-  const DenseShape shape = DenseShape::of(problem, *window);
+Offer make_sliding_pool(const Problem& problem) {
+  const auto& pool = problem.as<Pool>();
+  // What ceil_mode adds beyond the pads is no zero.
+  if (pool.kind != Pool::Kind::kMax || (pool.ceil_mode && pool.pads_are_zeros) ||
+      pool.window.size() > 3)
+    return Declined{};
+  const DenseShape shape = DenseShape::of(problem, pool.window);
   const auto& [depth, height, width] = shape.axes;
-  const simd::SlidingFunction slide = std::holds_alternative<Pool>(*problem.op)
-                                          ? simd::sliding_maximum(width.size, width.stride)
-                                          : simd::sliding_depthwise(width.size, width.stride);
+  const simd::SlidingFunction slide = simd::sliding_maximum(width.size, width.stride);
   if (slide == nullptr || width.dilation != 1 || width.pad >= width.size ||
       ((width.output - 1) * width.stride) - width.pad >= width.input ||
       width.output < simd::kLeastSlidingOutputs || depth.size > kMostLines / height.size ||

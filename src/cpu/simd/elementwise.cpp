@@ -67,6 +67,19 @@ HWY_INLINE Vector gelu(Vector x) {
   return hn::NegMulAdd(size, exponential(log_tail), maximum(x, splat(0)));
 }
 
+// Its numerator carries a NaN, and 2^128 is infinite, so this exponential needs no special cases.
+HWY_INLINE Vector swish(Vector x) {
+  const Vector t = hn::Min(hn::Max(hn::Neg(x), splat(-30)), splat(89));
+  const Vector rounder = splat(0x1.8p23F + 127);  // leaves the exponent's field in the low bits
+  const Vector biased = hn::MulAdd(t, splat(1.44269504F), rounder);
+  const Vector n = hn::Sub(biased, rounder);
+  const Vector r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), t));
+  const Vector power =
+      hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), biased)));
+  const Vector rest = polynomial(r, 1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 0.5F, 1.F, 1.F);
+  return hn::Div(x, hn::MulAdd(rest, power, splat(1)));
+}
+
 template <VectorOp op>
 HWY_INLINE Vector compute(Vector a, Vector b, Vector c) {
   using enum VectorOp;
@@ -91,6 +104,7 @@ HWY_INLINE Vector compute(Vector a, Vector b, Vector c) {
     case kSoftplus:
       return hn::Add(maximum(a, splat(0)), logarithm_of_one_plus(exponential(hn::Neg(hn::Abs(a)))));
     case kGelu: return gelu(a);
+    case kSwish: return swish(a);
     case kAdd: return hn::Add(a, b);
     case kSub: return hn::Sub(a, b);
     case kMul: return hn::Mul(a, b);

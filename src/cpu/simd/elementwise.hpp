@@ -24,6 +24,7 @@ enum class VectorOp : uint8_t {
   kSigmoid,
   kSoftplus,
   kGelu,  // x * 0.5 * (erf(x / sqrt(2)) + 1)
+  kSwish,  // x * sigmoid(x)
   kAdd,
   kSub,
   kMul,

@@ -55,9 +55,8 @@ constexpr int rows_for(int vectors) {
   return std::min(kTileRows * kTileVectors / vectors, kMostIntegerRows);
 }
 
-template <int kVectors, bool kIsWhole>
+template <int kVectors, int kRows, bool kIsWhole>
 struct Finisher {
-  static constexpr int kRows = rows_for(kVectors);
   using Values = Vector[kVectors][kRows];
 
   const IntegerTile& job;
@@ -154,14 +153,17 @@ struct Finisher {
   }
 };
 
-template <int kVectors, bool kIsWhole>
+template <int kVectors, bool kIsWhole, bool kPairs = false>
 HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerTile& job) {
   constexpr int kRows = rows_for(kVectors);
   IntegerVector sums[kVectors][kRows];
+  const auto start_of = [&](int v) HWY_ATTR {
+    return hn::Sub(hn::LoadU(Integers(), job.minuend + (v * kLanes)),
+                   hn::LoadU(Integers(), job.subtrahend + (v * kLanes)));
+  };
   CUBOID_UNROLLED
   for (int v = 0; v < kVectors; ++v) {
-    const IntegerVector start = hn::Sub(hn::LoadU(Integers(), job.minuend + (v * kLanes)),
-                                        hn::LoadU(Integers(), job.subtrahend + (v * kLanes)));
+    const IntegerVector start = kPairs ? hn::Zero(Integers()) : start_of(v);
     CUBOID_UNROLLED
     for (int r = 0; r < kRows; ++r) sums[v][r] = start;
   }
@@ -178,21 +180,26 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerTile& job) {
     for (int r = 0; r < kRows; ++r) {
       int32_t quad = 0;
       std::memcpy(&quad, rows[r] + *offset, sizeof quad);
-      const IntegerVector levels = hn::Set(Integers(), quad);
+      const IntegerVector levels = kPairs ? splat_pair(Integers(), rows[r] + *offset) : hn::Set(Integers(), quad);
       CUBOID_UNROLLED
       for (int v = 0; v < kVectors; ++v)
         sums[v][r] = add_dot_products(sums[v][r], levels, weights[v]);
     }
   }
-  Vector values[kVectors][kRows];
+  constexpr int kResults = kPairs ? 1 : kVectors;
+  Vector values[kResults][kRows];
   CUBOID_UNROLLED
-  for (int i = 0; i < kVectors * kRows; ++i)
-    values[i / kRows][i % kRows] = hn::ConvertTo(Floats(), sums[i / kRows][i % kRows]);
-  Finisher<kVectors, kIsWhole>{job}.finish(values);
+  for (int i = 0; i < kResults * kRows; ++i) {
+    IntegerVector sum = sums[i / kRows][i % kRows];
+    if constexpr (kPairs) sum = hn::Add(sums_of_pairs(Integers(), sum, sums[kVectors - 1][i]), start_of(0));
+    values[i / kRows][i % kRows] = hn::ConvertTo(Floats(), sum);
+  }
+  Finisher<kResults, kRows, kIsWhole>{job}.finish(values);
 }
 
+template <int kVectors, bool kPairs>
 void multiply_one_vector(const IntegerTile& job) {
-  job.filters < kLanes ? multiply_tile<1, false>(job) : multiply_tile<1, true>(job);
+  job.filters < kLanes ? multiply_tile<kVectors, false, kPairs>(job) : multiply_tile<kVectors, true, kPairs>(job);
 }
 
 template <int kVectors>
@@ -209,7 +216,9 @@ constexpr IntegerTiles::Shape shape_of() {
 const IntegerTiles* integer_tiles_any() {
   static constexpr IntegerTiles kTiles = {
       HWY_TARGET == HWY_NEON,
-      {{{}, {rows_for(1), multiply_one_vector}, shape_of<2>(), shape_of<3>(), shape_of<4>()}}};
+      {{{}, {rows_for(1), multiply_one_vector<1, false>}, shape_of<2>(), shape_of<3>(), shape_of<4>()}},
+{rows_for(2), multiply_one_vector<2, true>},
+{rows_for(1), multiply_tile<1, false, true>}};
   static const bool is_there = has_dot_product();
   return is_there ? &kTiles : nullptr;
 }

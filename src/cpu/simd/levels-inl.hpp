@@ -21,8 +21,11 @@ constexpr float kRounder = 0x1.8p23F;
 
 // These two touch only the first `count` levels, from 1 to kLanes.
 HWY_INLINE Vector load_levels(const uint8_t* source, bool are_signed, int64_t count) {
-  uint8_t lanes[kLanes] = {};
-  if (count < kLanes) source = std::copy_n(source, count, lanes) - count;
+  uint8_t lanes[kLanes];
+  if (count < kLanes) {
+    std::fill_n(lanes, kLanes, 0);
+    source = std::copy_n(source, count, lanes) - count;
+  }
   const auto bytes = hn::LoadU(Levels(), source);
   return hn::ConvertTo(
       Floats(), are_signed

@@ -29,7 +29,47 @@ void raise_all(const Level* levels, Level* maxima, int64_t count) {
   }
 }
 
+#if HWY_TARGET != HWY_SCALAR
+using Bytes = hn::ScalableTag<uint8_t>;
+
+// A shuffle takes 16 entries, so the upper bits choose among several.
+template <int kEntries>
+HWY_INLINE hn::Vec<Bytes> entries_of(const uint8_t* table, hn::Vec<Bytes> levels,
+                                     hn::Vec<Bytes> lower_bits) {
+  if constexpr (kEntries == 16) {
+    return hn::TableLookupBytes(hn::LoadDup128(Bytes(), table), lower_bits);
+  } else {
+    return hn::IfThenElse(hn::TestBit(levels, hn::Set(Bytes(), kEntries / 2)),
+                          entries_of<kEntries / 2>(table + (kEntries / 2), levels, lower_bits),
+                          entries_of<kEntries / 2>(table, levels, lower_bits));
+  }
+}
+#endif
+
 }  // namespace
+
+void look_up_any(const uint8_t* table, const uint8_t* levels, uint8_t* result, int64_t count) {
+  int64_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  HWY_ALIGN uint8_t own[256];
+  std::copy_n(table, 256, own);
+  for (constexpr int64_t kBytes = 4 * kLanes; i + kBytes <= count; i += kBytes) {
+    const auto x = hn::LoadU(Bytes(), levels + i);
+    hn::StoreU(entries_of<256>(own, x, hn::And(x, hn::Set(Bytes(), 15))), Bytes(), result + i);
+  }
+#endif
+  for (; i < count; ++i) result[i] = table[levels[i]];
+}
+
+void dequantise_any(const Dequantiser& dequantiser, const uint8_t* levels, float* result,
+                    int64_t count) {
+  const Vector zero_point = splat(dequantiser.zero_point), scale = splat(dequantiser.scale);
+  const bool are_signed = dequantiser.are_signed;
+  for_each_vector(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
+    store_first(hn::Mul(hn::Sub(load_levels(levels + i, are_signed, lanes), zero_point), scale),
+                result + i, lanes);
+  });
+}
 
 void raise_levels_any(const uint8_t* levels, bool are_signed, uint8_t* maxima, int64_t count) {
   if (!are_signed) return raise_all(levels, maxima, count);
@@ -71,7 +111,15 @@ HWY_EXPORT(quantise_any);
 HWY_EXPORT(widen_levels_any);
 HWY_EXPORT(narrow_levels_any);
 HWY_EXPORT(raise_levels_any);
+HWY_EXPORT(look_up_any);
+HWY_EXPORT(dequantise_any);
 
+void look_up(const uint8_t* table, const uint8_t* levels, uint8_t* result, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(look_up_any)(table, levels, result, count);
+}
+void dequantise(const Dequantiser& dequantiser, const uint8_t* levels, float* result, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(dequantise_any)(dequantiser, levels, result, count);
+}
 void quantise(const Quantiser& quantiser, const float* x, float* result, int64_t count) {
   HWY_DYNAMIC_DISPATCH(quantise_any)(quantiser, x, result, count);
 }

@@ -14,6 +14,17 @@ struct Quantiser {
   bool dequantises = false;  // then gives (that - zero_point) * scale
 };
 
+// (level - zero_point) * scale
+struct Dequantiser {
+  float zero_point = 0;
+  float scale = 1;
+  bool are_signed = false;
+};
+void dequantise(const Dequantiser& dequantiser, const uint8_t* levels, float* result, int64_t count);
+
+// The table has 256 entries. The result may be `levels`.
+void look_up(const uint8_t* table, const uint8_t* levels, uint8_t* result, int64_t count);
+
 // As floats, with the level 0 for NaN. The result may be `x`.
 void quantise(const Quantiser& quantiser, const float* x, float* result, int64_t count);
 

@@ -4,7 +4,7 @@
 #define HWY_TARGET_INCLUDE "cpu/simd/products.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/simd/affine-inl.hpp"
+#include "cpu/simd/finish-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace cuboid::cpu::simd::HWY_NAMESPACE {
@@ -55,6 +55,8 @@ HWY_NOINLINE void multiply_tile(const TileProduct& job) {
     }
   }
   const int64_t depth = job.depth;
+  const auto* coming = static_cast<const char*>(job.coming != nullptr ? job.coming : job.panel);
+  const int64_t coming_step_bytes = job.coming_step_bytes;
   const Stretch* const end = job.stretches + job.stretch_count;
   for (const Stretch* stretch = job.stretches; stretch != end; ++stretch) {
     const float* panel = job.panel + (stretch->first_term * kWidth);
@@ -76,6 +78,10 @@ HWY_NOINLINE void multiply_tile(const TileProduct& job) {
     int64_t term = 0;
     // Unrolling a full tile would make the compiler spill its sums.
     for (; term + kCopies <= depth; term += kCopies, panel += kCopies * kWidth) {
+      if constexpr (kVectors > 1) {
+        prefetch(coming);
+        coming += coming_step_bytes;
+      }
       add_term(0, term, 0);
       if constexpr (kCopies > 1) add_term(1, term, 1);
     }
@@ -115,85 +121,35 @@ TileFunction tile_of(int rows, int vectors) {
   return multiply_tile<kRows, kVectors>;
 }
 
-// Sums in float about the first value, which is near enough to the rest.
-struct Spread {
-  Vector pivot;
-  Vector sum;
-  Vector squares;
-  int count = 0;
+// With 32 registers, more sums share each load.
+constexpr int kNarrowFilters = kTileVectors == 4 ? 8 : 6;
+constexpr int kNarrowVectors = kTileVectors == 4 ? 3 : 2;
 
-  // An implicit constructor would not be compiled for this instruction set.
-  HWY_INLINE Spread() : pivot(splat(0)), sum(pivot), squares(pivot) {}
-
-  HWY_INLINE void add(Vector x) {
-    if (count++ == 0) pivot = x;
-    const Vector distance = hn::Sub(x, pivot);
-    sum = hn::Add(sum, distance);
-    squares = hn::MulAdd(distance, distance, squares);
-  }
-
-  HWY_INLINE void add_to(LaneSums& total) const {
-    float parts[3][kLanes];
-    store(pivot, parts[0]);
-    store(sum, parts[1]);
-    store(squares, parts[2]);
-    if (total.count == 0) std::copy_n(parts[0], kLanes, total.centre);
-    total.count += count;
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const double gap = parts[0][lane] - total.centre[lane];
-      total.sum[lane] += parts[1][lane] + (count * gap);
-      total.squares[lane] += parts[2][lane] + (gap * ((2.0 * parts[1][lane]) + (count * gap)));
-    }
-  }
-};
-
-template <bool kMeasures, bool kIsWhole>
-HWY_INLINE void finish_vector(const Finish job, int64_t index) {
-  const int64_t lanes = kIsWhole ? kLanes : job.filters;
-  const int64_t channel =
-      kIsWhole ? std::min((job.first_vector + index) * kLanes, job.filters - kLanes) : 0;
-  const AffineVector affine(*job.epilogue, channel, lanes);
-  const Affine::Activation activation = job.epilogue->activation;
-  const float* residual = job.epilogue->residual;
-  const float* source = job.sums + (index * kLanes);
-  Spread spread;
-  for (int64_t row = 0; row < job.rows; ++row, source += job.sums_stride) {
-    const int64_t voxel = job.voxels != nullptr ? job.voxels[row] : job.first_voxel + row;
-    if (voxel < 0) continue;
-    const int64_t at = (voxel * job.filters) + channel;
-    Vector x = affine.shifted(load(source));
-    if (residual != nullptr)
-      x = hn::Add(x, kIsWhole ? load(residual + at) : load_first(residual + at, lanes));
-    x = affine.activated(x, activation);
-    store_first(x, job.output + at, lanes);
-    if constexpr (kMeasures) spread.add(x);
-  }
-  if constexpr (kMeasures) spread.add_to(job.statistics[job.first_vector + index]);
-}
-
-template <int kFilters>
-HWY_NOINLINE void narrow_filters(const NarrowProduct job, int64_t first) {
-  for (int64_t voxel = 0; voxel < job.voxels; voxel += 2 * kLanes) {
-    Vector sums[kFilters][2];
+template <int kFilters, int kVectors>
+HWY_NOINLINE void narrow_tile(const NarrowProduct& job, int64_t first, int64_t voxel) {
+  Vector sums[kFilters][kVectors];
+  CUBOID_UNROLLED
+  for (int i = 0; i < kFilters * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
+  const float* weights = job.weights + first;
+  const float* planes = job.planes + voxel;
+  const int64_t filters = job.filters;
+  for (const int32_t *offset = job.offsets, *end = offset + job.terms; offset != end;
+       ++offset, weights += filters) {
+    Vector inputs[kVectors];
     CUBOID_UNROLLED
-    for (int f = 0; f < kFilters; ++f) sums[f][0] = sums[f][1] = splat(0);
-    const float* weights = job.weights + first;
-    const float* planes = job.planes + voxel;
-    for (int64_t term = 0; term < job.terms; ++term, weights += job.filters) {
-      const Vector left = load(planes + job.offsets[term]);
-      const Vector right = load(planes + job.offsets[term] + kLanes);
-      CUBOID_UNROLLED
-      for (int f = 0; f < kFilters; ++f) {
-        const Vector weight = splat(weights[f]);
-        sums[f][0] = hn::MulAdd(left, weight, sums[f][0]);
-        sums[f][1] = hn::MulAdd(right, weight, sums[f][1]);
-      }
-    }
+    for (int v = 0; v < kVectors; ++v) inputs[v] = held(load(planes + *offset + (v * kLanes)));
     CUBOID_UNROLLED
     for (int f = 0; f < kFilters; ++f) {
-      store(sums[f][0], job.sums + ((first + f) * job.sums_stride) + voxel);
-      store(sums[f][1], job.sums + ((first + f) * job.sums_stride) + voxel + kLanes);
+      const Vector weight = splat(weights[f]);
+      CUBOID_UNROLLED
+      for (int v = 0; v < kVectors; ++v) sums[f][v] = hn::MulAdd(inputs[v], weight, sums[f][v]);
     }
+  }
+  float* target = job.sums + (first * job.sums_stride) + voxel;
+  CUBOID_UNROLLED
+  for (int f = 0; f < kFilters; ++f, target += job.sums_stride) {
+    CUBOID_UNROLLED
+    for (int v = 0; v < kVectors; ++v) store(sums[f][v], target + (v * kLanes));
   }
 }
 
@@ -202,7 +158,14 @@ void narrow_group(const NarrowProduct& job, int64_t first, int64_t count) {
   if constexpr (kFilters > 1) {
     if (count < kFilters) return narrow_group<kFilters - 1>(job, first, count);
   }
-  narrow_filters<kFilters>(job, first);
+  // Pairs of the wider tiles, so that whole pairs of vectors remain.
+  constexpr int64_t kWide = kNarrowVectors * kLanes;
+  int64_t voxel = 0;
+  for (; voxel + (2 * kWide) - (2 * kLanes) < job.voxels; voxel += 2 * kWide) {
+    narrow_tile<kFilters, kNarrowVectors>(job, first, voxel);
+    narrow_tile<kFilters, kNarrowVectors>(job, first, voxel + kWide);
+  }
+  for (; voxel < job.voxels; voxel += 2 * kLanes) narrow_tile<kFilters, 2>(job, first, voxel);
 }
 
 }  // namespace
@@ -214,22 +177,14 @@ TileFunction tile_function_any(int rows, int vectors) {
 }
 
 void finish_any(const Finish& job) {
-  for (int64_t index = 0; index < job.vectors; ++index) {
-    if (job.filters < kLanes) {
-      job.statistics != nullptr ? finish_vector<true, false>(job, index)
-                                : finish_vector<false, false>(job, index);
-    } else {
-      job.statistics != nullptr ? finish_vector<true, true>(job, index)
-                                : finish_vector<false, true>(job, index);
-    }
-  }
+  for (int64_t index = 0; index < job.vectors; ++index) finish_vector(job, index);
 }
 
 void multiply_narrow_any(const NarrowProduct& job) {
-  const int64_t groups = (job.filters + kTileRows - 1) / kTileRows;
+  const int64_t groups = (job.filters + kNarrowFilters - 1) / kNarrowFilters;
   for (int64_t group = 0; group < groups; ++group) {
     const int64_t first = job.filters * group / groups;
-    narrow_group<kTileRows>(job, first, (job.filters * (group + 1) / groups) - first);
+    narrow_group<kNarrowFilters>(job, first, (job.filters * (group + 1) / groups) - first);
   }
   const Affine epilogue = *job.epilogue;
   AffineVector affine({.slope = epilogue.slope}, 0, kLanes);

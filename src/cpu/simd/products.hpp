@@ -61,6 +61,9 @@ struct TileProduct {
   // If set, the results go through it into the output, from this float on, and not into `sums`.
   const PanelEpilogue* epilogue;
   int64_t first_float;
+  // Memory that is fetched meanwhile, a step for each term.
+  const void* coming;
+  int64_t coming_step_bytes;
 };
 // For 1 to kTileRows rows, and 1 to panel_vectors vectors.
 using TileFunction = void (*)(const TileProduct&);
@@ -87,6 +90,7 @@ struct Finish {
   const Affine* epilogue;
   float* output;
   LaneSums* statistics;  // for each vector of the layer; may be null
+  int64_t ahead;         // the floats from a result to one that is soon to come
 };
 void finish(const Finish& job);
 

@@ -27,31 +27,6 @@ struct Tile {
     return column < kSize - 1 ? column >= first : column <= kColumns - kSize || column < end;
   }
 
-  HWY_INLINE void convolve(const SlidingRow& row, Vector* results) const {
-    const int64_t channels = row.channels;
-    CUBOID_UNROLLED
-    for (int v = 0; v < kVoxels; ++v) results[v] = splat(0);
-    for (const Line line : row.lines) {
-      Vector weights[kSize];
-      CUBOID_UNROLLED
-      for (int tap = 0; tap < kSize; ++tap)
-        weights[tap] = load(line.weights + (tap * channels) + channel);
-      int64_t at = offset + channel;
-      CUBOID_UNROLLED
-      for (int column = 0; column < kColumns; ++column) {
-        if (!has(column)) continue;
-        const Vector x = load(line.input + at);
-        at += channels;
-        CUBOID_UNROLLED
-        for (int tap = 0; tap < kSize; ++tap) {
-          const int v = (column - tap) / kStride;
-          if (column >= tap && (column - tap) % kStride == 0 && v < kVoxels)
-            results[v] = hn::MulAdd(x, weights[tap], results[v]);
-        }
-      }
-    }
-  }
-
   // Down each column first, and then across.
   HWY_INLINE void take_maxima(const SlidingRow& row, Vector* results) const {
     const Vector in_pad = splat(row.pads_are_zeros ? 0 : -HUGE_VALF);
@@ -59,12 +34,12 @@ struct Tile {
     CUBOID_UNROLLED
     for (int column = 0; column < kColumns; ++column)
       columns[column] = row.lacks_lines || !has(column) ? in_pad : splat(-HUGE_VALF);
-    for (const Line line : row.lines) {
+    for (const float* line : row.lines) {
       int64_t at = offset + channel;
       CUBOID_UNROLLED
       for (int column = 0; column < kColumns; ++column) {
         if (!has(column)) continue;
-        columns[column] = maximum(columns[column], load(line.input + at));
+        columns[column] = maximum(columns[column], load(line + at));
         at += row.channels;
       }
     }
@@ -77,7 +52,7 @@ struct Tile {
   }
 };
 
-template <bool kIsPool, int kSize, int kStride, int kVoxels, bool kIsInside>
+template <int kSize, int kStride, int kVoxels, bool kIsInside>
 HWY_NOINLINE void slide_over_channels(const SlidingRow row, int64_t voxel) {
   const int64_t start = (voxel * kStride) - row.pad;
   Tile<kSize, kStride, kVoxels, kIsInside> tile = {-start, row.inputs - start,
@@ -85,54 +60,39 @@ HWY_NOINLINE void slide_over_channels(const SlidingRow row, int64_t voxel) {
   for (int64_t next = 0; next < row.channels; next += kLanes) {
     tile.channel = std::min(next, row.channels - kLanes);  // the last vector may overlap
     Vector results[kVoxels];
-    if constexpr (kIsPool) {
-      tile.take_maxima(row, results);
-    } else {
-      tile.convolve(row, results);
-    }
+    tile.take_maxima(row, results);
     CUBOID_UNROLLED
     for (int v = 0; v < kVoxels; ++v)
       store(results[v], row.output + ((voxel + v) * row.channels) + tile.channel);
   }
 }
 
-template <bool kIsPool, int kSize, int kStride, int kVoxels>
+template <int kSize, int kStride, int kVoxels>
 void slide_tiles(const SlidingRow& row) {
   for (int64_t next = 0; next < row.outputs; next += kVoxels) {
     const int64_t voxel = std::min(next, row.outputs - kVoxels);  // the last tile may overlap
     const int64_t start = (voxel * kStride) - row.pad;
     if (start >= 0 && start + Tile<kSize, kStride, kVoxels, true>::kColumns <= row.inputs) {
-      slide_over_channels<kIsPool, kSize, kStride, kVoxels, true>(row, voxel);
+      slide_over_channels<kSize, kStride, kVoxels, true>(row, voxel);
     } else {
-      slide_over_channels<kIsPool, kSize, kStride, kVoxels, false>(row, voxel);
+      slide_over_channels<kSize, kStride, kVoxels, false>(row, voxel);
     }
   }
 }
 
 // Tiles of 7 or 8, whichever are fewer.
-template <bool kIsPool, int kSize, int kStride>
+template <int kSize, int kStride>
 void slide(const SlidingRow& row) {
   if ((row.outputs + 6) / 7 == (row.outputs + 7) / 8)
-    return slide_tiles<kIsPool, kSize, kStride, 7>(row);
-  slide_tiles<kIsPool, kSize, kStride, 8>(row);
-}
-
-template <bool kIsPool, int kSize>
-SlidingFunction with_stride(int64_t stride) {
-  if (stride == 1) return slide<kIsPool, kSize, 1>;
-  return stride == 2 ? slide<kIsPool, kSize, 2> : nullptr;
+    return slide_tiles<kSize, kStride, 7>(row);
+  slide_tiles<kSize, kStride, 8>(row);
 }
 
 }  // namespace
 
-SlidingFunction sliding_depthwise_any(int64_t size, int64_t stride) {
-  if (size == 3) return with_stride<false, 3>(stride);
-  if (size == 5) return with_stride<false, 5>(stride);
-  return size == 7 ? with_stride<false, 7>(stride) : nullptr;
-}
-
 SlidingFunction sliding_maximum_any(int64_t size, int64_t stride) {
-  return size == 3 ? with_stride<true, 3>(stride) : nullptr;
+  if (size != 3 || stride > 2) return nullptr;
+  return stride == 1 ? slide<3, 1> : slide<3, 2>;
 }
 
 }  // namespace cuboid::cpu::simd::HWY_NAMESPACE
@@ -141,12 +101,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace cuboid::cpu::simd {
 
-HWY_EXPORT(sliding_depthwise_any);
 HWY_EXPORT(sliding_maximum_any);
-
-SlidingFunction sliding_depthwise(int64_t size, int64_t stride) {
-  return HWY_DYNAMIC_DISPATCH(sliding_depthwise_any)(size, stride);
-}
 
 SlidingFunction sliding_maximum(int64_t size, int64_t stride) {
   return HWY_DYNAMIC_DISPATCH(sliding_maximum_any)(size, stride);

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 // Arrays of vectors stay in registers only when their loops are unrolled.
 #undef CUBOID_UNROLLED
@@ -30,7 +31,18 @@ HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE Vector load(const float* source) { return hn::LoadU(Floats(), source); }
 HWY_INLINE void store(Vector value, float* target) { hn::StoreU(value, Floats(), target); }
 
-// Both touch only the first `count` floats, from 1 to kLanes. The other lanes load as zeros.
+// Keeps a loaded vector in a register, where the compiler would load it again for each use.
+HWY_INLINE Vector held(Vector value) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("" : "+v"(value.raw));
+#endif
+  return value;
+}
+
+// Into the L2 cache. Any address will do.
+HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+// Touches only the first `count` floats, from 1 to kLanes. The other lanes load as zeros.
 HWY_INLINE Vector load_first(const float* source, int64_t count) {
 #if HWY_MEM_OPS_MIGHT_FAULT
   if (count == kLanes) return load(source);
@@ -39,6 +51,19 @@ HWY_INLINE Vector load_first(const float* source, int64_t count) {
   return load(lanes);
 #else
   return hn::MaskedLoad(hn::FirstN(Floats(), count), Floats(), source);
+#endif
+}
+
+// Likewise for the floats from `begin` up to `end`.
+HWY_INLINE Vector load_between(const float* source, int64_t begin, int64_t end) {
+#if HWY_MEM_OPS_MIGHT_FAULT
+  if (end - begin == kLanes) return load(source);
+  float lanes[kLanes] = {};
+  std::copy(source + begin, source + end, lanes + begin);
+  return load(lanes);
+#else
+  return hn::MaskedLoad(hn::AndNot(hn::FirstN(Floats(), begin), hn::FirstN(Floats(), end)),
+                        Floats(), source);
 #endif
 }
 
@@ -65,6 +90,24 @@ HWY_INLINE Vector maximum(Vector a, Vector b) {
 HWY_INLINE Vector minimum(Vector a, Vector b) {
   return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
 }
+
+#if HWY_TARGET != HWY_SCALAR
+// Two neighbouring lanes of 32 bits, again and again.
+template <typename Tag>
+HWY_INLINE hn::Vec<Tag> splat_pair(Tag tag, const void* pair) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, pair, sizeof bits);
+  return hn::BitCast(tag, hn::Set(hn::Repartition<uint64_t, Tag>(), bits));
+}
+
+template <typename Tag>
+HWY_INLINE hn::Vec<Tag> sums_of_pairs(Tag tag, hn::Vec<Tag> low, hn::Vec<Tag> high) {
+  return hn::Add(hn::ConcatEven(tag, high, low), hn::ConcatOdd(tag, high, low));
+}
+#else  // one lane has no pairs, so these are never run
+HWY_INLINE Vector splat_pair(Floats /*tag*/, const void* /*pair*/) { return splat(0); }
+HWY_INLINE Vector sums_of_pairs(Floats /*tag*/, Vector low, Vector /*high*/) { return low; }
+#endif
 
 HWY_INLINE float sum_of_lanes(Vector value) { return hn::GetLane(hn::SumOfLanes(Floats(), value)); }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "cpu/simd/products.hpp"
@@ -23,23 +24,39 @@ struct TileAxis {
   int taps() const { return points - outputs + 1; }
 };
 
+// A sum of places is negative if one of them is this.
+constexpr int64_t kInPad = INT64_MIN / 4;
+
+// Axes of one point must come first, here and for the output.
 struct InputTile {
   const TileAxis* axes;
-  const int64_t* rows;     // the first voxel of the row of each depth and height point; -1 in a pad
-  const int64_t* columns;  // of each width point; -1 in a pad
+  // The voxel of a point is the sum of its places on the three axes.
+  std::array<std::array<int64_t, kMostPoints>, 3> places;
+  // If set, each vector also holds the next voxel's channels. These are that voxel's last places.
+  const int64_t* neighbours;
   const float* source;
-  int64_t voxel_floats;
-  int64_t channels;        // may run on into the next voxel
+  int64_t source_voxels;
+  int64_t channels;
+  int64_t ahead;           // the floats from an input to one that a later tile reads
   const Affine* prologue;  // may be null; pads stay zeros
-  float* target;           // has room for a vector more than the channels
+  float* target;           // gets whole vectors; lanes past the channels mean nothing
   int64_t point_stride;
+  int64_t vector_stride;
+  bool is_cached;  // the target, in L2
 };
 void transform_input(const InputTile& tile);
+
+struct OutputTile {
+  const TileAxis* axes;
+  const float* source;
+  int64_t point_stride;
+  int64_t vector_stride;
+  bool is_cached;
+};
 
 // Fills in the sums, rows and vectors of `finishing`, whose voxels are the tile's, and
 // finishes the vectors from its first. It stops at one in which a huge value or a NaN has swamped
 // some results, and returns that one; else the number of vectors.
-int64_t transform_output(const TileAxis* axes, const float* source, int64_t point_stride,
-                         Finish finishing);
+int64_t transform_output(const OutputTile& tile, Finish finishing);
 
 }  // namespace cuboid::cpu::simd
