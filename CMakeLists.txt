@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
+include(cmake/compiler.cmake)
 project(cuboid VERSION 0.1.0 LANGUAGES C CXX)
 
 option(CUBOID_ONEDNN "Use oneDNN for dense convolution and matmul on the CPU" ON)

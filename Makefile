@@ -69,6 +69,17 @@ fuzz: all
 	@scripts/install_python_tools.sh test
 	VIRTUAL_ENV=$(VENV) $(PYTHON) tests/fuzz/campaign.py --build $(BUILD) $(FUZZ_FLAGS)
 
+# Tarballs and wheels for other machines, in dist/. For one architecture: make dist ARCHES=x86_64
+ARCHES ?= x86_64 aarch64
+.PHONY: dist test-dist
+dist:
+	@scripts/install_packages.sh qemu-user
+	DIST_WORK=$(BUILD)-dist JOBS=$(JOBS) packaging/make_dist.sh dist $(ARCHES)
+
+test-dist: dist
+	@scripts/install_python_tools.sh packages $(BUILD)-dist/tests
+	DIST_WORK=$(BUILD)-dist $(BUILD)-dist/tests/bin/python -m pytest -q --confcutdir tests/dist tests/dist
+
 # clang-tidy needs nanobind, and the headers that the build generates.
 lint:
 	@scripts/install_packages.sh
@@ -83,4 +94,4 @@ format:
 	$(VENV)/bin/ruff format
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-arm $(BUILD)-debug $(BUILD)-tsan
+	rm -rf $(BUILD) $(BUILD)-arm $(BUILD)-debug $(BUILD)-dist $(BUILD)-tsan

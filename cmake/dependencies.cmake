@@ -74,12 +74,4 @@ if(missing_packages)
     "Elsewhere, install their equals, and name any unusual prefix in CMAKE_PREFIX_PATH.")
 endif()
 
-# An older Highway would fail only in the middle of the build.
-file(GLOB highway_headers ${HWY_INCLUDE_DIR}/hwy/highway.h ${HWY_INCLUDE_DIR}/hwy/base.h)
-foreach(header ${highway_headers})
-  file(STRINGS ${header} too_old REGEX "^#define HWY_MAJOR 0")
-  if(too_old)
-    message(FATAL_ERROR "cuboid needs Highway 1.0 or later, and that in ${HWY_INCLUDE_DIR} is older. "
-      "Install a later one, and name its prefix in CMAKE_PREFIX_PATH of a new build folder.")
-  endif()
-endforeach()
+include(${CMAKE_CURRENT_LIST_DIR}/versions.cmake)

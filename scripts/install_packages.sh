@@ -11,6 +11,9 @@ if ! command -v apt-get >/dev/null; then
   exit 0
 fi
 
+# For cmake/compiler.cmake.
+if (. /etc/os-release && [ "${UBUNTU_CODENAME-}" = jammy ]); then packages+=(g++-12); fi
+
 missing=()
 for package in "${packages[@]}"; do
   status=$(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null || true)

@@ -3,10 +3,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-name=${1:?usage: install_python_tools.sh demo|test|lint|triton [ENVIRONMENT]}
+name=${1:?usage: install_python_tools.sh NAME [ENVIRONMENT]}
 venv=${2:-.venv}
 stamp=$venv/installed-$name
-wanted=$(cat requirements/{demo,lint,python,test,triton}.txt | cksum)
+wanted=$(cat requirements/{demo,dist,lint,packages,python,test,triton}.txt | cksum)
 if [ -x "$venv/bin/python" ] && [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ]; then exit 0; fi
 
 echo "The Python packages of requirements/$name.txt will now be installed into $venv"

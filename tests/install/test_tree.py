@@ -61,3 +61,13 @@ def test_missing_libraries_give_one_apt_line(call, root, tmp_path):
     packages = line.split()[3:]
     assert {"libhdf5-dev", "libzip-dev"} <= set(packages)
     assert set(packages) <= set((root / "requirements" / "apt.txt").read_text().split())
+
+
+def test_old_libraries_are_named_before_anything_is_built(call, root, tmp_path):
+    (tmp_path / "fmt").mkdir()
+    (tmp_path / "fmt" / "core.h").write_text("#define FMT_VERSION 70103\n")
+    (tmp_path / "H5public.h").write_text("#define H5_VERS_MAJOR\t1\n#define H5_VERS_MINOR\t8\n")
+    old = f"-DFMT_INCLUDE={tmp_path}", f"-DHDF5_INCLUDE_DIR={tmp_path}"
+    said = call("cmake", "-GNinja", "-S", root, "-B", tmp_path / "build", *old, status=1)
+    assert "fmt 8.1 or later, and found 7.1" in said
+    assert "HDF5 1.10 or later, and found 1.8" in said
