@@ -1,1 +1,1 @@
-cuboid_component(fusion SOURCES candidates.cpp folds.cpp strides.cpp USES ir)
+cuboid_component(fusion SOURCES candidates.cpp folds.cpp gathered_rows.cpp strides.cpp USES ir)

@@ -12,6 +12,8 @@ namespace {
 
 // A result may always have this many elements, and else no more than its inputs together.
 constexpr double kSmallConstant = 1 << 20;
+// So may values that are looked up in a table, such as an attention's bias for each head.
+constexpr double kSmallLookUp = 1 << 23;
 // What all the folds of a sweep may add, so that repeated doubling cannot exhaust memory.
 constexpr double kMostGrowth = 1 << 27;
 // The evaluator is naive: this many multiplications take it a few seconds.
@@ -75,7 +77,9 @@ class ConstantFolder {
     if (!is_static(shape) || !is_static(hidden_dims(node))) return {};
     const auto count = static_cast<double>(element_count(shape).value());
     const double growth = std::max(count - largest, 0.0);
-    if (count > std::max(total, kSmallConstant) || grown_ + growth > kMostGrowth) return {};
+    const bool looks_up = node.as<Gather>() != nullptr && is_float(edit.element(node.inputs[0]));
+    if (count > std::max(total, looks_up ? kSmallLookUp : kSmallConstant)) return {};
+    if (grown_ + growth > kMostGrowth) return {};
     if (count * work_per_element(edit, node) > kMostWork) return {};
     if (!budget_.allows(element_count(shape).value())) return {};
 

@@ -78,10 +78,19 @@ std::optional<Chain> chain_to(const Rewriter& edit, const Node& last) {
   return longest;
 }
 
+// A norm can read its rows from anywhere. Its weight and bias may still be Maps.
+bool follows_norm(const Graph& graph, ValueId value) {
+  const Node* node = &graph.producer(value);
+  for (int maps = 0; maps < 2 && node->as<Map>() != nullptr; ++maps)
+    node = &graph.producer(
+        node->inputs[graph.constant(node->inputs[0]) != nullptr ? node->inputs.size() - 1 : 0]);
+  return node->as<Norm>() != nullptr;
+}
+
 // A partition must be among them, since other moves are often views or a neighbour's addressing.
 bool gains(const Rewriter& edit, const Chain& chain, bool takes_epilogue) {
   bool partitions = false;
-  int other_passes = takes_epilogue ? 1 : 0;
+  int other_passes = takes_epilogue || follows_norm(edit.graph(), chain.source) ? 1 : 0;
   for (const Node& node : chain.nodes) {
     const Shape& input = edit.shape(node.inputs[0]);
     const auto* transpose = node.as<Transpose>();

@@ -76,6 +76,36 @@ int ScoreExpr::selected(int condition, int chosen, int otherwise) {
   return expr_.apply(kSelect, condition, branch(chosen, 1), branch(otherwise, 2));
 }
 
+bool ScoreExpr::is_zero(int instruction) const {
+  return expr_.code[instruction].op == kConstant && expr_.code[instruction].real == 0;
+}
+
+bool ScoreExpr::is_finite_term(int instruction) const {
+  const Instruction& step = expr_.code[instruction];
+  if (step.op != kOperand || step.integer == 0) return false;
+  const Tensor* values = edit_.constant(terms_[step.integer - 1].value);
+  for (int64_t i = 0; values != nullptr && i < values->count(); ++i) {
+    if (!std::isfinite(values->real(i))) return false;
+  }
+  return values != nullptr;
+}
+
+// a - b == 0 is a == b, and x + (c ? 0 : y) is c ? x : x + y. Each saves every score a step.
+int ScoreExpr::applied(ScalarOp op, const std::array<int, 3>& arguments) {
+  const auto [first, second, third] = arguments;
+  if (op == kSelect) return selected(first, second, third);
+  const std::array<int, 3> left = expr_.code[first].arguments;
+  if (op == kEqual && expr_.code[first].op == kSub && is_zero(second) && is_finite_term(left[0]) &&
+      is_finite_term(left[1]))
+    return expr_.apply(kEqual, left[0], left[1]);
+  if (op == kAdd && expr_.code[second].op == kSelect) {
+    const auto [condition, chosen, otherwise] = expr_.code[second].arguments;
+    if (is_zero(chosen))
+      return expr_.apply(kSelect, condition, first, expr_.apply(kAdd, first, otherwise));
+  }
+  return expr_.apply(op, first, second, third);
+}
+
 std::optional<int> ScoreExpr::apply(const Expr& map, const std::vector<int>& operands) {
   if (expr_.code.size() + map.code.size() > kMostTriedInstructions) return std::nullopt;
   std::vector<int> made;
@@ -104,8 +134,7 @@ std::optional<int> ScoreExpr::apply(const Expr& map, const std::vector<int>& ope
       const int reciprocal = expr_.real(1 / expr_.code[arguments[1]].real, DType::kF32);
       next = expr_.apply(kMul, arguments[0], reciprocal);
     } else {
-      next = step.op == kSelect ? selected(arguments[0], arguments[1], arguments[2])
-                                : expr_.apply(step.op, arguments[0], arguments[1], arguments[2]);
+      next = applied(step.op, arguments);
     }
     // One instruction for each value lets selected() see what repeats.
     const auto code = std::span(expr_.code).first(next);

@@ -36,6 +36,9 @@ class ScoreExpr {
  private:
   std::optional<int> computed(const Stacked& term, int depth);
   std::optional<int> stored(const Stacked& term);
+  bool is_zero(int instruction) const;
+  bool is_finite_term(int instruction) const;
+  int applied(ScalarOp op, const std::array<int, 3>& arguments);
   int selected(int condition, int chosen, int otherwise);
   int bounded(int instruction, double bound);
 

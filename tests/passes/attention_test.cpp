@@ -54,8 +54,9 @@ TEST_F(FindAttention, TakesInAnyFunctionOfTheScores) {
 
 TEST_F(FindAttention, ComputesAMaskFromItsVectors) {
   const ValueId regions = g.cast(g.input({2, 7}, DType::kI32), DType::kF32);
-  EXPECT_THAT(result({with([&](ValueId s) { return shifted_window_scores(g, s, regions); })}),
-              HasSubstr("score=add(add($0, $1), select(equal(sub($2, $3), 0), 0, -100))"));
+  EXPECT_THAT(
+      result({with([&](ValueId s) { return shifted_window_scores(g, s, regions); })}),
+      HasSubstr("score=t0 = add($0, $1); select(equal(sub($2, $3), 0), t0, add(t0, -100))"));
 }
 
 TEST(FindAttentionAlone, ComputesALargeCausalMaskInFloats) {

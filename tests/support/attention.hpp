@@ -110,7 +110,7 @@ inline ValueId unit_rows(GraphBuilder& g, ValueId x, double least) {
 }
 
 // One block of shifted windows of 2 x 3, on x [1, 3, 5, channels], around `inside`.
-inline ValueId in_shifted_windows(GraphBuilder& g, ValueId x, const Change& inside) {
+inline ValueId through_shifted_windows(GraphBuilder& g, ValueId x, const Change& inside) {
   const Dim channels = g.shape(x).back();
   const auto roll = [&](ValueId y, int axis, int64_t shift) {
     const Dim extent = g.shape(y)[axis];
@@ -122,7 +122,12 @@ inline ValueId in_shifted_windows(GraphBuilder& g, ValueId x, const Change& insi
   y = inside(g.reshape(g.transpose(y, {0, 1, 3, 2, 4, 5}), {4, 6, channels}));
   y = g.transpose(g.reshape(y, {1, 2, 2, 2, 3, channels}), {0, 1, 3, 2, 4, 5});
   y = roll(roll(g.reshape(y, {1, 4, 6, channels}), 1, 3), 2, 5);
-  return g.map(ScalarOp::kAdd, {x, part_of(g, part_of(g, y, 1, 0, 3), 2, 0, 5)});
+  return part_of(g, part_of(g, y, 1, 0, 3), 2, 0, 5);
+}
+
+// The same with its residual.
+inline ValueId in_shifted_windows(GraphBuilder& g, ValueId x, const Change& inside) {
+  return g.map(ScalarOp::kAdd, {x, through_shifted_windows(g, x, inside)});
 }
 
 }  // namespace cuboid::test

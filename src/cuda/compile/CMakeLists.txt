@@ -14,6 +14,7 @@ cuboid_component(cuda_compile
     assembly.cpp attention.cpp build_plan.cpp conv_layers.cpp layer_list.cpp lowering.cpp scan.cpp
     folded_layers.cpp rewrites.cpp storage.cpp trial.cpp tuner.cpp
     codegen/fused.cpp codegen/kernel_source.cpp codegen/view.cpp codegen/workspace.cpp
+    codegen/gelu.cpp perceptron.cpp row_layers.cpp
     jit/headers.cpp jit/kernel_library.cpp jit/nvrtc.cpp ${embedded}
     ${tactics}
   USES cuda_exec fusion

@@ -5,6 +5,7 @@
 #include "cuda/compile/tactics/conv/conv_families.hpp"
 #include "cuda/compile/tactics/conv/conv_weights.hpp"
 #include "cuda/compile/tactics/move/movement.hpp"
+#include "fusion/gathered_rows.hpp"
 #include "ir/quantised.hpp"
 #include "ir/quantiser.hpp"
 
@@ -154,6 +155,7 @@ const Node* ConvLayers::row_norm_after(const ConvProblem& problem) const {
   for (const NodeId id : candidates_.readers(value)) {
     const Node& reader = graph_.nodes()[id];
     if (reader.as<RowNorm>() != nullptr && reader.inputs[0] == value &&
+        !fusion::gather_after(graph_, candidates_, reader) &&
         std::ranges::all_of(reader.epilogue.operands, [&](ValueId operand) {
           return operand != value && views_[operand].has_value();
         }))

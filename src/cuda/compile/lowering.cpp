@@ -2,14 +2,13 @@
 
 #include "base/error.hpp"
 #include "cuda/compile/attention.hpp"
-#include "cuda/compile/folded_layers.hpp"
+#include "cuda/compile/row_layers.hpp"
 #include "cuda/compile/scan.hpp"
 #include "cuda/compile/tactics/move/movement.hpp"
 #include "cuda/compile/tactics/move/scatter.hpp"
 #include "cuda/compile/tactics/plugin.hpp"
 #include "cuda/compile/tactics/reduce/pool.hpp"
 #include "cuda/compile/tactics/reduce/reductions.hpp"
-#include "cuda/compile/tactics/reduce/row_norm.hpp"
 #include "cuda/compile/tactics/reduce/sort.hpp"
 #include "cuda/compile/tactics/sample/detection.hpp"
 #include "cuda/compile/tactics/sample/sampling.hpp"
@@ -19,10 +18,10 @@
 namespace cuboid::cuda {
 namespace {
 
-class Lowering : FoldedLayers {
+class Lowering : RowLayers {
  public:
   Lowering(const Graph& graph, const Setting& setting, const BodyPorts& ports)
-      : FoldedLayers(graph, setting, ports.outputs), ports_(ports) {}
+      : RowLayers(graph, setting, ports.outputs), ports_(ports) {}
 
   std::vector<LoweredLayer> run() {
     for (size_t i = 0; i < graph_.inputs().size(); ++i) {
@@ -126,18 +125,14 @@ class Lowering : FoldedLayers {
 
   void lower(const Iota& /*op*/) { add_node_layer("generate", iota_kernel(result())); }
   void lower(const DimValues& op) { add_node_layer("generate", dim_values_kernel(op, result())); }
-  void lower(const Gather& op) {
-    add_node_layer("gather", gather_kernel(op, input(), input(1), fused_result()));
-  }
+  void lower(const Gather& op) { lower_gather(op); }
   void lower(const Cumulate& op) {
     add_node_layer({"lines", cumulate_kernels(setting_, op, input(), result())});
   }
   void lower(const Softmax& op) {
     add_node_layer({"lines", softmax_kernels(setting_, op, input(), result())});
   }
-  void lower(const RowNorm& op) {
-    add_node_layer("row norm", row_norm_kernel(op, input(), result_with_tail(*node_)));
-  }
+  void lower(const RowNorm& op) { lower_row_norm(op); }
   void lower(const ArgReduce& op) {
     add_node_layer({"lines", arg_reduce_kernels(setting_, op, input(), result())});
   }
@@ -248,7 +243,7 @@ class Lowering : FoldedLayers {
 
   void lower(const Conv& op) {
     lower_conv(op.window, op.groups, false);
-    offer_folds();
+    if (!join_perceptron()) offer_folds();
   }
   void lower(const ConvTranspose& op) { lower_conv(op.window, op.groups, true); }
   void lower(const MatMul& /*op*/) { lower_matmul(); }

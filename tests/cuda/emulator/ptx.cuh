@@ -55,6 +55,13 @@ inline u32 shuffle_xor(u32 value, int lanes) {
   self->sync_warp();
   return value;
 }
+inline bool holds_in_warp(bool condition) {
+  *slots_of(thread_index() % 32) = condition;
+  self->sync_warp();
+  for (int lane = 0; lane < 32; ++lane) condition &= *slots_of(lane) != 0;
+  self->sync_warp();
+  return condition;
+}
 inline int warp_uniform(int value) { return value; }
 inline u8* shared_memory() { return self->shared; }
 inline void await_earlier_kernels() {}
@@ -410,6 +417,39 @@ __attribute__((noinline)) void wgmma(T type, Sum (&sums)[kSums], u64 a, u64 b) {
     for (int word = 0; word < 8; ++word)
       d[i] += dot(type, word_at(a, row, word), word_at(b, column, word));
   }
+}
+
+template <typename T, int kSums>
+void first_wgmma(T type, f32 (&sums)[kSums], u64 a, u64 b) {
+  __builtin_memset(withheld_sums(sums, kSums), 0, sizeof(sums));
+  wgmma(type, sums, a, b);
+}
+
+// An element of a swizzled matrix of 16 bits whose rows are depths.
+inline u32 transposed_at(u64 descriptor, int depth, int column) {
+  const u32 start = (descriptor & 0x3fff) << 4, sheet_step = (descriptor >> 16 & 0x3fff) << 4;
+  const u32 row_step = (descriptor >> 32 & 0x3fff) << 4, span = 256 >> (descriptor >> 62);
+  const u32 address = start + depth / 8 * row_step + depth % 8 * span +
+                      2 * column / span * sheet_step + 2 * column % span;
+  return *reinterpret_cast<const u16*>(self->shared + swizzled(address, span));
+}
+
+template <typename T, int kSums>
+__attribute__((noinline)) void transposing_wgmma(T type, f32 (&sums)[kSums], const u32 (&a)[4],
+                                                 u64 b) {
+  f32* d = withheld_sums(sums, kSums);
+  const int lane = thread_index() % 32;
+  memcpy(slots_of(lane), a, sizeof(a));
+  self->sync_warp();
+  for (int i = 0; i < kSums; ++i) {
+    const int column = i / 4 * 8 + lane % 4 * 2 + i % 2;
+    for (int word = 0; word < 8; ++word) {
+      d[i] +=
+          dot(type, slots_of(lane / 4 * 4 + word % 4)[word / 4 * 2 + i / 2 % 2],
+              transposed_at(b, 2 * word, column) | transposed_at(b, 2 * word + 1, column) << 16);
+    }
+  }
+  self->sync_warp();
 }
 
 #endif  // CUBOID_PTX_CUH

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/error.hpp"
+#include "cuda/compile/codegen/gelu.hpp"
 #include "ir/quantiser.hpp"
 
 namespace cuboid::cuda {
@@ -76,6 +77,8 @@ std::string instruction_text(const Expr& expr, const Instruction& instruction,
     code = cast_text(instruction.type, expr.code[instruction.arguments[0]].type, arguments[0]);
   } else if (is_leaky_relu(expr, instruction)) {
     code = text("op_max({}, {})", arguments[1], arguments[2]);
+  } else if (const auto gelu = may_approximate ? fast_gelu_text(expr, instruction) : std::nullopt) {
+    code = *gelu;
   } else if (may_approximate && can_approximate(expr, instruction)) {
     code = text("fast_{}({})", name_of(instruction.op), join(arguments, ", "));
   }
@@ -290,8 +293,25 @@ void define_normed_output(KernelSource& source, const Output& output, int64_t wi
 }
 
 void define_values(KernelSource& source, const std::string& name, const Fused& fused,
-                   const Shape& shape, int64_t width) {
-  define_function(source, {name, name + "_", name + "_term", "f32", false}, fused, shape, width);
+                   const Shape& shape, int64_t width, bool may_approximate) {
+  OperandSet of_queries("query");
+  OperandSet of_keys("key");
+  OperandSet of_pairs("pair");
+  std::vector<std::string> operands = {"x"};
+  for (const View& given : fused.operands) {
+    const View operand = broadcast(given, shape);
+    OperandSet& set = operand.channels() == 1 || operand.channel_stride() == 0 ? of_queries
+                      : is_fixed_from(operand, operand.rank() - 2)             ? of_keys
+                                                                               : of_pairs;
+    operands.push_back(set.add(source, text("{}_term{}", name, operands.size()), operand, width));
+  }
+  of_queries.define(source, name + "_OfQueries", name + "_of_queries");
+  of_keys.define(source, name + "_OfKeys", name + "_of_keys");
+  of_pairs.define(source, name + "_OfPairs", name + "_of_pairs");
+  source.member(
+      text("template <int N> DEVICE f32 {0}_value(f32 x, const {0}_OfQueries<N>& query, const "
+           "{0}_OfKeys<N>& key, const {0}_OfPairs<N>& pair, int lane) const {{ {1} }}",
+           name, expression_body(fused.expr, operands, may_approximate)));
 }
 
 void define_prologue(KernelSource& source, const Fused& prologue, const View& x) {

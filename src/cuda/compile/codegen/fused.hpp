@@ -33,10 +33,10 @@ void define_output(KernelSource& source, const Output& output, int64_t width);
 // The same for a kernel's second result, with "normed" in place of "output".
 void define_normed_output(KernelSource& source, const Output& output, int64_t width);
 
-// Defines name_fixed<N>(), name_varying<N>() and name_value(), as those of an output, for floats of
-// `shape` that are not stored.
+// Defines name_value() for an attention's scores of `shape`, and the loads of its operands by what
+// they vary with in a matrix: name_of_queries<N>(), name_of_keys<N>() and name_of_pairs<N>().
 void define_values(KernelSource& source, const std::string& name, const Fused& fused,
-                   const Shape& shape, int64_t width);
+                   const Shape& shape, int64_t width, bool may_approximate);
 
 // Defines kHasPrologue, input_fixed<N>() and input_value() for prologue.cuh. The operands are fixed
 // within a sample of `x`.

@@ -2,16 +2,12 @@
 // the block passes the keys and values by them through shared memory, kKeys at a time. The scores
 // stay in registers, where they are already the fragments of the second product. A head that is too
 // wide for that is cut into chunks of kChunk channels, each with blocks of its own.
-// Layer: X, kBlocksPerMultiprocessor, kChannels, kChunk, kDepth, kHasFactor, kKeys, kLog2Scale,
-// kSharedBytes, kSlices, kStages, kWidth, kZeroesNan, factor_fixed, factor_value, factor_varying,
-// k, k_offset, k_pitch, keys, q, q_offset, q_pitch, queries, query_tiles, score_fixed, score_value,
-// score_varying, v, v_offset, v_pitch.
-#include "common/output.cuh"
+// Layer: kBlocksPerMultiprocessor, kChannels, kDepth, kSharedBytes, kSlices, kStages, kWidth, k,
+// k_offset, k_pitch, q, q_offset, q_pitch, query_tiles, v, v_offset, v_pitch.
+#include "attention/running_softmax.cuh"
 
-typedef Layer::X X;
 constexpr int kUnitLanes = 16 / sizeof(X);
-constexpr int kSlices = Layer::kSlices, kKeys = Layer::kKeys, kStages = Layer::kStages;
-constexpr int kChunk = Layer::kChunk, kChunks = (Layer::kChannels + kChunk - 1) / kChunk;
+constexpr int kSlices = Layer::kSlices, kStages = Layer::kStages;
 constexpr int kWidth = Layer::kWidth;  // the channels of a value that a thread loads at once
 constexpr int kTileQueries = Layer::kThreads / 32 * kSlices * 16;
 constexpr int kSteps = (Layer::kDepth + 2 * kUnitLanes - 1) / (2 * kUnitLanes);
@@ -19,45 +15,27 @@ constexpr int kSteps = (Layer::kDepth + 2 * kUnitLanes - 1) / (2 * kUnitLanes);
 constexpr int kDepthUnits = 2 * kSteps, kDepthPitch = kDepthUnits + 1;
 constexpr int kValueUnits = kChunk / kUnitLanes, kValuePitch = kValueUnits + 1;
 constexpr int kSlotUnits = kKeys * (kDepthPitch + kValuePitch);
-static_assert(kKeys % 32 == 0 && (kStages == 1 || kStages == 2),
-              "A ring must be one or two stages of whole groups of 32 keys.");
+static_assert(kStages == 1 || kStages == 2, "A ring must be one or two stages.");
 static_assert(kWidth >= 2 && kWidth <= kUnitLanes && kChunk % (8 * kWidth) == 0,
               "A chunk must be whole groups of 8 vectors.");
 static_assert((kTileQueries * kDepthPitch + kStages * kSlotUnits) * sizeof(Unit) <=
                   Layer::kSharedBytes,
               "The queries and the stages must fit the launch's shared memory.");
 
-DEVICE int lane_index() { return u32(thread_index()) % 32; }
-DEVICE int quad_index() { return u32(thread_index()) % 4; }
-
-// Keys are dealt to lines so that a thread's 8 scores of each 32 are of neighbouring keys, whose
-// terms it can load as a vector.
-DEVICE constexpr int key_of_line(int line) {
-  return line / 32 * 32 + line % 8 / 2 * 8 + line % 32 / 8 * 2 + line % 2;
-}
-
 // Rows from `count` on, and channels from `channels` on, become zeros.
-template <int kLines, int kUnits, bool kIsDealt>
+template <int kLines, int kUnits>
 DEVICE void start_lines(Unit* target, const X* source, Index pitch, int count, int channels) {
   UNROLL
   for (int first = 0; first < kLines * kUnits; first += Layer::kThreads) {
     const u32 at = first + thread_index();
     if (first + Layer::kThreads > kLines * kUnits && at >= kLines * kUnits) break;
     const int line = at / kUnits, unit = at % kUnits;
-    const int row = kIsDealt ? key_of_line(line) : line;
     const int lanes =
-        row < count ? smaller(larger(channels - unit * kUnitLanes, 0), kUnitLanes) : 0;
+        line < count ? smaller(larger(channels - unit * kUnitLanes, 0), kUnitLanes) : 0;
     start_copy(target + line * (kUnits + 1) + unit,
-               lanes > 0 ? source + row * pitch + unit * kUnitLanes : source,
+               lanes > 0 ? source + line * pitch + unit * kUnitLanes : source,
                lanes * int(sizeof(X)));
   }
-}
-
-// Tensor cores would truncate a float to TF32.
-template <typename T>
-DEVICE u32 as_operand(T type, u32 word) {
-  if constexpr (IsSame<T, f32>::value) word = round_to_tf32(type, word);
-  return word;
 }
 
 DEVICE void load_operands(u32 (&words)[4], const Unit* line) {
@@ -66,11 +44,8 @@ DEVICE void load_operands(u32 (&words)[4], const Unit* line) {
   for (u32& word : words) word = as_operand(X(), word);
 }
 
-// Of each 8 lines, a thread holds two, in two rows 8 apart.
-typedef f32 Scores[kSlices][kKeys / 2];
-typedef f32 Outputs[kSlices][kChunk / 2];
-
-DEVICE void multiply_keys(Scores& scores, const Unit* queries, const Unit* keys) {
+template <int kLines>
+DEVICE void multiply_keys(Scores (&scores)[kSlices], const Unit* queries, const Unit* keys) {
   const int lane = lane_index();
   queries += (u32(thread_index()) / 32 * kSlices * 16 + lane % 16) * kDepthPitch + lane / 16;
   keys += (lane % 8 + lane / 16 * 8) * kDepthPitch + lane / 8 % 2;
@@ -81,7 +56,7 @@ DEVICE void multiply_keys(Scores& scores, const Unit* queries, const Unit* keys)
     for (int slice = 0; slice < kSlices; ++slice)
       load_operands(a[slice], queries + slice * 16 * kDepthPitch + 2 * step);
     UNROLL
-    for (int line = 0; line < kKeys; line += 16) {
+    for (int line = 0; line < kLines; line += 16) {
       u32 b[4];
       load_operands(b, keys + line * kDepthPitch + 2 * step);
       UNROLL
@@ -106,29 +81,16 @@ struct alignas(kWidth * sizeof(X)) Channels {
 
 // A thread's fragments of the values come from the lines whose scores it holds. Column c of the
 // product number i of a group is its channel c * kWidth + i, so plain vector loads fetch them.
-template <typename T>
-DEVICE void multiply_values(T type, Outputs& outputs, const Scores& weights, const Unit* values) {
-  constexpr int kStepLines = 2 * kUnitLanes;
+template <int kCount, typename T>
+DEVICE void multiply_values(T type, Outputs (&outputs)[kSlices], const Weights (&weights)[kSlices],
+                            const Unit* values) {
   UNROLL
-  for (int line = 0; line < kKeys; line += kStepLines) {
-    u32 a[kSlices][4];
-    UNROLL
-    for (int slice = 0; slice < kSlices; ++slice) {
-      const f32* own = weights[slice] + line / 2;
-      UNROLL
-      for (int i = 0; i < 4; ++i) {
-        if constexpr (IsSame<T, f32>::value) {
-          a[slice][i] = as_operand(type, bits_of(own[i % 2 * 2 + i / 2]));
-        } else {
-          a[slice][i] = pack(type, own[2 * i], own[2 * i + 1]);
-        }
-      }
-    }
+  for (int line = 0; line < kCount * kStepKeys; line += kStepKeys) {
     UNROLL
     for (int group = 0; group < kChunk / (8 * kWidth); ++group) {
-      Channels loaded[kStepLines / 4];
+      Channels loaded[kStepKeys / 4];
       UNROLL
-      for (int i = 0; i < kStepLines / 4; ++i) {
+      for (int i = 0; i < kStepKeys / 4; ++i) {
         const Unit* own = values + (line + i / 2 * 8 + 2 * quad_index() + i % 2) * kValuePitch;
         loaded[i] = reinterpret_cast<const Channels*>(own)[8 * group + lane_index() / 4];
       }
@@ -145,81 +107,43 @@ DEVICE void multiply_values(T type, Outputs& outputs, const Scores& weights, con
         }
         UNROLL
         for (int slice = 0; slice < kSlices; ++slice) {
-          mma(type, outputs[slice] + 4 * (group * kWidth + i), a[slice][0], a[slice][1],
-              a[slice][2], a[slice][3], b[0], b[1]);
+          const u32* a = weights[slice][line / kStepKeys];
+          mma(type, outputs[slice] + 4 * (group * kWidth + i), a[0], a[1], a[2], a[3], b[0], b[1]);
         }
       }
     }
   }
 }
 
-// Where number `i` of a row lies in a slice's sums, from that row's first.
-DEVICE constexpr int place_of(int i) { return i / 2 * 4 + i % 2; }
+struct Warp {
+  RunningSoftmax softmax[kSlices];
+  Outputs outputs[kSlices] = {};
 
-// One query, as far as one thread of its quad knows it.
-struct Row {
-  Index index;  // among all rows of the result; past the end of a matrix, that of its last
-  f32 highest = -3.402823466e38f;
-  f32 total = 0;
-
-  // Turns the scores into weights, and scales what earlier keys gave to match.
   template <bool kIsLast>
-  DEVICE void weigh(const Layer& layer, int first_key, f32* scores, f32* outputs) {
-    const auto key_of = [&](int i) { return first_key + i / 8 * 32 + quad_index() * 8 + i % 8; };
-    const auto exists = [&](int i) { return !kIsLast || key_of(i) < layer.keys(); };
-    f32 most = highest;
+  DEVICE void attend(const Layer& layer, int first_key, const Unit* queries, const Unit* stage) {
+    Scores scores[kSlices] = {};
+    Weights weights[kSlices];
+    multiply_keys<keys_in(kIsLast)>(scores, queries, stage);
     UNROLL
-    for (int first = 0; first < kKeys / 4; first += 8) {
-      const int key = exists(first) ? key_of(first) : 0;
-      const auto fixed = layer.score_fixed<8>(index, key);
-      const auto varying = layer.score_varying<8>(index, key);
-      UNROLL
-      for (int i = first; i < first + 8; ++i) {
-        f32& score = scores[place_of(i)];
-        score = exists(i) ? layer.score_value(score, fixed, varying, i % 8) : -infinity();
-        most = max_or_nan(most, score);
-      }
-    }
-    most = max_or_nan(most, shuffled(most, 1));
-    most = max_or_nan(most, shuffled(most, 2));
-    // Subtracting first keeps a mask's lowest float from overflowing.
-    const auto weight = [&](f32 score) {
-      return fast_exp2((score - most) * f32(Layer::kLog2Scale));
-    };
-    const f32 rescale = weight(highest);
-    highest = most;
-    total *= rescale;
-    UNROLL
-    for (int i = 0; i < kChunk / 4; ++i) outputs[place_of(i)] *= rescale;
-    UNROLL
-    for (int i = 0; i < kKeys / 4; ++i) total += scores[place_of(i)] = weight(scores[place_of(i)]);
-    UNROLL
-    for (int first = 0; Layer::kHasFactor && first < kKeys / 4; first += 8) {
-      const int key = exists(first) ? key_of(first) : 0;
-      const auto fixed = layer.factor_fixed<8>(index, key);
-      const auto varying = layer.factor_varying<8>(index, key);
-      UNROLL
-      for (int i = first; i < first + 8; ++i) {
-        f32& own = scores[place_of(i)];
-        own = exists(i) ? layer.factor_value(own, fixed, varying, i % 8) : 0;
-      }
-    }
+    for (int i = 0; i < kSlices; ++i)
+      softmax[i].template weigh<kIsLast>(layer, first_key, scores[i], weights[i], outputs[i]);
+    multiply_values<steps_in(kIsLast)>(X(), outputs, weights, stage + kKeys * kDepthPitch);
   }
 
-  DEVICE void store(const Layer& layer, bool exists, int first_channel, const f32* outputs) {
-    total += shuffled(total, 1);
-    total += shuffled(total, 2);
-    const bool is_zeroed = layer.keys() == 0 || (Layer::kZeroesNan && !(total > 0));
-    const f32 scale = 1 / total;
+  DEVICE void store(const Layer& layer, int slice, int first_query, int first_channel) {
+    softmax[slice].normalise(layer, outputs[slice]);
     UNROLL
-    for (int vector = 0; vector < kChunk / (4 * kWidth); ++vector) {
-      const int group = vector / 2, column = 2 * quad_index() + vector % 2;
-      const int channel = first_channel + (8 * group + column) * kWidth;
-      f32 values[kWidth];
+    for (int row = 0; row < 2; ++row) {
+      if (first_query + 8 * row + lane_index() / 4 >= layer.queries()) continue;
+      f32 values[kChunk / (4 * kWidth)][kWidth];
       UNROLL
-      for (int i = 0; i < kWidth; ++i)
-        values[i] = is_zeroed ? 0 : outputs[4 * (group * kWidth + i) + vector % 2] * scale;
-      if (exists && channel < Layer::kChannels) finish<kWidth>(layer, index, channel, values);
+      for (int i = 0; i < kChunk / 4; ++i) {
+        const int vector = i / kWidth, product = vector / 2 * kWidth + i % kWidth;
+        values[vector][i % kWidth] = outputs[slice][4 * product + 2 * row + vector % 2];
+      }
+      finish_row(layer, softmax[slice].rows[row], values, [&](int vector) {
+        return first_channel + (vector / 2 * 8 + 2 * quad_index() + vector % 2) * kWidth;
+      });
     }
   }
 };
@@ -234,65 +158,48 @@ KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
   const X* values = layer.v() + layer.v_offset(item) + first_channel;
   const auto start_stage = [&](int first_key, Unit* slot) {
     const int count = layer.keys() - first_key;
-    start_lines<kKeys, kDepthUnits, true>(slot, keys + first_key * layer.k_pitch(), layer.k_pitch(),
-                                          count, Layer::kDepth);
-    start_lines<kKeys, kValueUnits, true>(slot + kKeys * kDepthPitch,
-                                          values + first_key * layer.v_pitch(), layer.v_pitch(),
-                                          count, Layer::kChannels - first_channel);
+    start_lines<kKeys, kDepthUnits>(slot, keys + first_key * layer.k_pitch(), layer.k_pitch(),
+                                    count, Layer::kDepth);
+    start_lines<kKeys, kValueUnits>(slot + kKeys * kDepthPitch,
+                                    values + first_key * layer.v_pitch(), layer.v_pitch(), count,
+                                    Layer::kChannels - first_channel);
     close_copy_group();
   };
-  const auto query_of = [&](int row) {
-    return first_query + int(u32(thread_index()) / 32) * kSlices * 16 + row * 8 + lane_index() / 4;
-  };
-  Row rows[2 * kSlices];
-  UNROLL
-  for (int row = 0; row < 2 * kSlices; ++row)
-    rows[row].index = Index(item) * layer.queries() + smaller(query_of(row), layer.queries() - 1);
+  const int own_query = first_query + int(u32(thread_index()) / 32) * kSlices * 16;
 
   await_earlier_kernels();
-  start_lines<kTileQueries, kDepthUnits, false>(
+  start_lines<kTileQueries, kDepthUnits>(
       queries, layer.q() + layer.q_offset(item) + first_query * layer.q_pitch(), layer.q_pitch(),
       layer.queries() - first_query, Layer::kDepth);
   start_stage(0, ring);
 
-  Outputs outputs = {};
-  int slot = 0;
-  NO_UNROLL
-  for (int first_key = 0; first_key < layer.keys(); first_key += kKeys) {
-    const Unit* current = ring + slot * kSlotUnits;
-    const bool has_next = first_key + kKeys < layer.keys();
-    slot = kStages - 1 - slot;
-    // Behind this barrier the stage is whole, and every warp has read the one before it.
-    await_copy_groups<0>();
-    sync_block();
-    if (kStages == 2 && has_next) start_stage(first_key + kKeys, ring + slot * kSlotUnits);
-
-    Scores scores = {};
-    multiply_keys(scores, queries, current);
-    if (has_next) {
-      UNROLL
-      for (int row = 0; row < 2 * kSlices; ++row) {
-        rows[row].weigh<false>(layer, first_key, scores[row / 2] + row % 2 * 2,
-                               outputs[row / 2] + row % 2 * 2);
-      }
-    } else {
-      UNROLL
-      for (int row = 0; row < 2 * kSlices; ++row) {
-        rows[row].weigh<true>(layer, first_key, scores[row / 2] + row % 2 * 2,
-                              outputs[row / 2] + row % 2 * 2);
-      }
-    }
-    multiply_values(X(), outputs, scores, current + kKeys * kDepthPitch);
-    if (kStages == 1 && has_next) {
-      sync_block();
-      start_stage(first_key + kKeys, ring);
-    }
-  }
-  await_copy_groups<0>();
-
+  Warp warp;
   UNROLL
-  for (int row = 0; row < 2 * kSlices; ++row) {
-    rows[row].store(layer, query_of(row) < layer.queries(), first_channel,
-                    outputs[row / 2] + row % 2 * 2);
-  }
+  for (int slice = 0; slice < kSlices; ++slice)
+    warp.softmax[slice].start(layer, item, own_query + 16 * slice);
+  const bool has_queries = own_query < layer.queries();
+  const Unit* current = ring;
+  // Behind the barrier a stage is whole, and every warp has read the one before it.
+  for_each_stage(
+      layer,
+      [&](int first_key) {
+        Unit* next = current == ring ? ring + (kStages - 1) * kSlotUnits : ring;
+        await_copy_groups<0>();
+        sync_block();
+        if (kStages == 2) start_stage(first_key + kKeys, next);
+        if (has_queries) warp.attend<false>(layer, first_key, queries, current);
+        if (kStages == 1) {
+          sync_block();
+          start_stage(first_key + kKeys, next);
+        }
+        current = next;
+      },
+      [&](int first_key) {
+        await_copy_groups<0>();
+        sync_block();
+        if (has_queries) warp.attend<true>(layer, first_key, queries, current);
+      });
+  UNROLL
+  for (int slice = 0; slice < kSlices; ++slice)
+    warp.store(layer, slice, own_query + 16 * slice, first_channel);
 }

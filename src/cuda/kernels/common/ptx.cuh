@@ -187,6 +187,8 @@ DEVICE void await_copy_groups() {
 #endif
 }
 
+DEVICE bool holds_in_warp(bool condition) { return __all_sync(~0u, condition); }
+
 // Matrices of 8 units. Lanes 8 * i to 8 * i + 7 point at the rows of matrix i, and a lane gets word
 // lane % 4 of row lane / 4 of each.
 template <int kCount>
@@ -375,6 +377,23 @@ DEVICE void wgmma(T, Sum (&d)[kSums], u64 a, u64 b) {
   asm volatile("wgmma.mma_async.sync.aligned." CUBOID_WGMMA_SHAPE ";"
                : CUBOID_WGMMA_SUMS(d)
                : "l"(a), "l"(b));
+}
+#endif
+
+#ifdef CUBOID_TRANSPOSING_WGMMA_SHAPE
+// Ignores what the sums held.
+template <typename T, int kSums>
+DEVICE void first_wgmma(T, f32 (&d)[kSums], u64 a, u64 b) {
+  asm volatile("wgmma.mma_async.sync.aligned." CUBOID_FIRST_WGMMA_SHAPE ";"
+               : CUBOID_FIRST_WGMMA_SUMS(d)
+               : "l"(a), "l"(b));
+}
+// `a` is as mma() takes it, and each row of `b` is a depth.
+template <typename T, int kSums>
+DEVICE void transposing_wgmma(T, f32 (&d)[kSums], const u32 (&a)[4], u64 b) {
+  asm volatile("wgmma.mma_async.sync.aligned." CUBOID_TRANSPOSING_WGMMA_SHAPE ";"
+               : CUBOID_TRANSPOSING_WGMMA_SUMS(d)
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 #endif
 

@@ -147,3 +147,11 @@ DEVICE f32 fast_erf(f32 x) {
       (((-0.0029441918f * a + 0.029590157f) * a - 0.14866575f) * a - 0.91850932f) * a - 1.627889f;
   return float_of(bits_of(1 - fast_exp2(slope * a)) | (bits_of(x) & 0x80000000u));
 }
+
+// max(x, 0) - |x| * erfc(|x| / sqrt(2)) / 2, by the same fit.
+DEVICE f32 fast_gelu(f32 x) {
+  const f32 a = op_min(op_abs(x), 16.0f);
+  const f32 slope =
+      (((-0.0005204645f * a + 0.0073975393f) * a - 0.05256128f) * a - 0.45925466f) * a - 1.1510914f;
+  return op_max(x, 0.0f) - a * fast_exp2(slope * a - 1);
+}

@@ -26,6 +26,12 @@ DEVICE void pin_all(Sum (&sums)[kSets][kSums]) {
   for (int i = 0; i < kSets * kSums; ++i) pin(sums[i / kSums][i % kSums]);
 }
 
+template <typename T, int kCount>
+DEVICE void pin_all(T (&values)[kCount]) {
+  UNROLL
+  for (auto& value : values) pin(value);
+}
+
 // A position in a ring of stages.
 struct Ring {
   int stage = 0;

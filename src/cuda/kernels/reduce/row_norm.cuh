@@ -1,16 +1,27 @@
 // A norm along the last axis in one pass: kLanes threads hold a row in their registers. The mean is
 // taken about the row's first element, so that a large one costs the variance nothing.
-// Layer: kCentred, kChannels, kEpsilon, kLanes, kLeastDivisor, kWidth, rows, x, x_offset, x_step.
+//
+// With kGathers, row i is row indices[i] of x, through the output, which may also store it. An
+// index from x_rows on gives a result of zeros. Layer: NormedValue, kCentred, kChannels, kEpsilon,
+// kGathers, kLanes, kLeastDivisor, kWidth, indices, normed_fixed, normed_store, normed_value,
+// normed_varying, rows, x, x_offset, x_rows, x_step.
 #include "common/output.cuh"
 
 constexpr int kLanes = Layer::kLanes, kWidth = Layer::kWidth, kChannels = Layer::kChannels;
 constexpr int kVectors = (kChannels + kLanes * kWidth - 1) / (kLanes * kWidth);  // of a thread
 static_assert(32 % kLanes == 0 && Layer::kThreads % 32 == 0, "A warp must have whole rows.");
 
-DEVICE int channel_of(int vector) { return (vector * kLanes + thread_index() % kLanes) * kWidth; }
+typedef f32 Values[kVectors][kWidth];
+
+DEVICE int channel_of(int vector) {
+  return (vector * kLanes + u32(thread_index()) % kLanes) * kWidth;
+}
+DEVICE bool has_vector(int vector) {
+  return (vector + 1) * kLanes * kWidth <= kChannels || channel_of(vector) < kChannels;
+}
 
 template <typename Function>
-DEVICE f32 mean_of(const f32 (&values)[kVectors][kWidth], Function function) {
+DEVICE f32 mean_of(const Values& values, Function function) {
   f32 sum = 0;
   UNROLL
   for (int vector = 0; vector < kVectors; ++vector) {
@@ -26,19 +37,47 @@ DEVICE f32 mean_of(const f32 (&values)[kVectors][kWidth], Function function) {
   return sum * (1.0f / kChannels);
 }
 
-KERNEL(Layer::kThreads, 1) {
-  await_earlier_kernels();
-  const Index row = global_thread() / kLanes;
-  // Threads past the end still take part in the shuffles.
-  const auto* x = layer.x() + layer.x_offset(smaller(row, layer.rows() - 1));
-  const f32 pivot = Layer::kCentred ? widen(x[0]) : 0;
-  f32 values[kVectors][kWidth] = {};
+DEVICE f32 first_of_row(const Values& values) {
+  f32 first = values[0][0];
+  UNROLL
+  for (int lanes = 1; lanes < kLanes; lanes *= 2) {
+    const f32 other = shuffled(first, lanes);
+    if (thread_index() & lanes) first = other;
+  }
+  return first;
+}
+
+template <typename X>
+DEVICE void load_row(const Layer& layer, Index row, const X* x, Values& values) {
   UNROLL
   for (int vector = 0; vector < kVectors; ++vector) {
-    if (channel_of(vector) >= kChannels) continue;
+    if (!has_vector(vector)) continue;
     const auto stored = load_vector<kWidth>(x + channel_of(vector) * layer.x_step());
+    const auto fixed = layer.output_fixed<kWidth>(row, channel_of(vector));
+    const auto varying = layer.output_varying<kWidth>(row, channel_of(vector));
     UNROLL
-    for (int i = 0; i < kWidth; ++i) values[vector][i] = stored[i] - pivot;
+    for (int i = 0; i < kWidth; ++i)
+      values[vector][i] = layer.output_value(stored[i], fixed, varying, i);
+  }
+}
+
+KERNEL(Layer::kThreads, 1) {
+  // Threads past the end still take part in the shuffles.
+  const bool exists = global_thread() / kLanes < layer.rows();
+  const Index row = smaller(global_thread() / kLanes, layer.rows() - 1);
+  const Index source = Layer::kGathers ? layer.indices()[row] : row;  // constants need no wait
+  const bool is_zero = Layer::kGathers && source >= layer.x_rows();
+  await_earlier_kernels();
+  const auto* x = layer.x() + layer.x_offset(is_zero ? 0 : source);
+  Values values = {};
+  load_row(layer, row, x, values);
+  const f32 pivot = !Layer::kCentred ? 0 : Layer::kGathers ? first_of_row(values) : widen(x[0]);
+  UNROLL
+  for (int vector = 0; vector < kVectors; ++vector) {
+    if (exists && has_vector(vector))
+      layer.output_store<kWidth>(row, channel_of(vector), values[vector]);
+    UNROLL
+    for (f32& value : values[vector]) value -= pivot;
   }
   const f32 excess = Layer::kCentred ? mean_of(values, [](f32 value) { return value; }) : 0;
   const f32 variance =
@@ -46,9 +85,15 @@ KERNEL(Layer::kThreads, 1) {
   const f32 scale = 1 / op_max(op_sqrt(variance + f32(Layer::kEpsilon)), f32(Layer::kLeastDivisor));
   UNROLL
   for (int vector = 0; vector < kVectors; ++vector) {
-    if (row >= layer.rows() || channel_of(vector) >= kChannels) continue;
+    if (!exists || !has_vector(vector)) continue;
+    const auto fixed = layer.normed_fixed<kWidth>(row, channel_of(vector));
+    const auto varying = layer.normed_varying<kWidth>(row, channel_of(vector));
+    Layer::NormedValue results[kWidth];
     UNROLL
-    for (f32& value : values[vector]) value = (value - excess) * scale;
-    finish<kWidth>(layer, row, channel_of(vector), values[vector]);
+    for (int i = 0; i < kWidth; ++i) {
+      const f32 normed = (values[vector][i] - excess) * scale;
+      results[i] = is_zero ? 0 : layer.normed_value(normed, fixed, varying, i);
+    }
+    layer.normed_store<kWidth>(row, channel_of(vector), results);
   }
 }

@@ -10,6 +10,8 @@
 namespace cuboid::cuda {
 namespace {
 
+constexpr int64_t kMostLanes = 64;  // that space to depth makes of a few channels
+
 // A copy with new weights, all zero, which the caller fills.
 ConvProblem with_new_weights(const ConvProblem& problem, const Geometry& geometry, int64_t groups,
                              int64_t filters, int64_t channels) {
@@ -178,9 +180,59 @@ ConvProblem with_prologue_apart(const Setting& setting, const ConvProblem& probl
   return result;
 }
 
+std::optional<ConvProblem> with_patches_as_rows(const Setting& setting,
+                                                const ConvProblem& problem) {
+  const Window& window = problem.geometry.window;
+  const auto tiles = [](const WindowAxis& axis) {
+    return axis == WindowAxis{.size = axis.size, .stride = axis.size};
+  };
+  if (!problem.is_ordinary() || !problem.prologue.expr.empty() || problem.pools_planes ||
+      !std::ranges::all_of(window, tiles) || problem.channels.value() > kMostThinChannels ||
+      problem.taps() * problem.channels.value() <= kMostLanes)
+    return std::nullopt;
+  View x = problem.x;
+  while (x.rank() < 5) x = with_unit_axis(x, 1);
+  // A patch keeps the order that its elements have in memory, so that the copy moves whole runs.
+  const Extents patch = {window[0].size, window[1].size, window[2].size, problem.channels.value()};
+  std::vector<int> order = {0, 1, 2, 3};
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](int axis) { return setting.typical(x.strides_elems[1 + axis]); });
+  Geometry rows = problem.geometry;
+  rows.in = rows.out;
+  rows.window = Window(3);
+  const int64_t depth = element_count(patch);
+  ConvProblem result = with_new_weights(problem, rows, 1, problem.filters.value(), depth);
+  result.x = setting.workspace.padded(problem.operand_type(),
+                                      {rows.samples, rows.in[0], rows.in[1], rows.in[2], depth});
+
+  View source = x;
+  source.shape = result.x.shape;
+  source.padding = 0;
+  for (int axis = 0; axis < 3; ++axis)
+    source.strides_elems[1 + axis] = x.strides_elems[1 + axis] * patch[axis];
+  source.shape.pop_back();
+  source.strides_elems.pop_back();
+  Extents steps(patch.size());
+  int64_t step = depth;
+  for (const int axis : order) {
+    source.shape.emplace_back(patch[axis]);
+    source.strides_elems.push_back(x.strides_elems[1 + axis]);
+    steps[axis] = step /= patch[axis];
+  }
+  result.preparation.push_back(copy_kernel(source, *reshaped(result.x, source.shape)));
+  for_each_row(problem,
+               [&](int64_t filter, int64_t, const Extents& at, std::span<const float> row) {
+                 float* first = weight_row(result, filter, 0) +
+                                std::inner_product(at.begin(), at.end(), steps.begin(), int64_t{0});
+                 for (int64_t channel = 0; channel < patch[3]; ++channel)
+                   first[channel * steps[3]] = row[channel];
+               });
+  result.form += "patches, ";
+  return result;
+}
+
 std::optional<ConvProblem> with_space_to_depth(const Setting& setting, const ConvProblem& problem,
                                                bool unfolds_rows) {
-  constexpr int64_t kMostLanes = 64;
   const bool only_quantises = problem.zero_point && problem.prologue.operands.empty();
   if (!problem.constant_weights || problem.is_transposed || problem.groups != 1 ||
       (!problem.prologue.expr.empty() && !only_quantises) || problem.geometry.rank() != 3 ||

@@ -21,6 +21,9 @@ std::optional<ConvProblem> with_phases_interleaved(const ConvProblem& problem);
 // With its prologue as a launch of its own.
 ConvProblem with_prologue_apart(const Setting& setting, const ConvProblem& problem);
 
+// A convolution of few channels over large patches that tile its input, as a linear layer on them.
+std::optional<ConvProblem> with_patches_as_rows(const Setting& setting, const ConvProblem& problem);
+
 // A convolution of few channels, with blocks of neighbours moved into the channels: as many as the
 // stride, and with `unfolds_rows` all taps along the last axis.
 std::optional<ConvProblem> with_space_to_depth(const Setting& setting, const ConvProblem& problem,
