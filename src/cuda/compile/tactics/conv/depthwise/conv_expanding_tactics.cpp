@@ -143,8 +143,8 @@ void define_between(KernelSource& source, const Output& output) {
     start.operands = {between.operands[bias.integer - 1]};
     bias = {.real = -0.0};
   }
-  define_values(source, "start", start, output.target.shape, 2);
-  define_values(source, "between", between, output.target.shape, 2);
+  define_values(source, "start", start, output.target.shape, 2, false);
+  define_values(source, "between", between, output.target.shape, 2, false);
 }
 
 Tactic tactic_of(const Setting& setting, const Layers& layers, const Schedule& s) {
