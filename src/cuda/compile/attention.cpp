@@ -66,9 +66,6 @@ Tactics fused_tactics(const Setting& setting, const AttentionProblem& problem) {
   if (all.offered.empty() || setting.device.features.may_lack_tensor_cores)
     all.offered.insert(all.offered.begin(), attention_portable_tactic(setting, problem));
   for (Tactic& tactic : all.offered) allow_no_keys(problem, tactic.kernels);
-  if (getenv("ATTN_ALL"))
-    for (Tactic& tactic : all.offered)
-      tactic.family = *new std::string(tactic.name), tactic.kernels = {tactic.kernels.back()};
   return all;
 }
 
@@ -87,9 +84,7 @@ LoweredLayer lower_attention(const Graph& graph, const Node& node, std::vector<V
   }
   const Dim scores = element_count(problem.scores());
   Tactics tactics = fused_tactics(setting, problem);
-  if (getenv("ATTN_ALL")) {
-  } else if (tactics.offered.empty() ||
-             scores.upper_bound().value_or(INT64_MAX) <= kMostTriedScores)
+  if (tactics.offered.empty() || scores.upper_bound().value_or(INT64_MAX) <= kMostTriedScores)
     tactics.offered.insert(tactics.offered.begin(), stored_scores(graph, node, problem, setting));
   const Dim flops = scores * (problem.inputs[0].channels() + target.channels()) * 2;
   return {{.flops = flops, .bytes = bytes}, std::move(tactics), {target}};

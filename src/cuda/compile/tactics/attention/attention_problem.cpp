@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "base/checked.hpp"
 #include "cuda/compile/tactics/move/movement.hpp"
@@ -23,6 +24,19 @@ bool suits_float16(const Tensor& term, double most_error) {
       return false;
   }
   return true;
+}
+
+// Whether a comparison or a cast depends on an operand, so that rounding it could change a choice.
+bool decides(const Expr& expr, size_t operand) {
+  std::vector<bool> depends;
+  for (const Instruction& step : expr.code) {
+    depends.push_back(step.op == ScalarOp::kOperand
+                          ? std::cmp_equal(step.integer, operand)
+                          : std::ranges::any_of(std::span(step.arguments).first(arity(step.op)),
+                                                [&](int at) { return depends[at]; }));
+    if (depends.back() && step.type != DType::kF32) return true;
+  }
+  return false;
 }
 
 // Of each 32 keys, the 8 whose scores one thread holds become neighbours.
@@ -106,8 +120,9 @@ AttentionOperands::AttentionOperands(const Setting& setting, const AttentionProb
   for (const size_t i : of_keys) {
     const bool is_matrix = views[i].shape.end()[-2] != 1;
     if (deals) {
-      const Tensor& term = *problem.constants[i];
-      const bool may_round = is_matrix && is_half(type) && !problem.op.has_factor;
+      const Tensor term = problem.constants[i]->reshaped(evaluate(views[i].shape, {}));
+      const bool may_round = is_matrix && is_half(type) && !problem.op.has_factor &&
+                             !decides(problem.op.score, i - kMatrices + 1);
       const bool is_narrow =
           term.type() == DType::kF32 && suits_float16(term, may_round ? kMostBiasError : 0);
       views[i] = dealt_term(setting, term, is_narrow ? DType::kF16 : term.type());

@@ -115,12 +115,11 @@ std::vector<Schedule> schedules(const Setting& setting, const AttentionOperands&
       s.estimate_us = estimate_us(setting, size, s);
       alike.push_back(s);
     }
-    std::ranges::stable_sort(alike, {}, &Schedule::estimate_us);
-    for (size_t i = 0; i < std::min<size_t>(alike.size(), getenv("ATTN_ALL") ? 2 : 1); ++i) {
-      found.push_back(alike[i]);
-      alike[i].takes_turns = true;
-      if (consumers > 1) found.push_back(alike[i]);
-    }
+    if (alike.empty()) continue;
+    Schedule best = std::ranges::min(alike, {}, &Schedule::estimate_us);
+    found.push_back(best);
+    best.takes_turns = true;
+    if (consumers > 1) found.push_back(best);
   }
   std::ranges::stable_sort(found, {}, &Schedule::estimate_us);
   return found;

@@ -91,7 +91,7 @@ Forms forms_of(const Setting& setting, const ConvProblem& given) {
   const ConvProblem plain = with_phases_interleaved(joined).value_or(joined);
   Forms forms = {{kAsGiven, given}, {kPlainest, plain}};
   if (const auto patches = with_patches_as_rows(setting, plain))
-    return {{kPlainest, *patches}, {kDeepened, *patches}};
+    return {{kAsGiven, given}, {kPlainest, *patches}, {kDeepened, *patches}};
   if (!given.arithmetic.is_reduced()) return forms;
   forms.emplace_back(kDeepened, with_space_to_depth(setting, plain, false).value_or(plain));
   if (const auto unfolded = with_space_to_depth(setting, plain, true))
