@@ -437,7 +437,7 @@ inline u32 transposed_at(u64 descriptor, int depth, int column) {
 template <typename T, int kSums>
 __attribute__((noinline)) void transposing_wgmma(T type, f32 (&sums)[kSums], const u32 (&a)[4],
                                                  u64 b) {
-  f32* d = withheld_sums(sums, kSums);
+  f32* d = static_cast<f32*>(withheld_sums(sums, kSums));
   const int lane = thread_index() % 32;
   memcpy(slots_of(lane), a, sizeof(a));
   self->sync_warp();
