@@ -8,6 +8,11 @@ option(CUBOID_TESTS "Build the tests" ON)
 
 include(cmake/settings.cmake)
 include(cmake/component.cmake)
+if(WIN32)
+  include(cmake/runtime_alone.cmake)
+  return()
+endif()
+include(cmake/dependencies.cmake)
 
 foreach(folder base ir reference passes fusion import export runtime recipes cpu scans cuda builder voxels jobs api)
   add_subdirectory(src/${folder})

@@ -41,7 +41,7 @@ test: build-tests
 	$(CTEST) -LE quick
 
 # Each of these needs a whole build of its own, so `make test` leaves them out.
-.PHONY: test-arm test-fuzz test-threads
+.PHONY: test-arm test-fuzz test-threads test-windows
 test-fuzz: all
 	@scripts/install_packages.sh $(FUZZ_PACKAGES)
 	@scripts/install_python_tools.sh test
@@ -54,6 +54,12 @@ test-arm:
 	cmake --preset arm -B $(BUILD)-arm -DCUBOID_ARM_ROOT=$(abspath $(BUILD)-arm/root)
 	cmake --build $(BUILD)-arm -j $(JOBS) --target cuboid test_cpu
 	tests/cases/run_on_arm.sh $(BUILD)-arm
+
+test-windows: build-tests
+	@scripts/install_packages.sh g++-mingw-w64-x86-64-posix wine wine64
+	cmake --preset windows -B $(BUILD)-windows
+	cmake --build $(BUILD)-windows -j $(JOBS)
+	VIRTUAL_ENV=$(VENV) CUBOID_BUILD=$(BUILD) $(PYTHON) -m pytest -q tests/windows
 
 # ThreadSanitizer cannot start with the address randomisation of recent kernels.
 test-threads:
@@ -94,4 +100,4 @@ format:
 	$(VENV)/bin/ruff format
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-arm $(BUILD)-debug $(BUILD)-dist $(BUILD)-tsan
+	rm -rf $(BUILD) $(BUILD)-arm $(BUILD)-debug $(BUILD)-dist $(BUILD)-tsan $(BUILD)-windows

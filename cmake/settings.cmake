@@ -23,5 +23,3 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # With a base folder, checkouts in different places share their cached objects.
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
-
-include(${CMAKE_CURRENT_LIST_DIR}/dependencies.cmake)

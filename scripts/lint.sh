@@ -16,6 +16,6 @@ echo "mypy and clang-tidy"
 files '*.py' ':!tests' | xargs -0 mypy &
 mypy=$!
 # omp.h comes with the compiler that builds, not with clang-tidy.
-files '*.c' '*.cpp' | xargs -0 -n 1 -P "$jobs" clang-tidy -p "$build" --quiet \
+files '*.c' '*.cpp' ':!src/base/os/windows' | xargs -0 -n 1 -P "$jobs" clang-tidy -p "$build" --quiet \
   --extra-arg=-idirafter"$(c++ -print-file-name=include)"
 wait "$mypy"

@@ -9,7 +9,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifdef _WIN32
+#define CUBOID_API
+#else
 #define CUBOID_API __attribute__((visibility("default")))
+#endif
 
 #ifdef __cplusplus
 extern "C" {

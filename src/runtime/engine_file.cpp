@@ -370,12 +370,6 @@ Graph restore_graph(const EngineFile& file, const std::string& path) {
   }
 }
 
-void write_engine_file(const EngineFile& file, const std::string& path) {
-  AtomicFile output(path);
-  write_engine_file(file, [](size_t) {}, [&](auto bytes) { output.write(bytes); });
-  output.commit();
-}
-
 void write_engine_file(const EngineFile& file, const std::function<void(size_t)>& start,
                        const std::function<void(std::span<const std::byte>)>& write) {
   BlobList blobs;

@@ -60,11 +60,12 @@ def test_jobs_reach_the_gpu_only_through_other_folders():
 
 def test_the_library_calls_the_operating_system_from_one_folder():
     names = "dirent|dlfcn|fcntl|glob|link|malloc|poll|pthread|sched|signal|spawn|strings|unistd"
+    names += "|io|psapi|windows"
     system = re.compile(rf"(sys|linux)/.*|({names})\.h|csignal")
     strays = [
         f"{source.relative_to(ROOT)} includes {name}; add what it needs to src/base/os"
         for source in SOURCES
-        if source.is_relative_to(ROOT / "src") and source.parent != ROOT / "src/base/os/linux"
+        if source.is_relative_to(ROOT / "src") and source.parents[1] != ROOT / "src/base/os"
         for _, name in INCLUDE.findall(source.read_text())
         if system.fullmatch(name)
     ]

@@ -9,28 +9,17 @@
 
 #include <cerrno>
 #include <cstdio>
-#include <set>
-#include <system_error>
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/limits.hpp"
 #include "base/os/paths.hpp"
+#include "base/os/reading.hpp"
 
 namespace cuboid {
 namespace {
 
-[[noreturn]] void fail_io(const char* action, const std::string& path) {
-  const std::string cause = std::generic_category().message(errno);
-  fail(ErrorKind::kIo, "cannot {} \"{}\": {}", action, path, cause);
-}
-
-struct Descriptor {
-  int number;
-  ~Descriptor() {
-    if (number >= 0) close(number);
-  }
-};
+using os::Descriptor;
+using os::fail_io;
 
 // A rename onto a symbolic link would replace the link, not the file that it names.
 std::string through_links(const std::string& path) {
@@ -39,11 +28,6 @@ std::string through_links(const std::string& path) {
   const std::string target = os::resolved(path);
   return target.empty() ? path : target;
 }
-
-struct Unmapper {
-  size_t size;
-  void operator()(void* start) const { munmap(start, size); }
-};
 
 std::string link_to(int descriptor) { return text("/proc/self/fd/{}", descriptor); }
 
@@ -73,23 +57,6 @@ std::string take_temporary_name(const std::string& path, Create create) {
   }
 }
 
-int open_regular(const std::string& path, size_t& size) {
-  // Without O_NONBLOCK, opening a pipe would wait for its writer.
-  Descriptor file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-  struct stat facts{};
-  if (file.number < 0 || fstat(file.number, &facts) != 0) fail_io("read", path);
-  if (!S_ISREG(facts.st_mode)) {
-    fail(ErrorKind::kIo, "cannot read \"{}\": it is {}, not a regular file", path,
-         S_ISDIR(facts.st_mode) ? "a folder" : "a pipe or a device");
-  }
-  size = static_cast<size_t>(facts.st_size);
-  if (size > kLargestFileBytes) {
-    fail(ErrorKind::kUnsupported, "cannot read \"{}\": it has {}, and the limit is {}", path,
-         byte_size_text(static_cast<double>(size)), byte_size_text(kLargestFileBytes));
-  }
-  return std::exchange(file.number, -1);
-}
-
 // Failures are passed over: the file starts out private, and some file systems have no permissions.
 void copy_permissions(const std::string& from, const struct stat& facts, int to) {
   constexpr const char* kAccessList = "system.posix_acl_access";
@@ -105,37 +72,38 @@ void copy_permissions(const std::string& from, const struct stat& facts, int to)
   fchmod(to, facts.st_mode & ACCESSPERMS);
 }
 
-thread_local std::set<std::string>* mapped_paths = nullptr;  // within files_mapped_by()
-
 }  // namespace
 
-Bytes map_file(const std::string& path) {
-  size_t size = 0;
-  const Descriptor file{open_regular(path, size)};
-  if (mapped_paths != nullptr) mapped_paths->insert(path);
-  if (size == 0) return {};
-  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
-  if (start == MAP_FAILED && errno == ENOMEM) {
-    fail(ErrorKind::kOutOfMemory, "out of host memory: {} more was needed to map \"{}\"",
-         byte_size_text(static_cast<double>(size)), path);
+int os::open_to_read(const std::string& path) {
+  // Without O_NONBLOCK, opening a pipe would wait for its writer.
+  return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+void os::close_file(int descriptor) { close(descriptor); }
+
+std::optional<size_t> os::size_if_regular(int descriptor) {
+  struct stat facts{};
+  if (fstat(descriptor, &facts) != 0 || !S_ISREG(facts.st_mode)) return std::nullopt;
+  return facts.st_size;
+}
+
+int64_t os::read_some(int descriptor, size_t offset, std::span<std::byte> bytes) {
+  while (true) {
+    const ssize_t got = pread(descriptor, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (got >= 0 || errno != EINTR) return got;
   }
-  if (start == MAP_FAILED) fail_io("map", path);
-  std::shared_ptr<void> mapping(start, Unmapper{size});
-  return {std::move(mapping), {static_cast<const std::byte*>(start), size}};
 }
 
-Bytes map_file(const std::string& path, const MemoryFiles& held) {
-  const auto found = held.find(path);
-  if (found == held.end()) return map_file(path);
-  return Bytes::copy_of(found->second.data(), found->second.size());
+void* os::map_to_read(int descriptor, size_t size) {
+  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  return start == MAP_FAILED ? nullptr : start;
 }
 
-bool is_mapped(const Bytes& bytes) { return std::get_deleter<Unmapper>(bytes.owner()) != nullptr; }
+void os::unmap(void* start, size_t size) { munmap(start, size); }
 
-void release_pages(const Bytes& bytes) {
-  if (!is_mapped(bytes)) return;
-  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % getpagesize();
-  madvise(const_cast<std::byte*>(bytes.data()) - lead, lead + bytes.size(), MADV_DONTNEED);
+void os::drop_pages(std::span<const std::byte> mapped) {
+  const size_t lead = reinterpret_cast<uintptr_t>(mapped.data()) % getpagesize();
+  madvise(const_cast<std::byte*>(mapped.data()) - lead, lead + mapped.size(), MADV_DONTNEED);
 }
 
 bool is_folder(const std::string& path) {
@@ -148,50 +116,6 @@ std::string file_stamp(const std::string& path) {
   if (stat(path.c_str(), &facts) != 0) return "";
   return text("{} {}.{} {}.{}", facts.st_size, facts.st_mtim.tv_sec, facts.st_mtim.tv_nsec,
               facts.st_ctim.tv_sec, facts.st_ctim.tv_nsec);
-}
-
-std::vector<std::string> files_mapped_by(const std::function<void()>& work) {
-  struct Record {
-    std::set<std::string> paths;
-    std::set<std::string>* outer = std::exchange(mapped_paths, &paths);
-
-    ~Record() {
-      mapped_paths = outer;
-      if (outer != nullptr) outer->merge(paths);
-    }
-  };
-  Record record;  // NOLINT(misc-const-correctness): map_file() fills it
-  work();
-  return {record.paths.begin(), record.paths.end()};
-}
-
-FileReader::FileReader(std::string path, const MemoryFiles& held) : path_(std::move(path)) {
-  if (const auto found = held.find(path_); found != held.end()) {
-    held_ = found->second;
-    size_ = found->second.size();
-  } else {
-    descriptor_ = open_regular(path_, size_);
-  }
-}
-
-FileReader::~FileReader() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
-Bytes FileReader::read(size_t offset, size_t size) const {
-  if (offset > size_ || size > size_ - offset)
-    fail("{} bytes are needed at offset {}, but the data ends at {}", size, offset, size_);
-  if (held_) return Bytes::copy_of(held_->data() + offset, size);
-  const std::shared_ptr<std::byte> memory = allocate_bytes(static_cast<int64_t>(size));
-  for (size_t done = 0; done < size;) {
-    const ssize_t got =
-        pread(descriptor_, memory.get() + done, size - done, static_cast<off_t>(offset + done));
-    if (got < 0 && errno == EINTR) continue;
-    if (got < 0) fail_io("read", path_);
-    if (got == 0) fail(ErrorKind::kIo, "\"{}\" shrank while it was read; try again", path_);
-    done += got;
-  }
-  return {memory, {memory.get(), size}};
 }
 
 AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
