@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times cuboid on the CPU beside OpenVINO, ONNX Runtime and PyTorch, at batch 1 in FP32 or INT8.
+"""Times cuboid on the CPU beside OpenVINO, ONNX Runtime and PyTorch, at batch 1.
 
 Needs torch, torchvision, onnx, onnxruntime and openvino, and GNU time; and for --transformers also
 monai, einops, onnxscript and transformers. docs/performance.md explains the columns.
@@ -78,7 +78,7 @@ def measured(command: list[Any], folder: Path) -> tuple[float, float]:
     return json.loads(done.stdout)["median_ms"], int((folder / "peak_kib").read_text()) / 1024
 
 
-def errors(cuboid: Path, folder: Path) -> dict[str, float]:
+def errors(cuboid: Path, folder: Path, *flags: str) -> dict[str, float]:
     found = {}
     for expected, inputs in (("exact", "exact_inputs.npz"), ("pytorch", "inputs.npz")):
         if not (folder / inputs).exists():
@@ -88,7 +88,7 @@ def errors(cuboid: Path, folder: Path) -> dict[str, float]:
             for key, value in np.load(folder / inputs).items()
         ]
         words = ["run", "model.onnx", "--inputs", inputs, *pins, "-o", "out.npy", "--device=cpu"]
-        subprocess.run([cuboid, *words], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([cuboid, *words, *flags], cwd=folder, check=True, stdout=subprocess.DEVNULL)
         found[expected] = relative_error(
             np.load(folder / "out.npy"), np.load(folder / f"{expected}.npy")
         )
@@ -99,6 +99,8 @@ def compare(
     name: str, model: Path, folder: Path, peers: list[str], options: argparse.Namespace
 ) -> float:
     words = ["bench", model, "--inputs=inputs.npz", "--device=cpu", "--json", "--quiet"]
+    floats = "bf16" if options.bf16 else "f32"
+    words += ["--precision=bf16"] if options.bf16 else []
     first_ms, first_mib = measured([options.cuboid, *words, "--repeats=1"], folder)
     repeats = max(options.repeats, round(LEAST_MS / first_ms))
     ms, mib = measured([options.cuboid, *words, f"--repeats={repeats}"], folder)
@@ -106,7 +108,7 @@ def compare(
     line = f"{name:14} cuboid {ms:8.1f} ms {mib:5.0f} MiB"
     times = []
     for peer in peers:
-        command = [sys.executable, BENCH / "cpu_peers.py", peer, name, model, repeats]
+        command = [sys.executable, BENCH / "cpu_peers.py", peer, name, model, repeats, floats]
         peer_ms, peer_mib = measured(command, folder)
         times.append(peer_ms)
         line += f" | {peer} {peer_ms:8.1f} ms {peer_mib:5.0f} MiB"
@@ -138,7 +140,10 @@ def main() -> None:
     parser.add_argument("--transformers", action="store_true", help="time those four instead")
     parser.add_argument("--meshnet", type=Path, help="also time this ONNX model on 256^3 voxels")
     parser.add_argument("--growth", action="store_true", help="also time the U-Nets at other sizes")
-    parser.add_argument("--int8", action="store_true", help="time one Q/DQ file, beside OpenVINO")
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--int8", action="store_true", help="time one Q/DQ file, beside OpenVINO")
+    kinds.add_argument("--bf16", action="store_true", help="time BF16, beside OpenVINO's")
+    parser.add_argument("--no-errors", action="store_true", help="only time")
     options = parser.parse_args()
     options.cuboid = options.cuboid.resolve()
     warnings.simplefilter("ignore")
@@ -152,8 +157,11 @@ def main() -> None:
             quantise(folder)
             gains[name] = compare(name, Path("int8.onnx"), folder, ["openvino"], options)
             continue
-        gains[name] = compare(name, Path("model.onnx"), folder, options.peers, options)
-        print(f"{'':14} errors: {errors(options.cuboid, folder)}", flush=True)
+        peers = ["openvino"] if options.bf16 else options.peers
+        gains[name] = compare(name, Path("model.onnx"), folder, peers, options)
+        if not options.no_errors:
+            flags = ["--precision=bf16"] if options.bf16 else []
+            print(f"{'':14} errors: {errors(options.cuboid, folder, *flags)}", flush=True)
         if options.growth and name in ("unet3d", "segresnet"):
             growth(name, folder, options.cuboid)
     in_3d = [gain for name, gain in gains.items() if name != "resnet50"]

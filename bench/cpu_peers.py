@@ -6,6 +6,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,16 @@ import numpy as np
 THREADS = len(os.sched_getaffinity(0))
 
 
-def openvino(name: str, model: str, inputs: dict[str, Any]) -> Callable[[], object]:
+def openvino(
+    name: str, model: str, inputs: dict[str, Any], floats: str = "f32"
+) -> Callable[[], object]:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it would call home
     from openvino import Core
 
     core = Core()
     graph = core.read_model(model)
     graph.reshape({key: list(value.shape) for key, value in inputs.items()})
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
+    settings = {"INFERENCE_PRECISION_HINT": floats, "INFERENCE_NUM_THREADS": THREADS}
     request = core.compile_model(graph, "CPU", settings).create_infer_request()
     del graph
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)
@@ -49,8 +52,12 @@ def pytorch(name: str, model: str, inputs: dict[str, Any]) -> Callable[[], objec
     return lambda: network(*tensors)
 
 
-def main(peer: str, name: str, model: str, repeats: str) -> None:
-    makers = {"openvino": openvino, "onnxruntime": onnxruntime, "pytorch": pytorch}
+def main(peer: str, name: str, model: str, repeats: str, floats: str) -> None:
+    makers: dict[str, Callable[..., Callable[[], object]]] = {
+        "openvino": partial(openvino, floats=floats),
+        "onnxruntime": onnxruntime,
+        "pytorch": pytorch,
+    }
     run = makers[peer](name, model, dict(np.load("inputs.npz")))
     run()
     times = []

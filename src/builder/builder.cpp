@@ -131,11 +131,14 @@ std::shared_ptr<const Engine> lower_for_cpu(Source source, const BuildOptions& o
   if (source.is_engine) importer::Plugins(options.plugins).attach_to(*source.graph);
   const std::optional<Precision> named = source.file.precision.named;
   const bool keeps_integers = named != Precision::kFp32 && cpu::multiplies_integers();
+  const bool is_bf16 = named == Precision::kBf16 && cpu::multiplies_bf16();
   if (named == Precision::kInt8 && !keeps_integers) {
     options.reporter.note(
         "this processor has no 8-bit dot product (VNNI), so it computes INT8's results in FP32, "
         "and gains no speed");
-  } else if (named && named != Precision::kFp32 && named != Precision::kInt8) {
+  } else if (named == Precision::kBf16 && !is_bf16) {
+    options.reporter.note("this processor lacks AVX-512's BF16, so it computes in FP32");
+  } else if (named == Precision::kTf32 || named == Precision::kFp16) {
     options.reporter.note(text("the CPU computes in FP32; {} applies to a GPU", name_of(*named)));
   }
   Graph optimised = keeps_integers ? passes::optimise(passes::with_early_quantising(*source.graph),
@@ -145,17 +148,18 @@ std::shared_ptr<const Engine> lower_for_cpu(Source source, const BuildOptions& o
       keeps_integers && std::ranges::any_of(optimised.nodes(), [&](const Node& node) {
         return convolved_levels(optimised, node).has_value();
       });
+  const Precision of_floats = is_bf16 ? Precision::kBf16 : Precision::kFp32;
   source.graph.reset();  // so that each weight is freed once it is packed
   source.file.graph.reset();
   source.file.plans.clear();
-  return std::make_shared<Engine>(
-      Engine{.signature = callers_view(source.file.signature),
-             .states = states_of(source.file.signature),
-             .tuning_symbols = source.file.tuning_symbols,
-             .precision = has_integers ? Precision::kInt8 : Precision::kFp32,
-             .device = cpu::open_device(),
-             .program = cpu::create_program(std::move(optimised), options.threads, options.tune),
-             .metadata = source.file.metadata});
+  return std::make_shared<Engine>(Engine{
+      .signature = callers_view(source.file.signature),
+      .states = states_of(source.file.signature),
+      .tuning_symbols = source.file.tuning_symbols,
+      .precision = has_integers ? Precision::kInt8 : of_floats,
+      .device = cpu::open_device(),
+      .program = cpu::create_program(std::move(optimised), options.threads, options.tune, is_bf16),
+      .metadata = source.file.metadata});
 }
 
 std::vector<StoredPlugin> plugins_of(const Graph& graph) {

@@ -28,7 +28,9 @@ cuboid_component(cpu
     dense/blocked.cpp
     dense/dense_kernel.cpp
     dense/integer.cpp
+    dense/measured.cpp
     dense/narrow.cpp
+    dense/stretch_plan.cpp
     dense/tile_steps.cpp
     dense/upsampling.cpp
     dense/winograd.cpp
@@ -83,4 +85,3 @@ if(CUBOID_ONEDNN)
 else()
   target_sources(cuboid_cpu PRIVATE onednn/absent.cpp)
 endif()
-set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "-march=skylake-avx512;-mtune=generic;-maes;-mpclmul;-DHWY_COMPILE_ONLY_STATIC") # DEVONLY

@@ -39,19 +39,18 @@ class CpuExecutor final : public Executor {
   void finish(Stream /*stream*/) override {}
 
   std::vector<LayerReport> profile(const Bindings& bindings) override {
-   // touches the arena's pages
+    run(bindings, nullptr);  // touches the arena's pages
     std::vector<LayerReport> reports;
     for (const Layer& layer : bound_->schedule().layers) {
       reports.push_back(describe(model_.graph, layer));
       count_work(bound_->schedule(), layer, reports.back());
     }
     const ThreadScope scope(model_.options.threads);
-for (auto& r : reports) r.milliseconds = 1e9; for (int pass = 0; pass < 2; ++pass) // DEVONLY
     for (size_t step = 0; step < reports.size(); ++step) {
       const auto start = std::chrono::steady_clock::now();
       bound_->run_layer(step, bindings, arena_.get());
       const auto elapsed = std::chrono::steady_clock::now() - start;
-      reports[step].milliseconds = std::min(*std::optional<double>(reports[step].milliseconds), std::chrono::duration<double, std::milli>(elapsed).count());
+      reports[step].milliseconds = std::chrono::duration<double, std::milli>(elapsed).count();
     }
     return reports;
   }

@@ -26,7 +26,8 @@ std::optional<Expr> rest_after(const Expr& expr, int cut) {
   rest.code[cut] = {.op = ScalarOp::kOperand, .type = expr.code[cut].type, .integer = kMark};
   rest = rest.simplified(last_of(rest));
   for (Instruction& step : rest.code) {
-    if (step.op == ScalarOp::kOperand && std::exchange(step.integer, 0) != kMark) return std::nullopt;
+    if (step.op == ScalarOp::kOperand && std::exchange(step.integer, 0) != kMark)
+      return std::nullopt;
   }
   return rest;
 }
@@ -41,11 +42,16 @@ struct Formula {
 class Holder {
  public:
   Holder(const Graph& source, Graph& target)
-      : source_(source), target_(target), readers_(source.readers()), ids_(source.value_count()),
-        dequantisers_(source.value_count()), is_taken_(source.nodes().size()) {}
+      : source_(source),
+        target_(target),
+        readers_(source.readers()),
+        ids_(source.value_count()),
+        dequantisers_(source.value_count()),
+        is_taken_(source.nodes().size()) {}
 
   std::vector<ValueId> run() {
-    for (size_t i = 0; i < source_.inputs().size(); ++i) ids_[source_.inputs()[i]] = target_.inputs()[i];
+    for (size_t i = 0; i < source_.inputs().size(); ++i)
+      ids_[source_.inputs()[i]] = target_.inputs()[i];
     for (const Node& node : source_.nodes()) {
       if (node.as<Input>() == nullptr && !is_taken_[&node - source_.nodes().data()]) add(node);
     }
@@ -59,7 +65,8 @@ class Holder {
   bool takes_levels(const Node& node) const {
     return (node.as<Map>() != nullptr && node.epilogue.expr.empty()) ||
            is_integer_convolution(node) ||
-           (is_staged_depthwise(source_, node) && compiles(node.epilogue.expr, node.epilogue.operands));
+           (is_staged_depthwise(source_, node) &&
+            compiles(node.epilogue.expr, node.epilogue.operands));
   }
 
   bool compiles(const Expr& expr, const std::vector<ValueId>& others) const {
@@ -82,7 +89,8 @@ class Holder {
   std::vector<ValueId> floats_of(std::vector<ValueId> values, const Origin& origin = {}) {
     for (ValueId& value : values) {
       const Expr& dequantiser = dequantisers_[value];
-      value = dequantiser.empty() ? ids_[value] : target_.add(Map{dequantiser}, {ids_[value]}, origin);
+      value =
+          dequantiser.empty() ? ids_[value] : target_.add(Map{dequantiser}, {ids_[value]}, origin);
     }
     return values;
   }
@@ -96,7 +104,8 @@ class Holder {
       const ValueId id = is_own ? value : ids_[value];
       int read = result.expr.operand(static_cast<int>(result.operands.size()),
                                      is_own ? DType::kF32 : target_.type(id).element);
-      if (!is_own && !dequantisers_[value].empty()) read = result.expr.splice(dequantisers_[value], {&read, 1});
+      if (!is_own && !dequantisers_[value].empty())
+        read = result.expr.splice(dequantisers_[value], {&read, 1});
       operands.push_back(read);
       result.operands.push_back(id);
     }
@@ -112,7 +121,8 @@ class Holder {
       return nullptr;
     const Node& map = source_.nodes()[readers_[value][0]];
     if (map.as<Map>() == nullptr || !map.epilogue.expr.empty() || map.inputs[0] != value ||
-        source_.shape(map.outputs[0]) != source_.shape(value) || !is_8_bits(map.as<Map>()->expr.type()))
+        source_.shape(map.outputs[0]) != source_.shape(value) ||
+        !is_8_bits(map.as<Map>()->expr.type()))
       return nullptr;
     const std::vector<ValueId> others(map.inputs.begin() + 1, map.inputs.end());
     const bool are_ready = std::ranges::all_of(others, [&](ValueId other) {
@@ -138,8 +148,9 @@ class Holder {
     }
     if ((node.as<Map>() != nullptr || !node.epilogue.expr.empty()) && takes_levels(node))
       return add_with_formula(node);
-    ValueId next = target_.add(node.op, floats_of(node.inputs, node.origin), node.origin,
-                               {node.epilogue.expr, floats_of(node.epilogue.operands, node.origin)});
+    ValueId next =
+        target_.add(node.op, floats_of(node.inputs, node.origin), node.origin,
+                    {node.epilogue.expr, floats_of(node.epilogue.operands, node.origin)});
     for (const ValueId output : node.outputs) ids_[output] = next++;
   }
 
@@ -202,11 +213,13 @@ std::optional<HeldLevels> held_levels(const Graph& graph, const Node& node) {
   if (!dequantises_first_input(graph, node)) return std::nullopt;
   const Node& producer = graph.producer(node.inputs[0]);
   const auto* map = producer.as<Map>();
-  if (map == nullptr || producer.inputs.size() != 1 || !producer.epilogue.expr.empty()) return std::nullopt;
+  if (map == nullptr || producer.inputs.size() != 1 || !producer.epilogue.expr.empty())
+    return std::nullopt;
   const std::optional<DequantiserForm> form = match_dequantiser(map->expr.code, last_of(map->expr));
   if (!form || map->expr.code[form->levels].op != ScalarOp::kOperand) return std::nullopt;
   const ValueId levels = producer.inputs[0];
-  return HeldLevels{levels, {form->zero_point, form->scale, graph.type(levels).element == DType::kI8}};
+  return HeldLevels{levels,
+                    {form->zero_point, form->scale, graph.type(levels).element == DType::kI8}};
 }
 
 }  // namespace cuboid::cpu

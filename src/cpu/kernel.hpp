@@ -40,6 +40,7 @@ struct Problem {
   WeightCache* weights = nullptr;
   const Neighbours* neighbours = nullptr;
   double network_multiplications = 0;  // of all its convolutions
+  bool allows_bf16 = false;            // for the operands of its products
 
   template <typename T>
   const T& as() const {

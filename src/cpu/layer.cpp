@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/attention/attention.hpp"
+#include "cpu/backend.hpp"
 #include "cpu/held_levels.hpp"
 #include "cpu/integers.hpp"
 #include "cpu/kernels/depthwise.hpp"
@@ -62,26 +63,38 @@ Problem problem_of(const Model& model, const Node& node, std::span<const int64_t
           .symbols = symbols,
           .threads = model.options.threads,
           .weights = &model.weights,
-          .network_multiplications = schedule.multiplications};
+          .network_multiplications = schedule.multiplications,
+          .allows_bf16 = model.options.allows_bf16 &&
+                         node.origin.precision.value_or(Precision::kBf16) == Precision::kBf16 &&
+                         multiplies_bf16()};
 }
 
 using Convolutions = std::map<const Node*, FusedConvolution>;
 
 // A depthwise convolution with the pointwise one before it.
-std::optional<FusedConvolution> fuse_expansion(const Model& model, const Node& node, std::span<const int64_t> symbols,
-                                               const Schedule& schedule, const fusion::Candidates& candidates) {
+std::optional<FusedConvolution> fuse_expansion(const Model& model, const Node& node,
+                                               std::span<const int64_t> symbols,
+                                               const Schedule& schedule,
+                                               const fusion::Candidates& candidates) {
   const Graph& graph = model.graph;
-  if (!is_staged_depthwise(graph, node) || !candidates.has_one_use(node.inputs[0])) return std::nullopt;
+  if (!is_staged_depthwise(graph, node) || !candidates.has_one_use(node.inputs[0]))
+    return std::nullopt;
   const Node& producer = graph.producer(node.inputs[0]);
   const auto* conv = producer.as<Conv>();
-  if (conv == nullptr || !is_pointwise(conv->window) || is_integer_convolution(producer)) return std::nullopt;
+  if (conv == nullptr || !is_pointwise(conv->window) || is_integer_convolution(producer))
+    return std::nullopt;
   const Problem pointwise = problem_of(model, producer, symbols, schedule);
   const Problem depthwise = problem_of(model, node, symbols, schedule);
-  std::optional<AffineForm> epilogue = match_affine(pointwise.epilogue, pointwise.epilogue_inputs());
-  if (!DenseShape::of(pointwise) || pointwise.inputs[0].count() == 0 || !epilogue || epilogue->residual ||
-      depthwise.outputs[0].count() == 0 || !gains_by_expansion(depthwise, pointwise.inputs[0].extents.back()))
+  std::optional<AffineForm> epilogue =
+      match_affine(pointwise.epilogue, pointwise.epilogue_inputs());
+  if (!DenseShape::of(pointwise) || pointwise.inputs[0].count() == 0 || !epilogue ||
+      epilogue->residual || depthwise.outputs[0].count() == 0 ||
+      !gains_by_expansion(depthwise, pointwise.inputs[0].extents.back()))
     return std::nullopt;
-  FusedConvolution fused = {.tactic = "sliding, after its expansion", .reads = node.reads(), .writes = node.outputs, .absorbed = {&producer}};
+  FusedConvolution fused = {.tactic = "sliding, after its expansion",
+                            .reads = node.reads(),
+                            .writes = node.outputs,
+                            .absorbed = {&producer}};
   fused.expansion.emplace(pointwise, std::move(*epilogue), static_cast<int>(fused.reads.size()));
   std::ranges::copy(producer.reads(), std::back_inserter(fused.reads));
   fused.reads[0] = producer.inputs[0];
@@ -93,8 +106,13 @@ Convolutions plan_convolutions(const Model& model, std::span<const int64_t> symb
   const ProgramOptions& options = model.options;
   Convolutions planned;
   for (const Node& node : model.graph.nodes()) {
-    if (node.as<Conv>() == nullptr) continue;
+    if (node.as<Conv>() == nullptr && node.as<Resize>() == nullptr) continue;
     const Problem problem = problem_of(model, node, symbols, schedule);
+    if (node.as<Resize>() != nullptr) {
+      if (auto fused = fuse_resize(model.graph, node, problem, candidates))
+        planned[&node] = std::move(*fused);
+      continue;
+    }
     if (is_integer_convolution(node)) {
       planned[&node] = fuse_levels(model.graph, node, problem, candidates);
       continue;
@@ -115,21 +133,25 @@ Convolutions plan_convolutions(const Model& model, std::span<const int64_t> symb
 }
 
 // The Map before such a node is not run, unless something else reads it too.
-std::optional<HeldLevels> levels_read_by(const Graph& graph, const Node& node, const Schedule& schedule) {
+std::optional<HeldLevels> levels_read_by(const Graph& graph, const Node& node,
+                                         const Schedule& schedule) {
   if (node.inputs.empty() || schedule.values[node.inputs[0]].count() == 0) return std::nullopt;
   return held_levels(graph, node);
 }
 
 // Whether the layer reads or gives levels, and so needs no choice of tactic.
-bool make_level_kernel(const Graph& graph, const Schedule& schedule, const Problem& problem, Layer& layer) {
+bool make_level_kernel(const Graph& graph, const Schedule& schedule, const Problem& problem,
+                       Layer& layer) {
   const Node& node = *layer.node;
   const std::optional<HeldLevels> held = levels_read_by(graph, node, schedule);
   const auto is_level = [](const Operand& operand) { return size_bytes(operand.type) == 1; };
   const bool is_depthwise = is_staged_depthwise(graph, node);
-  if (!held && !(is_depthwise && std::ranges::any_of(problem.epilogue_inputs(), is_level))) return false;
+  if (!held && !(is_depthwise && std::ranges::any_of(problem.epilogue_inputs(), is_level)))
+    return false;
   if (held) layer.reads[0] = held->value;
   if (is_depthwise) {
-    layer.kernel = make_staged_depthwise(problem, held ? std::optional(held->dequantiser) : std::nullopt);
+    layer.kernel =
+        make_staged_depthwise(problem, held ? std::optional(held->dequantiser) : std::nullopt);
     layer.tactic = "sliding";
   } else {
     layer.kernel = make_level_statistics(problem, held->dequantiser);
@@ -189,10 +211,10 @@ Layer make_layer(const Model& model, const Node& node, std::span<const int64_t> 
   if (!problem.epilogue.empty() && !layer.kernel->traits().applies_epilogue) {
     const Op map = Map{problem.epilogue};
     Choice choice = choose_kernel({.op = &map,
-                            .inputs = problem.epilogue_inputs(),
-                            .outputs = problem.outputs,
-                            .threads = problem.threads},
-                           model.options.excluded_tactics);
+                                   .inputs = problem.epilogue_inputs(),
+                                   .outputs = problem.outputs,
+                                   .threads = problem.threads},
+                                  model.options.excluded_tactics);
     layer.epilogue = std::move(choice.kernel);
     layer.tactic += ", then " + choice.description;
   }

@@ -121,4 +121,26 @@ FusedConvolution fuse_levels(const Graph& graph, const Node& node, const Problem
   return result;
 }
 
+std::optional<FusedConvolution> fuse_resize(const Graph& graph, const Node& node,
+                                            const Problem& problem,
+                                            const fusion::Candidates& candidates) {
+  const Operand& output = problem.outputs[0];
+  const auto& axes = node.as<Resize>()->axes;
+  const bool keeps_voxels_whole =
+      !axes.empty() && axes.back().axis > 0 && axes.back().axis + 1 < std::ssize(output.extents);
+  if (!keeps_voxels_whole || problem.inputs[0].type != DType::kF32 ||
+      problem.inputs[0].count() == 0 || output.count() == 0 ||
+      output.extents.back() < simd::widths().lanes)
+    return std::nullopt;
+  if (!problem.epilogue.empty() &&
+      std::holds_alternative<Declined>(
+          compile_map(problem.epilogue, problem.epilogue_inputs(), output.extents)))
+    return std::nullopt;
+  FusedConvolution result = {.tactic = "resize", .reads = node.reads(), .writes = node.outputs};
+  for (const Node* reader : candidates.statistics(node)) {
+    if (take_statistics(graph, *reader, result)) return result;
+  }
+  return std::nullopt;
+}
+
 }  // namespace cuboid::cpu

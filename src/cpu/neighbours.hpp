@@ -27,5 +27,9 @@ FusedConvolution fuse_neighbours(const Graph& graph, const Node& node, const Pro
 // Likewise for an integer convolution.
 FusedConvolution fuse_levels(const Graph& graph, const Node& node, const Problem& problem,
                              const fusion::Candidates& candidates);
+// Empty unless a Resize's kernel can take the statistics of a norm after it.
+std::optional<FusedConvolution> fuse_resize(const Graph& graph, const Node& node,
+                                            const Problem& problem,
+                                            const fusion::Candidates& candidates);
 
 }  // namespace cuboid::cpu

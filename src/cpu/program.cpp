@@ -12,6 +12,7 @@
 #include "cpu/integers.hpp"
 #include "cpu/layer.hpp"
 #include "cpu/machine.hpp"
+#include "cpu/simd/products.hpp"
 #include "runtime/guessed_size.hpp"
 #include "runtime/states.hpp"
 
@@ -125,6 +126,8 @@ class CpuProgram final : public Program, public StateSupport {
 
 }  // namespace
 
+bool multiplies_bf16() { return simd::multiplies_bf16(); }
+
 std::unique_ptr<Program> create_program(Graph graph, ProgramOptions options) {
   if (options.threads < 0 || options.threads > kMaxThreads) {
     fail("{} threads were asked for; give from 1 to {}, or 0 for all that the process may use",
@@ -137,11 +140,12 @@ std::unique_ptr<Program> create_program(Graph graph, ProgramOptions options) {
   return std::make_unique<CpuProgram>(std::move(graph), std::move(options));
 }
 
-std::unique_ptr<Program> create_program(Graph graph, int threads, bool tunes) {
+std::unique_ptr<Program> create_program(Graph graph, int threads, bool tunes, bool allows_bf16) {
   return create_program(
       std::move(graph),
       ProgramOptions{.threads = threads,
-                     .cache_folder = tunes ? Environment::read().cache_folder : ""});
+                     .cache_folder = tunes ? Environment::read().cache_folder : "",
+                     .allows_bf16 = allows_bf16});
 }
 
 }  // namespace cuboid::cpu

@@ -16,6 +16,7 @@ struct ProgramOptions {
   std::vector<std::string> excluded_tactics;  // by name, to force the ones behind them
   std::string forced_tactic;                  // for each convolution that it takes
   std::string cache_folder;                   // of the tuner; empty to choose tactics by rule
+  bool allows_bf16 = false;
 };
 
 std::unique_ptr<Program> create_program(Graph graph, ProgramOptions options);

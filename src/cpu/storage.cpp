@@ -10,6 +10,7 @@ namespace cuboid::cpu {
 namespace {
 
 constexpr int kForever = std::numeric_limits<int>::max();
+constexpr int64_t kLeastBorrowedBytes = 4 << 20;
 
 // Values that share memory form a tree. Only its root has a space and a life.
 struct Slot {
@@ -42,10 +43,12 @@ class Planner {
       root.space = Location::Space::kOutput;
       root.index = i;
     }
-    Storage apart = lay_out();
-    if (!trail_inputs()) return apart;
-    const Storage trailing = lay_out();
-    return trailing.arena_bytes < apart.arena_bytes ? trailing : apart;
+    const std::vector<Slot> apart = slots_;
+    const int64_t apart_bytes = lay_out().arena_bytes;
+    if (trail_inputs() && lay_out().arena_bytes >= apart_bytes) slots_ = apart;
+    Storage storage = lay_out();
+    borrow_output(storage);
+    return storage;
   }
 
  private:
@@ -55,6 +58,7 @@ class Planner {
   };
 
   int64_t bytes_of(ValueId value) const { return schedule_.values[value].bytes(); }
+  int64_t element_bytes(int64_t value) const { return size_bytes(schedule_.values[value].type); }
 
   Place place_of(ValueId value) const {
     Place place{value, 0};
@@ -152,17 +156,58 @@ class Planner {
     return best;
   }
 
+  std::vector<int64_t> bytes_by_step() const {
+    const int steps = static_cast<int>(schedule_.layers.size());
+    std::vector<int64_t> bytes(steps + 1);
+    for (const Slot& slot : slots_) {
+      if (!is_buffer(slot)) continue;
+      bytes[slot.life.first_step] += slot.life.bytes;
+      bytes[std::min(slot.life.last_step, steps - 1) + 1] -= slot.life.bytes;
+    }
+    std::partial_sum(bytes.begin(), bytes.end(), bytes.begin());
+    return bytes;
+  }
+
+  // A large output is idle until its layer runs, so it can hold a buffer of the step that needs
+  // most. The caller's memory may be unaligned and so slower, and may also be an input's.
+  void borrow_output(Storage& storage) {
+    const std::vector<int64_t> live_bytes = bytes_by_step();
+    const auto peak = std::ranges::max_element(live_bytes) - live_bytes.begin();
+    const Slot* host = nullptr;
+    int last_input_step = -1;
+    for (const Slot& slot : slots_) {
+      if (slot.space == Location::Space::kInput)
+        last_input_step = std::max(last_input_step, slot.life.last_step);
+      if (slot.space == Location::Space::kOutput && slot.life.first_step > peak &&
+          (host == nullptr || room_in(slot) > room_in(*host)))
+        host = &slot;
+    }
+    if (host == nullptr) return;
+    Slot* guest = nullptr;
+    for (Slot& slot : slots_) {
+      const BufferLife& life = slot.life;
+      if (is_buffer(slot) && life.first_step > last_input_step && life.first_step <= peak &&
+          life.last_step >= peak && life.last_step < host->life.first_step &&
+          life.bytes <= room_in(*host) &&
+          element_bytes(&slot - slots_.data()) <= element_bytes(graph_.outputs()[host->index]) &&
+          (guest == nullptr || life.bytes > guest->life.bytes))
+        guest = &slot;
+    }
+    if (guest == nullptr) return;
+    guest->space = Location::Space::kOutput;
+    guest->index = host->index;
+    if (Storage smaller = lay_out();
+        smaller.arena_bytes + kLeastBorrowedBytes <= storage.arena_bytes)
+      storage = std::move(smaller);
+  }
+
+  int64_t room_in(const Slot& output) const { return bytes_of(graph_.outputs()[output.index]); }
+
   // A result that trails its input makes their buffer larger for the lives of both, so it does so
   // only at the steps that need most.
   bool trail_inputs() {
     const int steps = static_cast<int>(schedule_.layers.size());
-    std::vector<int64_t> live_bytes(steps + 1);
-    for (const Slot& slot : slots_) {
-      if (!is_buffer(slot)) continue;
-      live_bytes[slot.life.first_step] += slot.life.bytes;
-      live_bytes[std::min(slot.life.last_step, steps - 1) + 1] -= slot.life.bytes;
-    }
-    std::partial_sum(live_bytes.begin(), live_bytes.end(), live_bytes.begin());
+    const std::vector<int64_t> live_bytes = bytes_by_step();
     std::vector<Trail> trails;
     int64_t least_peak = 0;
     for (int step = 0; step < steps; ++step) {

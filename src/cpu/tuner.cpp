@@ -29,6 +29,7 @@ constexpr int64_t kMostCacheBytes = 64 << 20;
 // The same layer on less of its input, with no epilogue.
 Problem trial_of(const Problem& whole) {
   Problem part = {whole.op, whole.inputs, whole.outputs, {}, {}, whole.symbols, whole.threads};
+  part.allows_bf16 = whole.allows_bf16;
   Extents& input = part.inputs[0].extents;
   Extents& output = part.outputs[0].extents;
   const Window& window = whole.as<Conv>().window;
@@ -99,8 +100,8 @@ std::string Tuner::tactic_for(const Problem& problem, std::span<const std::strin
 
   const Problem trial = trial_of(problem);
   // Nearby sizes share a choice, so that a new shape seldom waits for a timing.
-  std::string description =
-      text("{} {} {} {}", machine_, join(names, ","), shape->channels, shape->filters);
+  std::string description = text("{} {} {} {} {}", machine_, join(names, ","), shape->channels,
+                                 shape->filters, suits_bf16(problem));
   for (const int64_t extent : trial.outputs[0].extents)
     description += text(" {}", std::bit_ceil(static_cast<uint64_t>(extent)));
   for (const DenseShape::Axis& axis : shape->axes)

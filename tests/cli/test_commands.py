@@ -1,6 +1,7 @@
 """Usage, statuses, and the reports of check, inspect and bench."""
 
 import resource
+from pathlib import Path
 
 import models
 import numpy as np
@@ -114,6 +115,13 @@ def test_a_profile_names_the_layers(cuboid, cases):
     assert "Conv" in heaviest["op"] and heaviest["tactic"] and heaviest["nodes"]
     assert heaviest["tflop_per_s"] == pytest.approx(heaviest["flops"] / heaviest["ms"] / 1e9)
     assert "TFLOP/s" in cuboid(*bench).stdout
+
+
+def test_the_cpu_takes_bf16_or_says_that_it_cannot(cuboid, model):
+    bench = ["bench", model, "--device=cpu", "--precision=bf16", "--repeats=1"]
+    is_native = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    assert cuboid.json(*bench)["precision"] == ("bf16" if is_native else "fp32")
+    assert ("computes in FP32" in cuboid(*bench).stderr) != is_native
 
 
 def test_the_cpu_says_that_it_ignores_the_precision(cuboid, model):

@@ -1,5 +1,5 @@
 cuboid_test(cpu
-  SOURCES attention_test.cpp
+  SOURCES attention_test.cpp bf16_test.cpp blocks_test.cpp
           executor_test.cpp harness.cpp integers_test.cpp kernels_test.cpp networks_test.cpp
           scan_test.cpp windows_test.cpp
   USES cpu passes reference test_support

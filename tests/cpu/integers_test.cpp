@@ -12,6 +12,7 @@
 #include "passes/levels.hpp"
 #include "reference/evaluate.hpp"
 #include "support/quantised_graph.hpp"
+#include "support/random_network.hpp"
 
 namespace cuboid::test {
 namespace {
@@ -69,6 +70,17 @@ TEST_F(IntegerConvolution, EqualsTheReferenceOnRandomLayers) {
         g.layer(g.dequantize(g.levels(extents, type), 0x1p-4, zero), between(1, 90), window);
     g.output(seed % 4 < 2 ? g.quantize(g.relu(y), 0x1p-5, zero, type) : y);
     EXPECT_THAT(expect_equal(g, seed % 4 < 2 ? 0 : 1e-7), ElementsAre("int8"));
+  }
+}
+
+TEST_F(IntegerConvolution, ReadsNoPlaneOfAPadInDepth) {
+  for (const DType type : {kU8, kI8}) {
+    for (const WindowAxis& depth : {WindowAxis{3, 1, 1, 1, 1}, WindowAxis{2, 2, 2, 4, 3}}) {
+      QuantisedGraph g;
+      const ValueId x = g.dequantize(g.levels({2, 4, 5, 7, 16}, type), 0x1p-4, 9);
+      g.output(g.quantize(g.layer(x, type == kU8 ? 70 : 8, {depth, {}, {}}), 0x1p-4, 3, type));
+      EXPECT_THAT(expect_equal(g), ElementsAre("int8"));
+    }
   }
 }
 
@@ -168,6 +180,66 @@ TEST_F(IntegerConvolution, AGroupNormIsFoundBetweenPairs) {
       g.add(Norm{.axes = {2}, .channel_axis = 1}, {paired(g.reshape(y, {1, 4, 120}))});
   g.output(g.channels_last(paired(g.reshape(paired(normed), {1, 16, 5, 6}))));
   EXPECT_THAT(expect_equal(g), ElementsAre("int8", "moments", "map"));
+}
+
+// An inverted bottleneck with a pair after each op, as ONNX Runtime writes it.
+TEST_F(IntegerConvolution, LevelsPassThroughADepthwiseLayerAndItsGate) {
+  for (const auto& [type, channels] : {std::pair(kU8, 21), std::pair(kI8, 72)}) {
+    QuantisedGraph g;
+    const auto paired = [&, type = type](ValueId x, double zero) {
+      zero += static_cast<double>(lowest_of(type));
+      return g.dequantize(g.quantize(x, 0x1p-4, zero, type), 0x1p-4, zero);
+    };
+    const Window point = window_of({1, 1});
+    const ValueId x = g.dequantize(g.levels({2, 32, 32, 8}, type), 0x1p-4, 5);
+    const ValueId wide = paired(g.relu(g.layer(x, channels, point)), 0);
+    const ValueId taps = g.dequantize(g.random({channels, 3, 3, 1}, -128, 128, kI8), 0x1p-6, 0);
+    const ValueId y = paired(g.add(Conv{window_of({3, 3}, 1, 1), channels}, {wide, taps}), 120);
+    const ValueId mean = paired(g.add(Reduce{Reduce::Kind::kMean, {1, 2}}, {y}), 100);
+    const ValueId gated = paired(g.map(ScalarOp::kMul, {y, mean}), 90);
+    g.output(
+        g.quantize(g.layer(paired(g.map(ScalarOp::kAbs, {gated}), 3), 8, point), 0x1p-4, 7, type));
+    EXPECT_THAT(expect_equal(g), ElementsAre("int8", "sliding", "reduce", "map", "tables", "int8"));
+  }
+}
+
+// Whatever reads a pair's result, and however many do, it gets the same values.
+TEST_F(IntegerConvolution, HeldLevelsEqualTheReferenceInRandomNetworks) {
+  using enum ScalarOp;
+  for (const uint64_t seed : test_seeds(20)) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    QuantisedGraph g;
+    const int64_t channels = dice.one_of({4, 7, 16, 20});
+    const Extents extents = {dice.between(1, 2), dice.one_of({8, 32}), dice.one_of({4, 16}),
+                             channels};
+    const auto paired = [&](ValueId x) {
+      const DType type = dice.coin() ? kU8 : kI8;
+      const auto zero = static_cast<double>(lowest_of(type) + dice.between(60, 200));
+      return g.dequantize(g.quantize(x, 0x1p-4, zero, type), 0x1p-4, zero);
+    };
+    const Window window = window_of({3, 3}, 1, 1);
+    std::vector<ValueId> values = {g.dequantize(g.levels(extents, kU8), 0x1p-4, 128)};
+    const auto earlier = [&] { return values[dice.between(0, std::ssize(values) - 1)]; };
+    const auto step = [&](ValueId x, int64_t kind) {
+      if (kind == 0) return g.layer(x, channels, window);
+      if (kind == 1) {
+        const ValueId taps = g.dequantize(g.random({channels, 3, 3, 1}, -128, 128, kI8), 0x1p-8, 0);
+        return g.add(Conv{window, channels}, {x, taps});
+      }
+      if (kind == 2) return g.map(dice.coin() ? kAdd : kMul, {x, earlier()});
+      if (kind == 3) return g.map(dice.coin() ? kAbs : kNeg, {x});
+      if (kind == 4) return g.add(Pool{.window = window}, {x});
+      const auto fold = dice.coin() ? Reduce::Kind::kMean : Reduce::Kind::kMax;
+      return g.map(kSub, {x, g.add(Reduce{fold, {1, 2}}, {earlier()})});
+    };
+    values.push_back(paired(step(values[0], 0)));
+    while (values.size() < 9) {
+      values.push_back(paired(step(dice.coin() ? values.back() : earlier(), dice.between(0, 5))));
+      if (values.size() == 9 || dice.between(0, 5) == 0) g.output(values.back());
+    }
+    expect_equal(g);
+  }
 }
 
 TEST(LevelPool, EqualsTheReference) {

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <array>
-#include <cstdlib>
-#define KNOB(name, usual) ([] { static const int64_t v = std::getenv(name) ? std::atol(std::getenv(name)) : (usual); return v; }())
 #include <optional>
 #include <vector>
 
@@ -82,5 +80,7 @@ Offer make_upsampling(const Problem& problem);  // of a ConvTranspose whose wind
 // Whether each would take the layer, and is expected to beat the blocked kernel on it.
 bool suits_winograd(const Problem& problem);
 bool suits_narrow(const Problem& problem);
+// Whether the blocked kernel would multiply in BF16.
+bool suits_bf16(const Problem& problem);
 
 }  // namespace cuboid::cpu

@@ -28,7 +28,7 @@ DenseShape DenseShape::of(const Problem& problem, const Window& window) {
   return shape;
 }
 
-DenseKernel::DenseKernel(const Problem& problem, const DenseShape& shape)
+DenseKernel::DenseKernel(const Problem& problem, const DenseShape& shape, bool is_bf16)
     : shape_(shape),
       widths_(simd::widths()),
       threads_(problem.threads),
@@ -42,7 +42,7 @@ DenseKernel::DenseKernel(const Problem& problem, const DenseShape& shape)
   }
   for (int rows = 1; rows <= simd::kTileRows; ++rows) {
     for (int vectors = 1; vectors <= widths_.panel_vectors; ++vectors)
-      tiles_[rows][vectors] = simd::tile_function(rows, vectors);
+      tiles_[rows][vectors] = simd::tile_function(rows, vectors, is_bf16);
   }
   if (problem.neighbours != nullptr) statistics_ = problem.neighbours->statistics;
   traits_.applies_epilogue = epilogue_.has_value();
@@ -89,8 +89,8 @@ simd::Finish DenseKernel::finishing(const Arguments& arguments, const simd::Affi
           .statistics = sums_of(arguments, part)};
 }
 
-void DenseKernel::lay_out(const simd::Affine& affine, float* output, const Panel& panel, int64_t period,
-                          simd::PanelEpilogue& epilogue) const {
+void DenseKernel::lay_out(const simd::Affine& affine, float* output, const Panel& panel,
+                          int64_t period, simd::PanelEpilogue& epilogue) const {
   epilogue.filters = shape_.filters;
   epilogue.affine = &affine;
   epilogue.output = output;
@@ -113,6 +113,26 @@ void DenseKernel::lay_out(const simd::Affine& affine, float* output, const Panel
 void DenseKernel::clear_statistics(const Arguments& arguments) const {
   if (statistics_)
     std::fill_n(sums_of(arguments, 0), shape_.batch * parts_per_item_ * vectors_, simd::LaneSums{});
+}
+
+void DenseKernel::measure(const Arguments& arguments, int64_t first_voxel, int64_t voxels,
+                          std::span<const Panel> panels, int64_t part) const {
+  constexpr int64_t kRows = 128;  // few enough for sums in float
+  const simd::Affine nothing;
+  simd::Finish job = finishing(arguments, nothing, part);
+  job.sums_stride = shape_.filters;
+  job.vectors = 1;
+  const int64_t end = panels.back().first_vector + panels.back().vectors;
+  for (int64_t done = 0; done < voxels; done += kRows) {
+    job.rows = std::min(kRows, voxels - done);
+    job.first_voxel = first_voxel + done;
+    for (job.first_vector = panels.front().first_vector; job.first_vector < end;
+         ++job.first_vector) {
+      job.sums = job.output + (job.first_voxel * shape_.filters) +
+                 widths_.first_channel(job.first_vector, shape_.filters);
+      simd::finish(job);
+    }
+  }
 }
 
 void DenseKernel::write_statistics(const Arguments& arguments) const {

@@ -6,11 +6,11 @@
 
 namespace cuboid::cpu {
 
-// What the blocked and the Winograd kernel share: weights in panels, and the way from sums to the
+// What the dense kernels share: weights in panels, and the way from sums to the
 // output, with its epilogue and its statistics.
 class DenseKernel : public Kernel {
  protected:
-  DenseKernel(const Problem& problem, const DenseShape& shape);
+  DenseKernel(const Problem& problem, const DenseShape& shape, bool is_bf16 = false);
 
   struct Panel {
     int64_t first_vector;
@@ -22,6 +22,9 @@ class DenseKernel : public Kernel {
   static constexpr int64_t kMostParts = 512;
   void plan_parts(int64_t parts_per_item);
   void clear_statistics(const Arguments& arguments) const;
+  // From voxels of the output, while they are in the cache. The filters fill a vector.
+  void measure(const Arguments& arguments, int64_t first_voxel, int64_t voxels,
+               std::span<const Panel> panels, int64_t part) const;
   void write_statistics(const Arguments& arguments) const;
 
   // Returns where in the scratch they lie.

@@ -66,7 +66,7 @@ class IntegerKernel final : public DenseKernel {
             const Rows rows = {(part / parts_per_item_ * group_rows_) + (chunk * chunk_rows_),
                                std::min(chunk_rows_, group_rows_ - (chunk * chunk_rows_))};
             compute(arguments, input, rows, panels, thread);
-            if (statistics_) measure(arguments, rows, panels, part);
+            if (statistics_) measure(arguments, rows.first, rows.count, panels, part);
           }
         });
     if (slow_epilogue_) {
@@ -86,7 +86,8 @@ class IntegerKernel final : public DenseKernel {
   int64_t quads() const { return std::ssize(offsets_); }
   int64_t weight_bytes() const { return quads() * step_bytes_ * padded_filters(); }
   int64_t width_of(const Panel& panel) const {
-    return pairs_ == &tiles_of_.half_pairs ? widths_.lanes / 2 : int64_t{panel.vectors} * widths_.lanes;
+    return pairs_ == &tiles_of_.half_pairs ? widths_.lanes / 2
+                                           : int64_t{panel.vectors} * widths_.lanes;
   }
 
   // A tile of one vector waits for its loads, so it gains by pairs of quads even if some are idle.
@@ -108,7 +109,8 @@ class IntegerKernel final : public DenseKernel {
     for (int i = 0; i < 3; ++i) {
       const DenseShape::Axis& axis = shape_.axes[i];
       extents_[i] = ((axis.output - 1) * axis.stride) + ((axis.size - 1) * axis.dilation) + 1;
-      is_in_place &= axis.pad == 0 && extents_[i] <= axis.input;
+      // Planes of taps that miss the input are skipped, so pads in depth need no copy.
+      is_in_place &= i == 0 || (axis.pad == 0 && extents_[i] <= axis.input);
     }
     if (is_in_place) extents_ = {depth.input, height.input, width.input};
     const int64_t bytes = element_count(
@@ -180,11 +182,13 @@ class IntegerKernel final : public DenseKernel {
       const int64_t width = width_of(panel);
       for (int64_t lane = 0; lane < width && filter_of(panel, lane) >= 0; ++lane) {
         const float* source = weights + (filter_of(panel, lane) * terms);
-        auto* quad = reinterpret_cast<int8_t*>(target) + (((first_lane * quads()) + lane) * step_bytes_);
+        auto* quad =
+            reinterpret_cast<int8_t*>(target) + (((first_lane * quads()) + lane) * step_bytes_);
         int64_t sum = 0;
         for (int64_t plane = 1; plane <= planes; ++plane) {
           for (int64_t term = 0; term < terms / planes; term += stretch_bytes_) {
-            for (int64_t at = 0; at < stretch_bytes_; at += step_bytes_, quad += width * step_bytes_) {
+            for (int64_t at = 0; at < stretch_bytes_;
+                 at += step_bytes_, quad += width * step_bytes_) {
               for (int64_t i = 0; i < std::min(step_bytes_, stretch_bytes_ - at); ++i)
                 sum += quad[i] = static_cast<int8_t>(*source++);
             }
@@ -230,6 +234,7 @@ class IntegerKernel final : public DenseKernel {
   struct Windows {
     std::array<const uint8_t*, kMostChunkRows + simd::kMostIntegerRows> starts;
     std::array<std::array<int32_t, 2>, kMostChunkRows> planes;
+    bool are_mixed = false;  // those planes
   };
 
   void place_windows(const uint8_t* input, Rows rows, Windows& windows) const {
@@ -240,11 +245,13 @@ class IntegerKernel final : public DenseKernel {
       const int64_t x = (rows.first + row) % width.output;
       const int64_t z = line / height.output % depth.output;
       const uint8_t* start =
-          input + offset_of(line / (height.output * depth.output), z * depth.stride,
+          input + offset_of(line / (height.output * depth.output),
+                            (z * depth.stride) - (staged_offset_bytes_ ? 0 : depth.pad),
                             line % height.output * height.stride, x * width.stride);
       std::array<int32_t, 2> planes = {0, static_cast<int32_t>(depth.size)};
       while (planes[0] < planes[1] && depth.source(z, planes[0]) < 0) ++planes[0];
       while (planes[0] < planes[1] && depth.source(z, planes[1] - 1) < 0) --planes[1];
+      windows.are_mixed |= row > 0 && planes != windows.planes[0];
       const int64_t count = std::min(width.output - x, rows.count - row);
       for (int64_t i = 0; i < count; ++i, ++row) {
         windows.starts[row] = start + (i * step);
@@ -255,7 +262,14 @@ class IntegerKernel final : public DenseKernel {
                 windows.starts[rows.count - 1]);
   }
 
-  void multiply(const Windows& windows, int64_t row_count, const Panel& panel,
+  // The levels that a later tile is the first to read, which the processor foresees too late.
+  void fetch_ahead(const uint8_t* last_read, int64_t tile_rows) const {
+    const int64_t bytes = tile_rows * shape_.axes[2].stride * shape_.channels;
+    const uint8_t* coming = last_read + std::max<int64_t>(2 * bytes, 1024);
+    for (int64_t at = 0; at < bytes; at += kCacheLineBytes) __builtin_prefetch(coming + at, 0, 2);
+  }
+
+  void multiply(const Windows& windows, int64_t row_count, const Panel& panel, bool fetches,
                 simd::IntegerTile tile) const {
     const int64_t first_lane = panel.first_vector * widths_.lanes;
     const int64_t plane_quads = quads() / shape_.axes[0].size;
@@ -264,22 +278,33 @@ class IntegerKernel final : public DenseKernel {
     weights += first_lane * quads() * step_bytes_;
     for (int vector = 0; vector < panel.vectors; ++vector)
       tile.channels[vector] = widths_.first_channel(panel.first_vector + vector, shape_.filters);
-    const auto [tile_rows, multiply_tile] = pairs_ != nullptr ? *pairs_ : tiles_of_.shapes[panel.vectors];
-    for (int64_t row = 0; row < row_count; row += tile_rows) {
+    const auto [tile_rows, multiply_tile] =
+        pairs_ != nullptr ? *pairs_ : tiles_of_.shapes[panel.vectors];
+    std::array<const uint8_t*, simd::kMostIntegerRows> short_rows;
+    for (int64_t row = 0; row < row_count; row += tile.row_count) {
       tile.row_count = std::min<int64_t>(tile_rows, row_count - row);
-      auto [first, end] = windows.planes[row];
-      for (int64_t i = 1; i < tile.row_count && end - first < shape_.axes[0].size; ++i) {
-        first = std::min(first, windows.planes[row + i][0]);
-        end = std::max(end, windows.planes[row + i][1]);
-      }
       tile.rows = &windows.starts[row];
+      auto [first, end] = windows.planes[row];
+      for (int64_t i = 1; i < tile.row_count && windows.are_mixed; ++i) {
+        if (staged_offset_bytes_) {
+          first = std::min(first, windows.planes[row + i][0]);
+          end = std::max(end, windows.planes[row + i][1]);
+        } else if (windows.planes[row + i] != windows.planes[row]) {
+          tile.row_count = i;
+          std::fill(std::copy_n(tile.rows, i, short_rows.begin()), short_rows.end(),
+                    tile.rows[i - 1]);
+          tile.rows = short_rows.data();
+        }
+      }
+      for (int64_t plane = first; fetches && plane < end; ++plane)
+        fetch_ahead(tile.rows[0] + offsets_[((plane + 1) * plane_quads) - 1], tile_rows);
       tile.offsets = offsets_.data() + (first * plane_quads);
       tile.quads = (end - first) * plane_quads;
       tile.panel = weights + (first * plane_quads * width_of(panel) * step_bytes_);
       tile.minuend = starts + (first * padded_filters());
       tile.subtrahend = starts + (end * padded_filters());
       multiply_tile(tile);
-      tile.first_element += tile_rows * shape_.filters;
+      tile.first_element += tile.row_count * shape_.filters;
     }
   }
 
@@ -299,7 +324,8 @@ class IntegerKernel final : public DenseKernel {
       tile.first_element = 0;
     }
     if (program_ || slow_epilogue_) tile.output = sums;
-    for (const Panel& panel : panels) multiply(windows, rows.count, panel, tile);
+    for (const Panel& panel : panels)
+      multiply(windows, rows.count, panel, &panel == panels.data(), tile);
     if (!program_) return;
     const auto apply = [&](int64_t begin, int64_t end) {
       program_->run(sums - first, arguments.reads.subspan(2), arguments.outputs[0], first + begin,
@@ -311,24 +337,6 @@ class IntegerKernel final : public DenseKernel {
         std::min((panels.back().first_vector + panels.back().vectors) * widths_.lanes, filters);
     for (int64_t row = 0; row < rows.count; ++row)
       apply((row * filters) + begin, (row * filters) + end);
-  }
-
-  // From the output, while it is in the cache.
-  void measure(const Arguments& arguments, Rows rows, std::span<const Panel> panels,
-               int64_t part) const {
-    const simd::Affine nothing;
-    simd::Finish job = finishing(arguments, nothing, part);
-    job.sums_stride = shape_.filters;
-    job.rows = rows.count;
-    job.first_voxel = rows.first;
-    job.vectors = 1;
-    const int64_t end = panels.back().first_vector + panels.back().vectors;
-    for (job.first_vector = panels.front().first_vector; job.first_vector < end;
-         ++job.first_vector) {
-      job.sums = job.output + (rows.first * shape_.filters) +
-                 widths_.first_channel(job.first_vector, shape_.filters);
-      simd::finish(job);
-    }
   }
 
   const simd::IntegerTiles& tiles_of_;

@@ -21,7 +21,8 @@ class UpsamplingKernel final : public DenseKernel {
         own_filters_(shape.filters / shape.axes[2].size) {
     const Tensor& weights = *problem.inputs[1].constant;
     packed_ = problem.weights->packed(
-        weights, text("tap rows of {}", widths_.lanes), 4 * tap_rows_ * padded_filters() * shape.channels,
+        weights, text("tap rows of {}", widths_.lanes),
+        4 * tap_rows_ * padded_filters() * shape.channels,
         [&](std::byte* target) { pack(weights.data<float>(), reinterpret_cast<float*>(target)); });
   }
 
@@ -52,7 +53,8 @@ class UpsamplingKernel final : public DenseKernel {
         for (int64_t lane = 0; lane < width; ++lane) {
           const int64_t filter = filter_of(panel, lane);
           const int64_t tap = (row * shape_.axes[2].size) + (filter / own_filters_);
-          const float* source = weights + (((filter % own_filters_ * shape_.taps()) + tap) * channels);
+          const float* source =
+              weights + (((filter % own_filters_ * shape_.taps()) + tap) * channels);
           for (int64_t i = 0; i < channels; ++i) target[(i * width) + lane] = source[i];
         }
         target += channels * width;
@@ -64,13 +66,15 @@ class UpsamplingKernel final : public DenseKernel {
                 const simd::PanelEpilogue& epilogue) const {
     const auto& [depth, height, width] = shape_.axes;
     const int64_t plane = (line / height.input * depth.size) + (tap_row / height.size);
-    const int64_t row = (plane * height.output) + (line % height.input * height.size) + (tap_row % height.size);
+    const int64_t row =
+        (plane * height.output) + (line % height.input * height.size) + (tap_row % height.size);
     simd::Stretch stretch = {};
     simd::TileProduct product{
         .stretches = &stretch,
         .stretch_count = 1,
         .depth = shape_.channels,
-        .panel = packed_.floats() + (((tap_row * vectors_) + panel.first_vector) * widths_.lanes * shape_.channels),
+        .panel = packed_.floats() +
+                 (((tap_row * vectors_) + panel.first_vector) * widths_.lanes * shape_.channels),
         .epilogue = &epilogue};
     for (int64_t x = 0, tiles = ceil_div(width.input, kTileRows); tiles > 0; --tiles) {
       const int64_t rows = ceil_div(width.input - x, tiles);
@@ -91,14 +95,16 @@ class UpsamplingKernel final : public DenseKernel {
 
 Offer make_upsampling(const Problem& problem) {
   const auto& op = problem.as<ConvTranspose>();
-  if (op.groups != 1 || op.window.size() > 3 || problem.inputs[1].constant == nullptr) return Declined{};
+  if (op.groups != 1 || op.window.size() > 3 || problem.inputs[1].constant == nullptr)
+    return Declined{};
   DenseShape shape = DenseShape::of(problem, op.window);
   shape.filters *= shape.axes[2].size;
   const auto tiles = [](const DenseShape::Axis& axis) {
     return axis.size == axis.stride && (axis.dilation == 1 || axis.size == 1) && axis.pad == 0 &&
            axis.output == axis.input * axis.size;
   };
-  if (!std::ranges::all_of(shape.axes, tiles) || shape.filters < simd::widths().lanes) return Declined{};
+  if (!std::ranges::all_of(shape.axes, tiles) || shape.filters < simd::widths().lanes)
+    return Declined{};
   return std::make_unique<UpsamplingKernel>(problem, shape);
 }
 

@@ -15,6 +15,7 @@ using simd::kMostPoints;
 using simd::kTileRows;
 
 constexpr double kLeastGain = 1.15;
+constexpr double kBf16Gain = 1.8;  // of the blocked kernel
 constexpr int kMostTileOutputs = 4 * 4 * 4;
 constexpr int kMostTaps = 8 * 8 * 8;
 constexpr int64_t kLeastWaveTiles = 2048;  // enough work for many threads
@@ -303,7 +304,7 @@ class WinogradKernel final : public DenseKernel {
                         .target = target,
                         .point_stride = stays_plain ? row_floats_ : input_stride_,
                         .vector_stride = stays_plain ? widths_.lanes : vector_stride_,
-.is_cached = !plan_.shares_blocks};
+                        .is_cached = !plan_.shares_blocks};
     std::array<int64_t, kMostPoints> neighbours;
     if (joins_phases_) {
       neighbours = places_of(2, start[2], 1);
@@ -351,7 +352,8 @@ class WinogradKernel final : public DenseKernel {
       if (plan_.shares_blocks) {
         const auto part_of = [&](const float* point, int64_t stride) {
           const int64_t share = ceil_div(stride, vectors_);
-          return simd::Lookahead{point + stride + (panel.first_vector * share), 4 * share * panel.vectors};
+          return simd::Lookahead{point + stride + (panel.first_vector * share),
+                                 4 * share * panel.vectors};
         };
         job.lookaheads = {part_of(inputs, input_stride_), part_of(outputs, output_stride_)};
       }
@@ -381,7 +383,8 @@ class WinogradKernel final : public DenseKernel {
     job.ahead = lead_floats(1, shape_.filters);
     float* plain = nullptr;
     for (; job.first_vector < vectors_; ++job.first_vector) {
-      job.first_vector = simd::transform_output({tile_axes_.data(), source, output_stride_, vector_stride_, !plan_.shares_blocks}, job);
+      job.first_vector = simd::transform_output(
+          {tile_axes_.data(), source, output_stride_, vector_stride_, !plan_.shares_blocks}, job);
       if (job.first_vector == vectors_) break;
       if (plain == nullptr) {
         plain = reinterpret_cast<float*>(arguments.scratch + plain_offset_bytes_) +
@@ -465,12 +468,12 @@ class WinogradKernel final : public DenseKernel {
   std::vector<Neighbours::Source> sources_;
   bool joins_phases_ = false;
   bool takes_pairs_ = false;
-  std::vector<uint8_t> terms_;  // in each vector of a point
-  std::array<int, 3> order_ = {0, 1, 2};  // of the axes in a transform
+  std::vector<uint8_t> terms_;               // in each vector of a point
+  std::array<int, 3> order_ = {0, 1, 2};     // of the axes in a transform
   std::array<simd::TileAxis, 3> tile_axes_;  // in that order
-  int64_t row_floats_ = 0;    // of a point of plain inputs
+  int64_t row_floats_ = 0;                   // of a point of plain inputs
   int64_t vector_stride_ = 0;  // from one vector of a point to the next, past a group's tiles
-  int64_t input_stride_ = 0;  // from one point to the next
+  int64_t input_stride_ = 0;   // from one point to the next
   int64_t output_stride_ = 0;
   int64_t thread_bytes_ = 0;
   int64_t waves_ = 1;
@@ -490,7 +493,7 @@ std::optional<WinogradPlan> plan_for(const Problem& problem) {
 
 bool suits_winograd(const Problem& problem) {
   const std::optional<WinogradPlan> plan = plan_for(problem);
-  return plan && plan->gain >= kLeastGain;
+  return plan && plan->gain >= kLeastGain * (suits_bf16(problem) ? kBf16Gain : 1);
 }
 
 Offer make_winograd(const Problem& problem) {

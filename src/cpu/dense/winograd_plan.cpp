@@ -7,9 +7,9 @@ namespace cuboid::cpu {
 namespace {
 
 constexpr double kCachedWeightBytes = 4 << 20;
-const double kShareAt = KNOB("SHAREAT", 4096) << 10;
 constexpr double kCacheBytes = 1100 << 10;  // of a core's L2, for a block and its weights
-const double kSharedBlockBytes = KNOB("SHARED", 12288) << 10;
+constexpr double kSharedBlockBytes = 12 << 20;
+constexpr double kSharedPointBytes = 400 << 10;  // stay in L2 while the panels pass them
 // Transformed weights are up to 8 times as large. A layer may have this many bytes of them for each
 // multiplication that they replace, so deep layers with few voxels keep theirs small.
 constexpr double kBytesPerMultiplication = 1.0 / 48;
@@ -19,7 +19,7 @@ constexpr double kBytesWorthARun = 2e9;
 constexpr double kUsualGain = 3;
 
 // Rough cycles, with two multiply-adds in each.
-constexpr double kPointCycles = 3;  // to read or write a vector
+constexpr double kPointCycles = 3;   // to read or write a vector
 constexpr double kPassCycles = 1.5;  // to transform it along one axis
 constexpr double kTileCycles = 150;
 constexpr double kCacheBytesPerCycle = 48;
@@ -62,20 +62,22 @@ std::optional<WinogradPlan> estimated(const DenseShape& shape,
       std::max(kCachedWeightBytes, kBytesPerMultiplication * shape.multiplications()))
     return std::nullopt;
 
-  plan.shares_blocks = weight_bytes > kShareAt;
-  plan.group_tiles = simd::group_tiles(static_cast<int>(ceil_div(
-      widths.vectors(shape.filters), ceil_div(widths.vectors(shape.filters), widths.panel_vectors))));
-  // Weights that partly stay in the cache leave it some room. Larger ones pass by as seldom as can be.
+  plan.shares_blocks = weight_bytes > kCachedWeightBytes;
+  plan.group_tiles = simd::group_tiles(
+      static_cast<int>(ceil_div(widths.vectors(shape.filters),
+                                ceil_div(widths.vectors(shape.filters), widths.panel_vectors))));
+  // Weights that partly stay in the cache leave it some room. Larger ones pass by as seldom as can
+  // be.
   const double own_bytes = weight_bytes < 2 * kCacheBytes
                                ? std::max(kCacheBytes - weight_bytes, kCacheBytes / 2)
                                : 1.2 * kCacheBytes;
-  const double room =
-      plan.shares_blocks
-          ? std::min(kSharedBlockBytes / points, KNOB("PT", 400) * 1024.0) / (channels + filters)
-          : own_bytes / points / std::max(channels, filters);
-  const int64_t most_tiles = round_up(
-      std::clamp<int64_t>(static_cast<int64_t>(room / 4) - (plan.group_tiles / 2), plan.shares_blocks ? KNOB("LEASTT", 42) : 12, plan.shares_blocks ? 192 : 48),
-      plan.group_tiles);
+  const double room = plan.shares_blocks ? std::min(kSharedBlockBytes / points, kSharedPointBytes) /
+                                               (channels + filters)
+                                         : own_bytes / points / std::max(channels, filters);
+  const int64_t fitting = static_cast<int64_t>(room / 4) - (plan.group_tiles / 2);
+  const int64_t most_tiles = round_up(plan.shares_blocks ? std::clamp<int64_t>(fitting, 42, 192)
+                                                         : std::clamp<int64_t>(fitting, 12, 48),
+                                      plan.group_tiles);
   const int64_t blocks = ceil_div(plan.item_tiles(), most_tiles);
   plan.block_tiles =
       std::min(round_up(ceil_div(plan.item_tiles(), blocks), plan.group_tiles), plan.item_tiles());
@@ -83,11 +85,16 @@ std::optional<WinogradPlan> estimated(const DenseShape& shape,
   const auto tiles = static_cast<double>(plan.item_tiles());
   const double products = static_cast<double>(round_up(plan.item_tiles(), 3)) * points *
                           (channels + 4) * filter_vectors / 2;
-  const auto passes = std::ranges::count_if(axes, [](simd::TileAxis axis) { return axis.points > 1; });
+  const auto passes =
+      std::ranges::count_if(axes, [](simd::TileAxis axis) { return axis.points > 1; });
   const double transforms =
-      tiles * (kTileCycles + (points * (kPointCycles + (kPassCycles * static_cast<double>(passes))) * (input_vectors + filter_vectors)));
+      tiles *
+      (kTileCycles + (points * (kPointCycles + (kPassCycles * static_cast<double>(passes))) *
+                      (input_vectors + filter_vectors)));
+  const double cached_rate =
+      weight_bytes > kCacheBytes ? kSharedCacheBytesPerCycle : kCacheBytesPerCycle;
   const double streaming = static_cast<double>(blocks) * weight_bytes /
-                           (plan.shares_blocks ? kMemoryBytesPerCycle : weight_bytes > kCacheBytes ? kSharedCacheBytesPerCycle : kCacheBytesPerCycle);
+                           (plan.shares_blocks ? kMemoryBytesPerCycle : cached_rate);
   const double direct = static_cast<double>(shape.item_voxels() * shape.taps()) *
                         static_cast<double>(shape.channels + 1) * filter_vectors / 2;
   const double network = network_multiplications / (2 * widths.lanes * kUsualGain);
@@ -105,7 +112,6 @@ std::optional<WinogradPlan> plan_winograd(const DenseShape& shape, double networ
   for (const simd::TileAxis& depth : forms_of(shape.axes[0])) {
     for (const simd::TileAxis& height : forms_of(shape.axes[1])) {
       for (const simd::TileAxis& width : forms_of(shape.axes[2])) {
-        if (KNOB("FORM", 0) && depth.outputs * 100 + height.outputs * 10 + width.outputs != KNOB("FORM", 0)) continue;
         if (depth.outputs * height.outputs * width.outputs == 1) continue;
         std::optional<WinogradPlan> plan =
             estimated(shape, {depth, height, width}, network_multiplications);

@@ -30,12 +30,16 @@ ChunkedKernel::ChunkedKernel(const Problem& problem, Units units)
 
 void ChunkedKernel::run(const Arguments& arguments) {
   parallel_for(threads_, unit_count_, chunk_units_, [&](int64_t begin, int64_t end, int thread) {
-    compute(arguments, begin, end, arguments.scratch + (thread * thread_scratch_bytes_));
-    if (epilogue_) {
-      epilogue_->run(arguments.outputs[0], arguments.reads.subspan(input_count_),
-                     arguments.outputs[0], begin * unit_elements_, end * unit_elements_);
-    }
+    run_units(arguments, begin, end, thread);
   });
+}
+
+void ChunkedKernel::run_units(const Arguments& arguments, int64_t begin, int64_t end,
+                              int thread) const {
+  compute(arguments, begin, end, arguments.scratch + (thread * thread_scratch_bytes_));
+  if (!epilogue_) return;
+  epilogue_->run(arguments.outputs[0], arguments.reads.subspan(input_count_), arguments.outputs[0],
+                 begin * unit_elements_, end * unit_elements_);
 }
 
 }  // namespace cuboid::cpu

@@ -15,6 +15,9 @@ class ChunkedKernel : public Kernel {
  public:
   void run(const Arguments& arguments) override;
 
+  int64_t unit_elements() const { return unit_elements_; }
+  void run_units(const Arguments& arguments, int64_t begin, int64_t end, int thread) const;
+
  protected:
   struct Units {
     int64_t elements = 1;

@@ -37,15 +37,18 @@ struct PatchPlan {
 
   explicit PatchPlan(const DenseShape& shape) {
     const auto& [depth, height, width] = shape.axes;
-    const int64_t voxels = kRingBytes / (4 * inputs_under(depth, 1) * round_up(shape.channels, simd::widths().lanes));
-    const int64_t fitting_columns = voxels / (inputs_under(height, std::min<int64_t>(height.output, 2)) * width.stride);
+    const int64_t voxels =
+        kRingBytes / (4 * inputs_under(depth, 1) * round_up(shape.channels, simd::widths().lanes));
+    const int64_t fitting_columns =
+        voxels / (inputs_under(height, std::min<int64_t>(height.output, 2)) * width.stride);
     const int64_t step = fitting_columns < kColumnStep ? kColumnStep / 4 : kColumnStep;
     const int64_t most_columns = std::max(fitting_columns / step * step, step);
     columns = width.output <= most_columns + 8 ? width.output : most_columns;
     strips = ceil_div(width.output, columns);
     tile = simd::depthwise_tile(joined_taps(width.size, width.dilation), width.stride, columns);
     row_voxels = inputs_under(width, round_up(columns, tile.columns));
-    const int64_t fitting_rows = (((voxels / row_voxels) - inputs_under(height, 1)) / height.stride) + 1;
+    const int64_t fitting_rows =
+        (((voxels / row_voxels) - inputs_under(height, 1)) / height.stride) + 1;
     rows = ceil_div(height.output, ceil_div(height.output, std::max<int64_t>(fitting_rows, 2)));
     bands = ceil_div(height.output, rows);
   }
@@ -53,14 +56,17 @@ struct PatchPlan {
 
 class StagedDepthwiseKernel final : public Kernel {
  public:
-  StagedDepthwiseKernel(const Problem& problem, std::optional<simd::Dequantiser> levels, std::optional<Expansion> expansion)
+  StagedDepthwiseKernel(const Problem& problem, std::optional<simd::Dequantiser> levels,
+                        std::optional<Expansion> expansion)
       : shape_(DenseShape::of(problem, problem.as<Conv>().window)),
         levels_(levels),
         lanes_(simd::widths().lanes),
         vectors_(ceil_div(shape_.channels, lanes_)),
         joined_taps_(joined_taps(shape_.axes[2].size, shape_.axes[2].dilation)),
         slots_(inputs_under(shape_.axes[0], 1)),
-        threads_(problem.threads), plan_(shape_), expansion_(std::move(expansion)) {
+        threads_(problem.threads),
+        plan_(shape_),
+        expansion_(std::move(expansion)) {
     plan_memory();
     pack(*problem.weights, *problem.inputs[1].constant);
     if (problem.epilogue.empty()) return;
@@ -81,7 +87,8 @@ class StagedDepthwiseKernel final : public Kernel {
                                   .left = place % plan_.strips * plan_.columns};
                    patch.rows = std::min(plan_.rows, shape_.axes[1].output - patch.top);
                    patch.columns = std::min(plan_.columns, shape_.axes[2].output - patch.left);
-                   patch.ring = reinterpret_cast<float*>(arguments.scratch) + (thread * thread_floats_);
+                   patch.ring =
+                       reinterpret_cast<float*>(arguments.scratch) + (thread * thread_floats_);
                    patch.held.fill(-1);
                    const int64_t planes = shape_.axes[0].output;
                    for (int64_t z = planes * slab / slabs_; z < planes * (slab + 1) / slabs_; ++z)
@@ -102,9 +109,11 @@ class StagedDepthwiseKernel final : public Kernel {
 
   void plan_memory() {
     const int64_t patches = shape_.batch * plan_.bands * plan_.strips;
-    if (threads_ > 1) slabs_ = std::min(ceil_div(2 * int64_t{threads_}, patches), shape_.axes[0].output);
+    if (threads_ > 1)
+      slabs_ = std::min(ceil_div(2 * int64_t{threads_}, patches), shape_.axes[0].output);
     vector_stride_ = ((inputs_under(shape_.axes[1], plan_.rows) * plan_.row_voxels) | 1) * lanes_;
-    const int64_t sums = (((plan_.rows * plan_.columns) + plan_.tile.columns) * shape_.channels) + lanes_;
+    const int64_t sums =
+        (((plan_.rows * plan_.columns) + plan_.tile.columns) * shape_.channels) + lanes_;
     thread_floats_ = round_up((slots_ * vectors_ * vector_stride_) + sums, kCacheLineBytes / 4);
     traits_.scratch_bytes = 4 * thread_floats_ * threads_;
   }
@@ -117,14 +126,16 @@ class StagedDepthwiseKernel final : public Kernel {
       for (int64_t i = 0; i < count; ++i) {
         const int64_t channel = (i / (taps * lanes_) * lanes_) + (i % lanes_);
         reinterpret_cast<float*>(target)[i] =
-            channel < shape_.channels ? weights.data<float>()[(channel * taps) + (i / lanes_ % taps)]
-                                      : 0;
+            channel < shape_.channels
+                ? weights.data<float>()[(channel * taps) + (i / lanes_ % taps)]
+                : 0;
       }
     });
   }
 
   const std::byte* source_of(const Arguments& arguments) const {
-    return static_cast<const std::byte*>(expansion_ ? expansion_->input(arguments) : arguments.reads[0]);
+    return static_cast<const std::byte*>(expansion_ ? expansion_->input(arguments)
+                                                    : arguments.reads[0]);
   }
   int64_t source_voxel_bytes() const {
     return expansion_ ? 4 * expansion_->channels() : shape_.channels * (levels_ ? 1 : 4);
@@ -143,37 +154,45 @@ class StagedDepthwiseKernel final : public Kernel {
     const auto [before, voxels] = split(width, left, plan_.row_voxels);
     const auto [above, rows] = split(height, top, all_rows);
     const int64_t first_voxel =
-        (((((patch.item * depth.input) + z) * height.input) + top + above) * width.input) + left + before;
+        (((((patch.item * depth.input) + z) * height.input) + top + above) * width.input) + left +
+        before;
     const int64_t row_floats = plan_.row_voxels * lanes_;
     simd::StagedRow row{nullptr, levels_, shape_.channels, before, 0, 0, slot, vector_stride_};
     for (int64_t y = -above; y < all_rows - above; ++y, row.target += row_floats) {
       row.voxels = y >= 0 && y < rows ? voxels : 0;
       row.after = plan_.row_voxels - before - row.voxels;
       if (row.voxels > 0 && !expansion_)
-        row.source = source_of(arguments) + ((first_voxel + (y * width.input)) * source_voxel_bytes());
+        row.source =
+            source_of(arguments) + ((first_voxel + (y * width.input)) * source_voxel_bytes());
       simd::stage_row(row);
     }
     if (!expansion_ || voxels == 0) return;
-    expansion_->compute(arguments, {patch.item, first_voxel, rows, voxels, width.input,
-                                    slot + (above * row_floats) + (before * lanes_), vector_stride_, row_floats});
+    expansion_->compute(
+        arguments, {patch.item, first_voxel, rows, voxels, width.input,
+                    slot + (above * row_floats) + (before * lanes_), vector_stride_, row_floats});
   }
 
   // The rows that the next plane of outputs adds to the ring, and those of this one.
-  std::array<simd::Lookahead, 2> lookaheads(const Arguments& arguments, const Patch& patch, int64_t z) const {
+  std::array<simd::Lookahead, 2> lookaheads(const Arguments& arguments, const Patch& patch,
+                                            int64_t z) const {
     if (plan_.strips > 1) return {};
     const auto& [depth, height, width] = shape_.axes;
     const auto rows_of = [&](const void* tensor, int64_t first, int64_t count, int64_t row_bytes) {
-      return simd::Lookahead{static_cast<const std::byte*>(tensor) + (first * row_bytes), count * row_bytes};
+      return simd::Lookahead{static_cast<const std::byte*>(tensor) + (first * row_bytes),
+                             count * row_bytes};
     };
     std::array<simd::Lookahead, 2> runs;
     if (const int64_t plane = depth.source(z + 1, depth.size - 1); plane >= 0) {
       const int64_t top = std::max<int64_t>((patch.top * height.stride) - height.pad, 0);
-      runs[0] = rows_of(source_of(arguments), (((patch.item * depth.input) + plane) * height.input) + top,
-                        std::min(inputs_under(height, patch.rows), height.input - top),
-                        width.input * source_voxel_bytes());
+      runs[0] =
+          rows_of(source_of(arguments), (((patch.item * depth.input) + plane) * height.input) + top,
+                  std::min(inputs_under(height, patch.rows), height.input - top),
+                  width.input * source_voxel_bytes());
     }
-    runs[1] = rows_of(arguments.outputs[0], (((patch.item * depth.output) + z) * height.output) + patch.top,
-                      patch.rows, width.output * shape_.channels * size_bytes(epilogue_ ? epilogue_->type : DType::kF32));
+    runs[1] = rows_of(
+        arguments.outputs[0], (((patch.item * depth.output) + z) * height.output) + patch.top,
+        patch.rows,
+        width.output * shape_.channels * size_bytes(epilogue_ ? epilogue_->type : DType::kF32));
     return runs;
   }
 
@@ -190,14 +209,16 @@ class StagedDepthwiseKernel final : public Kernel {
         stage(arguments, patch, plane, slot);
       for (int64_t j = 0; j < height.size; ++j) {
         for (int64_t k = 0; k < width.size; k += joined_taps_) {
-          taps[count++] = {slot + (j * height.dilation * row_floats) + (k * width.dilation * lanes_),
-                           weights_.floats() + (((((i * height.size) + j) * width.size) + k) * lanes_)};
+          taps[count++] = {
+              slot + (j * height.dilation * row_floats) + (k * width.dilation * lanes_),
+              weights_.floats() + (((((i * height.size) + j) * width.size) + k) * lanes_)};
         }
       }
     }
     float* sums = patch.ring + (slots_ * vectors_ * vector_stride_);
     plan_.tile.convolve({std::span(taps).first(count), vector_stride_, shape_.taps() * lanes_,
-                    height.stride * row_floats, patch.rows, patch.columns, shape_.channels, sums, lookaheads(arguments, patch, z)});
+                         height.stride * row_floats, patch.rows, patch.columns, shape_.channels,
+                         sums, lookaheads(arguments, patch, z)});
     // Whole rows follow each other in the output.
     const int64_t joined_rows = plan_.strips == 1 ? patch.rows : 1;
     const int64_t run = joined_rows * patch.columns * shape_.channels;
@@ -205,7 +226,8 @@ class StagedDepthwiseKernel final : public Kernel {
       const int64_t line = (((patch.item * depth.output) + z) * height.output) + y;
       const int64_t first = ((line * width.output) + patch.left) * shape_.channels;
       if (epilogue_) {
-        epilogue_->run(sums - first, arguments.reads.subspan(2), arguments.outputs[0], first, first + run);
+        epilogue_->run(sums - first, arguments.reads.subspan(2), arguments.outputs[0], first,
+                       first + run);
       } else {
         std::copy_n(sums, run, arguments.output_floats() + first);
       }
@@ -221,7 +243,7 @@ class StagedDepthwiseKernel final : public Kernel {
   int threads_;
   PatchPlan plan_;
   std::optional<Expansion> expansion_;
-  int64_t slabs_ = 1;       // into which the depth is cut, where there are few patches
+  int64_t slabs_ = 1;  // into which the depth is cut, where there are few patches
   int64_t vector_stride_ = 0;
   int64_t thread_floats_ = 0;
   PackedWeights weights_;
@@ -243,7 +265,8 @@ bool suits_staged_depthwise(const Conv& conv, const Extents& weights) {
     bytes *= axis.span();
   }
   return bytes <= kMostWindowBytes &&
-         tap_count(window) <= kMostTapRows * joined_taps(window.back().size, window.back().dilation);
+         tap_count(window) <=
+             kMostTapRows * joined_taps(window.back().size, window.back().dilation);
 }
 
 std::unique_ptr<Kernel> make_staged_depthwise(const Problem& problem,
@@ -256,9 +279,11 @@ bool gains_by_expansion(const Problem& problem, int64_t channels) {
   constexpr double kSavedCycles = 20;  // to write a vector to memory, and to read it back
   const DenseShape shape = DenseShape::of(problem, problem.as<Conv>().window);
   const PatchPlan plan(shape);
-  const auto staged = static_cast<double>(plan.bands * inputs_under(shape.axes[1], plan.rows) *
-                                          plan.strips * std::min(plan.row_voxels, shape.axes[2].input));
-  const double repeats = (staged / static_cast<double>(shape.axes[1].input * shape.axes[2].input)) - 1;
+  const auto staged =
+      static_cast<double>(plan.bands * inputs_under(shape.axes[1], plan.rows) * plan.strips *
+                          std::min(plan.row_voxels, shape.axes[2].input));
+  const double repeats =
+      (staged / static_cast<double>(shape.axes[1].input * shape.axes[2].input)) - 1;
   return problem.inputs[0].bytes() > kCachedBytes && shape.axes[2].input >= simd::kTileRows &&
          repeats * static_cast<double>(channels) / 2 < kSavedCycles;
 }

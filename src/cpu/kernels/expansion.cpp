@@ -28,7 +28,8 @@ Expansion::Expansion(const Problem& pointwise, AffineForm epilogue, int first_re
 }
 
 void Expansion::compute(const Arguments& arguments, const Patch& patch) const {
-  const simd::Affine affine = epilogue_.at_item(arguments.reads.subspan(first_read_ + 2), patch.item);
+  const simd::Affine affine =
+      epilogue_.at_item(arguments.reads.subspan(first_read_ + 2), patch.item);
   const int64_t tiles = ceil_div(patch.voxels, simd::kTileRows);
   const int64_t narrow = patch.voxels / tiles;  // the first tiles have a row more
   for (int64_t panel = 0; panel < panels_; ++panel) {
@@ -37,7 +38,9 @@ void Expansion::compute(const Arguments& arguments, const Patch& patch) const {
     simd::PanelEpilogue epilogue{.filters = lanes_, .affine = &affine, .output = patch.target};
     for (int v = 0; v < vectors; ++v) epilogue.channels[v] = (first + v) * patch.vector_stride;
     for (int64_t i = 0, f = first * lanes_; i < vectors * lanes_ && f < filters_; ++i, ++f) {
-      const auto own = [&](const float* values, float usual) { return values != nullptr ? values[f] : usual; };
+      const auto own = [&](const float* values, float usual) {
+        return values != nullptr ? values[f] : usual;
+      };
       epilogue.scales[i] = own(affine.scale, 1);
       epilogue.shifts[i] = own(affine.shifts[0], 0) + own(affine.shifts[1], 0);
     }
@@ -51,7 +54,8 @@ void Expansion::compute(const Arguments& arguments, const Patch& patch) const {
                               .panel = packed_.floats() + (first * lanes_ * channels_),
                               .epilogue = &epilogue};
     for (int64_t y = 0; y < patch.rows; ++y) {
-      const float* source = input(arguments) + ((patch.first_voxel + (y * patch.source_row_voxels)) * channels_);
+      const float* source =
+          input(arguments) + ((patch.first_voxel + (y * patch.source_row_voxels)) * channels_);
       product.first_float = y * patch.row_stride;
       for (int64_t tile = 0, wide = patch.voxels - (narrow * tiles); tile < tiles; ++tile) {
         const int64_t more = tile < wide ? 1 : 0;

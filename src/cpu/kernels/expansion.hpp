@@ -7,8 +7,8 @@
 
 namespace cuboid::cpu {
 
-// The pointwise convolution that makes a depthwise one's input. It is computed a row at a time, into
-// the place where that is staged, so its wide result is never stored.
+// The pointwise convolution that makes a depthwise one's input. It is computed a row at a time,
+// into the place where that is staged, so its wide result is never stored.
 class Expansion {
  public:
   // Its reads follow those of the depthwise convolution, from `first_read` on.

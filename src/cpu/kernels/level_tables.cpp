@@ -44,14 +44,18 @@ class LevelTablesKernel final : public Kernel {
     for (int64_t item = 0; item < shape_.items; ++item) {
       for (size_t i = 0; i < reads_.size(); ++i)
         reads_[i] = static_cast<const std::byte*>(arguments.reads[i]) + (item * item_bytes_[i]);
-      const auto* levels = static_cast<const uint8_t*>(std::exchange(reads_[shape_.levels], all_levels_.data()));
+      const auto* levels =
+          static_cast<const uint8_t*>(std::exchange(reads_[shape_.levels], all_levels_.data()));
       auto* results = static_cast<uint8_t*>(arguments.outputs[0]) + (item * shape_.rows * channels);
-      parallel_for(threads_, channels * kLevels, kChunkElements, [&](int64_t begin, int64_t end, int) {
-        program_.run(reads_[0], std::span(reads_).subspan(1), tables, begin, end);
-      });
-      parallel_for(threads_, shape_.rows, 2 * units_per_chunk(channels), [&](int64_t begin, int64_t end, int) {
-        look_up(tables, levels + (begin * channels), results + (begin * channels), end - begin);
-      });
+      parallel_for(threads_, channels * kLevels, kChunkElements,
+                   [&](int64_t begin, int64_t end, int) {
+                     program_.run(reads_[0], std::span(reads_).subspan(1), tables, begin, end);
+                   });
+      parallel_for(threads_, shape_.rows, 2 * units_per_chunk(channels),
+                   [&](int64_t begin, int64_t end, int) {
+                     look_up(tables, levels + (begin * channels), results + (begin * channels),
+                             end - begin);
+                   });
     }
   }
 
@@ -68,7 +72,8 @@ class LevelTablesKernel final : public Kernel {
         const int64_t end = at + width;
         for (; at + kRun <= end; at += kRun, table += kRun * kLevels) {
 #pragma GCC unroll 8
-          for (int64_t i = 0; i < kRun; ++i) results[at + i] = table[(i * kLevels) + levels[at + i]];
+          for (int64_t i = 0; i < kRun; ++i)
+            results[at + i] = table[(i * kLevels) + levels[at + i]];
         }
         for (; at < end; ++at, table += kLevels) results[at] = table[levels[at]];
       }

@@ -153,7 +153,8 @@ class Stages {
                      const int64_t row = unit / strips;
                      const int64_t column = unit % strips * kMaxColumns;
                      const int64_t position = row % pieces_ * piece_length_;
-                     const int64_t first = (((row / pieces_ * length_) + position) * inner_) + column;
+                     const int64_t first =
+                         (((row / pieces_ * length_) + position) * inner_) + column;
                      Piece piece{nullptr, std::min(piece_length_, length_ - position),
                                  std::min(kMaxColumns, inner_ - column), inner_};
                      if (levels_) {
@@ -186,13 +187,15 @@ class Stages {
 
  private:
   int64_t piece_floats() const {
-    return round_up(std::min(length_, piece_length_) * std::min(inner_, kMaxColumns), kCacheLineBytes / 4);
+    return round_up(std::min(length_, piece_length_) * std::min(inner_, kMaxColumns),
+                    kCacheLineBytes / 4);
   }
 
   void dequantise(const uint8_t* levels, Piece& piece, float* target) const {
     const int64_t joined = piece.width == piece.stride ? piece.length : 1;
     for (int64_t i = 0; i < piece.length; i += joined)
-      simd::dequantise(*levels_, levels + (i * piece.stride), target + (i * piece.width), joined * piece.width);
+      simd::dequantise(*levels_, levels + (i * piece.stride), target + (i * piece.width),
+                       joined * piece.width);
     piece.data = target;
     piece.stride = piece.width;
   }
@@ -244,14 +247,15 @@ class ReduceKernel final : public Kernel {
     if (op.kind == Reduce::Kind::kMean)
       divisor_ = problem.inputs[0].count() / stages_.result_count();
     if (levels) partials_offset_bytes_ = stages_.read_levels(*levels);
-    traits_.scratch_bytes = partials_offset_bytes_ + (stages_.partial_count() * int64_t{sizeof(float)});
+    traits_.scratch_bytes =
+        partials_offset_bytes_ + (stages_.partial_count() * int64_t{sizeof(float)});
   }
 
   void run(const Arguments& arguments) override {
     auto* partials = reinterpret_cast<float*>(arguments.scratch + partials_offset_bytes_);
-    stages_.for_each_piece(arguments.reads[0], arguments.scratch, [&](const Piece& piece, int64_t index) {
-      fold_piece(fold_, piece, partials + index);
-    });
+    stages_.for_each_piece(
+        arguments.reads[0], arguments.scratch,
+        [&](const Piece& piece, int64_t index) { fold_piece(fold_, piece, partials + index); });
     stages_.for_each_result(
         double{identity_of(fold_)},
         [&](double& total, int64_t index) { total = combined(fold_, total, partials[index]); },
@@ -282,7 +286,8 @@ Stages norm_stages(const Problem& problem, const Norm& norm) {
 
 class NormCoefficientsKernel final : public Kernel {
  public:
-  NormCoefficientsKernel(const Problem& problem, const Norm& norm, std::optional<simd::Dequantiser> levels)
+  NormCoefficientsKernel(const Problem& problem, const Norm& norm,
+                         std::optional<simd::Dequantiser> levels)
       : stages_(norm_stages(problem, norm)),
         epsilon_(norm.epsilon),
         is_affine_(norm.channel_axis.has_value()) {
@@ -293,14 +298,15 @@ class NormCoefficientsKernel final : public Kernel {
       inner_ = split.inner;
     }
     if (levels) partials_offset_bytes_ = stages_.read_levels(*levels);
-    traits_.scratch_bytes = partials_offset_bytes_ + checked_multiply(stages_.partial_count(), sizeof(Moments));
+    traits_.scratch_bytes =
+        partials_offset_bytes_ + checked_multiply(stages_.partial_count(), sizeof(Moments));
   }
 
   void run(const Arguments& arguments) override {
     auto* partials = reinterpret_cast<Moments*>(arguments.scratch + partials_offset_bytes_);
-    stages_.for_each_piece(arguments.reads[0], arguments.scratch, [&](const Piece& piece, int64_t index) {
-      measure_piece(piece, partials + index);
-    });
+    stages_.for_each_piece(
+        arguments.reads[0], arguments.scratch,
+        [&](const Piece& piece, int64_t index) { measure_piece(piece, partials + index); });
     stages_.for_each_result(
         Moments{}, [&](Moments& total, int64_t index) { total.join(partials[index]); },
         [&](int64_t group, const Moments& total) { write_group(arguments, group, total); });
@@ -336,13 +342,15 @@ Offer make_reduce(const Problem& problem) {
 }
 
 Offer make_norm_coefficients(const Problem& problem) {
-  return std::make_unique<NormCoefficientsKernel>(problem, problem.as<NormCoefficients>().norm, std::nullopt);
+  return std::make_unique<NormCoefficientsKernel>(problem, problem.as<NormCoefficients>().norm,
+                                                  std::nullopt);
 }
 
 std::unique_ptr<Kernel> make_level_statistics(const Problem& problem, simd::Dequantiser levels) {
   if (const auto* op = std::get_if<Reduce>(problem.op))
     return std::make_unique<ReduceKernel>(problem, *op, levels);
-  return std::make_unique<NormCoefficientsKernel>(problem, problem.as<NormCoefficients>().norm, levels);
+  return std::make_unique<NormCoefficientsKernel>(problem, problem.as<NormCoefficients>().norm,
+                                                  levels);
 }
 
 }  // namespace cuboid::cpu

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "base/checked.hpp"
+#include "cpu/dense/measured.hpp"
 #include "cpu/kernels/chunked.hpp"
 #include "cpu/kernels/kernels.hpp"
 #include "cpu/simd/windows.hpp"
@@ -17,6 +18,10 @@ using simd::BlendTap;
 // Replaces each of the first `count` taps by its products with `factors`; returns the new count.
 int64_t multiply_taps(BlendTap* taps, int64_t count, std::span<const BlendTap> factors) {
   const int64_t width = std::ssize(factors);
+  if (count == 1 && width == 1) {
+    *taps = {taps->input_offset + factors[0].input_offset, taps->weight * factors[0].weight};
+    return 1;
+  }
   for (int64_t i = count - 1; i >= 0; --i) {
     const BlendTap tap = taps[i];
     for (int64_t j = 0; j < width; ++j) {
@@ -110,26 +115,37 @@ class ResizeKernel final : public ChunkedKernel {
     auto* taps = reinterpret_cast<BlendTap*>(scratch);
     auto* blended = reinterpret_cast<float*>(scratch + plan_.taps_bytes());
     const int64_t row_floats = plan_.last_axis.extent() * plan_.width;
+    std::array<int64_t, kMaxRank> position = {};
+    const int64_t axes = std::ssize(plan_.outer_axes);
+    for (int64_t axis = axes - 1, rest = begin; axis >= 0;
+         rest /= plan_.outer_axes[axis--].extent())
+      position[axis] = rest % plan_.outer_axes[axis].extent();
+    const float* last_source = nullptr;  // of the row before, if that had one tap
     for (int64_t row = begin; row < end; ++row) {
       taps[0] = {};
       int64_t count = 1;
-      int64_t rest = row;
-      for (auto axis = plan_.outer_axes.rbegin(); axis != plan_.outer_axes.rend(); ++axis) {
-        count = multiply_taps(taps, count, axis->of(rest % axis->extent()));
-        rest /= axis->extent();
-      }
+      for (int64_t axis = axes - 1; axis >= 0; --axis)
+        count = multiply_taps(taps, count, plan_.outer_axes[axis].of(position[axis]));
+      for (int64_t axis = axes - 1;
+           axis >= 0 && ++position[axis] == plan_.outer_axes[axis].extent(); --axis)
+        position[axis] = 0;
       float* output = arguments.output_floats() + (row * row_floats);
+      const float* source = arguments.floats(0) + taps[0].input_offset;  // a lone tap weighs 1
+      if (std::exchange(last_source, count == 1 ? source : nullptr) == source && count == 1) {
+        std::copy_n(output - row_floats, row_floats, output);
+        continue;
+      }
       if (count == 0) {
         std::fill_n(output, row_floats, outside_);
         continue;
       }
-      const float* source = arguments.floats(0) + taps[0].input_offset;  // a lone tap weighs 1
       if (count > 1) {
         const std::array<int64_t, 2> starts = {0, count};
         simd::blend(arguments.floats(0), taps, starts, plan_.input_row_floats, 0, blended);
         source = blended;
       }
       if (plan_.picks_single_floats()) {
+#pragma GCC unroll 8
         for (const BlendTap& tap : plan_.last_axis.taps) *output++ = source[tap.input_offset];
         continue;
       }
@@ -209,7 +225,9 @@ class RoiAlignKernel final : public ChunkedKernel {
 
 Offer make_resize(const Problem& problem) {
   if (problem.as<Resize>().axes.empty()) return Declined{"no axis is resized"};
-  return std::make_unique<ResizeKernel>(problem, ResizePlan(problem));
+  auto kernel = std::make_unique<ResizeKernel>(problem, ResizePlan(problem));
+  if (problem.neighbours != nullptr) return with_statistics(problem, std::move(kernel));
+  return kernel;
 }
 
 Offer make_grid_sample(const Problem& problem) {

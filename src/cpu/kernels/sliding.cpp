@@ -17,7 +17,10 @@ constexpr int64_t kMostLines = 64;
 class SlidingKernel final : public Kernel {
  public:
   SlidingKernel(const Problem& problem, const DenseShape& shape, simd::SlidingFunction slide)
-      : shape_(shape), slide_(slide), threads_(problem.threads), pads_are_zeros_(problem.as<Pool>().pads_are_zeros) {
+      : shape_(shape),
+        slide_(slide),
+        threads_(problem.threads),
+        pads_are_zeros_(problem.as<Pool>().pads_are_zeros) {
     const auto& [depth, height, width] = shape.axes;
     const int64_t fitting = kBandBytes / (4 * depth.size * width.input * shape.channels);
     band_rows_ = std::clamp<int64_t>(((fitting - height.size) / height.stride) + 1,

@@ -70,7 +70,8 @@ void convolve(const DepthwiseBand& given) {
     for (int64_t y = 0; y < band.rows; ++y) {
       for (int64_t x = 0; x < band.columns; x += kColumns) {
         convolve_tile<kTaps, kStride, kColumns>(
-            band.taps, (vector * band.vector_stride) + (y * band.row_stride) + (x * kStride * kLanes),
+            band.taps,
+            (vector * band.vector_stride) + (y * band.row_stride) + (x * kStride * kLanes),
             vector * band.weights_stride,
             band.sums + (((y * band.columns) + x) * band.channels) + (vector * kLanes),
             band.channels, fetcher);

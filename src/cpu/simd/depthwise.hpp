@@ -13,7 +13,7 @@
 namespace cuboid::cpu::simd {
 
 struct StagedRow {
-  const void* source;  // with none, only the zeros are written
+  const void* source;                 // with none, only the zeros are written
   std::optional<Dequantiser> levels;  // else it is floats
   int64_t channels;
   int64_t before;  // voxels of zeros

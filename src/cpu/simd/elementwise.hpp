@@ -23,7 +23,7 @@ enum class VectorOp : uint8_t {
   kErf,
   kSigmoid,
   kSoftplus,
-  kGelu,  // x * 0.5 * (erf(x / sqrt(2)) + 1)
+  kGelu,   // x * 0.5 * (erf(x / sqrt(2)) + 1)
   kSwish,  // x * sigmoid(x)
   kAdd,
   kSub,

@@ -180,7 +180,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerTile& job) {
     for (int r = 0; r < kRows; ++r) {
       int32_t quad = 0;
       std::memcpy(&quad, rows[r] + *offset, sizeof quad);
-      const IntegerVector levels = kPairs ? splat_pair(Integers(), rows[r] + *offset) : hn::Set(Integers(), quad);
+      const IntegerVector levels =
+          kPairs ? splat_pair(Integers(), rows[r] + *offset) : hn::Set(Integers(), quad);
       CUBOID_UNROLLED
       for (int v = 0; v < kVectors; ++v)
         sums[v][r] = add_dot_products(sums[v][r], levels, weights[v]);
@@ -191,7 +192,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerTile& job) {
   CUBOID_UNROLLED
   for (int i = 0; i < kResults * kRows; ++i) {
     IntegerVector sum = sums[i / kRows][i % kRows];
-    if constexpr (kPairs) sum = hn::Add(sums_of_pairs(Integers(), sum, sums[kVectors - 1][i]), start_of(0));
+    if constexpr (kPairs)
+      sum = hn::Add(sums_of_pairs(Integers(), sum, sums[kVectors - 1][i]), start_of(0));
     values[i / kRows][i % kRows] = hn::ConvertTo(Floats(), sum);
   }
   Finisher<kResults, kRows, kIsWhole>{job}.finish(values);
@@ -199,7 +201,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerTile& job) {
 
 template <int kVectors, bool kPairs>
 void multiply_one_vector(const IntegerTile& job) {
-  job.filters < kLanes ? multiply_tile<kVectors, false, kPairs>(job) : multiply_tile<kVectors, true, kPairs>(job);
+  job.filters < kLanes ? multiply_tile<kVectors, false, kPairs>(job)
+                       : multiply_tile<kVectors, true, kPairs>(job);
 }
 
 template <int kVectors>
@@ -214,11 +217,14 @@ constexpr IntegerTiles::Shape shape_of() {
 }  // namespace
 
 const IntegerTiles* integer_tiles_any() {
-  static constexpr IntegerTiles kTiles = {
-      HWY_TARGET == HWY_NEON,
-      {{{}, {rows_for(1), multiply_one_vector<1, false>}, shape_of<2>(), shape_of<3>(), shape_of<4>()}},
-{rows_for(2), multiply_one_vector<2, true>},
-{rows_for(1), multiply_tile<1, false, true>}};
+  static constexpr IntegerTiles kTiles = {HWY_TARGET == HWY_NEON,
+                                          {{{},
+                                            {rows_for(1), multiply_one_vector<1, false>},
+                                            shape_of<2>(),
+                                            shape_of<3>(),
+                                            shape_of<4>()}},
+                                          {rows_for(2), multiply_one_vector<2, true>},
+                                          {rows_for(1), multiply_tile<1, false, true>}};
   static const bool is_there = has_dot_product();
   return is_there ? &kTiles : nullptr;
 }

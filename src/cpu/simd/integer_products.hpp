@@ -57,8 +57,8 @@ struct IntegerTiles {
   };
   bool takes_signed = false;                        // levels; else unsigned ones
   std::array<Shape, kMostPanelVectors + 1> shapes;  // by vectors, as far as widths() goes
-  // For one vector of filters, and for half a one. They take two quads at each offset, and give each
-  // filter two lanes, so that a load of levels feeds twice the arithmetic.
+  // For one vector of filters, and for half a one. They take two quads at each offset, and give
+  // each filter two lanes, so that a load of levels feeds twice the arithmetic.
   Shape pairs;
   Shape half_pairs;
 };

@@ -117,7 +117,8 @@ HWY_EXPORT(dequantise_any);
 void look_up(const uint8_t* table, const uint8_t* levels, uint8_t* result, int64_t count) {
   HWY_DYNAMIC_DISPATCH(look_up_any)(table, levels, result, count);
 }
-void dequantise(const Dequantiser& dequantiser, const uint8_t* levels, float* result, int64_t count) {
+void dequantise(const Dequantiser& dequantiser, const uint8_t* levels, float* result,
+                int64_t count) {
   HWY_DYNAMIC_DISPATCH(dequantise_any)(dequantiser, levels, result, count);
 }
 void quantise(const Quantiser& quantiser, const float* x, float* result, int64_t count) {

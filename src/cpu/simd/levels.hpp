@@ -20,7 +20,8 @@ struct Dequantiser {
   float scale = 1;
   bool are_signed = false;
 };
-void dequantise(const Dequantiser& dequantiser, const uint8_t* levels, float* result, int64_t count);
+void dequantise(const Dequantiser& dequantiser, const uint8_t* levels, float* result,
+                int64_t count);
 
 // The table has 256 entries. The result may be `levels`.
 void look_up(const uint8_t* table, const uint8_t* levels, uint8_t* result, int64_t count);

@@ -19,8 +19,8 @@ constexpr int rows_for(int vectors) { return kTileRows * kTileVectors / std::max
 // From one group of tiles to the next.
 struct Progress {
   const char* weights;
-  int64_t step_bytes;                   // for each term
-  Fetcher fetcher;  // has a turn for each vector of inputs
+  int64_t step_bytes;  // for each term
+  Fetcher fetcher;     // has a turn for each vector of inputs
   const float* inputs;
   float* outputs;
 };
@@ -39,7 +39,8 @@ HWY_NOINLINE void multiply_rows(const PointProduct& job, Progress& progress) {
   const char* coming = progress.weights;
   for (const int terms : job.terms) {
     progress.fetcher.take_turn();
-    for (const float *x = inputs, *end = x + terms; x != end; x += kPairs ? 2 : 1, panel += kVectors * kLanes) {
+    for (const float *x = inputs, *end = x + terms; x != end;
+         x += kPairs ? 2 : 1, panel += kVectors * kLanes) {
       if constexpr (kVectors > 1 && !kPairs) {
         prefetch(coming);
         coming += step_bytes;
@@ -61,7 +62,8 @@ HWY_NOINLINE void multiply_rows(const PointProduct& job, Progress& progress) {
   for (int v = 0; v < (kPairs ? 1 : kVectors); ++v, outputs += stride) {
     CUBOID_UNROLLED
     for (int r = 0; r < kRows; ++r)
-      store(kPairs ? sums_of_pairs(Floats(), sums[0][r], sums[kVectors - 1][r]) : sums[v][r], outputs + (r * kLanes));
+      store(kPairs ? sums_of_pairs(Floats(), sums[0][r], sums[kVectors - 1][r]) : sums[v][r],
+            outputs + (r * kLanes));
   }
   progress.weights = coming;
   progress.inputs = inputs;
@@ -87,7 +89,8 @@ void multiply_panel(const PointProduct& job) {
   const int groups = (tiles + job.group_tiles - 1) / job.group_tiles;
   Progress progress = {
       reinterpret_cast<const char*>(job.panel + std::max(job.depth * kWidth, kLeastLeadFloats)),
-      ((4 * kWidth) + groups - 1) / groups, Fetcher(job.lookaheads, groups * std::ssize(job.terms)), job.inputs, job.outputs};
+      ((4 * kWidth) + groups - 1) / groups, Fetcher(job.lookaheads, groups * std::ssize(job.terms)),
+      job.inputs, job.outputs};
   for (int left = tiles; left > 0; left -= job.group_tiles)
     multiply_some_rows<kRows, kVectors, kPairs>(job, progress, std::min(left, job.group_tiles));
 }

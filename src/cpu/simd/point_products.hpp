@@ -12,7 +12,8 @@ namespace cuboid::cpu::simd {
 // The most rows that the registers hold, for a panel of so many vectors.
 int group_tiles(int vectors);
 
-// Inputs and outputs are [groups, vectors, a group's tiles, lanes], so that rows need just one pointer.
+// Inputs and outputs are [groups, vectors, a group's tiles, lanes], so that rows need just one
+// pointer.
 struct PointProduct {
   const float* inputs;
   std::span<const uint8_t> terms;  // the lanes that count, in each vector of inputs
@@ -22,7 +23,8 @@ struct PointProduct {
   int64_t output_group_floats;
   const float* panel;  // [depth, vectors * lanes]; the next panel follows, and is fetched too
   int vectors;
-  bool takes_pairs;  // one vector, an even count of terms in each, and a panel of [depth / 2, lanes, 2]
+  bool takes_pairs;  // one vector, an even count of terms in each, and a panel of [depth / 2,
+                     // lanes, 2]
   float* outputs;
   std::array<Lookahead, 2> lookaheads;
 };

@@ -1,5 +1,9 @@
 #include "cpu/simd/products.hpp"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/products.cpp"
 #include <hwy/foreach_target.h>
@@ -9,6 +13,33 @@
 HWY_BEFORE_NAMESPACE();
 namespace cuboid::cpu::simd::HWY_NAMESPACE {
 namespace {
+
+// BF16 is an extension of AVX-512, which this Highway lacks.
+#if HWY_TARGET <= HWY_AVX3
+constexpr bool kMayHaveBf16 = true;
+
+bool has_bf16() {
+  unsigned a = 0;
+  unsigned others = 0;
+  return __get_cpuid_count(7, 1, &a, &others, &others, &others) != 0 && (a & bit_AVX512BF16) != 0;
+}
+
+HWY_INLINE Vector add_pair_products(Vector a, Vector b, Vector sums) {
+  auto raw = sums.raw;
+  asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  return Vector{raw};
+}
+
+HWY_INLINE Vector rounded_pairs(Vector low, Vector high) {
+  asm("vcvtne2ps2bf16 %0, %1, %0" : "+v"(low.raw) : "v"(high.raw));
+  return low;
+}
+#else  // never run
+constexpr bool kMayHaveBf16 = false;
+bool has_bf16() { return false; }
+HWY_INLINE Vector add_pair_products(Vector /*a*/, Vector /*b*/, Vector sums) { return sums; }
+HWY_INLINE Vector rounded_pairs(Vector low, Vector /*high*/) { return low; }
+#endif
 
 // Straight from the registers, so that the stores overlap the next tile's arithmetic.
 template <Affine::Activation kActivation, int kRows, int kVectors>
@@ -40,7 +71,7 @@ HWY_INLINE void write_tile(const TileProduct& job, Vector (&sums)[kRows][kVector
 }
 
 // A tile of few sums alternates between copies of them, to hide the latency of a multiply-add.
-template <int kRows, int kVectors>
+template <int kRows, int kVectors, bool kIsBf16>
 HWY_NOINLINE void multiply_tile(const TileProduct& job) {
   constexpr int kCopies = kRows * kVectors <= 6 ? 2 : 1;
   constexpr int64_t kWidth = kVectors * kLanes;
@@ -71,8 +102,10 @@ HWY_NOINLINE void multiply_tile(const TileProduct& job) {
       for (int r = 0; r < kRows; ++r) {
         const Vector x = splat(rows[r][term + ahead]);
         CUBOID_UNROLLED
-        for (int v = 0; v < kVectors; ++v)
-          sums[copy][r][v] = hn::MulAdd(x, weights[v], sums[copy][r][v]);
+        for (int v = 0; v < kVectors; ++v) {
+          Vector& sum = sums[copy][r][v];
+          sum = kIsBf16 ? add_pair_products(x, weights[v], sum) : hn::MulAdd(x, weights[v], sum);
+        }
       }
     };
     int64_t term = 0;
@@ -111,14 +144,15 @@ HWY_NOINLINE void multiply_tile(const TileProduct& job) {
 }
 
 template <int kRows, int kVectors>
-TileFunction tile_of(int rows, int vectors) {
+TileFunction tile_of(int rows, int vectors, bool is_bf16) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return tile_of<kRows - 1, kVectors>(rows, vectors);
+    if (rows < kRows) return tile_of<kRows - 1, kVectors>(rows, vectors, is_bf16);
   }
   if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return tile_of<kRows, kVectors - 1>(rows, vectors);
+    if (vectors < kVectors) return tile_of<kRows, kVectors - 1>(rows, vectors, is_bf16);
   }
-  return multiply_tile<kRows, kVectors>;
+  return is_bf16 ? multiply_tile<kRows, kVectors, kMayHaveBf16>
+                 : multiply_tile<kRows, kVectors, false>;
 }
 
 // With 32 registers, more sums share each load.
@@ -172,8 +206,22 @@ void narrow_group(const NarrowProduct& job, int64_t first, int64_t count) {
 
 Widths widths_any() { return {static_cast<int>(kLanes), kTileVectors}; }
 
-TileFunction tile_function_any(int rows, int vectors) {
-  return tile_of<kTileRows, kTileVectors>(rows, vectors);
+TileFunction tile_function_any(int rows, int vectors, bool is_bf16) {
+  return tile_of<kTileRows, kTileVectors>(rows, vectors, is_bf16);
+}
+
+bool multiplies_bf16_any() {
+  static const bool is_there = has_bf16();
+  return is_there;
+}
+
+void round_to_bf16_any(const float* floats, float* pairs, int64_t count) {
+  for (; count >= kLanes; count -= kLanes, floats += 2 * kLanes, pairs += kLanes)
+    store(rounded_pairs(load(floats), load(floats + kLanes)), pairs);
+  if (count == 0) return;
+  const Vector high =
+      2 * count > kLanes ? load_first(floats + kLanes, (2 * count) - kLanes) : splat(0);
+  store_first(rounded_pairs(load_first(floats, std::min(2 * count, kLanes)), high), pairs, count);
 }
 
 void finish_any(const Finish& job) {
@@ -210,12 +258,18 @@ namespace cuboid::cpu::simd {
 
 HWY_EXPORT(widths_any);
 HWY_EXPORT(tile_function_any);
+HWY_EXPORT(multiplies_bf16_any);
+HWY_EXPORT(round_to_bf16_any);
 HWY_EXPORT(finish_any);
 HWY_EXPORT(multiply_narrow_any);
 
 Widths widths() { return HWY_DYNAMIC_DISPATCH(widths_any)(); }
-TileFunction tile_function(int rows, int vectors) {
-  return HWY_DYNAMIC_DISPATCH(tile_function_any)(rows, vectors);
+TileFunction tile_function(int rows, int vectors, bool is_bf16) {
+  return HWY_DYNAMIC_DISPATCH(tile_function_any)(rows, vectors, is_bf16);
+}
+bool multiplies_bf16() { return HWY_DYNAMIC_DISPATCH(multiplies_bf16_any)(); }
+void round_to_bf16(const float* floats, float* pairs, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(round_to_bf16_any)(floats, pairs, count);
 }
 void finish(const Finish& job) { HWY_DYNAMIC_DISPATCH(finish_any)(job); }
 void multiply_narrow(const NarrowProduct& job) { HWY_DYNAMIC_DISPATCH(multiply_narrow_any)(job); }

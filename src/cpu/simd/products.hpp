@@ -67,7 +67,13 @@ struct TileProduct {
 };
 // For 1 to kTileRows rows, and 1 to panel_vectors vectors.
 using TileFunction = void (*)(const TileProduct&);
-TileFunction tile_function(int rows, int vectors);
+// With `is_bf16`, each float of the rows and the panel holds a pair of terms.
+TileFunction tile_function(int rows, int vectors, bool is_bf16 = false);
+
+// Whether the instruction set in use has a dot product of such pairs on this processor.
+bool multiplies_bf16();
+// Only then. Rounds twice as many floats to the nearest. `pairs` may be `floats`.
+void round_to_bf16(const float* floats, float* pairs, int64_t count);
 
 // Of each lane's values, in double so that a large mean does no harm.
 struct LaneSums {

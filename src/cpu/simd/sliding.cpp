@@ -83,8 +83,7 @@ void slide_tiles(const SlidingRow& row) {
 // Tiles of 7 or 8, whichever are fewer.
 template <int kSize, int kStride>
 void slide(const SlidingRow& row) {
-  if ((row.outputs + 6) / 7 == (row.outputs + 7) / 8)
-    return slide_tiles<kSize, kStride, 7>(row);
+  if ((row.outputs + 6) / 7 == (row.outputs + 7) / 8) return slide_tiles<kSize, kStride, 7>(row);
   slide_tiles<kSize, kStride, 8>(row);
 }
 

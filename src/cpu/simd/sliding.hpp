@@ -18,7 +18,7 @@ struct SlidingRow {
   int64_t pad;
   float* output;
   bool pads_are_zeros;
-  bool lacks_lines;     // some lie in a pad
+  bool lacks_lines;  // some lie in a pad
 };
 
 // Null for a window that has no such kernel.

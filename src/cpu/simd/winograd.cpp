@@ -243,7 +243,7 @@ HWY_FLATTEN void transform_input_any(const InputTile& tile) {
   void (*read_first)(const InputTile&, const Columns&, int64_t, int64_t, Strided) = nullptr;
   with_input_form(width, [&](auto outputs) HWY_ATTR {
     read_first = columns.are_plain ? row_reader<outputs, true>(tile.prologue)
-                                : row_reader<outputs, false>(tile.prologue);
+                                   : row_reader<outputs, false>(tile.prologue);
   });
   if (height.points == 1)
     return read_first(tile, columns, 0, tile.channels, {tile.target, point_stride});
@@ -299,8 +299,7 @@ HWY_FLATTEN int64_t transform_output_any(const OutputTile& tile, Finish finishin
     } else if (depth.points == 1) {
       largest = read_products(height, 1, width.points, source, tile, {work, kRow});
     } else {
-      largest = read_products(depth, height.points, width.points, source, tile,
-                              {work, kPlane});
+      largest = read_products(depth, height.points, width.points, source, tile, {work, kPlane});
       with_outputs(height, [&](auto outputs) HWY_ATTR {
         for (int z = 0; z < depth.outputs; ++z) {
           for (int x = 0; x < width.points; ++x) {
