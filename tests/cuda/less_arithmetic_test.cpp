@@ -1,11 +1,14 @@
 #include <gtest/gtest.h>
 
-#include "cuda/compile/lowering.hpp"
+#include <cmath>
+
+#include "cuda/compile/rewrites.hpp"
 #include "cuda/exec/repeats.hpp"
 #include "cuda/networks.hpp"
 #include "cuda/rig.hpp"
 #include "passes/numerics.hpp"
 #include "passes/pipeline.hpp"
+#include "support/tensors.hpp"
 
 namespace cuboid::test {
 namespace {
@@ -58,6 +61,18 @@ ValueId activations(GraphBuilder& g, Shape shape) {
 }
 
 // ---- Folds ----
+
+TEST(Rewrites, AreTakenOnlyWhereTheyGain) {
+  const std::vector<std::vector<cuda::Condition>> conditions = {
+      {{0, false}}, {}, {{0, false}}, {{0, true}}, {{1, false}}, {{1, true}}, {{1, true}}};
+  std::vector<cuda::LoweredLayer> layers;
+  for (const auto& some : conditions) layers.push_back({.conditions = some});
+  const cuda::Tactic any;
+  std::vector<const cuda::Tactic*> chosen(layers.size(), &any);
+  cuda::drop_slower_layers(layers, {2, 0, 3, 4, 5, 3, 3}, chosen);
+  EXPECT_EQ(chosen, (std::vector<const cuda::Tactic*>{nullptr, &any, nullptr, &any, &any, nullptr,
+                                                      nullptr}));
+}
 
 TEST(Folds, NearestUpsamplingOfPlanes) {
   GraphBuilder g;
@@ -124,6 +139,28 @@ TEST(Folds, LeaveWhatIsNotLinearOrNotABlock) {
   }));
 }
 
+TEST(Folds, LeaveAConcatThatAnotherLayerReads) {
+  for (const bool is_shared : {false, true}) {
+    GraphBuilder g;
+    const ValueId fine = grown(g, activations(g, {1, 32, 32, 32, 64}), 32);
+    const ValueId both = g.add(Concat{4}, {fine, activations(g, g.shape(fine))});
+    g.output(g.conv(both, 32, kCube));
+    if (is_shared) g.output(g.conv(both, 32, kPoint));
+    EXPECT_EQ(offers_rewrite(g), !is_shared);
+  }
+}
+
+TEST(Folds, LeaveWeightsWhoseProductsDoNotFitFp16) {
+  for (const double size : {1e-3, 1.0, 1e3}) {
+    GraphBuilder g;
+    const ValueId fine =
+        g.add(ConvTranspose{window_of({2, 2, 2}, 2)},
+              {activations(g, {1, 32, 32, 32, 64}), g.random({32, 2, 2, 2, 64}, -size, size)});
+    g.output(g.add(Conv{kCube}, {fine, g.random({32, 3, 3, 3, 32}, -size, size)}));
+    EXPECT_EQ(offers_rewrite(g), size == 1);
+  }
+}
+
 TEST(Folds, AFactorisedStemIsOneConvolution) {
   GraphBuilder g;
   const ValueId x = g.channels_last(g.input({g.symbol("n"), 3, 5, 9, 11}));
@@ -182,6 +219,15 @@ TEST(Winograd, AlongHWithAPool) {
   const ValueId y = g.conv(activations(g, {g.symbol("n"), 2, 6, 30, 32}), 32, kCube);
   g.output(g.add(Pool{.window = window_of({2, 2, 2}, 2)}, {g.relu(biased(g, y))}));
   expect_right_with({"pooling Winograd"}, g, {.symbols = {{2}}, .choose_for = {100}});
+}
+
+TEST(Winograd, ANanReachesOnlyTheWindowsThatCoverIt) {
+  GraphBuilder g;
+  g.output(g.conv(g.input({g.symbol("n"), 8, 2, 9, 32}), 32, kCube));
+  Tensor x = random_tensor(DType::kF32, {2, 8, 2, 9, 32}, 1);
+  // In an even plane of one sample, and an odd plane of the other.
+  for (const int64_t plane : {4, 8 + 3}) x.set_real(((plane * 2 * 9) + 4) * 32, NAN);
+  expect_right_with({"Winograd"}, g, {.symbols = {{2}}, .inputs = {x}, .choose_for = {900}});
 }
 
 TEST(Winograd, InGroupsWithoutWgmma) {
