@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "fusion/strides.hpp"
 
 namespace cuboid::cuda {
@@ -96,6 +97,7 @@ View sliced(const View& view, int axis, const Slice::Range& range) {
 }
 
 View broadcast(const View& view, const Shape& shape) {
+  expect(view.shape.size() <= shape.size(), "a broadcast drops no axis");
   View result = view;
   result.shape = shape;
   for (int axis = 0; axis < view.rank(); ++axis) {

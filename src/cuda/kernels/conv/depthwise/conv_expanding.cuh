@@ -7,9 +7,10 @@
 // Layer: OutputFixed, OutputValue, OutputVarying, X, kBlocksPerMultiprocessor, kChannels,
 // kFilterTiles, kFilters, kKeepsSquares, kKeepsStatistics, kLineUnits, kPadAfter, kPadBefore,
 // kPartialPitch, kPatchH, kPatchW, kSharedBytes, kSkewUnits, kStages, kSteps, kTaps, kWholeLines,
-// between_Fixed, between_fixed, between_value, expanding_weights, in, out, output_fixed,
-// output_store, output_value, output_varying, pad, partial, run, size, start_fixed, start_value,
-// stride, tiles, weights, x, x_pitch.
+// between_OfKeys, between_OfQueries, between_of_keys, between_of_queries, between_value,
+// expanding_weights, in, out, output_fixed, output_store, output_value, output_varying, pad,
+// partial, run, size, start_of_keys, start_of_queries, start_value, stride, tiles, weights, x,
+// x_pitch.
 #include "conv/fragments.cuh"
 
 typedef Layer::X X;
@@ -61,7 +62,8 @@ struct Filters {
   u32 expanding[kSteps][4];
   Vector<f32, 2> taps[Layer::kTaps];
   f32 start[4];  // of the pointwise sums
-  Layer::between_Fixed<2> fixed;
+  Layer::between_OfQueries<2> of_all;
+  Layer::between_OfKeys<2> of_channels;
 
   DEVICE void load(const Layer& layer, int channel) {
     const u32* words = reinterpret_cast<const u32*>(layer.expanding_weights()) +
@@ -74,14 +76,16 @@ struct Filters {
       taps[tap] = load_vector<2>(layer.weights() + (channel * Layer::kTaps + 2 * tap));
   }
   DEVICE void load_operands(const Layer& layer, int channel) {
-    const auto operands = layer.start_fixed<2>(0, channel);
+    const auto one = layer.start_of_queries<2>(0, channel);
+    const auto each = layer.start_of_keys<2>(0, channel);
     UNROLL
     for (int c = 0; c < 2; ++c) {
-      start[2 * c] = layer.start_value(0.0f, operands, {}, c);
+      start[2 * c] = layer.start_value(0.0f, one, each, {}, c);
       // The same, but a copy that the compiler could see through would be made for each product.
       start[2 * c + 1] = shuffled(start[2 * c], 1);
     }
-    fixed = layer.between_fixed<2>(0, channel);
+    of_all = layer.between_of_queries<2>(0, channel);
+    of_channels = layer.between_of_keys<2>(0, channel);
   }
 
   // [channel][line of the pair]. `own` is this lane's row of the matrices of the first two steps.
@@ -148,7 +152,8 @@ DEVICE void add_plane(const Layer& layer, const Column& column, const Filters& f
       UNROLL
       for (int i = 0; i < 4; ++i) {
         const int line = 2 * pair + i % 2, c = i / 2;
-        const f32 value = layer.between_value(values[i], filters.fixed, {}, c);
+        const f32 value =
+            layer.between_value(values[i], filters.of_all, filters.of_channels, {}, c);
         spread(sums, filters, line, w, c,
                has_w && is_within(first_line + line, layer.in(1)) ? value : 0);
       }
