@@ -18,11 +18,11 @@ from typing import Any
 import numpy as np
 import torch
 import workloads
+from cpu_peers import LEAST_MS
 
 BENCH = Path(__file__).resolve().parent
 WORKLOADS = list(workloads.WORKLOADS)[:9]
 PEERS = ["openvino", "onnxruntime", "pytorch"]
-LEAST_MS = 2000  # of our runs in all, so that a short disturbance does not decide a median
 EXACT_SIDE = 64  # FP64 is too slow for a larger volume
 
 
@@ -108,7 +108,15 @@ def compare(
     line = f"{name:14} cuboid {ms:8.1f} ms {mib:5.0f} MiB"
     times = []
     for peer in peers:
-        command = [sys.executable, BENCH / "cpu_peers.py", peer, name, model, repeats, floats]
+        command = [
+            sys.executable,
+            BENCH / "cpu_peers.py",
+            peer,
+            name,
+            model,
+            options.repeats,
+            floats,
+        ]
         peer_ms, peer_mib = measured(command, folder)
         times.append(peer_ms)
         line += f" | {peer} {peer_ms:8.1f} ms {peer_mib:5.0f} MiB"

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 THREADS = len(os.sched_getaffinity(0))
+LEAST_MS = 1000  # of the runs in all, so that a short disturbance does not decide a median
 
 
 def openvino(
@@ -60,8 +61,8 @@ def main(peer: str, name: str, model: str, repeats: str, floats: str) -> None:
     }
     run = makers[peer](name, model, dict(np.load("inputs.npz")))
     run()
-    times = []
-    for _ in range(int(repeats)):
+    times: list[float] = []
+    while len(times) < int(repeats) or sum(times) < LEAST_MS:
         start = time.perf_counter()
         run()
         times.append(1e3 * (time.perf_counter() - start))

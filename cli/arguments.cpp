@@ -71,7 +71,7 @@ void Flags::model() {
 Flags& Flags::placement() {
   value("device", "DEVICE", "auto (default), cpu, cuda or cuda:N");
   value("precision", "TYPE",
-        "fp32, int8, or on a GPU tf32, fp16 or bf16 (default: the model's types, with TF32)");
+        "fp32, bf16, int8, or on a GPU tf32 or fp16 (default: the model's types, with TF32)");
   value("calibration-cache", "FILE", "INT8's scales, in TensorRT's format; --calibrate writes it");
   toggle("--no-tf32", "Keep the model's types, with exact FP32 for float32");
   CLI::Option* layers =

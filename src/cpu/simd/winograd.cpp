@@ -250,7 +250,7 @@ HWY_FLATTEN void transform_input_any(const InputTile& tile) {
   HWY_ALIGN float work[kMostPoints * kPlane];
   // The last pass, along the first axis of several points.
   const auto write_points = [&](TileAxis axis, int rows, int64_t from, float* target) HWY_ATTR {
-    const int64_t step = rows * width.points * point_stride;
+    const int64_t step = int64_t{rows} * width.points * point_stride;
     with_input_form(axis, [&](auto outputs) HWY_ATTR {
       for (int y = 0; y < rows; ++y) {
         for (int x = 0; x < width.points; ++x, target += point_stride) {
