@@ -58,6 +58,8 @@ zlib() {
 
 highway() {
   with_cmake highway -DHWY_ENABLE_{CONTRIB,EXAMPLES,TESTS}=OFF
+  # Of contrib, whose library is slow to compile, cuboid uses only this header.
+  install -Dpm 644 -t "$prefix/include/hwy/contrib/math" "$sources/highway/hwy/contrib/math/math-inl.h"
   credit_source highway "$sources/highway/LICENSE"
 }
 

@@ -1,5 +1,6 @@
 """What `make dist` left in dist/, used as on an old machine. `make test-dist` runs these."""
 
+import functools
 import os
 import re
 import shutil
@@ -38,17 +39,8 @@ def packages(pattern):
 def conda(name, *wanted):
     prefix = WORK / "tried-with" / name
     if not (prefix / "conda-meta").exists():
-        call(
-            "micromamba",
-            "create",
-            "-y",
-            "--override-channels",
-            "-c",
-            "conda-forge",
-            "-p",
-            prefix,
-            *wanted,
-        )
+        channel = "--override-channels", "--channel", "conda-forge"
+        call("micromamba", "create", "--yes", *channel, "--prefix", prefix, *wanted)
     return prefix
 
 
@@ -187,16 +179,8 @@ def test_dicom_is_read(machine, codec):
     graph = '<opset_import: ["" : 17]> m (float[1, 1, 1, 64, 64] x) => (y) { y = Relu(x) }'
     onnx.save(onnx.parser.parse_model(graph), machine.folder / "same.onnx")
     scan = machine.given(samples / f"MR_small_{codec}.dcm")
-    machine(
-        "segment",
-        "same.onnx",
-        scan,
-        "-o",
-        "l.npy",
-        "--axes=kji",
-        "--intensity=none",
-        "--scores=labels",
-    )
+    as_stored = "--axes=kji", "--intensity=none", "--scores=labels"
+    machine("segment", "same.onnx", scan, "-o", "l.npy", *as_stored)
     right = pydicom.dcmread(samples / "MR_small.dcm").pixel_array
     np.testing.assert_array_equal(np.load(machine.folder / "l.npy")[0], right)
 
@@ -225,20 +209,42 @@ def test_the_wheels_are_small_and_manylinux(arch, tmp_path):
     )
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.14"])
-def test_a_wheel_is_installed_with_no_compiler(version, tmp_path):
+@pytest.fixture(scope="module", params=["3.10", "3.14"])
+def installed(request, tmp_path_factory):
+    """Runs the programs of a new environment. It alone is on the PATH, so there is no compiler."""
     packages("cuboid-*_x86_64.whl")
-    python = conda(f"python{version}", f"python={version}") / "bin" / "python"
-    call(python, "-m", "venv", tmp_path / "env")
-    options = {"cwd": tmp_path, "env": os.environ | {"PATH": str(tmp_path / "env" / "bin")}}
-    call("pip", "download", "--only-binary=:all:", "numpy", **options)
-    call("pip", "install", "--no-index", "-f", ".", "-f", ROOT / "dist", "cuboid", **options)
-    call("cuboid", "build", UNET / "model.onnx", "-o", "net.engine", "--precision=fp16", **options)
-    call("cuboid", "run", "net.engine", "--inputs", UNET / "inputs.npz", "-o", "y.npy", **options)
+    folder = tmp_path_factory.mktemp("python")
+    python = conda(f"python{request.param}", f"python={request.param}") / "bin" / "python"
+    call(python, "-m", "venv", folder)
+    variables = os.environ | {"PATH": str(folder / "bin"), "CUDA_HOME": "", "VIRTUAL_ENV": ""}
+    run = functools.partial(call, cwd=folder, env=variables)
+    run("pip", "install", "--no-index", "--no-deps", "-f", ROOT / "dist", "cuboid")
+    run("pip", "install", "cuboid[cuda]")
+    return run
+
+
+def test_a_wheel_runs_the_readmes_commands(installed, tmp_path):
+    engine, inputs = tmp_path / "net.engine", ("--inputs", UNET / "inputs.npz")
+    installed("cuboid", "check", UNET / "model.onnx")
+    installed("cuboid", "build", UNET / "model.onnx", "-o", engine, "--device=cpu")
+    installed("cuboid", "run", engine, *inputs, "-o", tmp_path / "y.npy", "--device=cpu")
     check_unet(tmp_path / "y.npy")
+    assert "Conv" in installed("cuboid", "bench", engine, *inputs, "--profile", "--device=cpu")
+    assert "PASSED" in installed("cuboid", "trtexec", f"--onnx={UNET}/model.onnx", "--duration=0")
+
+
+def test_a_wheel_runs_the_readmes_python(installed, tmp_path):
+    case = CASES / "keras_unet3d_h5"
     script = (
-        "import sys, cuboid, numpy as np; [x] = np.load(sys.argv[2]).values();"
-        "np.save('z.npy', cuboid.build(sys.argv[1])(x))"
+        "import sys, cuboid, numpy as np; [scan] = np.load(sys.argv[2]).values();"
+        "np.save(sys.argv[3], cuboid.build(sys.argv[1], precision='fp16')(scan))"
     )
-    call("python", "-c", script, UNET / "model.onnx", UNET / "inputs.npz", **options)
-    check_unet(tmp_path / "z.npy")
+    installed("python", "-c", script, case / "model.h5", case / "inputs.npz", tmp_path / "y.npy")
+    [right] = np.load(case / "expected.npz").values()
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), right, atol=2e-2)
+
+
+@pytest.mark.parametrize("target", ["sm_60", "sm_70", "sm_120"])
+def test_the_cuda_extra_serves_old_and_new_gpus(installed, target, tmp_path):
+    model, engine = CASES / "onnx_conv1d" / "model.onnx", tmp_path / "net.engine"
+    assert target in installed("cuboid", "build", model, "-o", engine, "--target", target)
