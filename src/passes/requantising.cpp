@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/leaky_relu.hpp"
 #include "ir/quantised.hpp"
 #include "ir/quantiser.hpp"
 #include "passes/levels.hpp"
@@ -23,7 +24,7 @@ class Scaler {
       : graph_(graph), given_(expr), expr_(expr), operands_(operands), first_(first), end_(end) {}
 
   Epilogue run() {
-    const int value = divided(end_.unscaled, kMostDepth);
+    const int value = divided(end_.unscaled, end_.scale, kMostDepth);
     std::vector<int> moved;
     for (Instruction step : given_.code) {
       for (int& argument : std::span(step.arguments).first(arity(step.op)))
@@ -45,36 +46,59 @@ class Scaler {
   static constexpr int kMostDepth = 5;
 
   // Of an instruction that is a constant, or reads one.
-  std::optional<Tensor> divided_constant(const Instruction& step) const {
+  std::optional<Tensor> divided_constant(const Instruction& step, double scale) const {
     const bool is_read = step.op == kOperand && step.integer >= first_;
     const Tensor* given = is_read ? graph_.constant(operands_[step.integer - first_]) : nullptr;
     if (given == nullptr && step.op != kConstant) return std::nullopt;
     Tensor result(DType::kF32, given != nullptr ? given->extents() : ones());
     for (int64_t i = 0; i < result.count(); ++i) {
-      result.set_real(i, (given != nullptr ? given->real(i) : step.real) / end_.scale);
+      result.set_real(i, (given != nullptr ? given->real(i) : step.real) / scale);
       if (!std::isfinite(result.real(i))) return std::nullopt;
     }
     return result;
+  }
+
+  // A thread scales these once for all the voxels that it takes.
+  bool is_coefficient(int at) const {
+    const Instruction& step = given_.code[at];
+    return step.op == kOperand && step.integer >= first_ &&
+           graph_.producer(operands_[step.integer - first_]).as<NormCoefficients>() != nullptr;
+  }
+  bool is_normed(int at) const {
+    const Instruction& step = given_.code[at];
+    return step.op == kAdd && is_coefficient(step.arguments[1]);
+  }
+  bool is_cheap(int at) const {
+    return is_coefficient(at) || divided_constant(given_.code[at], end_.scale);
   }
 
   // Whether its constants can take the scale, or some of them, at no cost.
   bool absorbs(int at, int depth) const {
     const Instruction& step = given_.code[at];
     const int b = step.arguments[1];
-    if (divided_constant(step)) return true;
-    if (step.op == kMul) return divided_constant(given_.code[b]).has_value();
+    if (divided_constant(step, end_.scale)) return true;
+    if (step.op == kMul) return is_cheap(b);
     return depth > 0 && (step.op == kAdd || step.op == kMax || step.op == kMin) &&
            (absorbs(step.arguments[0], depth - 1) || absorbs(b, depth - 1));
   }
 
-  int divided(int at, int depth) {
+  int divided(int at, double scale, int depth) {
     const Instruction& step = given_.code[at];
     if (step.op == kConstant && step.real == 0) return at;
-    if (std::optional<Tensor> constant = divided_constant(step)) return read(std::move(*constant));
+    if (std::optional<Tensor> constant = divided_constant(step, scale))
+      return read(std::move(*constant));
+    // leaky(x) == y + |y| * (1 - slope) / (1 + slope), with y = x * (1 + slope) / 2: one
+    // instruction, not three. It rounds otherwise, so only a norm's inexact result takes it.
+    if (const auto slope = leaky_slope(given_, step); slope && is_normed(step.arguments[2])) {
+      const int y = divided(step.arguments[2], scale * 2 / (1 + *slope), depth);
+      const int share = expr_.real((1 - *slope) / (1 + *slope), DType::kF32);
+      return expr_.apply(kAdd, expr_.apply(kMul, expr_.apply(kAbs, y), share), y);
+    }
     if (!absorbs(at, depth))
-      return expr_.apply(kMul, at, read(*divided_constant({.op = kConstant, .real = 1})));
-    const int a = step.op == kMul ? step.arguments[0] : divided(step.arguments[0], depth - 1);
-    return expr_.apply(step.op, a, divided(step.arguments[1], depth - 1));
+      return expr_.apply(kMul, at, read(*divided_constant({.op = kConstant, .real = 1}, scale)));
+    const int a =
+        step.op == kMul ? step.arguments[0] : divided(step.arguments[0], scale, depth - 1);
+    return expr_.apply(step.op, a, divided(step.arguments[1], scale, depth - 1));
   }
 
   Extents ones() const { return Extents(graph_.shape(operands_.front()).size(), 1); }

@@ -114,6 +114,33 @@ def test_residuals_pools_and_skips_stay_in_one_byte(cuboid, tmp_path, run):
     assert ops == ["Map", "Conv", "Conv", "Pool", "Conv", "Conv"]
 
 
+def test_a_gpu_leaves_layers_that_cannot_gain_in_floats(cuboid, tmp_path):
+    layers = {  # filters, channels of a group, taps
+        "dense": (16, 16, 3),
+        "wide": (32, 16, 1),
+        "each": (32, 1, 3),
+        "narrow": (16, 32, 1),
+        "plain": (16, 16, 1),
+        "head": (16, 16, 1),
+    }
+    nodes, x = [], "x"
+    for name, (_, channels, _) in layers.items():
+        if name == "head":
+            nodes.append(helper.make_node("GlobalAveragePool", [x], ["mean"]))
+            x = "mean"
+        groups = 32 if channels == 1 else 1
+        nodes.append(helper.make_node("Conv", [x, f"w{name}"], [name], name, group=groups))
+        x = name
+    random = np.random.default_rng(0)
+    weights = {f"w{k}": random.normal(0, 0.2, size).astype("f4") for k, size in layers.items()}
+    port = models.port("x", "f4", [1, 16, 20])
+    model = models.save(tmp_path / "m.onnx", nodes, [port], ["head"], **weights)
+    np.save(tmp_path / "data.npy", random.normal(size=[4, 16, 20]).astype("f4"))
+    flags = ["--calibrate=data.npy", "--tolerance=1", "--target=sm_86"]
+    [report] = cuboid.json("build", model, "-o", "e", "--precision=int8", *flags)["calibration"]
+    assert report["integer_layers"] == ["dense", "plain"]
+
+
 def test_the_most_sensitive_layer_stays_in_floats(cuboid, tmp_path, data, run):
     model = network(tmp_path, outlier=300)
     report = calibrate(cuboid, model, "--tolerance=0.1", "--calibration-cache=cache")

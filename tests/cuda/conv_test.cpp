@@ -342,7 +342,7 @@ GraphBuilder norms_on_both_sides() {
 }
 
 TEST(FusedConvolution, NormsOnBothSides) {
-  expect_right(norms_on_both_sides(), {.precision = kFp16, .families = {"marching"}});
+  expect_right(norms_on_both_sides(), {.precision = kFp16, .families = {"marching relayed"}});
 }
 
 TEST(FusedConvolution, NormsOnBothSidesOnTuring) {

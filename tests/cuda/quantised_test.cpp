@@ -80,6 +80,15 @@ TEST(QuantisedConvolution, TakesTheCopyEngineOnHopper) {
   expect_equal(one_layer(kU8, 0, 45, window_of({2, 1, 3}, 1, 1)), 90, {"wgmma", "marching TMA"});
 }
 
+TEST(QuantisedConvolution, ReadsTheHalvesOfAConcatWhereTheyLie) {
+  QuantisedGraph g;
+  const ValueId skip = g.levels({2, 3, 5, 9, 32}, kI8);
+  const ValueId inner = g.layer(g.dequantize(skip, 0x1p-4, 0), 32, window_of({1, 1, 1}));
+  const ValueId both = g.add(Concat{4}, {g.quantize(inner, 0x1p-4, 0, kI8), skip});
+  g.output(g.layer(g.dequantize(both, 0x1p-4, 0), 16, window_of({2, 1, 3}, 1, 1)));
+  expect_equal(g, 90, {"in parts, marching"});
+}
+
 TEST(QuantisedConvolution, TakesOneUnitOfChannelsOnHopper) {
   expect_equal(one_layer(kI8, 0, 16, window_of({3, 3, 3}, 2, 1)), 90, {"marching"});
 }
@@ -121,7 +130,37 @@ QuantisedGraph after_a_norm(DType type, double zero, const Window& window) {
 TEST(QuantisedConvolution, ThePrologueQuantises) {
   EXPECT_THAT(launches_of(after_a_norm(kU8, 0, window_of({1, 1, 1}))), ElementsAre("float16"));
   expect_equal(after_a_norm(kU8, 0, window_of({3, 1, 1}, 1, 1)), 86, {"mma", "halo", "sweep"});
-  expect_equal(after_a_norm(kI8, 0, window_of({2, 2, 3}, 1, 1)), 90, {"marching"});
+  expect_equal(after_a_norm(kI8, 0, window_of({2, 2, 3}, 1, 1)), 90, {"marching relayed"});
+}
+
+TEST(QuantisedConvolution, ADilatedPrologueIsRelayed) {
+  Window window = window_of({2, 2, 3}, 1, 2);
+  for (WindowAxis& axis : window) axis.dilation = 2;
+  expect_equal(after_a_norm(kU8, 0, window), 90, {"marching relayed"});
+}
+
+// A level may round the other way here, so the results are only close.
+TEST(QuantisedConvolution, ANormsCoefficientsTakeTheScale) {
+  for (const DType type : {kI8, kU8}) {
+    QuantisedGraph g;
+    const ValueId x = g.dequantize(g.levels({2, 5, 8, 16, 16}, kI8), 0x1p-4, 0);
+    const ValueId y =
+        g.add(Norm{.axes = {1, 2, 3}, .channel_axis = 4}, {g.layer(x, 16, window_of({1, 1, 1}))});
+    Expr leaky;
+    const int own = leaky.operand(0, kF32);
+    const int is_negative = leaky.apply(ScalarOp::kLess, own, leaky.real(0, kF32));
+    leaky.apply(ScalarOp::kSelect, is_negative,
+                leaky.apply(ScalarOp::kMul, own, leaky.real(0.2, kF32)), own);
+    const ValueId active = type == kU8 ? g.relu(y) : g.add(Map{leaky}, {y});
+    g.output(g.layer(g.dequantize(g.quantize(active, 0.02, 0, type), 0.02, 0), 16,
+                     window_of({3, 1, 1}, 1, 0)));
+    expect_right(optimised(g), {.precision = Precision::kFp16,
+                                .families = {"marching relayed"},
+                                .capability = 90,
+                                .inputs = g.data,
+                                .tolerance = 1e-2,
+                                .oracle = &g});
+  }
 }
 
 TEST(QuantisedConvolution, AStemQuantisesWhereItsInputIsRearranged) {

@@ -16,8 +16,10 @@ constexpr float kMadeUpRange = 4;
 Widths narrowest_layer(const BuildOptions& options) {
   // A thinner layer on the CPU spends more on quantising its input than it saves.
   constexpr Widths kOnCpu = {.channels = 3, .filters = 8, .terms = 32};
-  constexpr Widths kOnGpu = {
-      .channels = kFewestIntegerChannels, .filters = kFewestIntegerChannels, .takes_stems = true};
+  constexpr Widths kOnGpu = {.channels = kFewestIntegerChannels,
+                             .filters = kFewestIntegerChannels,
+                             .takes_stems = true,
+                             .spares_joined = true};
   const bool is_cpu =
       options.targets.empty() && (options.device == DeviceKind::kCpu ||
                                   (options.device == DeviceKind::kAuto && cuda::why_no_gpu()));

@@ -84,6 +84,53 @@ bool suits_integers(const Graph& graph, const Node& node, const Widths& narrowes
          filters >= narrowest.filters && terms >= narrowest.terms && terms <= kMostIntegerDepth;
 }
 
+// Such as a squeeze-excite's, or a classifier's. Quantising its input takes longer than it does.
+bool is_tiny(const Graph& graph, const Node& layer) {
+  constexpr int64_t kMostWeights = 1 << 20, kMostRows = 16;
+  const Shape& shape = graph.shape(layer.outputs[0]);
+  const Dim voxels =
+      shape.size() < 2 ? 1 : element_count(Shape(shape.begin() + 1, shape.end() - 1));
+  return voxels == 1 &&
+         (!shape[0].is_constant() || shape.size() < 2 || shape[0].value() <= kMostRows) &&
+         graph.constant(layer.inputs[1])->count() < kMostWeights;
+}
+
+const Node& layer_before(const Graph& graph, const Node& node) {
+  const Node* earlier = &graph.producer(node.inputs[0]);
+  while (is_one_of<Transpose, Pad, Map>(*earlier) && !earlier->inputs.empty())
+    earlier = &graph.producer(earlier->inputs[0]);
+  return *earlier;
+}
+
+bool has_one_tap(const Node& node) {
+  return node.as<Conv>() != nullptr && node.as<Conv>()->groups == 1 &&
+         tap_count(node.as<Conv>()->window) == 1;
+}
+
+// The 1x1x1 layers of inverted bottlenecks, with their shortcuts. Memory bounds them, and in floats
+// their wide tensor need not be stored.
+std::set<const Node*> find_bottlenecks(const Graph& graph) {
+  const auto widening_before = [&](const Node& node) -> const Node* {
+    const auto* conv = node.as<Conv>();
+    if (conv == nullptr || graph.shape(node.inputs[0]).back() != conv->groups) return nullptr;
+    const Node& first = layer_before(graph, node);
+    const bool widens =
+        has_one_tap(first) &&
+        graph.shape(first.inputs[0]).back().upper_bound().value_or(INT64_MAX) < conv->groups;
+    return widens ? &first : nullptr;
+  };
+  std::set<const Node*> sources;
+  for (const Node& node : graph.nodes()) {
+    if (const Node* first = widening_before(node))
+      sources.insert({&node, &layer_before(graph, *first)});
+  }
+  std::set<const Node*> found;
+  for (const Node& node : graph.nodes()) {
+    if (has_one_tap(node) && sources.contains(&layer_before(graph, node))) found.insert(&node);
+  }
+  return found;
+}
+
 ValueId add_cast(passes::Rewriter& edit, ValueId value, DType type, const Origin& origin) {
   if (edit.element(value) == type) return value;
   Expr expr;
@@ -195,10 +242,12 @@ ValueNames name_values(const Graph& graph, const std::map<std::string, std::stri
 
 std::vector<Site> find_sites(const Graph& graph, const ValueNames& names, const Widths& narrowest) {
   const std::vector<bool> is_unsigned = find_unsigned(graph);
+  const std::set<const Node*> bottlenecks = find_bottlenecks(graph);
   std::vector<Site> sites;
   for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
     const Node& node = graph.nodes()[id];
     if (!suits_integers(graph, node, narrowest)) continue;
+    if (narrowest.spares_joined && (is_tiny(graph, node) || bottlenecks.contains(&node))) continue;
     ValueId value = node.inputs[0];
     while (!names.contains(value) && is_one_of<Transpose, Reshape>(graph.producer(value)))
       value = graph.producer(value).inputs[0];

@@ -22,8 +22,9 @@ struct Site {
 struct Widths {
   int64_t channels = 1;
   int64_t filters = 1;
-  int64_t terms = 1;         // of each sum
-  bool takes_stems = false;  // large ones, whatever `channels` says
+  int64_t terms = 1;           // of each sum
+  bool takes_stems = false;    // large ones, whatever `channels` says
+  bool spares_joined = false;  // layers that share a launch in floats, and would lose that
 };
 
 using ValueNames = std::map<ValueId, std::string>;

@@ -40,7 +40,7 @@ std::vector<View> results_of(const Output& output) {
 }
 
 bool can_be_mapped(const View& part) {
-  return row_pitch(part) && has_whole_vectors(part, kChannelPadding) &&
+  return row_pitch(part) && has_whole_vectors(part, channel_padding(part.type)) &&
          part.shape[1].lower_bound() >= 1;
 }
 

@@ -16,7 +16,8 @@ class LayerList {
       : graph_(graph),
         setting_(setting),
         candidates_(graph),
-        storage_(graph, candidates_, setting.workspace, body_outputs),
+        storage_(graph, candidates_, setting.workspace, body_outputs,
+                 setting.device.features.wgmma),
         views_(graph.value_count()) {}
 
  protected:

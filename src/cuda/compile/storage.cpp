@@ -60,10 +60,11 @@ std::vector<StateSize> state_sizes(const Graph& graph) {
 }
 
 Storage::Storage(const Graph& graph, const fusion::Candidates& candidates, Workspace& workspace,
-                 const std::vector<View>& body_outputs)
+                 const std::vector<View>& body_outputs, bool reads_parts)
     : graph_(graph),
       candidates_(candidates),
       workspace_(workspace),
+      reads_parts_(reads_parts),
       has_channels_(graph.value_count()),
       destinations_(graph.value_count()) {
   find_channels();
@@ -96,10 +97,36 @@ void Storage::place_output(ValueId value, const View& place) {
   if (suits && only_copies(producer)) place_output(producer.inputs[0], place);
 }
 
+// Memory moves 64 bytes at once, so halves of 32 in one tensor would each cost as much as both.
+bool Storage::is_side_by_side(const Node& concat) const {
+  constexpr int64_t kHalfBytes = 32;
+  const auto only_reader = [&](const Node& node) {
+    const std::vector<NodeId>& readers = candidates_.readers(node.outputs[0]);
+    const bool is_alone = readers.size() == 1 && candidates_.has_one_use(node.outputs[0]);
+    return is_alone ? &graph_.nodes()[readers[0]] : nullptr;
+  };
+  const auto is_half_row = [&](ValueId part) {
+    const Shape& shape = graph_.shape(part);
+    return shape.size() == 5 && shape.back() == kHalfBytes && shape[1].lower_bound() >= 1;
+  };
+  if (!reads_parts_ || concat.as<Concat>()->axis != 4 || concat.inputs.size() != 2 ||
+      !std::ranges::all_of(concat.inputs, is_half_row))
+    return false;
+  const Node* centring = only_reader(concat);
+  const Node* conv = centring != nullptr ? only_reader(*centring) : nullptr;
+  const std::optional<Levels> levels =
+      conv != nullptr ? convolved_levels(graph_, *conv) : std::nullopt;
+  const auto is_small = [](const WindowAxis& axis) { return axis.span() <= 3 && axis.stride == 1; };
+  return levels && levels->value == concat.outputs[0] && levels->zero_point == 0 &&
+         std::ranges::count(conv->reads(), conv->inputs[0]) == 1 &&
+         std::ranges::all_of(conv->as<Conv>()->window, is_small);
+}
+
 bool Storage::is_window(const Node& node) const {
   constexpr size_t kMostParts = 4;
   const ValueId value = node.outputs[0];
   const auto* concat = node.as<Concat>();
+  if (concat != nullptr && is_side_by_side(node)) return true;
   if (concat == nullptr || concat->axis != 1 || graph_.type(value).rank() != 5 ||
       node.inputs.size() > kMostParts || !candidates_.has_one_use(value) ||
       candidates_.readers(value).empty())
@@ -187,6 +214,7 @@ bool Storage::extends_history(const Node& concat) const {
 }
 
 void Storage::place_parts(const Node& concat) {
+  if (is_side_by_side(concat)) return;
   const auto joins_an_output = [&](NodeId id) {
     const Node& reader = graph_.nodes()[id];
     return reader.as<Concat>() != nullptr && output_place(reader.outputs[0]) != nullptr;

@@ -102,7 +102,8 @@ cuda::Status encode_map(void* target, int element, uint32_t rank, DevicePointer 
   const bool is_aligned = std::all_of(strides_bytes, strides_bytes + rank - 1,
                                       [](uint64_t stride) { return stride % 16 == 0; });
   return is_aligned && base % 16 == 0 && rows <= 1024 &&
-                 map.element_bytes * channels <= 16U << swizzle
+                 (swizzle == 0 ? map.element_bytes * channels % 16 == 0
+                               : map.element_bytes * channels <= 16U << swizzle)
              ? kSuccess
              : kInvalidValue;
 }

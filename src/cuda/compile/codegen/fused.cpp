@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "cuda/compile/codegen/gelu.hpp"
+#include "ir/leaky_relu.hpp"
 #include "ir/quantiser.hpp"
 
 namespace cuboid::cuda {
@@ -21,24 +22,6 @@ std::string cast_text(DType to, DType from, const std::string& value) {
   if (is_float(from) && !is_float(to))
     return text("saturating_cast<{}>({})", device_type(to), value);
   return text("{}({})", value_type(to), value);
-}
-
-// select(x < 0, slope * x, x) is max(slope * x, x) for a slope in (0, 1], which needs no predicate.
-bool is_leaky_relu(const Expr& expr, const Instruction& select) {
-  if (select.op != ScalarOp::kSelect || select.type != DType::kF32) return false;
-  const auto argument = [&](const Instruction& of, int i) -> const Instruction& {
-    return expr.code[of.arguments[i]];
-  };
-  const int x = select.arguments[2];
-  const Instruction& test = argument(select, 0);
-  const Instruction& scaled = argument(select, 1);
-  if (test.op != ScalarOp::kLess || test.arguments[0] != x || scaled.op != ScalarOp::kMul ||
-      scaled.arguments[0] != x)
-    return false;
-  const Instruction& zero = argument(test, 1);
-  const Instruction& slope = argument(scaled, 1);
-  return zero.op == ScalarOp::kConstant && zero.real == 0 && slope.op == ScalarOp::kConstant &&
-         slope.real > 0 && slope.real <= 1;
 }
 
 // Whether scalar.cuh has a faster form, whose error a 16-bit result cannot show.
@@ -75,7 +58,7 @@ std::string instruction_text(const Expr& expr, const Instruction& instruction,
   std::string code = text("op_{}({})", name_of(instruction.op), join(arguments, ", "));
   if (instruction.op == ScalarOp::kCast) {
     code = cast_text(instruction.type, expr.code[instruction.arguments[0]].type, arguments[0]);
-  } else if (is_leaky_relu(expr, instruction)) {
+  } else if (leaky_slope(expr, instruction)) {  // a maximum needs no predicate
     code = text("op_max({}, {})", arguments[1], arguments[2]);
   } else if (const auto gelu = may_approximate ? fast_gelu_text(expr, instruction) : std::nullopt) {
     code = *gelu;

@@ -19,7 +19,8 @@ enum Form : uint8_t {
   kDeepened = 4,
   kGroupsInSteps = 8,
   kPrologueApart = 16,
-  kInParts = 32
+  kInParts = 32,
+  kSideBySide = 64
 };
 
 struct Family {
@@ -42,7 +43,8 @@ constexpr std::array kFamilies = {
            .forms = kDeepened | kInParts,
            .norms_rows = true,
            .takes_shortcut = true},
-    Family{"marching", offer_marching, kDeepened | kGroupsInSteps | kInParts | kPrologueApart,
+    Family{"marching", offer_marching,
+           kDeepened | kGroupsInSteps | kInParts | kSideBySide | kPrologueApart,
            /*pools_planes=*/true},
     Family{"stem", offer_stem, kAsGiven, /*pools_planes=*/true},
     Family{.name = "Winograd",
@@ -80,8 +82,9 @@ Forms forms_of(const Setting& setting, const ConvProblem& given) {
     ConvProblem whole = given;
     whole.parts.clear();
     auto forms = forms_of(setting, whole);
-    if (!given.is_ordinary() || !given.arithmetic.is_reduced()) return forms;
-    ConvProblem& in_parts = forms.emplace_back(kInParts, given).second;
+    if (!given.is_ordinary() || !given.suits_tensor_cores()) return forms;
+    ConvProblem& in_parts =
+        forms.emplace_back(has_parts_side_by_side(given) ? kSideBySide : kInParts, given).second;
     in_parts.preparation.clear();
     in_parts.form += "in parts, ";
     return forms;

@@ -8,6 +8,10 @@
 // Each gives nothing where it does not apply.
 namespace cuboid::cuda {
 
+inline bool has_parts_side_by_side(const ConvProblem& problem) {
+  return !problem.parts.empty() && problem.parts[0].channels() != problem.x.channels();
+}
+
 // Joins narrow groups, with block-diagonal weights, until channels and filters are whole vectors.
 std::optional<ConvProblem> with_groups_joined(const ConvProblem& problem);
 

@@ -35,8 +35,8 @@ constexpr int64_t kWinogradPoints = 4;
 // A convolution or a matmul, with all that is fused into it.
 struct ConvProblem {
   View x;
-  // If any: x is these along the depth, and `preparation` only copies them there. A family sees
-  // them only if it reads them itself, and then gets no preparation.
+  // If any: x is these along the depth or the channels, and `preparation` only copies them there.
+  // A family sees them only if it reads them itself, and then gets no preparation.
   std::vector<View> parts;
   Fused prologue;
   Geometry geometry;

@@ -34,6 +34,12 @@ double March::typical_planes() const {
   return share + lead + (share / real(setting_.typical(tiles_[0])) * std::max(lead - padding, 0.0));
 }
 
+bool March::fills_tiles() const {
+  return geometry_.each(&WindowAxis::dilation) == Extents(3, 1) &&
+         geometry_.out[1].is_multiple_of(tiling_.tile_h) &&
+         geometry_.out[2].is_multiple_of(tiling_.tile_w);
+}
+
 void March::define(KernelSource& source) const {
   source.constant("kTileH", tiling_.tile_h);
   source.constant("kTileW", tiling_.tile_w);

@@ -24,6 +24,8 @@ class March {
   Dim blocks() const { return geometry_.samples * workers_ * tiling_.filter_tiles; }
   // How many planes a worker takes, with those that start a stretch.
   double typical_planes() const;
+  // Whether no tile reaches past the output.
+  bool fills_tiles() const;
   void define(KernelSource& source) const;
 
  private:

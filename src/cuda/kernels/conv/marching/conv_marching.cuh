@@ -10,19 +10,32 @@
 //
 // In a grouped convolution, a block loads only the channels of its own groups. A depthwise one runs
 // as groups of one step with diagonal weights, which is still faster than without tensor cores.
-// Layer: OutputValue, Sum, kBlocksPerMultiprocessor, kChunkVectors, kConsumers, kFilters,
-// kKeepsSquares, kKeepsStatistics, kPartialPitch, kPhaseW, kPhases, kPools, kSteps, kTileH, kTileW,
-// kVectors, dilation, first_unit, in, out, output_store, partial, second_unit, stride, weights,
-// workers, x_map.
+// Layer: OutputValue, Sum, kBlocksPerMultiprocessor, kChunkVectors, kConsumers, kFillsTiles,
+// kFilters, kKeepsSquares, kKeepsStatistics, kPartialPitch, kPhaseW, kPhases, kPools, kRelays,
+// kSteps, kTileH, kTileW, kVectors, dilation, first_unit, in, out, output_store, partial,
+// second_unit, stride, weights, workers, x_map.
 #include "conv/fragments.cuh"
 #include "conv/marching/marching_producer.cuh"
 
 constexpr int kPatches = Layer::kTileH * Layer::kTileW / 64 / Layer::kConsumers;  // 8 x 8, each
 constexpr int kProducts = kPatches * kGroups;
 
+// Where a consumer's patch lies in the tile, spelled so that its patches are a constant apart.
+struct Patch {
+  static constexpr int kAcross = Layer::kTileW / 8;
+  static constexpr bool kIsEven = kPatches % kAcross == 0 || kAcross % kPatches == 0;
+  int h, w;
+
+  DEVICE Patch(u32 consumer, u32 own) {
+    const u32 first = consumer * kPatches;
+    h = 8 * (kIsEven ? first / kAcross + own / kAcross : (first + own) / kAcross);
+    w = 8 * (kIsEven ? first % kAcross + own % kAcross : (first + own) % kAcross);
+  }
+};
+
 DEVICE void multiply_plane(Layer::Sum (&sums)[kProducts][kColumns / 2], u32 plane, u32 weights,
                            int consumer) {
-  constexpr int kVoxelUnits = Layer::kChunkVectors, kAcross = Layer::kTileW / 8;
+  constexpr int kVoxelUnits = Layer::kChunkVectors;
   constexpr int kRowStep = Layer::stride(1) * Layer::kPhaseW * kVoxelUnits;
   pin_all(sums);
   open_wgmma_group();
@@ -33,8 +46,9 @@ DEVICE void multiply_plane(Layer::Sum (&sums)[kProducts][kColumns / 2], u32 plan
         matrix_layout(16 * Layer::second_unit(step), 16 * kRowStep, 16 * kVoxelUnits);
     UNROLL
     for (int p = 0; p < kProducts; ++p) {
-      const int patch = consumer * kPatches + p / kGroups, group = p % kGroups;
-      const u32 corner = patch / kAcross * 8 * kRowStep + patch % kAcross * 8 * kVoxelUnits;
+      const Patch patch(consumer, p / kGroups);
+      const int group = p % kGroups;
+      const u32 corner = patch.h * kRowStep + patch.w * kVoxelUnits;
       const u32 a = plane + corner + group * (Layer::kVectors / kGroups) + Layer::first_unit(step);
       const u32 b = weights + group * Layer::kPhases * kPhaseUnits + step * 2 * kColumns;
       wgmma(X(), sums[p], descriptor(a, layout), descriptor(b, matrix_layout(kColumns * 16, 128)));
@@ -83,12 +97,11 @@ DEVICE void store_pooled(const Layer& layer, const FragmentOutput<kFilters / kGr
 }
 
 // Where this thread's results of a patch go, if `is_whole`.
-DEVICE RowPair rows_of(const Layer& layer, const Share& share, const Stretch& stretch, int patch,
+DEVICE RowPair rows_of(const Layer& layer, const Share& share, const Stretch& stretch, Patch patch,
                        int d, bool is_whole) {
-  constexpr int kAcross = Layer::kTileW / 8;
   const int thread = u32(thread_index()) % 128;
-  const int h = stretch.first[1] + (patch / kAcross * 8 + thread / 32 * 2) * Layer::dilation(1);
-  const int w = stretch.first[2] + (patch % kAcross * 8 + thread % 32 / 4) * Layer::dilation(2);
+  const int h = stretch.first[1] + (patch.h + thread / 32 * 2) * Layer::dilation(1);
+  const int w = stretch.first[2] + (patch.w + thread % 32 / 4) * Layer::dilation(2);
   const Index plane = share.sample * layer.out(0) + d;
   if (Layer::kPools) {
     const Index row = (plane * (layer.out(1) / 2) + h / 2) * (layer.out(2) / 2) + w / 2;
@@ -96,6 +109,7 @@ DEVICE RowPair rows_of(const Layer& layer, const Share& share, const Stretch& st
             {is_whole && w % 2 == 0 && w + 1 < layer.out(2) && h + 1 < layer.out(1), false}};
   }
   const Index row = (plane * layer.out(1) + h) * layer.out(2) + w;
+  if (Layer::kFillsTiles) return {{row, row + layer.out(2)}, {is_whole, is_whole}};
   const bool exists = is_whole && w < layer.out(2);
   return {{row, row + Layer::dilation(1) * layer.out(2)},
           {exists && h < layer.out(1), exists && h + Layer::dilation(1) < layer.out(1)}};
@@ -121,7 +135,7 @@ DEVICE void consume(const Layer& layer, Shared& shared, const Share& share, int 
       UNROLL
       for (int p = 0; p < kProducts; ++p) {
         const RowPair pair =
-            rows_of(layer, share, stretch, consumer * kPatches + p / kGroups, d, completes);
+            rows_of(layer, share, stretch, Patch(consumer, p / kGroups), d, completes);
         outputs[p].fetch(layer, pair, (share.filter_tile * kGroups + p % kGroups) * kFilters,
                          Layer::kFilters);
       }
@@ -170,8 +184,9 @@ KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
       init_barrier(&shared.empty[stage], kConsumerThreads / 32);
     }
     for (u64& turn : shared.turn) init_barrier(&turn, 4);
+    for (int relay = 0; relay < Layer::kRelays; ++relay) init_barrier(&shared.relayed[relay], 1);
     init_barrier(&shared.has_weights, 1);
-    if (kUsesCopyEngine) prefetch_map(layer.x_map());
+    if (kUsesCopyEngine || Layer::kRelays > 0) prefetch_map(layer.x_map());
     publish_shared_writes();
     constexpr int kBytes = sizeof(shared.weights);
     arrive_expecting(&shared.has_weights, kBytes);

@@ -1,7 +1,7 @@
 #pragma once
 
 // What the marching convolution keeps in shared memory.
-// Layer: X, kBlockGroups, kChunkVectors, kConsumers, kGroupFilters, kPhases, kSharedBytes,
+// Layer: X, kBlockGroups, kChunkVectors, kConsumers, kGroupFilters, kPhases, kRelays, kSharedBytes,
 // kSheetUnits, kSlots, kStages, kSteps, kTileH, kTileW, kVectors, stride.
 #include "conv/hopper.cuh"
 #include "conv/march.cuh"
@@ -26,6 +26,7 @@ struct Shared {
   u64 empty[kStages];
   u64 turn[Layer::kConsumers];
   u64 has_weights;
+  u64 relayed[larger(Layer::kRelays, 1)];
 };
 static_assert(sizeof(Shared) <= Layer::kSharedBytes,
               "The planes and weights must fit the launch's shared memory.");

@@ -3,6 +3,8 @@
 #include <array>
 #include <set>
 
+#include "cuda/compile/tactics/conv/conv_forms.hpp"
+
 namespace cuboid::cuda {
 namespace {
 
@@ -15,12 +17,19 @@ bool passes_registers(const ConvProblem& problem, const MarchingSchedule& s) {
   return has_prologue(problem) || (s.chunk_vectors == 1 && problem.operand_type() == DType::kF32);
 }
 
+constexpr int64_t kLongestStep = 8, kLongestBox = 256;  // of the copy engine
+
+bool can_relay(const ConvProblem& problem) {
+  const Window& window = problem.geometry.window;
+  return has_prologue(problem) && is_half(problem.x.type) &&
+         std::max(window[1].dilation, window[2].dilation) <= kLongestStep;
+}
+
 // The ways to load a plane that are worth an estimate. Scattering a voxel's units one by one runs
 // at half the speed of memory, but needs no padding to an even count.
 std::set<int64_t> chunk_vector_counts(const ConvProblem& problem) {
   const Window& window = problem.geometry.window;
   const int64_t vectors = problem.vectors();
-  constexpr int64_t kLongestStep = 8;
   const bool suits_copy_engine = std::max(window[1].dilation, step_along_w(window)) <= kLongestStep;
   if (problem.groups > 1) {
     std::set<int64_t> counts = {2, 4, 8};
@@ -28,6 +37,7 @@ std::set<int64_t> chunk_vector_counts(const ConvProblem& problem) {
                   [&](int64_t count) { return !suits_copy_engine || count % vectors != 0; });
     return counts;
   }
+  if (has_parts_side_by_side(problem)) return {vectors / std::ssize(problem.parts)};
   if (has_prologue(problem) || vectors == 1 || !suits_copy_engine) return {1};
   int64_t chunk = 8;
   while (3 * round_up(vectors, chunk) > 4 * round_up(vectors, 2)) chunk /= 2;
@@ -39,10 +49,31 @@ int64_t sums_kept(const ConvProblem& problem) {
   return problem.statistics->norm ? 2 : 1;
 }
 
+// Relays take the room first, since they hide the latency of memory.
+bool fit_stages(int64_t shared_bytes, MarchingSchedule& s) {
+  constexpr int64_t kEnoughBytesInFlight = 64 << 10, kEnoughStages = 4, kMostStages = 8;
+  constexpr int64_t kFewestStages = 2, kMostRelays = 6, kMostRelayedStages = 3;
+  s.stages = kFewestStages;
+  s.relays = 0;
+  if (s.is_relayed) {
+    s.relays =
+        std::min((shared_bytes - s.shared_bytes()) / s.relay_bytes(),
+                 std::clamp<int64_t>(kEnoughBytesInFlight / s.relay_bytes(), 3, kMostRelays));
+    if (s.relays < 2) return false;
+  }
+  if (s.shared_bytes() > shared_bytes) return false;
+  s.stages =
+      std::min(s.stages + ((shared_bytes - s.shared_bytes()) / s.stage_bytes()),
+               s.is_relayed ? kMostRelayedStages * s.phases
+                            : std::max(kEnoughBytesInFlight / s.stage_bytes(), kEnoughStages));
+  s.stages = std::min(s.stages, kMostStages);
+  return true;
+}
+
 bool fit(const Setting& setting, const ConvProblem& problem, MarchingSchedule& s) {
   const Window& window = problem.geometry.window;
   s.passes_registers = passes_registers(problem, s);
-  s.teams = s.passes_registers ? s.producers : 1;
+  s.teams = s.passes_registers && !s.is_relayed ? s.producers : 1;
   s.slots = March::slots(window);
   s.phases = March::phases(window);
   s.vectors = problem.vectors();
@@ -57,25 +88,23 @@ bool fit(const Setting& setting, const ConvProblem& problem, MarchingSchedule& s
   s.sheet_units = round_up(s.halo_h * s.phase_w, 8) * s.chunk_vectors;
   // The skew spreads the 8 units that a quarter warp writes over all banks.
   if (s.chunk_vectors == 1) s.sheet_units += ceil_div(8, s.sheets) % 8;
-  constexpr int64_t kLongestBox = 256;
+  if (s.is_relayed &&
+      std::max(s.halo_h * window[1].dilation, s.halo_w * window[2].dilation) > kLongestBox)
+    return false;
   if (s.chunk_vectors > 1 &&
       std::max(s.halo_h * window[1].dilation, s.phase_w * step_along_w(window)) > kLongestBox)
     return false;
   constexpr int64_t kMostLoads = 24;
   if (!has_wgmma(problem.operand_type(), s.columns()) || s.loads() > kMostLoads) return false;
 
-  const int64_t room =
-      setting.device.shared_bytes_per_block(s.blocks_per_multiprocessor) - s.fixed_bytes();
-  constexpr int64_t kEnoughBytesInFlight = 64 << 10, kEnoughStages = 4, kMostStages = 8;
-  s.stages = std::min(
-      room / s.stage_bytes(),
-      std::clamp<int64_t>(kEnoughBytesInFlight / s.stage_bytes(), kEnoughStages, kMostStages));
+  if (!fit_stages(setting.device.shared_bytes_per_block(s.blocks_per_multiprocessor), s))
+    return false;
   const auto varying =
       std::count_if(problem.output.fused.operands.begin(), problem.output.fused.operands.end(),
                     [](const View& operand) { return !is_fixed_from(operand, 0); });
   const int64_t fixed = std::ssize(problem.output.fused.operands) - varying;
   constexpr int64_t kPlaceRegisters = 4, kOtherRegisters = 32, kUnitRegisters = 4;
-  constexpr int64_t kCopierRegisters = 40, kTransformerRegisters = 52;
+  constexpr int64_t kCopierRegisters = 40, kTransformerRegisters = 52, kRelayRegisters = 8;
   const int64_t varying_bytes = varying * std::max<int64_t>(size_bytes(problem.operand_type()), 2);
   const int64_t per_patch = (s.columns() / 2) + (varying_bytes * s.filters / 8) +
                             (problem.interleave ? s.filters / 4 : kPlaceRegisters);
@@ -83,12 +112,12 @@ bool fit(const Setting& setting, const ConvProblem& problem, MarchingSchedule& s
                                  ((fixed + sums_kept(problem)) * s.groups * s.filters / 4) +
                                  kOtherRegisters;
   const int64_t producer_needs =
-      (s.loads() * (window[2].stride > 1 ? 2 : 1)) +
+      (s.is_relayed ? kRelayRegisters : s.loads()) + (window[2].stride > 1 ? s.loads() : 0) +
       (s.passes_registers ? kTransformerRegisters + (kUnitRegisters * s.loads_together())
                           : kCopierRegisters);
   const auto registers = split_registers(s.producers, producer_needs, s.consumers, consumer_needs,
                                          s.columns(), s.blocks_per_multiprocessor);
-  if (!registers || s.stages < 2) return false;
+  if (!registers) return false;
   s.registers = *registers;
   return true;
 }
@@ -120,7 +149,7 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Mar
                                             ? kLoadLaneWithPrologue * real(problem.source_lanes())
                                             : kLoadUnit)));
   const double load_wait =
-      s.passes_registers
+      s.passes_registers && !s.is_relayed
           ? kLoadWait * real(s.phases * ceil_div(s.loads(), s.loads_together())) / real(s.teams)
           : 0;
   const double voxels = real(s.phases * s.halo_h * s.halo_w);
@@ -134,7 +163,7 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Mar
       {together * own_tensor * real(s.consumers) * kTensorSlack,
        together * ((own_store * real(s.consumers)) + (own_load * real(s.producers))) * kIssueSlack,
        own_tensor + (2 * own_store) + kHandOver, (own_load * 2) + load_wait, together * copy,
-       real(s.phases) * kPlaneWait / real(s.stages - 1)});
+       real(s.phases) * kPlaneWait / real(s.stages + s.relays - 1)});
   const double cycles = (per_multiprocessor / together * planes * plane) +
                         (real(s.fixed_bytes()) / kWeightBytesPerCycle) + kStart;
   const double rereads = problem.groups > 1 ? kGroupRereadShare / real(s.chunk_vectors)
@@ -154,8 +183,9 @@ March march_of(const Setting& setting, const ConvProblem& problem, const Marchin
           {s.tile_h, s.tile_w, filter_tile_count(problem, s), s.blocks_per_multiprocessor}};
 }
 
-std::vector<MarchingSchedule> marching_schedules(const Setting& setting,
-                                                 const ConvProblem& problem) {
+std::vector<MarchingSchedule> marching_schedules(const Setting& setting, const ConvProblem& problem,
+                                                 bool is_relayed) {
+  if (is_relayed && !can_relay(problem)) return {};
   const int64_t filters = problem.filters.value();
   std::set<int64_t> widths;
   for (const int64_t most : {16, 32, 48, 64, 96, 128, 160, 256}) {
@@ -186,7 +216,7 @@ std::vector<MarchingSchedule> marching_schedules(const Setting& setting,
            {std::pair(1, 3), std::pair(1, 2), std::pair(1, 1), std::pair(2, 1)}) {
         for (const int64_t chunk_vectors : chunk_vector_counts(problem)) {
           MarchingSchedule s{tile.h, tile.w, tile.consumers, producers,
-                             width,  blocks, chunk_vectors};
+                             width,  blocks, chunk_vectors,  is_relayed};
           if ((chunk_vectors > 1 && producers > 1) || !fit(setting, problem, s)) continue;
           s.estimate_us = estimate_us(setting, problem, s);
           staffings.push_back(s);

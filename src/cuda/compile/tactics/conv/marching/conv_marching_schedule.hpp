@@ -18,9 +18,11 @@ struct MarchingSchedule {
   int64_t filters = 0;  // of a block, per group
   int64_t blocks_per_multiprocessor = 0;
   int64_t chunk_vectors = 1;  // more than one: the copy engine loads, into swizzled sheets
+  bool is_relayed = false;    // the copy engine loads what the prologue takes
   int64_t groups = 1;         // of a block
 
   bool passes_registers = false;
+  int64_t relays = 0;
   int64_t teams = 1;  // of producers, which take turns
   int64_t slots = 0;
   int64_t phases = 0;
@@ -39,16 +41,25 @@ struct MarchingSchedule {
   int64_t columns() const { return slots * filters; }
   int64_t patches() const { return tile_h * tile_w / 64 / consumers; }
   int64_t products() const { return patches() * groups; }
+  int64_t voxels_per_load() const { return 128 * producers / teams / loaded_vectors; }
   int64_t loads() const {
-    return chunk_vectors > 1 ? 1
-                             : ceil_div(halo_h * halo_w, 128 * producers / teams / loaded_vectors);
+    return chunk_vectors > 1 ? 1 : ceil_div(halo_h * halo_w, voxels_per_load());
   }
-  int64_t loads_together() const { return ceil_div(loads(), ceil_div(loads(), 12)); }
+  int64_t loads_together() const {
+    return ceil_div(loads(), ceil_div(loads(), is_relayed ? 6 : 12));
+  }
   int64_t weight_units() const { return phases * steps * 2 * columns(); }  // of a group
   int64_t fixed_bytes() const {
     return (groups * ((16 * weight_units()) + (4 * consumers * filters * 8))) + 256;
   }
   int64_t stage_bytes() const { return 16 * sheets * sheet_units; }
+  int64_t relay_bytes() const {
+    return round_up(16 * loads() * voxels_per_load() * loaded_vectors, 128);
+  }
+  int64_t shared_bytes() const {
+    return fixed_bytes() + (stages * stage_bytes()) +
+           (is_relayed ? (relays * relay_bytes()) + 128 : 0);
+  }
 };
 
 inline int64_t step_along_w(const Window& window) { return window[2].stride * window[2].dilation; }
@@ -57,7 +68,7 @@ int64_t filter_tile_count(const ConvProblem& problem, const MarchingSchedule& s)
 March march_of(const Setting& setting, const ConvProblem& problem, const MarchingSchedule& s);
 
 // Those that fit a multiprocessor, with their estimates.
-std::vector<MarchingSchedule> marching_schedules(const Setting& setting,
-                                                 const ConvProblem& problem);
+std::vector<MarchingSchedule> marching_schedules(const Setting& setting, const ConvProblem& problem,
+                                                 bool is_relayed);
 
 }  // namespace cuboid::cuda

@@ -1,6 +1,7 @@
 #include "base/checked.hpp"
 #include "base/text.hpp"
 #include "cuda/compile/tactics/conv/conv_families.hpp"
+#include "cuda/compile/tactics/conv/conv_forms.hpp"
 #include "cuda/compile/tactics/conv/conv_weights.hpp"
 #include "cuda/compile/tactics/conv/marching/conv_marching_schedule.hpp"
 
@@ -67,17 +68,21 @@ void define_depth_units(KernelSource& source, const std::vector<DepthUnit>& unit
 
 void define_plane_map(KernelSource& source, const ConvProblem& problem, const View& x,
                       const MarchingSchedule& s) {
-  if (s.chunk_vectors == 1) return define_input_maps(source, {}, {});
+  if (s.chunk_vectors == 1 && !s.is_relayed) return define_input_maps(source, {}, {});
   const Geometry& geometry = problem.geometry;
-  const Extents steps = {step_along_w(geometry.window), geometry.window[1].dilation, 1, 1};
-  const std::vector<int> box = {static_cast<int>(16 / size_bytes(x.type) * s.chunk_vectors),
-                                static_cast<int>(s.phase_w * steps[0]),
+  const Extents steps = {s.is_relayed ? geometry.window[2].dilation : step_along_w(geometry.window),
+                         geometry.window[1].dilation, 1, 1};
+  const int64_t vectors = s.is_relayed ? s.loaded_vectors : s.chunk_vectors;
+  const std::vector<int> box = {static_cast<int>(16 / size_bytes(x.type) * vectors),
+                                static_cast<int>((s.is_relayed ? s.halo_w : s.phase_w) * steps[0]),
                                 static_cast<int>(s.halo_h * steps[1]), 1, 1};
   const bool is_whole = problem.parts.empty();
   define_input_maps(source, is_whole ? std::vector{x} : problem.parts, [&](const View& part) {
     const Dim depth = is_whole ? geometry.in[0] : part.shape[1];
-    return channels_last_map(part, {geometry.in[2], geometry.in[1], depth, geometry.samples}, steps,
-                             box);
+    TensorMap map = channels_last_map(
+        part, {geometry.in[2], geometry.in[1], depth, geometry.samples}, steps, box);
+    if (s.is_relayed) map.swizzle_bytes = 0;
+    return map;
   });
 }
 
@@ -88,7 +93,9 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const March
   const int64_t filters =
       (problem.groups > 1 ? problem.output.target.channels() : problem.filters).value();
   const std::vector<DepthUnit> units = depth_units(geometry.window, s);
-  ConvTacticBuilder builder(setting, problem, problem.operand_type(), problem.unit_lanes(),
+  ConvProblem read = problem;  // so that the parts' joint tensor takes no memory
+  if (has_parts_side_by_side(problem)) read.x = problem.parts[0];
+  ConvTacticBuilder builder(setting, read, problem.operand_type(), problem.unit_lanes(),
                             problem.groups == 1);
   KernelSource source("conv/marching/conv_marching.cuh");
   builder.define_input(source);
@@ -100,7 +107,7 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const March
   for (const auto& [name, value] : {std::pair("kConsumers", s.consumers),
                                     {"kGroupFilters", s.filters},
                                     {"kBlockGroups", s.groups},
-
+                                    {"kRelays", s.relays},
                                     {"kVectors", s.groups * s.vectors},
                                     {"kSteps", s.steps},
                                     {"kLoadsTogether", s.loads_together()},
@@ -109,7 +116,6 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const March
                                     {"kPhaseW", s.phase_w},
                                     {"kChunkVectors", s.chunk_vectors},
                                     {"kSheetUnits", s.sheet_units},
-
                                     {"kChannels", problem.channels.value()},
                                     {"kFilters", filters}}) {
     source.constant(name, value);
@@ -117,6 +123,8 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const March
   source.flag("kRagged", !problem.channels.is_multiple_of(problem.unit_lanes()));
   source.flag("kPassesRegisters", s.passes_registers);
   source.flag("kWholeTiles", filters % (s.groups * s.filters) == 0);
+  source.flag("kFillsTiles", march.fills_tiles());
+  source.flag("kSideBySide", has_parts_side_by_side(problem));
   source.flag("kGrouped", problem.groups > 1);
   source.flag("kPools", problem.pools_planes);
   // Of a tensor that is too large to have stayed in the L2 cache.
@@ -129,13 +137,13 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const March
                      ceil_div(size_bytes(builder.x().type), 2));
   source.input("weights", marching_weights(setting, problem, s, units));
   const Dim blocks = march.blocks();
-  const Kernel kernel =
-      source.finish(blocks, static_cast<int>(128 * (s.consumers + s.producers)),
-                    bytes_to_spread(setting, s.fixed_bytes() + (s.stages * s.stage_bytes()), blocks,
-                                    s.blocks_per_multiprocessor, s.estimate_us));
+  const Kernel kernel = source.finish(blocks, static_cast<int>(128 * (s.consumers + s.producers)),
+                                      bytes_to_spread(setting, s.shared_bytes(), blocks,
+                                                      s.blocks_per_multiprocessor, s.estimate_us));
   return builder.finish(
-      text("marching{} {}x{}x{} {}+{}/{}", s.chunk_vectors > 1 ? " TMA" : "", s.tile_h, s.tile_w,
-           s.groups * s.filters, s.consumers, s.producers, s.blocks_per_multiprocessor),
+      text("marching{}{} {}x{}x{} {}+{}/{}", s.chunk_vectors > 1 ? " TMA" : "",
+           s.is_relayed ? " relayed" : "", s.tile_h, s.tile_w, s.groups * s.filters, s.consumers,
+           s.producers, s.blocks_per_multiprocessor),
       kernel, s.estimate_us);
 }
 
@@ -150,12 +158,18 @@ Offer offer_marching(const Setting& setting, const ConvProblem& given) {
   if (!March::can_walk(problem.geometry.window)) return {.declined = kCannotWalk};
   constexpr int64_t kMostChannels = 256;
   std::vector<MarchingSchedule> fitting;
-  if (problem.channels.value() <= kMostChannels) fitting = marching_schedules(setting, problem);
+  if (problem.channels.value() <= kMostChannels)
+    fitting = marching_schedules(setting, problem, false);
   if (fitting.empty()) return {.declined = "the weights and two planes exceed shared memory"};
   // Only the copy engine finds a plane in its part.
   if (!problem.parts.empty())
     std::erase_if(fitting, [](const MarchingSchedule& s) { return s.chunk_vectors == 1; });
-  return offer_best(setting, problem, fitting, 6, tactic_of);
+  // Where their estimates tie, a relay is mostly a little faster, so those come first.
+  std::vector<MarchingSchedule> both = marching_schedules(setting, problem, true);
+  keep_best(both, 4);
+  keep_best(fitting, both.empty() ? 6 : 4);
+  both.insert(both.end(), fitting.begin(), fitting.end());
+  return offer_best(setting, problem, both, both.size(), tactic_of);
 }
 
 }  // namespace cuboid::cuda

@@ -186,10 +186,7 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
   source.flag("kRagged", !problem.channels.is_multiple_of(problem.unit_lanes()));
   source.flag("kWholeTiles", problem.filters.is_multiple_of(s.columns));
   const Geometry& geometry = problem.geometry;
-  source.flag("kFillsTiles", !problem.pools_planes &&
-                                 geometry.each(&WindowAxis::dilation) == Extents(3, 1) &&
-                                 geometry.out[1].is_multiple_of(s.tile_h) &&
-                                 geometry.out[2].is_multiple_of(s.tile_w));
+  source.flag("kFillsTiles", !problem.pools_planes && march.fills_tiles());
   source.flag("kPools", problem.pools_planes);
   source.needs_int32(geometry.in[1] * geometry.in[2] * *row_pitch(builder.x()));
   source.input("weights", sweep_weights(setting, problem, s));
