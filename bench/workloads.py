@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import networks
 import torch
@@ -64,7 +65,7 @@ class _WanDecoder(nn.Module):
         from diffusers import AutoencoderKLWan
 
         super().__init__()
-        self.autoencoder = AutoencoderKLWan()
+        self.autoencoder: Any = AutoencoderKLWan()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.autoencoder.decode(x, return_dict=False)[0]

@@ -132,6 +132,12 @@ class Engine:
             context = self._per_thread.context = self.create_context()
         return context
 
+    def _free_working_memory(self) -> None:
+        """This thread's, unless it holds a past. The next call allocates it again."""
+        if hasattr(self._per_thread, "context") and not self.states:
+            self.synchronize()
+            del self._per_thread.context
+
 
 def _unpickle(content: bytes, options: dict[str, Any]) -> Engine:
     return load(content, **options)

@@ -161,6 +161,10 @@ class CompiledModule(torch.nn.Module):
         for path in self._paths:
             path.runner.engine.reset()
 
+    def _free_working_memory(self) -> None:
+        for path in self._paths:
+            path.runner.engine._free_working_memory()
+
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._phases is not None:
             return self._phases(*args, **kwargs)

@@ -130,6 +130,10 @@ class _Decoding:
         outline = flattener.add((latents, rest), "the decoder's argument")
         forms = [(each.shape, str(each.dtype), str(each.device)) for each in flattener.tensors]
         key = json.dumps([outline, forms])
+        # Each kind of chunk works in gigabytes, and only one runs at a time.
+        for other, module in self._engines.items():
+            if other != key:
+                module._free_working_memory()
         if key not in self._engines:
             if len(self._engines) == _MOST_ENGINES:
                 self._engines.popitem(last=False)

@@ -46,6 +46,8 @@ def test_any_number_of_frames_decodes_as_in_diffusers(make, lengths, monkeypatch
         with torch.inference_mode():
             wanted, got = vae.decode(z).sample, fast.decode(z, return_dict=False)[0]
         assert_close(got, wanted, atol=1e-4, rtol=1e-4)
+        engines = [each.engine for each in fast.decoder.forward._engines.values()]
+        assert sum(hasattr(each._per_thread, "context") for each in engines) == 1
 
 
 def test_maisis_pieces_are_rejoined_under_autocast(monkeypatch):
