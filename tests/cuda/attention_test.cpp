@@ -13,13 +13,17 @@ using enum Precision;
 constexpr std::string_view kMma = "running softmax", kWgmma = "wgmma softmax",
                            kPortable = "portable softmax";
 
+// Keeps only the tactics that are wanted, if there are any.
+bool keep_any(cuda::Tactics& tactics, const std::function<bool(const cuda::Tactic&)>& is_wanted) {
+  if (std::ranges::none_of(tactics.offered, is_wanted)) return false;
+  std::erase_if(tactics.offered, std::not_fn(is_wanted));
+  return true;
+}
+
 // The emulator keeps `count` tactics of the family, since each costs it a compilation.
 auto only(std::string_view family, size_t count = 1) {
   return [=](cuda::Tactics& tactics) {
-    if (std::ranges::count(tactics.offered, family, &cuda::Tactic::family) > 0) {
-      std::erase_if(tactics.offered,
-                    [&](const cuda::Tactic& tactic) { return tactic.family != family; });
-    }
+    keep_any(tactics, [&](const cuda::Tactic& tactic) { return tactic.family == family; });
     if (rig().is_emulated) tactics.offered.resize(std::min(count, tactics.offered.size()));
   };
 }
@@ -54,6 +58,33 @@ TEST(Attention, HeadsOfEachSizeThroughWgmma) {
   expect_right(plain(200, 140, 64, 64), fused(kFp16, 90, 9));
   expect_right(plain(33, 150, 136, 91), fused(kBf16, 90));
   expect_right(plain(17, 70, 384, 384), fused(kFp16, 90));
+}
+
+TEST(Attention, TilesShareTheQueriesOutUnevenly) {
+  GraphBuilder g;
+  const ValueId q = g.input({2, g.symbol("queries"), 16});
+  const ValueId k = g.input({2, 24, 16});
+  g.output(attend(g, q, k, k));
+  Check check = fused(kFp16, 90);
+  check.symbols = {{350}, {520}, {200}, {1}};
+  check.families = {"with a spare"};
+  check.tamper = [](cuda::Tactics& tactics) {
+    keep_any(tactics, [](const cuda::Tactic& tactic) { return tactic.name.ends_with("spare"); });
+  };
+  expect_right(g, check);
+}
+
+// Float16 would round each distance to the limit.
+TEST(Attention, AConstantThatIsComparedKeepsItsDigits) {
+  GraphBuilder g;
+  const ValueId q = g.input({1, 20, 16});
+  const ValueId limit = with_number(g, kMax, g.input({1, 1, 1}), 1);
+  Tensor distances(DType::kF32, {1, 20, 20});
+  for (int64_t i = 0; i < distances.count(); ++i) distances.set_real(i, i % 3 == 0 ? 0.9999 : 1);
+  g.output(attend(g, q, q, q, [&](ValueId s) {
+    return g.map(kSelect, {g.map(kLess, {g.add_constant(distances), limit}), s, g.scalar(-100, 3)});
+  }));
+  expect_right(g, fused(kFp16, 86));
 }
 
 // Weights outgrow an early stage's maximum, and a mask's large number is in every score.
@@ -114,6 +145,7 @@ TEST(Attention, QueriesThatSeeNoKey) {
   g.output(masked_attention(g, q, k, k, mask));
   g.output(twice_masked_attention(g, g.relu(q), k, k, mask));
   expect_right(g, fused(kTf32, 86));
+  expect_right(g, fused(kBf16, 90));
   expect_right(g, {.tamper = only(kPortable)});
 }
 
@@ -143,7 +175,7 @@ TEST(Transformer, PatchesAndEachSpellingOfGelu) {
 
 TEST(Transformer, APerceptronKeepsItsHiddenLayerInRegisters) {
   GraphBuilder g;
-  const ValueId x = g.input({g.symbol("batch"), 35, 20});
+  const ValueId x = g.input({g.symbol("batch"), 1, 5, 7, 20});
   const ValueId hidden = g.map(kSigmoid, {linear(g, x, 150)});
   g.output(g.map(kAdd, {linear(g, hidden, 20), x}));
   for (const auto& [capability, precision] : {std::pair(90, kFp16), {86, kTf32}}) {
@@ -153,8 +185,27 @@ TEST(Transformer, APerceptronKeepsItsHiddenLayerInRegisters) {
                      .families = {family},
                      .capability = capability,
                      .choose_for = {2000},
-                     .tamper = only(family)});
+                     .tamper = only(family, 2)});
   }
+}
+
+// Each block has several tiles, of which the last lack rows and filters.
+TEST(Transformer, LinearLayersFetchTheirResidualEarly) {
+  GraphBuilder g;
+  const ValueId x = g.input({1, g.symbol("tokens"), 32});
+  const ValueId y = linear(g, x, 200);
+  g.output(g.map(kAdd, {linear(g, g.relu(y), 200), y}));
+  int early_layers = 0;
+  Check check{.precision = kFp16, .symbols = {{900}}, .capability = 90, .multiprocessors = 2};
+  check.tamper = [&](cuda::Tactics& tactics) {
+    const auto fetches_early = [](const cuda::Tactic& tactic) {
+      return tactic.kernels.back().source.find("CUBOID_EARLY_GROUPS") != std::string::npos;
+    };
+    if (keep_any(tactics, fetches_early)) ++early_layers;
+  };
+  expect_right(g, check);
+  if (IsSkipped()) return;
+  EXPECT_EQ(early_layers, 2);
 }
 
 TEST(RowNorm, RowsOfAnyLayoutWithEpilogues) {

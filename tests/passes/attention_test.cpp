@@ -185,6 +185,15 @@ int count_of(const std::string& names, const std::string& name) {
   return count;
 }
 
+TEST(BiasTables, AreLookedUpOnceUnlessTheResultIsHuge) {
+  for (const int64_t heads : {24, 240}) {
+    GraphBuilder g;
+    g.output(
+        g.add(Gather{0}, {g.random({9, heads}), g.add_constant(Tensor(DType::kI32, {50000, 1}))}));
+    EXPECT_EQ(to_text(passes::optimise(g)).find("Gather") == std::string::npos, heads == 24);
+  }
+}
+
 TEST(JoinProjections, OnlyOfTheSameRows) {
   const auto layers = [](const std::function<ValueId(GraphBuilder&, ValueId)>& build) {
     GraphBuilder g;

@@ -1,10 +1,11 @@
 // Attention for Hopper. Persistent blocks: one thread drives the copy engine, and each consumer
 // owns 64 queries. A stage holds what is multiplied between two softmaxes: the values of some keys,
 // and the next keys. While one consumer multiplies, the others exponentiate.
-// Layer: kBlocksPerMultiprocessor, kChannels, kConsumers, kDepth, kDepthSpan, kLightTilesLast,
-// kQueryBuffers, kSharedBytes, kStages, kTakesTurns, kValueSpan, items, k_map, k_place, q_map,
-// q_place, query_tiles, v_map, v_place.
+// Layer: kBlocksPerMultiprocessor, kChannels, kConsumers, kDepth, kDepthSpan, kQueryBuffers,
+// kSharedBytes, kStages, kTakesTurns, kValueSpan, items, k_map, k_place, q_map, q_place,
+// query_tiles, v_map, v_place.
 #include "attention/running_softmax.cuh"
+#include "attention/turns.cuh"
 #include "conv/hopper.cuh"
 
 constexpr int kConsumers = Layer::kConsumers, kTileQueries = 64 * kConsumers;
@@ -22,7 +23,7 @@ struct Shared {
   u64 empty[kStages];
   u64 queries_full[kQueryBuffers];
   u64 queries_empty[kQueryBuffers];
-  u64 turns[kConsumers];
+  Turns<kConsumers> turns;
 };
 static_assert(sizeof(Shared) <= Layer::kSharedBytes,
               "The queries and the stages must fit the launch's shared memory.");
@@ -34,19 +35,24 @@ static_assert(Layer::kThreads == 128 * (kConsumers + 1),
 struct Tile {
   int item;
   int first_query;
+  int slices;  // of 64 queries, one for each consumer that has work
   int first_channel;
 };
 
 DEVICE int tile_count(const Layer& layer) { return layer.items() * layer.query_tiles() * kChunks; }
 
-// A matrix's last tile may leave consumers idle. Those come last, to even out the blocks' work.
+// A matrix's slices are dealt evenly to its tiles. The tiles of all matrices that have one more
+// come first, to even out the blocks' work.
 DEVICE Tile tile_at(const Layer& layer, int index) {
   const int first_channel = take(index, kChunks) * kChunk;
-  const int whole = layer.query_tiles() - Layer::kLightTilesLast;
-  if (Layer::kLightTilesLast && index >= layer.items() * whole)
-    return {index - layer.items() * whole, whole * kTileQueries, first_channel};
-  const int first_query = take(index, whole) * kTileQueries;
-  return {index, first_query, first_channel};
+  int least = (layer.queries() + 63) / 64;
+  const int fuller = take(least, layer.query_tiles());
+  const bool is_fuller = fuller > 0 && index < layer.items() * fuller;
+  if (!is_fuller) index -= layer.items() * fuller;
+  const int first_slice =
+      is_fuller ? take(index, larger(fuller, 1)) * (least + 1)
+                : (take(index, layer.query_tiles() - fuller) + fuller) * least + fuller;
+  return {index, 64 * first_slice, least + is_fuller, first_channel};
 }
 
 // The buffer of a block's tile number `count`.
@@ -139,7 +145,7 @@ struct Consumer {
   Shared& shared;
   const int number;
   Ring ring;
-  int turn = number == 0;
+  int turns_taken = 0;
 
   DEVICE void release(u64* barrier) const {
     if (lane_index() == 0) arrive(barrier);
@@ -149,12 +155,11 @@ struct Consumer {
   template <typename Multiply>
   DEVICE void take_stage(Multiply multiply) {
     await_phase(&shared.full[ring.stage], ring.parity);
-    if (Layer::kTakesTurns) await_phase(&shared.turns[number], turn);
-    turn ^= 1;
+    if (Layer::kTakesTurns) shared.turns.await(number, turns_taken++);
     open_wgmma_group();
     multiply(matrix_start(shared.keys[ring.stage]), matrix_start(shared.values[ring.stage]));
     close_wgmma_group();
-    if (Layer::kTakesTurns) release(&shared.turns[number + 1 == kConsumers ? 0 : number + 1]);
+    if (Layer::kTakesTurns) shared.turns.pass_on(number);
     await_wgmma_groups<0>();
     release(&shared.empty[ring.stage]);
     ring.advance();
@@ -210,7 +215,7 @@ struct Consumer {
       const Tile tile = tile_at(layer, index);
       const Ring buffer = query_buffer(count);
       await_phase(&shared.queries_full[buffer.stage], buffer.parity);
-      if (tile.first_query + 64 * number < layer.queries()) {
+      if (number < tile.slices) {
         attend(layer, tile, buffer);
       } else {
         skip(layer, &shared.queries_empty[buffer.stage]);
@@ -230,7 +235,7 @@ KERNEL(Layer::kThreads, Layer::kBlocksPerMultiprocessor) {
     init_barrier(&shared.queries_full[thread], 1);
     init_barrier(&shared.queries_empty[thread], 4 * kConsumers);
   }
-  if (thread < kConsumers) init_barrier(&shared.turns[thread], 4);
+  shared.turns.init();
   publish_shared_writes();
   if (thread == 128 * kConsumers) {
     prefetch_map(layer.q_map());

@@ -129,7 +129,8 @@ AttentionOperands::AttentionOperands(const Setting& setting, const AttentionProb
     } else if (views[i].channel_stride() != 1 && !has_zero_stride(views[i])) {
       copy(i, views[i].type);  // each score would fetch a sector of its own
     }
-    size.term_bytes += (is_matrix ? 2 : 1) * (is_half(views[i].type) ? 2 : 4);
+    const int64_t rows = is_matrix ? 2 : 1;
+    size.term_bytes += rows * (is_half(views[i].type) ? 2 : 4);
   }
   if (plain_scale(problem)) return;
   size.score_instructions = std::ranges::count_if(

@@ -18,6 +18,7 @@ struct Schedule {
   int64_t blocks_per_multiprocessor = 0;
   int64_t keys = 0;
   int64_t chunk = 0;
+  bool keeps_spare = false;  // a consumer that only takes the slices which are left over
   bool takes_turns = false;
   int64_t depth_span = 0;  // the bytes of a row in one sheet
   int64_t value_span = 0;
@@ -27,6 +28,11 @@ struct Schedule {
   double estimate_us = 0;
 
   int64_t tile_queries() const { return kSliceRows * consumers; }
+  Dim query_tiles(const Dim& queries) const {
+    Dim fewest = ceil_div(queries, tile_queries());
+    if (!keeps_spare) return fewest;
+    return max(fewest, floor_div(ceil_div(queries, kSliceRows), consumers - 1));
+  }
   int64_t depth_bytes(const AttentionSize& size) const {
     return round_up(size.steps() * kStepBytes, depth_span);
   }
@@ -68,7 +74,7 @@ bool fit(const DeviceSpec& device, const AttentionSize& size, Schedule& s) {
   return s.stages >= 2;
 }
 
-// Fitted to timings on Hopper.
+// From the rates of a multiprocessor's parts. It only has to rank the tiles.
 double estimate_us(const Setting& setting, const AttentionSize& size, const Schedule& s) {
   constexpr double kExponentialsPerCycle = 16, kLanesPerCycle = 128, kInstructionsPerScore = 5;
   constexpr double kStageCycles = 250, kTileCycles = 900, kStartCycles = 2000;
@@ -85,10 +91,16 @@ double estimate_us(const Setting& setting, const AttentionSize& size, const Sche
   const double alone = tensor + softmax + (stages * kStageCycles) + kTileCycles;
   const double crowded = std::max(tensor, softmax) + (kUnhiddenShare * std::min(tensor, softmax));
 
-  const int64_t tiles_of_item = ceil_div(size.queries, s.tile_queries());
-  const int64_t tiles = size.items * tiles_of_item * ceil_div(size.channels, s.chunk);
-  const int64_t each = std::max<int64_t>(ceil_div(tiles, setting.device.multiprocessors), 1);
-  const double busy = real(ceil_div(size.queries, kSliceRows)) / real(tiles_of_item);
+  // The first multiprocessor has the most tiles, and the most of those with a further slice.
+  const int64_t slices = ceil_div(size.queries, kSliceRows);
+  const int64_t tiles_of_item = std::max<int64_t>(s.query_tiles(size.queries).value(), 1);
+  const auto share_of = [&](int64_t tiles) {
+    return ceil_div(size.items * tiles * ceil_div(size.channels, s.chunk),
+                    setting.device.multiprocessors);
+  };
+  const int64_t each = std::max<int64_t>(share_of(tiles_of_item), 1);
+  const double busy =
+      real(slices / tiles_of_item) + (real(share_of(slices % tiles_of_item)) / real(each));
   const double copy =
       (stages * real(s.stage_bytes(size)) + (busy * scores * real(size.term_bytes) / 2)) /
       kCopyBytesPerCycle;
@@ -112,14 +124,17 @@ std::vector<Schedule> schedules(const Setting& setting, const AttentionOperands&
     for (int64_t keys = 32; keys <= kMostKeys; keys += key_step) {
       Schedule s{consumers, blocks, keys, chunk};
       if (!fit(setting.device, size, s)) continue;
-      s.estimate_us = estimate_us(setting, size, s);
-      alike.push_back(s);
+      for (const bool keeps_spare : {false, consumers > 2}) {
+        s.keeps_spare = keeps_spare;
+        s.estimate_us = estimate_us(setting, size, s);
+        alike.push_back(s);
+      }
     }
     if (alike.empty()) continue;
     Schedule best = std::ranges::min(alike, {}, &Schedule::estimate_us);
     found.push_back(best);
-    best.takes_turns = true;
-    if (consumers > 1) found.push_back(best);
+    best.takes_turns = true;  // which gained a softmax nothing on an H200
+    if (consumers > 1 && blocks == 1 && !size.has_softmax) found.push_back(best);
   }
   std::ranges::stable_sort(found, {}, &Schedule::estimate_us);
   return found;
@@ -192,7 +207,7 @@ Tactic tactic_of(const Setting& setting, const AttentionProblem& problem,
   const AttentionSize& size = operands.size;
   const DType type = problem.arithmetic.operands;
   const Shape batch = problem.batch();
-  const Dim query_tiles = ceil_div(problem.queries(), s.tile_queries());
+  const Dim query_tiles = s.query_tiles(problem.queries());
   const Dim tiles = element_count(batch) * query_tiles * ceil_div(size.channels, s.chunk);
 
   KernelSource source("attention/attention_wgmma.cuh");
@@ -208,8 +223,6 @@ Tactic tactic_of(const Setting& setting, const AttentionProblem& problem,
   source.constant("kDepthSpan", s.depth_span);
   source.constant("kValueSpan", s.value_span);
   source.flag("kTakesTurns", s.takes_turns);
-  source.flag("kLightTilesLast", query_tiles.is_constant() && query_tiles != 1 &&
-                                     ceil_div(size.queries, kSliceRows) % s.consumers != 0);
   source.extent("items", element_count(batch));
   source.extent("query_tiles", query_tiles);
   source.needs_int32(tiles);
@@ -227,8 +240,9 @@ Tactic tactic_of(const Setting& setting, const AttentionProblem& problem,
       round_up(bytes_to_spread(setting, bytes, blocks, s.blocks_per_multiprocessor, s.estimate_us),
                kAlignment)));
   const std::string_view family = problem.has_softmax ? "wgmma softmax" : "wgmma perceptron";
-  return {text("{} {}x{}x{} {}/{}{}", family, s.tile_queries(), s.keys, s.chunk, s.stages,
-               s.blocks_per_multiprocessor, s.takes_turns ? " in turns" : ""),
+  return {text("{} {}x{}x{} {}/{}{}{}", family, s.tile_queries(), s.keys, s.chunk, s.stages,
+               s.blocks_per_multiprocessor, s.keeps_spare ? " with a spare" : "",
+               s.takes_turns ? " in turns" : ""),
           std::move(kernels), s.estimate_us + operands.copies_us, family};
 }
 

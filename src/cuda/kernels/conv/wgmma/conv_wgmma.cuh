@@ -25,6 +25,9 @@
 #ifdef CUBOID_KEEPS_STATISTICS
 #include "conv/wgmma/kept_statistics.cuh"
 #endif
+#ifdef CUBOID_EARLY_GROUPS
+#include "conv/wgmma/early_fetch.cuh"
+#endif
 #ifdef CUBOID_BALANCES
 #include "conv/wgmma/hand_over.cuh"
 #endif
@@ -326,6 +329,12 @@ DEVICE void consume(const Layer& layer, Shared& shared, int consumer) {
   Ring ring;
   Tile tile;
   for (int round = 0; find_tile(layer, round, tile); ++round) {
+    const int first_filter = tile.filter_tile * kColumns;
+    const auto rows = [&](int slice) { return rows_of(layer, tile, consumer, slice); };
+#ifdef CUBOID_EARLY_GROUPS
+    EarlyFetch<kSets * kSlices, kColumns, CUBOID_EARLY_GROUPS> output;
+    output.start(layer, rows, first_filter);
+#endif
     TileSums sums = {};
     sum_tile(sums, shared, consumer, tile, ring);
 #ifdef CUBOID_BALANCES
@@ -333,10 +342,10 @@ DEVICE void consume(const Layer& layer, Shared& shared, int consumer) {
         !join_sums<4 * kConsumers>(layer, block_index() + (tile.begin == 0), sums))
       continue;
 #endif
-    const int first_filter = tile.filter_tile * kColumns;
-    const auto rows = [&](int slice) { return rows_of(layer, tile, consumer, slice); };
 #ifdef CUBOID_KEEPS_STATISTICS
     statistics.store_fragments(layer, sums, rows, first_filter);
+#elif defined(CUBOID_EARLY_GROUPS)
+    output.store(layer, rows, first_filter, sums);
 #else
     UNROLL
     for (int slice = 0; slice < (Layer::kPools ? 1 : kSets) * kSlices; ++slice) {

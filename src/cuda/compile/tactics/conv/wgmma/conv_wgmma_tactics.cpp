@@ -363,6 +363,22 @@ Kernel define_hand_over(KernelSource& source, const Setting& setting, const Sche
   return map_kernel(zero, {}, counters);
 }
 
+// The groups of columns whose fused operands have room beside the sums; see early_fetch.cuh. That
+// gains linear layers about 5%, but not with a hand-over.
+int64_t early_groups(const ConvProblem& problem, const Schedule& s, int64_t registers) {
+  constexpr int64_t kOtherRegisters = 24, kMostGroups = 4;
+  if (!problem.geometry.is_pointwise() || !is_half(problem.operand_type()) || problem.pairs ||
+      problem.normed || problem.pools_planes || problem.interleave || s.keeps_statistics ||
+      s.splits > 1 || s.is_balanced)
+    return 0;
+  int64_t bytes = 0;
+  for (const View& operand : problem.output.fused.operands)
+    bytes += size_bytes(operand.type) * (is_fixed_from(operand, 0) ? 1 : 2);
+  if (bytes == 0) return 0;
+  const int64_t room_bytes = 4 * (registers - s.sums() - kOtherRegisters);
+  return std::min(room_bytes / (bytes * problem.fragment_width(s.columns)), kMostGroups);
+}
+
 Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Schedule& s) {
   ConvTacticBuilder builder(setting, problem, problem.operand_type(), problem.unit_lanes(), false);
   KernelSource source("conv/wgmma/conv_wgmma.cuh");
@@ -376,6 +392,8 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const Sched
       s.registers.consumer > 0
           ? s.registers.consumer
           : kRegistersPerLane / ((s.consumers + 1) * s.blocks_per_multiprocessor);
+  if (const int64_t groups = early_groups(problem, s, registers); groups > 0)
+    source.macro(text("CUBOID_EARLY_GROUPS {}", groups));
   source.constant("kConsumers", s.consumers);
   source.constant("kSlices", s.slices);
   source.constant("kColumns", s.columns);
