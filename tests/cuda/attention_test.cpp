@@ -94,7 +94,7 @@ TEST(Attention, ScoresThatClimbOrLieFarFromZero) {
   const ValueId k = g.input({1, 300, 16});
   Tensor bias(DType::kF32, {2, 1, 300});
   for (int64_t key = 0; key < 300; ++key) {
-    bias.set_real(key, static_cast<double>(key / 30 * 4));
+    bias.set_real(key, 4 * std::floor(static_cast<double>(key) / 30));
     bias.set_real(300 + key, key < 150 ? std::numeric_limits<float>::lowest() : -2000);
   }
   g.output(attend(g, q, k, k, [&](ValueId s) { return g.map(kAdd, {s, g.add_constant(bias)}); }));
