@@ -155,8 +155,9 @@ TEST(Plan, FillsTheGpuThatRunsIt) {
 TEST(Estimates, FollowTheRatesOfTheGeneration) {
   const auto estimate_us = [](int capability, int64_t channels, int64_t size) {
     GraphBuilder g;
-    g.output(g.conv(g.relu(g.conv(g.input({1, 64, 64, 64, 8}), channels, window_of({1, 1, 1}))),
-                    channels, window_of({size, size, size})));
+    // Without an activation between them, the two are not joined as a perceptron.
+    g.output(g.conv(g.conv(g.input({1, 64, 64, 64, 8}), channels, window_of({1, 1, 1})), channels,
+                    window_of({size, size, size})));
     const Lowered lowered(g, capability, Precision::kFp16);
     return cuda::best_by_rule(lowered.layers.back().tactics).estimate_us;
   };

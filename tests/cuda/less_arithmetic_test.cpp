@@ -178,6 +178,14 @@ TEST(Folds, AStridedShortcutJoinsTheDepth) {
   expect_right_with({"with shortcut", "sliding"}, g, {.symbols = {{2}}});
 }
 
+TEST(Folds, AShortcutJoinsAThinPointwiseConvolution) {
+  GraphBuilder g;
+  const ValueId x = activations(g, {g.symbol("n"), 3, 7, 9, 8});
+  const ValueId main = biased(g, g.conv(g.relu(g.conv(x, 6, kCube)), 32, kPoint));
+  g.output(g.relu(g.map(ScalarOp::kAdd, {main, biased(g, g.conv(x, 32, kPoint))})));
+  expect_right_with({"with shortcut"}, g, {.symbols = {{2}}, .choose_for = {500}});
+}
+
 TEST(Folds, AShortcutThatIsScaledFirstStaysApart) {
   for (const ScalarOp joining : {ScalarOp::kAdd, ScalarOp::kMul}) {
     GraphBuilder g;
@@ -190,8 +198,8 @@ TEST(Folds, AShortcutThatIsScaledFirstStaysApart) {
 
 TEST(Folds, AnInvertedBottleneckStaysInRegisters) {
   GraphBuilder g;
-  const ValueId wide =
-      g.relu(biased(g, g.conv(activations(g, {g.symbol("n"), 5, 19, 14, 20}), 54, kPoint)));
+  const ValueId x = g.conv(g.input({g.symbol("n"), 5, 19, 14, 8}), 20, kCube);
+  const ValueId wide = g.relu(biased(g, g.conv(x, 54, kPoint)));
   const Window window = {axis(3, 1, 1, 1), axis(3, 2, 1, 1), axis(3, 2, 1, 0)};
   g.output(normed(g, biased(g, g.conv(wide, 54, window, 54))));
   expect_right_with({"expanding"}, g, {.symbols = {{2}}, .tolerance = 1e-2, .choose_for = {40}});
@@ -242,9 +250,8 @@ TEST(Winograd, InGroupsWithoutWgmma) {
 
 TEST(Wgmma, BlocksShareTheLastTilesOut) {
   GraphBuilder g;
-  g.output(g.relu(
-      biased(g, g.conv(activations(g, {1, 4, 8, 30, 64}), 192, window_of({1, 3, 3}, 1, 0)))));
-  expect_right_with({"balanced"}, g, {.multiprocessors = 5});
+  g.output(g.relu(biased(g, g.conv(activations(g, {1, 5, 8, 32, 256}), 32, window_of({3, 3, 3})))));
+  expect_right_with({"balanced"}, g, {.multiprocessors = 2});
 }
 
 TEST(Stem, OneChannelWithStatistics) {

@@ -86,8 +86,8 @@ double winning_us(std::string_view record) {
 }  // namespace
 
 std::vector<const Tactic*> contenders(const Tactics& tactics) {
-  const size_t kMostContenders = getenv("CUBOID_WIDE") ? 24 : 13;
-  const double kHopeless = getenv("CUBOID_WIDE") ? 2.5 : 1.6;
+  constexpr size_t kMostContenders = 13;
+  constexpr double kHopeless = 1.6;
   const double limit = best_by_rule(tactics).estimate_us * kHopeless;
   std::vector<const Tactic*> ranked;
   for (const Tactic& tactic : tactics.offered) ranked.push_back(&tactic);

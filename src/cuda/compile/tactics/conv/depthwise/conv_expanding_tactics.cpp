@@ -88,7 +88,8 @@ bool fit(const Setting& setting, const Layers& layers, Schedule& s) {
 double estimate_us(const Setting& setting, const Layers& layers, const Schedule& s) {
   constexpr double kInstructionsPerGroup = 8, kInstructionsPerOutput = 6,
                    kInstructionsPerPlane = 100;
-  constexpr double kSlack = 1.15, kSlackOfLoneWarp = 1.35, kStartCycles = 2500;
+  // Fitted to timings on Hopper.
+  constexpr double kSlack = 1.7, kSlackOfLoneWarp = 2, kStartCycles = 2500;
   const Rates& rates = setting.device.rates;
   const double groups = real(s.pairs * s.halo_w);
   const double outputs = real(2 * s.patch_h * s.patch_w);
@@ -206,7 +207,7 @@ Tactics expanding_tactics(const Setting& setting, const ConvProblem& pointwise,
   if (!suits(setting, layers)) return {};
   std::vector<Schedule> found;
   for (const auto& [patch_h, patch_w] :
-       {std::pair(2, 8), std::pair(2, 7), std::pair(2, 4), std::pair(1, 7), std::pair(2, 2)}) {
+       {std::pair(2, 8), std::pair(2, 7), std::pair(2, 4), std::pair(2, 2)}) {
     std::vector<Schedule> alike;
     for (const int64_t warps : {4, 2}) {
       for (int64_t runs = 1;

@@ -104,8 +104,10 @@ double real_share(const Setting& setting, const Geometry& geometry) {
 const char* why_not(const ConvProblem& problem) {
   const Geometry& geometry = problem.geometry;
   if (!problem.is_ordinary()) return kNotOrdinary;
-  if (problem.zero_point ? problem.vectors() < 2
-                         : problem.channels.value() < 2 * problem.unit_lanes())
+  const bool is_thin = problem.zero_point ? problem.vectors() < 2
+                                          : problem.channels.value() < 2 * problem.unit_lanes();
+  // Saving a shortcut's pass makes up for that, if each voxel is read once.
+  if (is_thin && !(problem.shortcut && problem.taps() == 1))
     return "TMA starves below 32 bytes a voxel";
   for (int axis = 0; axis < 3; ++axis) {
     if (!is_corner(lower_corner(geometry, axis)) || !is_corner(upper_corner(geometry, axis)))
@@ -156,7 +158,7 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
   constexpr double kCopyBytesPerCycle = 62, kCrowdedCopyBytesPerCycle = 42, kCopyCyclesPerRow = 1.5;
   constexpr double kCopyWaitCycles = 900, kLoneConsumerCycles = 20, kStoreStartCycles = 500;
   constexpr double kCyclesPerSum = 8, kCyclesPerSumWithResidual = 12, kUnhiddenStoreShare = 0.3;
-  constexpr double kSplitBytesPerMicrosecond = 4e6, kCyclesPerNormedSum = 16;
+  constexpr double kSplitBytesPerMicrosecond = 2.7e6, kCyclesPerNormedSum = 16;
 
   // Cycles of a multiprocessor for one stage, by what bounds it.
   const double tensor = products * wgmma_cycles(s.columns) * kTensorSlack;
@@ -178,11 +180,13 @@ double estimate_us(const Setting& setting, const ConvProblem& problem, const Sch
       std::max(real(per_multiprocessor) * (main + (store * kUnhiddenStoreShare)),
                real(ceil_div(per_multiprocessor, std::max<int64_t>(together, 1))) * (main + store));
   if (s.is_balanced) {
-    constexpr double kHandOverCycles = 3500, kHandOverCyclesPerSum = 18;
+    constexpr double kHandOverCycles = 11000, kHandOverCyclesPerSum = 18;
     cycles = (real(tiles) / real(setting.device.multiprocessors) *
               (main + (store * (together > 1 ? kUnhiddenStoreShare : 1)))) +
              kHandOverCycles + (real(s.sums() * s.consumers * together) * kHandOverCyclesPerSum);
   }
+  constexpr double kShareWithPairs = 0.85;
+  if (problem.pairs) cycles *= kShareWithPairs;
   const double us = overlapped_us(setting, cycles, memory_floor_us(setting, problem)) +
                     statistics_pass_us(setting, problem, s);
   if (s.splits == 1) return us;
@@ -239,8 +243,10 @@ void add_dealings(const Setting& setting, const ConvProblem& problem, Schedule s
   if (s.by_planes) return;
   const int64_t tiles = std::max<int64_t>(tile_count(setting, problem, s), 1);
   if (tiles > setting.device.multiprocessors * s.blocks_per_multiprocessor) {
+    const double unbalanced_us = estimate_us(setting, problem, s);
     s.is_balanced = true;
-    return add(s);
+    if (estimate_us(setting, problem, s) < unbalanced_us) add(s);
+    return;
   }
   // Split so as to fill the multiprocessors once.
   constexpr int64_t kLeastSplitUnits = 24, kMostSplits = 32;

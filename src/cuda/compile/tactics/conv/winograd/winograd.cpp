@@ -171,7 +171,7 @@ bool could_gain(const Setting& setting, const ConvProblem& problem, bool in_grou
   const double weights = real(setting.typical(problem.filters * problem.channels * problem.taps()));
   const double operand_bytes = real(size_bytes(problem.operand_type()));
   const double products_per_cycle = in_groups
-                                        ? 16 * 8 * kStepBytes / operand_bytes / rates.mma_cycles
+                                        ? kStepBytes * 16 * 8 / operand_bytes / rates.mma_cycles
                                         : rates.tensor_flops_per_cycle / operand_bytes;
   const double saved_us = real(setting.typical(problem.rows())) * weights / 3 / products_per_cycle /
                           real(setting.device.multiprocessors) / rates.cycles_per_us;
@@ -218,7 +218,7 @@ Offer offer_winograd(const Setting& setting, const ConvProblem& problem) {
   if (!inner) return {};
   if (in_groups) return offer_in_groups(setting, problem, *inner);
   Offer offer = {offer_wgmma(setting, *inner).tactics};
-  keep_best(offer.tactics, getenv("CUBOID_WIDE") ? 10 : 5);
+  keep_best(offer.tactics, 5);
   return offer;
 }
 
