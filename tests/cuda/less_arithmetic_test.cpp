@@ -202,15 +202,23 @@ TEST(Folds, AnInvertedBottleneckStaysInRegisters) {
   const ValueId wide = g.relu(biased(g, g.conv(x, 54, kPoint)));
   const Window window = {axis(3, 1, 1, 1), axis(3, 2, 1, 1), axis(3, 2, 1, 0)};
   g.output(normed(g, biased(g, g.conv(wide, 54, window, 54))));
-  expect_right_with({"expanding"}, g, {.symbols = {{2}}, .tolerance = 1e-2, .choose_for = {40}});
+  expect_right_with(
+      {"expanding"}, g,
+      {.symbols = {{2}}, .tolerance = 1e-2, .multiprocessors = 132, .choose_for = {2000}});
 }
 
 TEST(Folds, AnInvertedBottleneckOfRaggedPlanesInTf32) {
   GraphBuilder g;
-  const ValueId wide = g.conv(activations(g, {g.symbol("n"), 2, 15, 11, 12}), 63, kPoint);
+  const ValueId wide =
+      g.conv(g.conv(g.input({g.symbol("n"), 2, 15, 11, 8}), 12, kCube), 63, kPoint);
   const Window window = {axis(2, 1, 1, 0), axis(2, 1, 0, 1), axis(4, 1, 1, 2)};
   g.output(g.conv(g.map(ScalarOp::kSigmoid, {wide}), 63, window, 63));
-  expect_right_with({"expanding"}, g, {.precision = kTf32, .symbols = {{1}}, .choose_for = {40}});
+  expect_right_with({"expanding"}, g,
+                    {.precision = kTf32,
+                     .symbols = {{1}},
+                     .capability = 86,
+                     .multiprocessors = 82,
+                     .choose_for = {2000}});
 }
 
 // ---- Winograd ----

@@ -33,15 +33,17 @@ class Sketch {
     return *this;
   }
 
-  Sketch& conv(int64_t filters, int64_t size, int64_t groups = 1,
-               std::string_view name = kSubject) {
+  Sketch& conv(int64_t filters, int64_t size, int64_t groups = 1, std::string_view name = kSubject,
+               int64_t plane_stride = 1) {
     const Extents extents = {filters, size, size, size, shape().back().value() / groups};
     Tensor weights = cuda::trial_data(DType::kF32, element_count(extents));
     // Keeps the variance of the input.
     const double scale =
         std::sqrt(3.0 * static_cast<double>(filters) / static_cast<double>(weights.count()));
     for (int64_t i = 0; i < weights.count(); ++i) weights.set_real(i, weights.real(i) * scale);
-    return then(Conv{cube(size), groups}, name, {graph_.add_constant(weights.reshaped(extents))});
+    Window window = cube(size, plane_stride);
+    window[0].stride = 1;
+    return then(Conv{window, groups}, name, {graph_.add_constant(weights.reshaped(extents))});
   }
 
   Sketch& relu() {
@@ -116,7 +118,7 @@ std::vector<Network> networks(int64_t samples, const Extents& volume) {
   Network bottleneck = narrow()
                            .conv(2 * kNarrow, 1, 1, "expansion")
                            .relu()
-                           .conv(2 * kNarrow, 3, 2 * kNarrow)
+                           .conv(2 * kNarrow, 3, 2 * kNarrow, kSubject, 2)
                            .end("inverted bottleneck", true);
   bottleneck.is_rewritten = true;
   return {
