@@ -128,7 +128,7 @@ std::vector<Network> networks(int64_t samples, const Extents& volume) {
       bottleneck,
       Sketch(samples, volume, 3).conv(kNarrow, 3).end("thin convolution", true),
       narrow().then(Pool{.window = cube(3, 2)}).end("max pool"),
-      // The pool keeps the mean out of the stem's layer.
+      // The pool keeps the mean, and the layer norm below, out of the stem's layer.
       narrow()
           .then(Pool{.window = cube(3)}, "pool")
           .then(Reduce{Reduce::Kind::kMean, {1, 2, 3}})
@@ -138,7 +138,7 @@ std::vector<Network> networks(int64_t samples, const Extents& volume) {
       Sketch(samples, halved, kNarrow).then(doubling).end("resize"),
       warp.then(GridSample{}, kSubject, {warp.coordinates()}).end("grid sample"),
       narrow().then(Softmax{4}).end("softmax"),
-      narrow().then(Norm{.axes = {4}}).end("layer norm"),
+      narrow().then(Pool{.window = cube(3)}, "pool").then(Norm{.axes = {4}}).end("layer norm"),
       narrow().attend().end("attention", true),
       narrow().then(Cumulate{.axis = 3}).end("running sum"),
       narrow()

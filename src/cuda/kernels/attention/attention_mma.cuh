@@ -2,8 +2,8 @@
 // the block passes the keys and values by them through shared memory, kKeys at a time. The scores
 // stay in registers, where they are already the fragments of the second product. A head that is too
 // wide for that is cut into chunks of kChunk channels, each with blocks of its own.
-// Layer: kBlocksPerMultiprocessor, kChannels, kDepth, kSharedBytes, kSlices, kStages, kWidth, k,
-// k_offset, k_pitch, q, q_offset, q_pitch, query_tiles, v, v_offset, v_pitch.
+// Layer: k, kBlocksPerMultiprocessor, kChannels, kDepth, kSharedBytes, kSlices, kStages, kWidth,
+// k_offset, k_pitch, keys, q, q_offset, q_pitch, queries, query_tiles, v, v_offset, v_pitch.
 #include "attention/running_softmax.cuh"
 
 constexpr int kUnitLanes = 16 / sizeof(X);

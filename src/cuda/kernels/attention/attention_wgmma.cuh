@@ -1,8 +1,8 @@
 // Attention for Hopper. Persistent blocks: one thread drives the copy engine, and each consumer
 // owns 64 queries. A stage holds what is multiplied between two softmaxes: the values of some keys,
 // and the next keys. While one consumer multiplies, the others exponentiate.
-// Layer: kBlocksPerMultiprocessor, kChannels, kConsumers, kDepth, kDepthSpan, kQueryBuffers,
-// kSharedBytes, kStages, kTakesTurns, kValueSpan, items, k_map, k_place, q_map, q_place,
+// Layer: Place, items, kBlocksPerMultiprocessor, kConsumers, kDepth, kDepthSpan, kQueryBuffers,
+// kSharedBytes, kStages, kTakesTurns, kValueSpan, k_map, k_place, keys, q_map, q_place, queries,
 // query_tiles, v_map, v_place.
 #include "attention/running_softmax.cuh"
 #include "attention/turns.cuh"

@@ -2,9 +2,10 @@
 
 // The softmax of a slice of 16 queries, kKeys keys at a time, on the sums of tensor cores: of each
 // 8 keys, a thread holds two, in two rows 8 apart. Without kHasSoftmax, the scores are the weights.
-// Layer: X, kChunk, kHasFactor, kHasSoftmax, kKeys, kLastKeys, kLog2Scale, kTermWidth, kZeroesNan,
-// factor_of_keys, factor_of_pairs, factor_of_queries, factor_value, keys, queries, score_of_keys,
-// score_of_pairs, score_of_queries, score_value.
+// Layer: OutputValue, X, factor_of_keys, factor_of_pairs, factor_of_queries, factor_value,
+// kChannels, kChunk, kHasFactor, kHasSoftmax, kKeys, kLastKeys, kLog2Scale, kTermWidth, kZeroesNan,
+// keys, output_fixed, output_store, output_value, output_varying, queries, score_OfKeys,
+// score_OfPairs, score_OfQueries, score_of_keys, score_of_pairs, score_of_queries, score_value.
 #include "common/output.cuh"
 
 typedef Layer::X X;

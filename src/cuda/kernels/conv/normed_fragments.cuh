@@ -2,7 +2,7 @@
 
 // Stores the rows of a tile that holds all filters, and then their norm. A quad has a whole row.
 // Layer: NormedValue, kCentred, kEpsilon, kLeastDivisor, normed_fixed, normed_store, normed_value,
-// normed_varying.
+// normed_varying, output_store.
 #include "conv/fragments.cuh"
 
 // Where a thread holds filter `i` of its own, counted through all groups of columns.

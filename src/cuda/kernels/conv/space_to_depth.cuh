@@ -1,8 +1,9 @@
 // Prepares a thin input for tensor cores: converts it from any layout, moves blocks of neighbours
 // into the channels so that a strided convolution loses its stride, and pads the channels to units.
 // It also quantises, for an integer convolution. A thread makes one whole voxel, so neighbouring
-// threads read neighbouring inputs. Layer: Y, kChannels, kZeroPoint, block, in, input_fixed,
-// input_value, out, pad, samples, stride, x, x_stride, y.
+// threads read neighbouring inputs.
+// Layer: Y, block, in, input_fixed, input_value, kChannels, kZeroPoint, out, pad, samples, stride,
+// x, x_stride, y.
 #include "common/threads.cuh"
 
 KERNEL(Layer::kThreads, 1) {

@@ -1,7 +1,8 @@
 // Max pooling of floats and bytes, two to an instruction but for float32. A thread makes a small
 // box of outputs for a unit of channels and reduces one axis at a time, so overlapping windows
-// share loads and comparisons. Layer: X, kPadsAreZeros, kTileD, kTileH, kTileW, in, out, pad,
-// samples, size, stride, tile, tiles, vectors, x, x_pitch.
+// share loads and comparisons.
+// Layer: X, in, kPadsAreZeros, kTileD, kTileH, kTileW, out, pad, samples, size, stride, tile,
+// tiles, vectors, x, x_pitch.
 #include "common/output.cuh"
 
 typedef Layer::X X;

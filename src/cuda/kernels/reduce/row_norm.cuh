@@ -2,9 +2,10 @@
 // taken about the row's first element, so that a large one costs the variance nothing.
 //
 // With kGathers, row i is row indices[i] of x, through the output, which may also store it. An
-// index from x_rows on gives a result of zeros. Layer: NormedValue, kCentred, kChannels, kEpsilon,
-// kGathers, kLanes, kLeastDivisor, kWidth, indices, normed_fixed, normed_store, normed_value,
-// normed_varying, rows, x, x_offset, x_rows, x_step.
+// index from x_rows on gives a result of zeros.
+// Layer: NormedValue, indices, kCentred, kChannels, kEpsilon, kGathers, kLanes, kLeastDivisor,
+// kWidth, normed_fixed, normed_store, normed_value, normed_varying, output_fixed, output_store,
+// output_value, output_varying, rows, x, x_offset, x_rows, x_step.
 #include "common/output.cuh"
 
 constexpr int kLanes = Layer::kLanes, kWidth = Layer::kWidth, kChannels = Layer::kChannels;

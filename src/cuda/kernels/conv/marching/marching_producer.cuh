@@ -3,9 +3,9 @@
 // Brings the marching convolution's planes into shared memory: by the copy engine, by asynchronous
 // copies where a voxel is too narrow for that, or through registers for a prologue or to round to
 // TF32. With kRelays, the copy engine first brings the planes near for those registers.
-// Layer: InputFixed, kChannels, kChunkVectors, kGrouped, kHaloH, kHaloW, kLoadsTogether,
-// kPassesRegisters, kPhaseW, kPhases, kPrefetches, kRagged, kRelays, kSheetUnits, kSideBySide,
-// kVectors, in, input_fixed, stride, voxels, x, x_pitch.
+// Layer: InputFixed, in, input_fixed, kChannels, kChunkVectors, kGrouped, kHaloH, kHaloW,
+// kLoadsTogether, kPassesRegisters, kPhaseW, kPhases, kPrefetches, kRagged, kRelays, kSharedBytes,
+// kSheetUnits, kSideBySide, kVectors, stride, voxels, x, x_map, x_pitch.
 #include "conv/fragments.cuh"
 #include "conv/marching/marching_tiles.cuh"
 #include "conv/parts.cuh"
