@@ -118,12 +118,14 @@ class Pages:
     def modern_blocks(self) -> dict[str, str]:
         if not self.setup:
             return {"modern_headline": "", "modern": "Not measured.\n"}
+        compared = [name for name in MODERN_HEADLINE if self.gain(name, "fp16", "compiled")]
+        *first, last = (MODERN_HEADLINE[name] for name in compared)
         headline = self.mean(
-            f"On one {self.setup['card']}, it runs SwinUNETR, Video Swin, VideoMAE, nnU-Net's "
-            "ResEnc and Wan's video decoder in FP16 **{} times as fast as torch.compile**.",
+            f"On one {self.setup['card']}, it runs {', '.join(first)} and {last} in FP16 "
+            "**{} times as fast as torch.compile**.",
             "fp16",
             "compiled",
-            MODERN_HEADLINE,
+            compared,
         )
         tables = [
             table(
@@ -137,7 +139,7 @@ class Pages:
             self.accuracy(MODERN),
             paragraph(self.machine()),
         ]
-        return {"modern_headline": headline and paragraph(headline), "modern": "\n".join(tables)}
+        return {"modern_headline": paragraph(headline), "modern": "\n".join(tables)}
 
     def int8(self) -> str:
         fields = [

@@ -27,7 +27,13 @@ MAIN = (*HEADLINE, "resnet50")
 OTHERS = ("s3d", "mc3_18", "mednext", "i3d_batch_3", "unet3d_96x160x160", "unet3d_any_size")
 NETWORKS = (*MAIN, *OTHERS)
 # Timed only when named. Compiled in FP16, MViT gives NaN, so it is in no mean.
-MODERN_HEADLINE = ("swin_unetr", "resenc_unet", "swin3d_t", "videomae_b", "wan_decoder")
+MODERN_HEADLINE = {
+    "swin_unetr": "SwinUNETR",
+    "swin3d_t": "Video Swin",
+    "videomae_b": "VideoMAE",
+    "resenc_unet": "nnU-Net's ResEnc",
+    "wan_decoder": "Wan's video decoder",
+}
 MODERN = (*MODERN_HEADLINE, "mvit_v2_s")
 
 

@@ -75,7 +75,7 @@ def sustain(engine: Path, scans: Path, seconds: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--precision", default="int8")
-    parser.add_argument("--batch", type=int, default=4, help="windows in each run")
+    parser.add_argument("--batch", type=int, default=1, help="windows in each run")
     parser.add_argument("--seconds", type=float, default=60, help="0 only builds")
     parser.add_argument("--built", action="store_true", help="takes the folder's last engine")
     parser.add_argument(
