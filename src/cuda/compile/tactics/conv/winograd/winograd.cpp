@@ -194,11 +194,11 @@ void define_pairs(KernelSource& source, const ConvProblem& problem) {
 
 Offer offer_winograd(const Setting& setting, const ConvProblem& problem) {
   constexpr int64_t kFewestChannels = 32;
-  // BF16 has no digits to spare.
-  if (!problem.is_ordinary() || problem.zero_point || !problem.arithmetic.is_reduced() ||
-      problem.operand_type() == DType::kBF16 || !setting.device.has_mma(problem.operand_type()) ||
-      problem.interleave || problem.channels.value() < kFewestChannels ||
-      arithmetic_type(problem.x.type) != DType::kF32)
+  // Other narrow floats have no digits to spare.
+  const bool has_digits = problem.arithmetic.tf32 || problem.operand_type() == DType::kF16;
+  if (!problem.is_ordinary() || problem.zero_point || !has_digits ||
+      !setting.device.has_mma(problem.operand_type()) || problem.interleave ||
+      problem.channels.value() < kFewestChannels || arithmetic_type(problem.x.type) != DType::kF32)
     return {};
   const bool in_groups = !suits_wgmma(setting, problem);
   const Shape& out = problem.geometry.out;
