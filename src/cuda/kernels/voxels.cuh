@@ -273,7 +273,8 @@ struct Filter {
 // The logarithm of a probability of 0 is a valid score, but 0 times it would not be.
 inline float above_minus_infinity(float score) { return score < -1e30f ? -1e30f : score; }
 
-// To the precision of FP16, with its subnormals but no upper limit. Adding the shift drops the bits.
+// To the precision of FP16, with its subnormals but no upper limit. Adding the shift drops the
+// bits.
 inline float as_in_half(float x) {
   const unsigned exponent = with_bits<unsigned>(x) & 0x7f800000, least = 113 << 23;
   const float shift = with_bits<float>((exponent < least ? least : exponent) + (27 << 22));
@@ -319,7 +320,8 @@ struct Blend {
       }
       return;
     }
-    for (Index x = lanes.index; x < width; x += Lanes::kCount) total[x] = rounded(total[x] + weight(x));
+    for (Index x = lanes.index; x < width; x += Lanes::kCount)
+      total[x] = rounded(total[x] + weight(x));
     int faults = 0;
     for (Index channel = 0; channel < extents[0]; ++channel) {
       const float* source = scores.row(channel, at.z, at.y);
