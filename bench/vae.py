@@ -72,7 +72,7 @@ def seconds(vae: Any, latents: torch.Tensor, repeats: int) -> float:
 
 def bytes_outside_pytorch() -> int:
     free, total = torch.cuda.mem_get_info()
-    return total - free - torch.cuda.memory_reserved()
+    return int(total - free - torch.cuda.memory_reserved())
 
 
 def measure(

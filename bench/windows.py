@@ -9,7 +9,7 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import nibabel
 import numpy as np
@@ -22,7 +22,7 @@ SCAN_KJI = (448, 384, 384)  # 150 windows
 SCANS_AT_ONCE = 32  # a folder's reading and writing overlap with its windows
 
 
-def prepare(folder: Path, precision: str, batch: int) -> Path:
+def prepare(folder: Path, precision: Literal["fp16", "int8"], batch: int) -> Path:
     """Writes the scans, and returns the engine."""
     warnings.simplefilter("ignore")
     (folder / "scans").mkdir(parents=True, exist_ok=True)
@@ -40,7 +40,7 @@ def prepare(folder: Path, precision: str, batch: int) -> Path:
         link.unlink(missing_ok=True)
         link.symlink_to(scan.resolve())
 
-    options: dict[str, object] = {"axes": "kji", "intensity": "zscore", "overlap": 0.5}
+    options: dict[str, Any] = {"axes": "kji", "intensity": "zscore", "overlap": 0.5}
     if precision == "int8":
         # With random weights the labels are near ties, so only the relative error binds.
         crops = (voxels / voxels.std())[:256, :128, :128].reshape(2, 1, 1, 128, 128, 128)
@@ -74,7 +74,7 @@ def sustain(engine: Path, scans: Path, seconds: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--precision", default="int8")
+    parser.add_argument("--precision", choices=["fp16", "int8"], default="int8")
     parser.add_argument("--batch", type=int, default=1, help="windows in each run")
     parser.add_argument("--seconds", type=float, default=60, help="0 only builds")
     parser.add_argument("--built", action="store_true", help="takes the folder's last engine")
