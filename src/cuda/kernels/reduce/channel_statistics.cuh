@@ -42,11 +42,23 @@ DEVICE void add_rows(const Layer& layer, Index sample, int part, int channel, Su
 DEVICE void add_partial_sums(const Layer& layer, Index sample, int channel, Sums<Total>* sums) {
   const f32* partial =
       layer.partial() + 2 * (sample * layer.partial_rows() * Layer::kPitch + channel);
-  UNROLL_BY_8
-  for (Index row = thread_index() / kVectors; row < layer.partial_rows(); row += kRowLanes) {
-    const auto pairs = load_vector<2 * kOwn>(partial + 2 * row * Layer::kPitch);
+  // The next layer waits for this, so a row for each multiprocessor takes one trip to memory.
+  constexpr int kInFlight = kOwn == 1 ? 9 : kOwn == 2 ? 5 : 2;
+  NO_UNROLL
+  for (Index first = thread_index() / kVectors; first < layer.partial_rows();
+       first += kInFlight * kRowLanes) {
+    Vector<f32, 2 * kOwn> pairs[kInFlight] = {};
     UNROLL
-    for (int c = 0; c < kOwn; ++c) sums[c].add(Sums<f32>{pairs[2 * c], pairs[2 * c + 1]});
+    for (int i = 0; i < kInFlight; ++i) {
+      const Index row = first + i * kRowLanes;
+      if (row < layer.partial_rows())
+        pairs[i] = load_vector<2 * kOwn>(partial + 2 * row * Layer::kPitch);
+    }
+    UNROLL
+    for (int i = 0; i < kInFlight; ++i) {
+      UNROLL
+      for (int c = 0; c < kOwn; ++c) sums[c].add(Sums<f32>{pairs[i][2 * c], pairs[i][2 * c + 1]});
+    }
   }
 }
 
