@@ -10,7 +10,7 @@ namespace {
 
 // Values of the driver's enums for tensor maps.
 constexpr int kMapOfUint16 = 1, kMapOfTf32 = 11;
-constexpr int kPromoteTo128Bytes = 2;
+constexpr int kPromoteTo64Bytes = 1, kPromoteTo128Bytes = 2;
 
 int swizzle_code(int bytes) { return bytes == 128 ? 3 : bytes / 32; }
 
@@ -90,17 +90,21 @@ void BoundLaunch::encode_map(size_t index, const Memory& memory, const Driver& d
   const int swizzle = swizzle_code(map.swizzle_bytes);
   const int element = map.element == TensorMap::Element::kTf32 ? kMapOfTf32 : kMapOfUint16;
   Block& target = arguments_[index];
+  // Of a narrow part of a Concat, whole lines of the cache would bring the other parts too.
+  const bool is_narrow_part =
+      bound.extents[0] * (element == kMapOfTf32 ? 4 : 2) <= 64 && bound.strides_bytes[0] >= 128;
+  const int promotion = is_narrow_part ? kPromoteTo64Bytes : kPromoteTo128Bytes;
   if (map.lower_corner.empty()) {
     driver.check(
         driver.encode_tiled_map(&target, element, rank, base, bound.extents, bound.strides_bytes,
-                                bound.box, bound.steps, 0, swizzle, kPromoteTo128Bytes, 0),
+                                bound.box, bound.steps, 0, swizzle, promotion, 0),
         "describing a tensor");
     return;
   }
   driver.check(
       driver.encode_im2col_map(&target, element, rank, base, bound.extents, bound.strides_bytes,
                                bound.lower_corner, bound.upper_corner, bound.box[0], bound.box[1],
-                               bound.steps, 0, swizzle, kPromoteTo128Bytes, 0),
+                               bound.steps, 0, swizzle, promotion, 0),
       "describing a tensor");
   // Drivers up to CUDA 13.1 set a bit that is wrong for im2col maps of small tensors.
   constexpr int kLastFaultyDriver = 13010;

@@ -27,8 +27,8 @@ std::optional<RegisterSplit> split_registers(int64_t producers, int64_t producer
 
 int64_t bytes_to_spread(const Setting& setting, int64_t needed_bytes, const Dim& blocks,
                         int64_t blocks_per_multiprocessor, double estimate_us) {
-  // A short kernel gains more from starting beside the one before it.
-  constexpr double kLongMicroseconds = 12;
+  // A very short kernel gains more from starting beside others.
+  constexpr double kLongMicroseconds = 5;
   if (estimate_us < kLongMicroseconds) return needed_bytes;
   const int64_t share =
       std::clamp<int64_t>(ceil_div(setting.typical(blocks), setting.device.multiprocessors), 1,
