@@ -155,6 +155,25 @@ std::optional<Enlargement> enlargement_before(const Graph& graph, const Candidat
   return std::nullopt;
 }
 
+std::optional<Skip> skip_beside(const Graph& graph, const Candidates& candidates, const Node& conv,
+                                const Enlargement& enlargement) {
+  const std::vector<Source> parts = candidates.sources(conv).parts;
+  if (parts.size() != 2) return std::nullopt;
+  const ValueId value = parts[enlargement.first_channel == 0 ? 1 : 0].value;
+  const Node& map = graph.producer(value);
+  const std::vector<NodeId>& readers = candidates.readers(value);
+  if (map.as<Map>() == nullptr || graph.type(value).element != DType::kF32 || readers.size() != 2 ||
+      std::ranges::count(graph.outputs(), value) > 0)
+    return std::nullopt;
+  const Node& other = graph.nodes()[readers[0]];
+  if (!is_dense_convolution(graph, other) || other.inputs[0] != value ||
+      std::ranges::count(other.reads(), value) != 1 ||
+      map.origin.precision != conv.origin.precision ||
+      other.origin.precision != conv.origin.precision)
+    return std::nullopt;
+  return Skip{&map, &other};
+}
+
 Window folded_window(const Node& conv, const Enlargement& enlargement) {
   Window folded;
   for (const WindowAxis& axis : conv.as<Conv>()->window) {

@@ -22,8 +22,17 @@ struct Enlargement {
 std::optional<Enlargement> enlargement_before(const Graph& graph, const Candidates& candidates,
                                               const Node& conv);
 
-// The convolution of those channels, as a transposed one of the enlargement's input, without the
-// bias. Its weights are [filters, taps, channels].
+// The other channels of that input, where a Map makes them and only one earlier convolution reads
+// them too: a U-Net's skip. Beside a fold, both convolutions could apply the Map themselves.
+struct Skip {
+  const Node* map = nullptr;
+  const Node* other_reader = nullptr;
+};
+std::optional<Skip> skip_beside(const Graph& graph, const Candidates& candidates, const Node& conv,
+                                const Enlargement& enlargement);
+
+// The convolution of the enlarged channels, as a transposed one of the enlargement's input, without
+// the bias. Its weights are [filters, taps, channels].
 Window folded_window(const Node& conv, const Enlargement& enlargement);
 Tensor folded_weights(const Graph& graph, const Node& conv, const Enlargement& enlargement);
 // [filters, taps]: what the bias adds through each tap that does not meet padding.

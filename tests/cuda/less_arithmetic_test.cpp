@@ -37,12 +37,17 @@ void expect_right_with(const std::vector<std::string>& names, const Graph& graph
   EXPECT_TRUE(is_offered || testing::Test::IsSkipped());
 }
 
-bool offers_rewrite(const Graph& graph) {
+// For a look at the layers, whose weights are gone.
+std::vector<cuda::LoweredLayer> lowered(const Graph& graph, std::vector<int64_t> sizes = {}) {
   const cuda::DeviceSpec device = cuda::typical_device(90);
   cuda::Workspace workspace;
-  const std::vector<int64_t> symbols = cuda::plan_symbols({}, device.multiprocessors);
-  return std::ranges::any_of(cuda::lower(passes::assign_numerics(passes::optimise(graph), kFp16),
-                                         {device, workspace, symbols}),
+  const std::vector<int64_t> symbols = cuda::plan_symbols(std::move(sizes), device.multiprocessors);
+  return cuda::lower(passes::assign_numerics(passes::optimise(graph), kFp16),
+                     {device, workspace, symbols});
+}
+
+bool offers_rewrite(const Graph& graph) {
+  return std::ranges::any_of(lowered(graph),
                              [](const auto& layer) { return !layer.conditions.empty(); });
 }
 
@@ -104,6 +109,45 @@ TEST(Folds, TransposedConvolutionThroughAConcatKeepsItsBorders) {
   const ValueId both = g.add(Concat{4}, {grown(g, coarse, 16), g.relu(skip)});
   g.output(normed(g, biased(g, g.conv(both, 16, kCube))));
   expect_right_with({"folded"}, g, {.symbols = {{1}, {3}}, .tolerance = 1e-2, .choose_for = {900}});
+}
+
+// One level of a U-Net. `with_skip` may give the skip another use.
+Graph u_net_level(bool is_skip_first,
+                  const std::function<void(GraphBuilder&, ValueId)>& with_skip) {
+  GraphBuilder g;
+  const ValueId skip = normed(g, activations(g, {g.symbol("n"), 4, 16, 16, 16}));
+  const ValueId coarse = normed(g, g.conv(skip, 32, window_of({3, 3, 3}, 2, 1)));
+  std::vector<ValueId> parts = {grown(g, coarse, 16), skip};
+  if (is_skip_first) std::swap(parts[0], parts[1]);
+  g.output(normed(g, g.conv(g.add(Concat{4}, parts), 16, kCube)));
+  with_skip(g, skip);
+  return g;
+}
+
+TEST(Folds, BothReadersOfASkipApplyItsNorm) {
+  const auto alone = [](GraphBuilder&, ValueId) {};
+  for (const auto& [capability, precision] : {std::pair(90, kFp16), {86, kTf32}}) {
+    expect_right_with({"skip unstored"}, u_net_level(capability == 86, alone),
+                      {.precision = precision,
+                       .symbols = {{2}},
+                       .capability = capability,
+                       .tolerance = 1e-2,
+                       .multiprocessors = 132,
+                       .choose_for = {132}});
+  }
+}
+
+TEST(Folds, ASkipThatOthersReadIsStored) {
+  const auto is_unstored = [](const std::function<void(GraphBuilder&, ValueId)>& with_skip) {
+    return std::ranges::any_of(lowered(u_net_level(false, with_skip), {132}),
+                               [](const auto& layer) {
+                                 return layer.tactics.offered[0].name.starts_with("skip unstored");
+                               });
+  };
+  EXPECT_TRUE(is_unstored([](GraphBuilder&, ValueId) {}));
+  EXPECT_FALSE(is_unstored([](GraphBuilder& g, ValueId skip) { g.output(skip); }));
+  EXPECT_FALSE(
+      is_unstored([](GraphBuilder& g, ValueId skip) { g.output(g.conv(skip, 8, kPoint)); }));
 }
 
 TEST(Folds, TransposedConvolutionAloneUnderAWindowWiderThanItsResult) {

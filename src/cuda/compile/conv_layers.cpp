@@ -55,8 +55,12 @@ std::optional<size_t> ConvLayers::prologue_source(const Node& map) const {
   if (quantises && map.inputs.size() == 1 && is_float(views_[map.inputs[0]]->type) &&
       channels.value() <= kMostThinChannels)
     return 0;
-  const bool is_tf32 =
-      !quantises && graph_.nodes()[candidates_.readers(value)[0]].numerics.products.tf32;
+  return varying_operand(
+      map, !quantises && graph_.nodes()[candidates_.readers(value)[0]].numerics.products.tf32);
+}
+
+std::optional<size_t> ConvLayers::varying_operand(const Node& map, bool is_tf32) const {
+  const ValueId value = map.outputs[0];
   std::optional<size_t> source;
   for (size_t i = 0; i < map.inputs.size(); ++i) {
     const View& operand = *views_[map.inputs[i]];
@@ -106,7 +110,13 @@ void ConvLayers::take_input(ConvProblem& problem) {
   }
   const Node& map = graph_.producer(x);
   if (storage_.is_window(map)) return take_window(problem, map);
-  const auto source = static_cast<int64_t>(*prologue_source(map));
+  take_prologue(problem, map, *prologue_source(map));
+  origin_ = map.origin;
+  origin_.merge(node_->origin);
+}
+
+void ConvLayers::take_prologue(ConvProblem& problem, const Node& map, size_t varying) const {
+  const auto source = static_cast<int64_t>(varying);
   problem.prologue = {map.as<Map>()->expr, views_of(map.inputs)};
   problem.x = problem.prologue.operands[source];
   problem.prologue.operands.erase(problem.prologue.operands.begin() + source);
@@ -114,8 +124,6 @@ void ConvLayers::take_input(ConvProblem& problem) {
     if (step.op == ScalarOp::kOperand && step.integer <= source)
       step.integer = step.integer == source ? 0 : step.integer + 1;
   }
-  origin_ = map.origin;
-  origin_.merge(node_->origin);
 }
 
 // A part that a kernel could read where it lies is copied only by the tactics that need that.

@@ -17,6 +17,9 @@ class ConvLayers : public LayerList {
   // The one operand of a Map that varies within a sample, if the Map can be the prologue of its
   // only reader.
   std::optional<size_t> prologue_source(const Node& map) const;
+  // The same for any Map, if a convolution of 16 bits, or of TF32, could load that operand.
+  std::optional<size_t> varying_operand(const Node& map, bool is_tf32) const;
+  void take_prologue(ConvProblem& problem, const Node& map, size_t varying) const;
   // Whether all that read `map` are integer convolutions, which read its levels instead.
   bool is_bypassed(const Node& map) const;
 

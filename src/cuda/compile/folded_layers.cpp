@@ -110,8 +110,8 @@ std::optional<ConvProblem> FoldedLayers::coarse_problem(const ConvProblem& fine,
 }
 
 // The enlarged channels' share of the sums comes first. A layer for the others adds it.
-void FoldedLayers::fold_enlargement(const Convolution& own,
-                                    const fusion::Enlargement& enlargement) {
+void FoldedLayers::fold_enlargement(const Convolution& own, const fusion::Enlargement& enlargement,
+                                    const Node* skip_map) {
   const ConvProblem& fine = own.problem;
   const View enlarged =
       sliced(fine.x, fine.x.rank() - 1, {enlargement.first_channel, enlargement.channels});
@@ -127,7 +127,7 @@ void FoldedLayers::fold_enlargement(const Convolution& own,
   last.problem = *coarse;
   // The Concat has room for the share, where the enlarged channels would have been.
   const Shape& shape = fine.output.target.shape;
-  const bool has_room = others > 0 && enlarged.shape == shape &&
+  const bool has_room = others > 0 && skip_map == nullptr && enlarged.shape == shape &&
                         enlarged.type == fine.operand_type() &&
                         has_whole_vectors(enlarged, kChannelPadding);
   View share = has_room ? *views_[enlargement.node->outputs[0]]
@@ -152,6 +152,8 @@ void FoldedLayers::fold_enlargement(const Convolution& own,
   last.problem =
       of_channels(fine, enlargement.first_channel == 0 ? enlargement.channels : 0, others);
   last.problem.output.fused = after_adding(share, fine.output.fused);
+  if (skip_map != nullptr)
+    take_prologue(last.problem, *skip_map, *varying_operand(*skip_map, fine.arithmetic.tf32));
   add_conv_layer(last);
 }
 
@@ -213,6 +215,23 @@ void FoldedLayers::merge_shortcut(const Convolution& own, const fusion::Summand&
   add_conv_layer(both);
 }
 
+double FoldedLayers::estimate_from(size_t first_layer) const {
+  double us = 0;
+  for (const LoweredLayer& layer : std::span(layers_).subspan(first_layer))
+    us += layer.tactics.offered.empty() ? INFINITY : estimate_us(layer, setting_);
+  return us;
+}
+
+void FoldedLayers::add_rewrite(const std::string& name, std::span<const size_t> replaced,
+                               size_t first_new) {
+  for (const size_t i : replaced) layers_[i].conditions.push_back({rewrites_, false});
+  for (LoweredLayer& layer : std::span(layers_).subspan(first_new)) {
+    layer.conditions.push_back({rewrites_, true});
+    for (Tactic& tactic : layer.tactics.offered) tactic.name.insert(0, name + ", ");
+  }
+  ++rewrites_;
+}
+
 // The new layers are kept only if their estimates leave them a chance.
 void FoldedLayers::offer(const Node& earlier, const std::string& name,
                          const std::function<void()>& add_layers) {
@@ -224,26 +243,64 @@ void FoldedLayers::offer(const Node& earlier, const std::string& name,
   const std::array replaced = {found->second, first_new - 1};
   add_layers();
   double old_us = 0;
-  double new_us = 0;
   for (const size_t i : replaced) old_us += estimate_us(layers_[i], setting_);
   const std::span added = std::span(layers_).subspan(first_new);
-  for (const LoweredLayer& layer : added)
-    new_us += layer.tactics.offered.empty() ? INFINITY : estimate_us(layer, setting_);
   constexpr double kHopeless = 1.25;
-  if (added.empty() || new_us > kHopeless * old_us) {
+  if (added.empty() || estimate_from(first_new) > kHopeless * old_us) {
     layers_.resize(first_new);
     last_layers_[node_] = first_new - 1;
     return;
   }
   Origin both = earlier.origin;
   both.merge(origin_);
-  for (const size_t i : replaced) layers_[i].conditions.push_back({rewrites_, false});
-  for (LoweredLayer& layer : added) {
-    layer.description.nodes = both.to_text();
-    layer.conditions.push_back({rewrites_, true});
-    for (Tactic& tactic : layer.tactics.offered) tactic.name.insert(0, name + ", ");
+  for (LoweredLayer& layer : added) layer.description.nodes = both.to_text();
+  add_rewrite(name, replaced, first_new);
+}
+
+void FoldedLayers::offer_unstored_skip(const Convolution& own,
+                                       const fusion::Enlargement& enlargement, size_t own_layer) {
+  const auto skip = fusion::skip_beside(graph_, candidates_, *node_, enlargement);
+  if (!skip || layers_.size() == own_layer + 1 || !last_layers_.contains(skip->map) ||
+      !last_layers_.contains(skip->other_reader))
+    return;
+  const View& stored = *views_[skip->map->outputs[0]];
+  const View& joined = own.problem.x;
+  const Dim first_channel = enlargement.first_channel == 0 ? enlargement.channels : 0;
+  const std::optional<size_t> varying = varying_operand(*skip->map, own.problem.arithmetic.tf32);
+  const size_t map_layer = last_layers_.at(skip->map);
+  const size_t other_layer = last_layers_.at(skip->other_reader);
+  Convolution other = convolutions_.at(skip->other_reader);
+  if (!varying || other.problem.arithmetic != own.problem.arithmetic ||
+      !layers_[other_layer].conditions.empty() ||
+      !is_same_place(stored, sliced(joined, joined.rank() - 1, {first_channel, stored.channels()})))
+    return;
+
+  const size_t first_new = layers_.size();
+  const double old_us = estimate_from(own_layer + 1) + estimate_us(layers_[map_layer], setting_) +
+                        estimate_us(layers_[other_layer], setting_);
+  take_prologue(other.problem, *skip->map, *varying);
+  add_conv_layer(other);
+  fold_enlargement(own, enlargement, skip->map);
+  // Where the convolutions would each run the Map as a pass, there is nothing worth timing.
+  constexpr double kLeastGain = 1.03;
+  if (estimate_from(first_new) * kLeastGain > old_us) {
+    layers_.resize(first_new);
+    last_layers_[node_] = first_new - 1;
+    return;
   }
-  ++rewrites_;
+  for (LoweredLayer& layer : std::span(layers_).subspan(first_new))
+    layer.description.nodes = layers_[own_layer + 1].description.nodes;
+  PlanLayer& earlier = layers_[first_new].description = layers_[other_layer].description;
+  earlier.nodes.insert(0, layers_[map_layer].description.nodes + " + ");
+  std::vector<size_t> replaced = {map_layer, other_layer, last_layers_.at(enlargement.node)};
+  for (size_t i = own_layer; i < first_new; ++i) replaced.push_back(i);
+  add_rewrite("skip unstored", replaced, first_new);
+
+  // The earlier convolution must still come before those that read it.
+  const auto at = [&](size_t i) { return layers_.begin() + static_cast<ptrdiff_t>(i); };
+  std::rotate(at(other_layer + 1), at(first_new), at(first_new + 1));
+  for (auto& [node, layer] : last_layers_)
+    layer += layer > other_layer && layer < first_new ? 1 : 0;
 }
 
 void FoldedLayers::offer_folds() {
@@ -253,8 +310,11 @@ void FoldedLayers::offer_folds() {
   if (graph_.is_body() || problem.zero_point || !problem.output.pieces.empty() ||
       !problem.preparation.empty() || problem.geometry.rank() != 3)
     return;
-  if (const auto enlargement = fusion::enlargement_before(graph_, candidates_, *node_))
+  if (const auto enlargement = fusion::enlargement_before(graph_, candidates_, *node_)) {
+    const size_t own_layer = layers_.size() - 1;
     offer(*enlargement->node, "folded", [&] { fold_enlargement(own, *enlargement); });
+    offer_unstored_skip(own, *enlargement, own_layer);
+  }
   if (const Node* factor = fusion::factor_before(graph_, candidates_, *node_))
     offer(*factor, "composed", [&] { compose(own, *factor); });
   if (const Node& earlier = graph_.producer(node_->inputs[0]); problem.groups > 1)
