@@ -113,7 +113,7 @@ std::vector<ConvCase> conv_cases() {
        {1, 6, 19, 22, 3},
        16,
        {axis(3, 2, 1, 1), axis(7, 2, 2, 3), axis(5, 2, 2, 2)},
-       {"space to depth", "unfolded"}},
+       {"space to depth", "unfolded", "marching gathering"}},
       {"one_channel", {2, 4, 9, 10, 1}, 32, cube, {"unfolded"}},
       {"two_axes", {3, 9, 11, 32}, 48, window_of({3, 3}, 1, 1), all},
       {"linear", {3, 1000}, 70, {}, {"wgmma"}},
@@ -265,9 +265,10 @@ TEST(FusedConvolution, StemAndNormInTf32) {
   GraphBuilder g;
   const Window plane = {axis(1, 1, 0, 0), axis(3, 1, 1, 1), axis(2, 1, 1, 0)};
   g.output(g.conv(normed(g, g.conv(g.input({2, 2, 5, 9, 1}), 10, plane)), 12, plane));
-  expect_right_also_on(86, g,
-                       {.precision = kTf32,
-                        .families = {"unfolded, marching", "unfolded, halo", "unfolded, sweep"}});
+  expect_right_also_on(
+      86, g,
+      {.precision = kTf32,
+       .families = {"unfolded, marching gathering", "unfolded, halo", "unfolded, sweep"}});
 }
 
 TEST(FusedConvolution, NormAfterAHugeBiasInTf32) {

@@ -171,7 +171,7 @@ TEST(QuantisedConvolution, AStemQuantisesWhereItsInputIsRearranged) {
   window[0] = {};
   g.output(g.layer(g.channels_last(x), 16, window));
   EXPECT_THAT(launches_of(g), ElementsAre("float32", "int8"));
-  expect_equal(g, 90, {"space to depth", "marching"});
+  expect_equal(g, 90, {"space to depth", "marching gathering"});
 }
 
 TEST(QuantisedConvolution, MaxPoolsTakeLevels) {

@@ -1,42 +1,20 @@
-// Prepares a thin input for tensor cores: converts it from any layout, moves blocks of neighbours
-// into the channels so that a strided convolution loses its stride, and pads the channels to units.
-// It also quantises, for an integer convolution. A thread makes one whole voxel, so neighbouring
-// threads read neighbouring inputs.
-// Layer: Y, block, in, input_fixed, input_value, kChannels, kZeroPoint, out, pad, samples, stride,
-// x, x_stride, y.
+// Prepares a thin input for tensor cores. A thread makes one whole voxel, so neighbouring threads
+// read neighbouring inputs.
+// Layer: out, samples, y.
 #include "common/threads.cuh"
+#include "conv/block_of_voxels.cuh"
 
 KERNEL(Layer::kThreads, 1) {
-  constexpr int kLanes = Layer::block(0) * Layer::block(1) * Layer::block(2) * Layer::kChannels;
-  constexpr int kUnitLanes = sizeof(Unit) / sizeof(Layer::Y);
-  constexpr int kPadded = (kLanes + kUnitLanes - 1) / kUnitLanes * kUnitLanes;
   await_earlier_kernels();
   const Index voxel = global_thread();
   Index sample = voxel;
-  int corner[3];
+  int at[3];
   UNROLL
-  for (int axis = 2; axis >= 0; --axis) {
-    corner[axis] = take(sample, layer.out(axis)) * Layer::stride(axis) - layer.pad(axis);
-  }
+  for (int axis = 2; axis >= 0; --axis) at[axis] = take(sample, layer.out(axis));
   if (sample >= layer.samples()) return;
-  f32 values[kPadded] = {};
+  BlockOfVoxels block;
+  block.load(layer, sample, at);
+  Unit* y = reinterpret_cast<Unit*>(layer.y()) + voxel * BlockOfVoxels::kUnits;
   UNROLL
-  for (int lane = 0; lane < kLanes; ++lane) {
-    int within = lane;
-    Index offset = sample * layer.x_stride(0) + take(within, Layer::kChannels) * layer.x_stride(4);
-    bool inside = true;
-    UNROLL
-    for (int axis = 2; axis >= 0; --axis) {
-      const int position = corner[axis] + take(within, Layer::block(axis));
-      inside &= is_within(position, layer.in(axis));
-      offset += position * layer.x_stride(axis + 1);
-    }
-    values[lane] = Layer::kZeroPoint;
-    if (inside)
-      values[lane] = layer.input_value(widen(layer.x()[offset]), layer.input_fixed<1>(0, 0), 0);
-  }
-  auto* y = reinterpret_cast<Layer::Y*>(layer.y()) + voxel * kPadded;
-  UNROLL
-  for (int lane = 0; lane < kPadded; lane += kUnitLanes)
-    store_vector<kUnitLanes>(y + lane, values + lane);
+  for (int i = 0; i < BlockOfVoxels::kUnits; ++i) y[i] = block.unit(i);
 }

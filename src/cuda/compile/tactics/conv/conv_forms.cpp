@@ -68,24 +68,33 @@ ConvProblem with_sets_of_groups(const ConvProblem& problem, int64_t joined) {
   return result;
 }
 
-Kernel space_to_depth_kernel(const ConvProblem& problem, const Geometry& blocks, const View& y) {
-  View x = problem.x;
-  while (x.rank() < 5) x = with_unit_axis(x, 1);
+Kernel space_to_depth_kernel(const ConvProblem& problem) {
   KernelSource source("conv/space_to_depth.cuh");
-  define_window(source, blocks);
-  define_prologue(source, problem.prologue, x);
-  source.member(text("typedef {}{}{} Y;", problem.zero_point ? "Level<" : "", device_type(y.type),
-                     problem.zero_point ? ">" : ""));
-  source.constant("kZeroPoint", problem.zero_point.value_or(0));
-  source.table("block", blocks.each(&WindowAxis::size));
-  source.constant("kChannels", x.channels().value());
-  source.sizes("x_stride", x.strides_elems);
-  source.input("x", x);
-  source.output("y", y);
-  return source.finish_items(y.rows());
+  define_blocks(source, problem);
+  source.extents("out", problem.geometry.in);
+  source.size("samples", problem.geometry.samples);
+  source.output("y", problem.x);
+  return source.finish_items(problem.x.rows());
 }
 
 }  // namespace
+
+void define_blocks(KernelSource& source, const ConvProblem& problem) {
+  const Blocks& blocks = *problem.blocks;
+  Shape pads;
+  for (const WindowAxis& axis : blocks.geometry.window) pads.push_back(axis.pad_before);
+  define_prologue(source, blocks.prologue, blocks.thin);
+  source.member(text("typedef {}{}{} Y;", problem.zero_point ? "Level<" : "",
+                     device_type(problem.operand_type()), problem.zero_point ? ">" : ""));
+  source.constant("kZeroPoint", problem.zero_point.value_or(0));
+  source.constant("kThinChannels", blocks.thin.channels().value());
+  source.table("block", blocks.geometry.each(&WindowAxis::size));
+  source.table("block_stride", blocks.geometry.each(&WindowAxis::stride));
+  source.extents("block_pad", pads);
+  source.extents("thin_extent", blocks.geometry.in);
+  source.sizes("thin_stride", blocks.thin.strides_elems);
+  source.input("thin", blocks.thin);
+}
 
 std::optional<ConvProblem> with_groups_joined(const ConvProblem& problem) {
   if (!problem.constant_weights || problem.groups == 1) return std::nullopt;
@@ -278,7 +287,10 @@ std::optional<ConvProblem> with_space_to_depth(const Setting& setting, const Con
       });
   result.x = setting.workspace.dense(
       problem.operand_type(), {inner.samples, inner.in[0], inner.in[1], inner.in[2], padded});
-  result.preparation.push_back(space_to_depth_kernel(problem, blocks, result.x));
+  View thin = problem.x;
+  while (thin.rank() < 5) thin = with_unit_axis(thin, 1);
+  result.blocks = Blocks{thin, problem.prologue, blocks};
+  result.preparation.push_back(space_to_depth_kernel(result));
   result.prologue = {};
   result.form += unfolds_rows ? "unfolded, " : "space to depth, ";
   return result;

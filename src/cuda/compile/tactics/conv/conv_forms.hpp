@@ -32,5 +32,7 @@ std::optional<ConvProblem> with_patches_as_rows(const Setting& setting, const Co
 // stride, and with `unfolds_rows` all taps along the last axis.
 std::optional<ConvProblem> with_space_to_depth(const Setting& setting, const ConvProblem& problem,
                                                bool unfolds_rows);
+// Defines what block_of_voxels.cuh needs, for a problem of that form.
+void define_blocks(KernelSource& source, const ConvProblem& problem);
 
 }  // namespace cuboid::cuda

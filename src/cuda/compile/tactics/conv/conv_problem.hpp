@@ -32,6 +32,15 @@ struct Pairs {
 };
 constexpr int64_t kWinogradPoints = 4;
 
+// A thin input, and the blocks of its voxels that become channels; see block_of_voxels.cuh.
+struct Blocks {
+  View thin;  // of rank 5
+  Fused prologue;
+  Geometry geometry;
+
+  int64_t lanes() const { return tap_count(geometry.window) * thin.channels().value(); }
+};
+
 // A convolution or a matmul, with all that is fused into it.
 struct ConvProblem {
   View x;
@@ -65,6 +74,7 @@ struct ConvProblem {
   // Where the problem is another one in disguise: the launches that make `x`, and its name.
   Kernels preparation;
   std::string form;
+  std::optional<Blocks> blocks;  // that the last of those launches makes `x` of
   // Tactics that want the same layout of the weights share it.
   std::shared_ptr<std::map<std::string, View>> packed =
       std::make_shared<std::map<std::string, View>>();

@@ -15,7 +15,11 @@
 // kSteps, kTileH, kTileW, kVectors, dilation, first_unit, in, out, output_store, partial,
 // second_unit, stride, weights, workers, x_map.
 #include "conv/fragments.cuh"
+#ifdef CUBOID_GATHERS
+#include "conv/marching/marching_gatherer.cuh"
+#else
 #include "conv/marching/marching_producer.cuh"
+#endif
 
 constexpr int kPatches = Layer::kTileH * Layer::kTileW / 64 / Layer::kConsumers;  // 8 x 8, each
 constexpr int kProducts = kPatches * kGroups;

@@ -17,10 +17,6 @@ constexpr int kProducerThreads = Layer::kThreads - kConsumerThreads;
 constexpr int kTeams = Layer::kPassesRegisters && Layer::kRelays == 0 ? kProducerThreads / 128 : 1;
 constexpr int kTeamThreads = kUsesCopyEngine ? 1 : kProducerThreads / kTeams;
 
-DEVICE int plane_count(const Stretch& stretch) {
-  return (stretch.count + kSlots - 1) * Layer::kPhases;
-}
-
 DEVICE void copy_sheets(const Layer& layer, const Share& share, const Stretch& stretch, int d,
                         Shared& shared, const Ring& ring) {
   const int first_vector = Layer::kGrouped ? share.filter_tile * Layer::kVectors : 0;

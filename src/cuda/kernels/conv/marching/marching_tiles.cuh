@@ -18,6 +18,10 @@ constexpr int kPhaseUnits = Layer::kSteps * 2 * kColumns;  // of weights
 constexpr int kChunks = (Layer::kVectors + Layer::kChunkVectors - 1) / Layer::kChunkVectors;
 constexpr int kSheets = kChunks * Layer::stride(2), kStageUnits = kSheets * Layer::kSheetUnits;
 
+DEVICE int plane_count(const Stretch& stretch) {
+  return (stretch.count + kSlots - 1) * Layer::kPhases;
+}
+
 struct Shared {
   Unit planes[kStages][kStageUnits];
   Unit weights[kGroups][Layer::kPhases * kPhaseUnits];

@@ -9,6 +9,13 @@
 
 namespace cuboid::cuda {
 
+// How the producers get a plane that the copy engine does not put in place.
+enum class Feed : uint8_t {
+  kPlain,
+  kRelayed,  // the copy engine loads what the prologue takes
+  kGathered  // from the problem's blocks
+};
+
 // The problem's depth axis, and its plane of a tile in shared memory; see conv_marching.cuh.
 struct MarchingSchedule {
   int64_t tile_h = 0;
@@ -18,8 +25,8 @@ struct MarchingSchedule {
   int64_t filters = 0;  // of a block, per group
   int64_t blocks_per_multiprocessor = 0;
   int64_t chunk_vectors = 1;  // more than one: the copy engine loads, into swizzled sheets
-  bool is_relayed = false;    // the copy engine loads what the prologue takes
-  int64_t groups = 1;         // of a block
+  Feed feed = Feed::kPlain;
+  int64_t groups = 1;  // of a block
 
   bool passes_registers = false;
   int64_t relays = 0;
@@ -28,6 +35,7 @@ struct MarchingSchedule {
   int64_t phases = 0;
   int64_t vectors = 0;  // of a group
   int64_t loaded_vectors = 0;
+  int64_t most_loads_together = 0;
   int64_t steps = 0;
   int64_t halo_h = 0;
   int64_t halo_w = 0;
@@ -38,6 +46,8 @@ struct MarchingSchedule {
   RegisterSplit registers;
   double estimate_us = 0;
 
+  bool is_relayed() const { return feed == Feed::kRelayed; }
+  bool gathers() const { return feed == Feed::kGathered; }
   int64_t columns() const { return slots * filters; }
   int64_t patches() const { return tile_h * tile_w / 64 / consumers; }
   int64_t products() const { return patches() * groups; }
@@ -46,7 +56,7 @@ struct MarchingSchedule {
     return chunk_vectors > 1 ? 1 : ceil_div(halo_h * halo_w, voxels_per_load());
   }
   int64_t loads_together() const {
-    return ceil_div(loads(), ceil_div(loads(), is_relayed ? 6 : 12));
+    return ceil_div(loads(), ceil_div(loads(), most_loads_together));
   }
   int64_t weight_units() const { return phases * steps * 2 * columns(); }  // of a group
   int64_t fixed_bytes() const {
@@ -58,7 +68,7 @@ struct MarchingSchedule {
   }
   int64_t shared_bytes() const {
     return fixed_bytes() + (stages * stage_bytes()) +
-           (is_relayed ? (relays * relay_bytes()) + 128 : 0);
+           (is_relayed() ? (relays * relay_bytes()) + 128 : 0);
   }
 };
 
@@ -69,6 +79,6 @@ March march_of(const Setting& setting, const ConvProblem& problem, const Marchin
 
 // Those that fit a multiprocessor, with their estimates.
 std::vector<MarchingSchedule> marching_schedules(const Setting& setting, const ConvProblem& problem,
-                                                 bool is_relayed);
+                                                 Feed feed);
 
 }  // namespace cuboid::cuda

@@ -68,22 +68,32 @@ void define_depth_units(KernelSource& source, const std::vector<DepthUnit>& unit
 
 void define_plane_map(KernelSource& source, const ConvProblem& problem, const View& x,
                       const MarchingSchedule& s) {
-  if (s.chunk_vectors == 1 && !s.is_relayed) return define_input_maps(source, {}, {});
+  if (s.chunk_vectors == 1 && !s.is_relayed()) return define_input_maps(source, {}, {});
   const Geometry& geometry = problem.geometry;
-  const Extents steps = {s.is_relayed ? geometry.window[2].dilation : step_along_w(geometry.window),
-                         geometry.window[1].dilation, 1, 1};
-  const int64_t vectors = s.is_relayed ? s.loaded_vectors : s.chunk_vectors;
-  const std::vector<int> box = {static_cast<int>(16 / size_bytes(x.type) * vectors),
-                                static_cast<int>((s.is_relayed ? s.halo_w : s.phase_w) * steps[0]),
-                                static_cast<int>(s.halo_h * steps[1]), 1, 1};
+  const Extents steps = {
+      s.is_relayed() ? geometry.window[2].dilation : step_along_w(geometry.window),
+      geometry.window[1].dilation, 1, 1};
+  const int64_t vectors = s.is_relayed() ? s.loaded_vectors : s.chunk_vectors;
+  const std::vector<int> box = {
+      static_cast<int>(16 / size_bytes(x.type) * vectors),
+      static_cast<int>((s.is_relayed() ? s.halo_w : s.phase_w) * steps[0]),
+      static_cast<int>(s.halo_h * steps[1]), 1, 1};
   const bool is_whole = problem.parts.empty();
   define_input_maps(source, is_whole ? std::vector{x} : problem.parts, [&](const View& part) {
     const Dim depth = is_whole ? geometry.in[0] : part.shape[1];
     TensorMap map = channels_last_map(
         part, {geometry.in[2], geometry.in[1], depth, geometry.samples}, steps, box);
-    if (s.is_relayed) map.swizzle_bytes = 0;
+    if (s.is_relayed()) map.swizzle_bytes = 0;
     return map;
   });
+}
+
+void define_gathering(KernelSource& source, const ConvProblem& problem) {
+  source.macro("CUBOID_GATHERS");
+  define_window(source, problem.geometry);
+  source.type("X", problem.operand_type());
+  source.type("Sum", problem.sum_type());
+  define_blocks(source, problem);
 }
 
 Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const MarchingSchedule& s) {
@@ -95,10 +105,19 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const March
   const std::vector<DepthUnit> units = depth_units(geometry.window, s);
   ConvProblem read = problem;  // so that the parts' joint tensor takes no memory
   if (has_parts_side_by_side(problem)) read.x = problem.parts[0];
-  ConvTacticBuilder builder(setting, read, problem.operand_type(), problem.unit_lanes(),
-                            problem.groups == 1);
+  ConvTacticBuilder builder = s.gathers()
+                                  ? ConvTacticBuilder(setting, read)
+                                  : ConvTacticBuilder(setting, read, problem.operand_type(),
+                                                      problem.unit_lanes(), problem.groups == 1);
   KernelSource source("conv/marching/conv_marching.cuh");
-  builder.define_input(source);
+  if (s.gathers()) {
+    define_gathering(source, problem);
+  } else {
+    builder.define_input(source);
+    // Offsets within a plane are bytes, in 32 bits without a sign.
+    source.needs_int32(geometry.in[1] * geometry.in[2] * *row_pitch(builder.x()) *
+                       ceil_div(size_bytes(builder.x().type), 2));
+  }
   builder.define_result(source, problem.fragment_width(s.filters));
   builder.define_statistics(source, march.workers());
   define_wgmma(source, problem.operand_type(), s.columns(), s.stages, s.registers,
@@ -132,19 +151,26 @@ Tactic tactic_of(const Setting& setting, const ConvProblem& problem, const March
   source.flag("kPrefetches", setting.memory_us(problem.x) > kUncachedMicroseconds);
   define_plane_map(source, problem, builder.x(), s);
   march.define(source);
-  // Offsets within a plane are bytes, in 32 bits without a sign.
-  source.needs_int32(geometry.in[1] * geometry.in[2] * *row_pitch(builder.x()) *
-                     ceil_div(size_bytes(builder.x().type), 2));
   source.input("weights", marching_weights(setting, problem, s, units));
   const Dim blocks = march.blocks();
   const Kernel kernel = source.finish(blocks, static_cast<int>(128 * (s.consumers + s.producers)),
                                       bytes_to_spread(setting, s.shared_bytes(), blocks,
                                                       s.blocks_per_multiprocessor, s.estimate_us));
-  return builder.finish(
-      text("marching{}{} {}x{}x{} {}+{}/{}", s.chunk_vectors > 1 ? " TMA" : "",
-           s.is_relayed ? " relayed" : "", s.tile_h, s.tile_w, s.groups * s.filters, s.consumers,
-           s.producers, s.blocks_per_multiprocessor),
-      kernel, s.estimate_us);
+  return builder.finish(text("marching{}{} {}x{}x{} {}+{}/{}", s.chunk_vectors > 1 ? " TMA" : "",
+                             s.is_relayed() ? " relayed"
+                             : s.gathers()  ? " gathering"
+                                            : "",
+                             s.tile_h, s.tile_w, s.groups * s.filters, s.consumers, s.producers,
+                             s.blocks_per_multiprocessor),
+                        kernel, s.estimate_us);
+}
+
+// Without the launch that moves the blocks into the channels.
+Offer offer_gathering(const Setting& setting, ConvProblem problem) {
+  problem.x = problem.blocks->thin;
+  problem.preparation.pop_back();
+  return offer_best(setting, problem, marching_schedules(setting, problem, Feed::kGathered), 4,
+                    tactic_of);
 }
 
 }  // namespace
@@ -159,17 +185,20 @@ Offer offer_marching(const Setting& setting, const ConvProblem& given) {
   constexpr int64_t kMostChannels = 256;
   std::vector<MarchingSchedule> fitting;
   if (problem.channels.value() <= kMostChannels)
-    fitting = marching_schedules(setting, problem, false);
+    fitting = marching_schedules(setting, problem, Feed::kPlain);
   if (fitting.empty()) return {.declined = "the weights and two planes exceed shared memory"};
   // Only the copy engine finds a plane in its part.
   if (!problem.parts.empty())
     std::erase_if(fitting, [](const MarchingSchedule& s) { return s.chunk_vectors == 1; });
   // Where their estimates tie, a relay is mostly a little faster, so those come first.
-  std::vector<MarchingSchedule> both = marching_schedules(setting, problem, true);
+  std::vector<MarchingSchedule> both = marching_schedules(setting, problem, Feed::kRelayed);
   keep_best(both, 4);
   keep_best(fitting, both.empty() ? 6 : 4);
   both.insert(both.end(), fitting.begin(), fitting.end());
-  return offer_best(setting, problem, both, both.size(), tactic_of);
+  Offer offer = offer_best(setting, problem, both, both.size(), tactic_of);
+  if (given.blocks)
+    std::ranges::move(offer_gathering(setting, given).tactics, std::back_inserter(offer.tactics));
+  return offer;
 }
 
 }  // namespace cuboid::cuda
