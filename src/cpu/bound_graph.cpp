@@ -13,7 +13,9 @@ BoundGraph::BoundGraph(const Model& model, std::span<const int64_t> symbols)
   for (const Layer& layer : schedule_.layers) {
     reads_.reserve(layer.reads.size());
     results_.reserve(layer.writes.size());
+    if (layer.kernel) thread_bytes_ = std::max(thread_bytes_, layer.kernel->traits().thread_bytes);
   }
+  thread_bytes_ = round_up(thread_bytes_, kCacheLineBytes);
 }
 
 void BoundGraph::run(const Bindings& bindings, std::byte* arena) {
@@ -53,7 +55,7 @@ void BoundGraph::run_layer(size_t step, const Bindings& bindings, std::byte* are
   }
   std::byte* scratch = arena + storage_.scratch_offsets_bytes[step];
   try {
-    layer.kernel->run({reads_, results_, scratch});
+    layer.kernel->run({reads_, results_, scratch, arena + threads_offset_bytes(), thread_bytes_});
     if (layer.epilogue != nullptr) {
       // The result stands in for the last input, just before the epilogue's operands.
       const size_t first = layer.node->inputs.size() - 1;

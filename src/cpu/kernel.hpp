@@ -54,7 +54,13 @@ struct Arguments {
   std::span<const void* const> reads;  // the inputs, then the epilogue's operands
   std::span<void* const> outputs;
   std::byte* scratch = nullptr;  // aligned to a cache line
+  // So is each thread's own memory. That is the same in every layer, and so stays in its cache.
+  std::byte* thread_memories = nullptr;
+  int64_t thread_stride_bytes = 0;
 
+  std::byte* thread_memory(int thread) const {
+    return thread_memories + (thread * thread_stride_bytes);
+  }
   const float* floats(size_t index) const { return static_cast<const float*>(reads[index]); }
   float* output_floats(size_t index = 0) const { return static_cast<float*>(outputs[index]); }
 };
@@ -70,6 +76,7 @@ class Kernel {
 
   struct Traits {
     int64_t scratch_bytes = 0;
+    int64_t thread_bytes = 0;       // for each thread
     bool applies_epilogue = false;  // else a Map follows, in place
     std::vector<int> overwritable;  // reads that may lie exactly where the output does
     std::vector<Lead> leads;

@@ -71,34 +71,35 @@ Problem problem_of(const Model& model, const Node& node, std::span<const int64_t
 
 using Convolutions = std::map<const Node*, FusedConvolution>;
 
-// A depthwise convolution with the pointwise one before it.
-std::optional<FusedConvolution> fuse_expansion(const Model& model, const Node& node,
-                                               std::span<const int64_t> symbols,
-                                               const Schedule& schedule,
-                                               const fusion::Candidates& candidates) {
-  const Graph& graph = model.graph;
-  if (!is_staged_depthwise(graph, node) || !candidates.has_one_use(node.inputs[0]))
-    return std::nullopt;
-  const Node& producer = graph.producer(node.inputs[0]);
+// The Map before such a node is not run, unless something else reads it too.
+std::optional<HeldLevels> levels_read_by(const Graph& graph, const Node& node,
+                                         const Schedule& schedule) {
+  if (node.inputs.empty() || schedule.values[node.inputs[0]].count() == 0) return std::nullopt;
+  return held_levels(graph, node);
+}
+
+// Lets a depthwise convolution compute the pointwise one before it. Returns that, if so.
+const Node* take_expansion(const Model& model, const Node& node, const Problem& depthwise,
+                           const Schedule& schedule, const fusion::Candidates& candidates,
+                           FusedConvolution& fused) {
+  const Node& producer = model.graph.producer(node.inputs[0]);
   const auto* conv = producer.as<Conv>();
-  if (conv == nullptr || !is_pointwise(conv->window) || is_integer_convolution(producer))
-    return std::nullopt;
-  const Problem pointwise = problem_of(model, producer, symbols, schedule);
-  const Problem depthwise = problem_of(model, node, symbols, schedule);
+  if (!candidates.has_one_use(node.inputs[0]) || conv == nullptr || !is_pointwise(conv->window) ||
+      is_integer_convolution(producer))
+    return nullptr;
+  const Problem pointwise = problem_of(model, producer, depthwise.symbols, schedule);
   std::optional<AffineForm> epilogue =
       match_affine(pointwise.epilogue, pointwise.epilogue_inputs());
   if (!DenseShape::of(pointwise) || pointwise.inputs[0].count() == 0 || !epilogue ||
-      epilogue->residual || depthwise.outputs[0].count() == 0 ||
-      !gains_by_expansion(depthwise, pointwise.inputs[0].extents.back()))
-    return std::nullopt;
-  FusedConvolution fused = {.tactic = "sliding, after its expansion",
-                            .reads = node.reads(),
-                            .writes = node.outputs,
-                            .absorbed = {&producer}};
-  fused.expansion.emplace(pointwise, std::move(*epilogue), static_cast<int>(fused.reads.size()));
+      epilogue->residual || !gains_by_expansion(depthwise, pointwise.inputs[0].extents.back()))
+    return nullptr;
+  fused.tactic += ", after its expansion";
+  fused.absorbed.push_back(&producer);
+  fused.depthwise->expansion.emplace(pointwise, std::move(*epilogue),
+                                     static_cast<int>(fused.reads.size()));
   std::ranges::copy(producer.reads(), std::back_inserter(fused.reads));
   fused.reads[0] = producer.inputs[0];
-  return fused;
+  return &producer;
 }
 
 Convolutions plan_convolutions(const Model& model, std::span<const int64_t> symbols,
@@ -117,10 +118,18 @@ Convolutions plan_convolutions(const Model& model, std::span<const int64_t> symb
       planned[&node] = fuse_levels(model.graph, node, problem, candidates);
       continue;
     }
-    if (auto fused = fuse_expansion(model, node, symbols, schedule, candidates)) {
-      planned.erase(fused->absorbed[0]);
-      planned[&node] = std::move(*fused);
-      continue;
+    if (is_staged_depthwise(model.graph, node) && problem.inputs[0].count() > 0 &&
+        problem.outputs[0].count() > 0 && !levels_read_by(model.graph, node, schedule)) {
+      FusedConvolution fused = {.tactic = "sliding",
+                                .reads = node.reads(),
+                                .writes = node.outputs,
+                                .depthwise = DepthwiseNeighbours()};
+      planned.erase(take_expansion(model, node, problem, schedule, candidates, fused));
+      take_means(model.graph, node, problem, candidates, fused);
+      if (!fused.absorbed.empty()) {
+        planned[&node] = std::move(fused);
+        continue;
+      }
     }
     std::string tactic = model.tuner.tactic_for(problem, options.excluded_tactics);
     if (tactic.empty()) continue;
@@ -130,13 +139,6 @@ Convolutions plan_convolutions(const Model& model, std::span<const int64_t> symb
         fuse_neighbours(model.graph, node, problem, tactic, schedule.values, candidates);
   }
   return planned;
-}
-
-// The Map before such a node is not run, unless something else reads it too.
-std::optional<HeldLevels> levels_read_by(const Graph& graph, const Node& node,
-                                         const Schedule& schedule) {
-  if (node.inputs.empty() || schedule.values[node.inputs[0]].count() == 0) return std::nullopt;
-  return held_levels(graph, node);
 }
 
 // Whether the layer reads or gives levels, and so needs no choice of tactic.
@@ -196,8 +198,8 @@ Layer make_layer(const Model& model, const Node& node, std::span<const int64_t> 
     layer.tactic = "view";
     return layer;
   }
-  if (fused != nullptr && fused->expansion) {
-    layer.kernel = make_expanded_depthwise(problem, *fused->expansion);
+  if (fused != nullptr && fused->depthwise) {
+    layer.kernel = make_fused_depthwise(problem, *fused->depthwise);
     layer.tactic = fused->tactic;
   } else if (!make_level_kernel(model.graph, schedule, problem, layer)) {
     expect(problem.epilogue.empty() ||

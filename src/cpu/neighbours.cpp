@@ -1,6 +1,7 @@
 #include "cpu/neighbours.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "cpu/integers.hpp"
 #include "cpu/tactics.hpp"
@@ -97,6 +98,22 @@ FusedConvolution fuse_neighbours(const Graph& graph, const Node& node, const Pro
     if (fusions.statistics && take_statistics(graph, *reader, result)) break;
   }
   return result;
+}
+
+void take_means(const Graph& graph, const Node& node, const Problem& problem,
+                const fusion::Candidates& candidates, FusedConvolution& fused) {
+  const auto epilogue = match_affine(problem.epilogue, problem.epilogue_inputs());
+  if (!epilogue || epilogue->residual) return;
+  std::vector<int> spatial(graph.type(node.outputs[0]).rank() - 2);
+  std::iota(spatial.begin(), spatial.end(), 1);
+  for (const Node* reader : candidates.statistics(node)) {
+    const auto* mean = reader->as<Reduce>();
+    if (mean == nullptr || mean->axes != spatial || !reader->epilogue.expr.empty()) continue;
+    fused.depthwise->takes_means = true;
+    fused.writes.push_back(reader->outputs[0]);
+    fused.absorbed.push_back(reader);
+    return;
+  }
 }
 
 FusedConvolution fuse_levels(const Graph& graph, const Node& node, const Problem& problem,

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "cpu/dense/dense.hpp"
-#include "cpu/kernels/expansion.hpp"
+#include "cpu/kernels/depthwise.hpp"
 #include "fusion/candidates.hpp"
 #include "ir/quantised.hpp"
 
@@ -16,7 +16,7 @@ struct FusedConvolution {
   std::vector<ValueId> reads;
   std::vector<ValueId> writes;
   std::vector<const Node*> absorbed;
-  std::optional<Expansion> expansion;
+  std::optional<DepthwiseNeighbours> depthwise;
   std::optional<Levels> levels;  // that it reads in place of its input, to multiply integers
 };
 
@@ -24,7 +24,11 @@ struct FusedConvolution {
 FusedConvolution fuse_neighbours(const Graph& graph, const Node& node, const Problem& problem,
                                  std::string tactic, const std::vector<Operand>& values,
                                  const fusion::Candidates& candidates);
-// Likewise for an integer convolution.
+// Lets a depthwise convolution of floats also take the means that a squeeze-excite gate starts
+// with.
+void take_means(const Graph& graph, const Node& node, const Problem& problem,
+                const fusion::Candidates& candidates, FusedConvolution& fused);
+// Like fuse_neighbours(), for an integer convolution.
 FusedConvolution fuse_levels(const Graph& graph, const Node& node, const Problem& problem,
                              const fusion::Candidates& candidates);
 // Empty unless a Resize's kernel can take the statistics of a norm after it.

@@ -19,7 +19,7 @@ struct Location {
 struct Storage {
   std::vector<Location> values;
   std::vector<int64_t> scratch_offsets_bytes;  // in the arena, for each layer
-  int64_t arena_bytes = 0;
+  int64_t arena_bytes = 0;                     // without the threads' own memory
 };
 
 // Decides where every value lies. Views lie in their inputs, a result may take the place of an

@@ -59,17 +59,21 @@ std::string fastest(Problem trial, const std::vector<std::string>& names) {
   void* const target = output.mutable_data<float>();
   std::vector<std::unique_ptr<Kernel>> kernels;
   int64_t scratch_bytes = 0;
+  int64_t thread_bytes = 0;
   for (const std::string& name : names) {
-    if (kernels.emplace_back(make_named(name, trial)))
-      scratch_bytes = std::max(scratch_bytes, kernels.back()->traits().scratch_bytes);
+    if (!kernels.emplace_back(make_named(name, trial))) continue;
+    const Kernel::Traits& traits = kernels.back()->traits();
+    scratch_bytes = std::max(scratch_bytes, traits.scratch_bytes);
+    thread_bytes = std::max(thread_bytes, round_up(traits.thread_bytes, kCacheLineBytes));
   }
+  const std::shared_ptr<std::byte> thread_memories = allocate_bytes(thread_bytes * trial.threads);
   const std::shared_ptr<std::byte> scratch = allocate_bytes(scratch_bytes);
   std::vector<double> times(names.size(), HUGE_VAL);
   for (int round = 0; round < kRounds; ++round) {
     for (size_t i = 0; i < names.size(); ++i) {
       if (!kernels[i] || (round > 1 && times[i] > 2 * std::ranges::min(times))) continue;
       Stopwatch stopwatch;
-      kernels[i]->run({reads, {&target, 1}, scratch.get()});
+      kernels[i]->run({reads, {&target, 1}, scratch.get(), thread_memories.get(), thread_bytes});
       times[i] = std::min(times[i], stopwatch.lap_ms() * (i == 0 ? kMargin : 1));
     }
   }

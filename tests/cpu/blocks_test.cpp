@@ -53,6 +53,31 @@ TEST(CpuDepthwise, ComputesItsExpansionAsItGoes) {
   }
 }
 
+TEST(CpuDepthwise, TakesTheMeansOfItsResult) {
+  const auto tactics_of = [](const std::function<ValueId(GraphBuilder&, ValueId)>& activated,
+                             std::vector<int> axes) {
+    GraphBuilder graph;
+    const ValueId x =
+        graph.conv(graph.input({2, 5, 40, 45, 107}), 107, window_of({3, 1, 3}, 1, 1), 107);
+    const ValueId y = activated(graph, graph.map(kAdd, {x, graph.random({1, 1, 1, 1, 107})}));
+    graph.output(y);
+    graph.output(graph.add(Reduce{Reduce::Kind::kMean, std::move(axes)}, {y}));
+    return expect_right(graph);
+  };
+  const auto relu = [](GraphBuilder& graph, ValueId x) { return graph.relu(x); };
+  EXPECT_THAT(tactics_of(relu, {1, 2, 3}), ElementsAre("sliding"));
+  EXPECT_THAT(tactics_of(relu, {2, 3}), ElementsAre("sliding", "reduce"));
+  EXPECT_THAT(tactics_of(swish, {1, 2, 3}), ElementsAre("sliding", "reduce"));
+}
+
+TEST(CpuDepthwise, TakesAnEpilogueThatReadsItsSumsTwice) {
+  GraphBuilder graph;
+  const ValueId x = graph.conv(graph.input({2, 9, 11, 21}), 21, window_of({3, 3}, 1, 1), 21);
+  const ValueId gate = graph.relu(graph.map(kAdd, {x, graph.input({2, 1, 1, 21})}));
+  graph.output(graph.map(kMul, {gate, x}));
+  EXPECT_THAT(expect_right(graph), ElementsAre("sliding"));
+}
+
 TEST(CpuPointwise, AppliesAGateAsItReads) {
   for (const int64_t filters : {14, 40}) {
     GraphBuilder graph;

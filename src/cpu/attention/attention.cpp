@@ -82,10 +82,10 @@ class AttentionKernel final : public Kernel {
     const int64_t wanted = threads_ > 1 ? ceil_div(int64_t{4} * threads_, items) : 1;
     job_panels_ = ceil_div(panels, std::max(ceil_div(panels, fitting), wanted));
     item_jobs_ = ceil_div(panels, job_panels_);
-    thread_floats_ = round_up((job_panels_ * panel_floats()) + scores_.register_floats() +
-                                  ((kBlockKeys + 1) * width_) + (kBlockKeys * (depth_ + channels_)),
-                              kCacheLineBytes);
-    traits_.scratch_bytes = 4 * thread_floats_ * threads_;
+    traits_.thread_bytes =
+        4 * round_up((job_panels_ * panel_floats()) + scores_.register_floats() +
+                         ((kBlockKeys + 1) * width_) + (kBlockKeys * (depth_ + channels_)),
+                     kCacheLineBytes);
     traits_.inner_flops = 2 * static_cast<double>(items * queries_) *
                           static_cast<double>(keys_ * (depth_ + channels_));
   }
@@ -94,7 +94,7 @@ class AttentionKernel final : public Kernel {
     parallel_for(threads_, element_count(batch_) * item_jobs_, 1,
                  [&](int64_t job, int64_t /*end*/, int thread) {
                    attend(arguments, job / item_jobs_, job % item_jobs_ * job_panels_ * width_,
-                          reinterpret_cast<float*>(arguments.scratch) + (thread * thread_floats_));
+                          reinterpret_cast<float*>(arguments.thread_memory(thread)));
                  });
   }
 
@@ -194,7 +194,6 @@ class AttentionKernel final : public Kernel {
   std::vector<Stack> inputs_;
   int64_t job_panels_ = 1;
   int64_t item_jobs_ = 1;
-  int64_t thread_floats_ = 0;
 };
 
 }  // namespace

@@ -98,4 +98,25 @@ std::optional<AffineForm> match_affine(const Expr& expr, std::span<const Operand
   return Matcher(expr, operands).run();
 }
 
+AffineStart affine_start(const Expr& expr, std::span<const Operand> operands) {
+  const int last = static_cast<int>(expr.code.size()) - 1;
+  for (int cut = last; cut >= 0; --cut) {
+    const std::optional<AffineForm> form = match_affine(expr.simplified(cut), operands);
+    if (!form || form->residual) continue;
+    if (cut == last) return {*form, {}};
+    constexpr int kMark = -1;
+    Expr rest = expr;
+    rest.code[cut] = {.op = kOperand, .type = DType::kF32, .integer = kMark};
+    rest = rest.simplified(last);
+    bool reads_x = false;
+    for (Instruction& step : rest.code) {
+      if (step.op != kOperand) continue;
+      reads_x |= step.integer == 0;
+      step.integer = std::max<int64_t>(step.integer, 0);
+    }
+    if (!reads_x) return {*form, rest};
+  }
+  return {{}, expr};
+}
+
 }  // namespace cuboid::cpu

@@ -26,4 +26,11 @@ struct AffineForm {
 // `operands[0]` has the result's extents, and the last axis is the channels.
 std::optional<AffineForm> match_affine(const Expr& expr, std::span<const Operand> operands);
 
+// As much of an expression as is affine with no residual, and what remains to be done to that.
+struct AffineStart {
+  AffineForm form;
+  Expr rest;  // empty if nothing does
+};
+AffineStart affine_start(const Expr& expr, std::span<const Operand> operands);
+
 }  // namespace cuboid::cpu

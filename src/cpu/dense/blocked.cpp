@@ -97,8 +97,7 @@ class BlockedKernel final : public DenseKernel {
             simd::Finish job = finishing(arguments, epilogue, part);
             job.first_voxel = (group * group_rows_) + (chunk * chunk_rows_);
             job.rows = std::min(chunk_rows_, group_rows_ - (chunk * chunk_rows_));
-            std::byte* scratch =
-                arguments.scratch + scratch_offset_bytes_ + (thread * thread_bytes_);
+            std::byte* scratch = arguments.thread_memory(thread);
             compute(input_of(arguments, job, scratch), panels, job, coming_rows(arguments, job),
                     scratch);
             if (!any_epilogue_) continue;
@@ -229,7 +228,8 @@ class BlockedKernel final : public DenseKernel {
 
   void plan_memory(int64_t input_floats) {
     const auto take = [&](int64_t bytes) {
-      return std::exchange(thread_bytes_, thread_bytes_ + round_up(bytes, kCacheLineBytes));
+      return std::exchange(traits_.thread_bytes,
+                           traits_.thread_bytes + round_up(bytes, kCacheLineBytes));
     };
     take(is_by_tile() ? std::ssize(panels_) * int64_t{sizeof(simd::PanelEpilogue)}
                       : 4 * chunk_rows_ * simd::kMostPanelFloats);
@@ -237,7 +237,6 @@ class BlockedKernel final : public DenseKernel {
     stage_offset_bytes_ = take(is_channels_first_ ? 4 * chunk_rows_ * shape_.filters : 0);
     const bool stages_rows = is_pointwise_ && (prologue_ || is_bf16_);
     input_offset_bytes_ = take(stages_rows ? 4 * chunk_rows_ * float_terms() : 0);
-    scratch_offset_bytes_ = reserve(thread_bytes_ * threads_);
     if (is_bf16_ && !is_pointwise_) copied_pairs_ = input_floats / 2;
     copy_offset_bytes_ = reserve(4 * copied_pairs_);
   }
@@ -379,8 +378,6 @@ class BlockedKernel final : public DenseKernel {
   int64_t table_offset_bytes_ = 0;  // these three within a thread's scratch, after its sums
   int64_t stage_offset_bytes_ = 0;
   int64_t input_offset_bytes_ = 0;
-  int64_t thread_bytes_ = 0;
-  int64_t scratch_offset_bytes_ = 0;
   int64_t copied_pairs_ = 0;  // of a whole input, where windows overlap
   int64_t copy_offset_bytes_ = 0;
   PackedWeights packed_;

@@ -72,8 +72,7 @@ class WinogradKernel final : public DenseKernel {
       // A point's products take the place of the point before it, which is still in the cache.
       input_stride_ = output_stride_ = std::max(input_stride_, output_stride_);
       plan_parts(ceil_div(plan_.item_tiles(), plan_.block_tiles));
-      thread_bytes_ = 4 * (plan_.points() + 1) * input_stride_;
-      work_offset_bytes_ = reserve(thread_bytes_ * threads_);
+      traits_.thread_bytes = 4 * (plan_.points() + 1) * input_stride_;
       plan_waves();
     }
     std::ranges::stable_partition(order_, [&](int axis) { return plan_.axes[axis].points == 1; });
@@ -427,8 +426,7 @@ class WinogradKernel final : public DenseKernel {
   }
 
   void run_own_blocks(const Arguments& arguments, int64_t wave, int64_t part, int thread) const {
-    auto* outputs =
-        reinterpret_cast<float*>(arguments.scratch + work_offset_bytes_ + (thread * thread_bytes_));
+    auto* outputs = reinterpret_cast<float*>(arguments.thread_memory(thread));
     float* inputs = outputs + output_stride_;
     const int64_t blocks = first_block(wave + 1) - first_block(wave);
     const int64_t own = part % parts_per_item_;
@@ -475,7 +473,6 @@ class WinogradKernel final : public DenseKernel {
   int64_t vector_stride_ = 0;  // from one vector of a point to the next, past a group's tiles
   int64_t input_stride_ = 0;   // from one point to the next
   int64_t output_stride_ = 0;
-  int64_t thread_bytes_ = 0;
   int64_t waves_ = 1;
   int64_t work_offset_bytes_ = 0;
   std::array<simd::TileAxis, 3> plain_axes_;  // which leave the inputs as they are

@@ -13,7 +13,7 @@
 namespace cuboid::cpu {
 namespace {
 
-constexpr int64_t kRingBytes = 480 << 10;
+constexpr int64_t kRingBytes = 700 << 10;  // most of an L2 cache of 1 MB
 constexpr int64_t kMostWindowBytes = 1 << 20;
 constexpr int64_t kMostSpan = 32;
 constexpr int64_t kMostTapRows = 256;
@@ -57,7 +57,7 @@ struct PatchPlan {
 class StagedDepthwiseKernel final : public Kernel {
  public:
   StagedDepthwiseKernel(const Problem& problem, std::optional<simd::Dequantiser> levels,
-                        std::optional<Expansion> expansion)
+                        DepthwiseNeighbours neighbours)
       : shape_(DenseShape::of(problem, problem.as<Conv>().window)),
         levels_(levels),
         lanes_(simd::widths().lanes),
@@ -66,34 +66,34 @@ class StagedDepthwiseKernel final : public Kernel {
         slots_(inputs_under(shape_.axes[0], 1)),
         threads_(problem.threads),
         plan_(shape_),
-        expansion_(std::move(expansion)) {
-    plan_memory();
+        expansion_(std::move(neighbours.expansion)),
+        takes_means_(neighbours.takes_means) {
     pack(*problem.weights, *problem.inputs[1].constant);
-    if (problem.epilogue.empty()) return;
-    std::vector<Operand> operands = problem.epilogue_inputs();
-    operands[0].type = DType::kF32;
-    auto compiled = compile_map(problem.epilogue, operands, operands[0].extents);
-    if (auto* program = std::get_if<MapProgram>(&compiled)) epilogue_ = std::move(*program);
-    traits_.applies_epilogue = epilogue_.has_value();
+    plan_epilogue(problem);
+    plan_memory();
   }
 
   void run(const Arguments& arguments) override {
-    parallel_for(threads_, shape_.batch * plan_.bands * plan_.strips * slabs_, 1,
-                 [&](int64_t work, int64_t, int thread) {
-                   const int64_t slab = work % slabs_;
-                   const int64_t place = work / slabs_;
-                   Patch patch = {.item = place / plan_.strips / plan_.bands,
-                                  .top = place / plan_.strips % plan_.bands * plan_.rows,
-                                  .left = place % plan_.strips * plan_.columns};
-                   patch.rows = std::min(plan_.rows, shape_.axes[1].output - patch.top);
-                   patch.columns = std::min(plan_.columns, shape_.axes[2].output - patch.left);
-                   patch.ring =
-                       reinterpret_cast<float*>(arguments.scratch) + (thread * thread_floats_);
-                   patch.held.fill(-1);
-                   const int64_t planes = shape_.axes[0].output;
-                   for (int64_t z = planes * slab / slabs_; z < planes * (slab + 1) / slabs_; ++z)
-                     compute(arguments, patch, z);
-                 });
+    parallel_for(threads_, shape_.batch * item_works(), 1, [&](int64_t work, int64_t, int thread) {
+      const int64_t patches = plan_.bands * plan_.strips;
+      const int64_t slab = work / patches % slabs_;
+      const int64_t place = work % patches;
+      Patch patch = {.item = work / patches / slabs_,
+                     .top = place / plan_.strips * plan_.rows,
+                     .left = place % plan_.strips * plan_.columns};
+      patch.rows = std::min(plan_.rows, shape_.axes[1].output - patch.top);
+      patch.columns = std::min(plan_.columns, shape_.axes[2].output - patch.left);
+      patch.ring = reinterpret_cast<float*>(arguments.thread_memory(thread));
+      patch.held.fill(-1);
+      if (takes_means_) {
+        patch.totals = totals_of(arguments, work);
+        std::fill_n(patch.totals, vectors_ * lanes_, 0.0);
+      }
+      const int64_t planes = shape_.axes[0].output;
+      for (int64_t z = planes * slab / slabs_; z < planes * (slab + 1) / slabs_; ++z)
+        compute(arguments, patch, z);
+    });
+    if (takes_means_) write_means(arguments);
   }
 
  private:
@@ -104,18 +104,50 @@ class StagedDepthwiseKernel final : public Kernel {
     int64_t rows = 0;
     int64_t columns = 0;
     float* ring = nullptr;
+    double* totals = nullptr;
     std::array<int64_t, kMostSpan> held = {};  // the input's plane in each slot
   };
 
+  int64_t item_works() const { return plan_.bands * plan_.strips * slabs_; }
+
+  void plan_epilogue(const Problem& problem) {
+    std::vector<Operand> operands = problem.epilogue_inputs();
+    operands[0].type = DType::kF32;
+    const AffineStart start = affine_start(problem.epilogue, operands);
+    if (!start.rest.empty()) {
+      auto compiled = compile_map(start.rest, operands, operands[0].extents);
+      if (std::holds_alternative<Declined>(compiled)) return;
+      rest_ = std::move(std::get<MapProgram>(compiled));
+    }
+    affine_ = start.form;
+    traits_.applies_epilogue = true;
+  }
+
   void plan_memory() {
     const int64_t patches = shape_.batch * plan_.bands * plan_.strips;
-    if (threads_ > 1)
-      slabs_ = std::min(ceil_div(2 * int64_t{threads_}, patches), shape_.axes[0].output);
+    // Each slab stages its first planes again, so a few threads get no slabs to spare.
+    constexpr int64_t kFewThreads = 2;
+    const int64_t works = int64_t{threads_} * (threads_ > kFewThreads ? 2 : 1);
+    slabs_ = std::min(ceil_div(works, patches), shape_.axes[0].output);
     vector_stride_ = ((inputs_under(shape_.axes[1], plan_.rows) * plan_.row_voxels) | 1) * lanes_;
-    const int64_t sums =
-        (((plan_.rows * plan_.columns) + plan_.tile.columns) * shape_.channels) + lanes_;
-    thread_floats_ = round_up((slots_ * vectors_ * vector_stride_) + sums, kCacheLineBytes / 4);
-    traits_.scratch_bytes = 4 * thread_floats_ * threads_;
+    const int64_t sums = rest_ ? plan_.rows * plan_.columns * shape_.channels : 0;
+    traits_.thread_bytes = 4 * ((slots_ * vectors_ * vector_stride_) + sums);
+    if (takes_means_) traits_.scratch_bytes = 8 * shape_.batch * item_works() * vectors_ * lanes_;
+  }
+
+  double* totals_of(const Arguments& arguments, int64_t work) const {
+    return reinterpret_cast<double*>(arguments.scratch) + (work * vectors_ * lanes_);
+  }
+
+  void write_means(const Arguments& arguments) const {
+    for (int64_t i = 0; i < shape_.batch * shape_.channels; ++i) {
+      const int64_t first = i / shape_.channels * item_works();
+      double total = 0;
+      for (int64_t work = first; work < first + item_works(); ++work)
+        total += totals_of(arguments, work)[i % shape_.channels];
+      arguments.output_floats(1)[i] =
+          static_cast<float>(total / static_cast<double>(shape_.item_voxels()));
+    }
   }
 
   // [vectors, taps, lanes]
@@ -191,8 +223,7 @@ class StagedDepthwiseKernel final : public Kernel {
     }
     runs[1] = rows_of(
         arguments.outputs[0], (((patch.item * depth.output) + z) * height.output) + patch.top,
-        patch.rows,
-        width.output * shape_.channels * size_bytes(epilogue_ ? epilogue_->type : DType::kF32));
+        patch.rows, width.output * shape_.channels * size_bytes(rest_ ? rest_->type : DType::kF32));
     return runs;
   }
 
@@ -216,21 +247,24 @@ class StagedDepthwiseKernel final : public Kernel {
       }
     }
     float* sums = patch.ring + (slots_ * vectors_ * vector_stride_);
+    const auto first_of = [&](int64_t y) {
+      const int64_t line = (((patch.item * depth.output) + z) * height.output) + y;
+      return ((line * width.output) + patch.left) * shape_.channels;
+    };
+    const simd::Affine affine = affine_.at_item(arguments.reads.subspan(2), patch.item);
     plan_.tile.convolve({std::span(taps).first(count), vector_stride_, shape_.taps() * lanes_,
                          height.stride * row_floats, patch.rows, patch.columns, shape_.channels,
-                         sums, lookaheads(arguments, patch, z)});
+                         &affine, rest_ ? sums : arguments.output_floats() + first_of(patch.top),
+                         (rest_ ? patch.columns : width.output) * shape_.channels, patch.totals,
+                         lookaheads(arguments, patch, z)});
+    if (!rest_) return;
     // Whole rows follow each other in the output.
     const int64_t joined_rows = plan_.strips == 1 ? patch.rows : 1;
     const int64_t run = joined_rows * patch.columns * shape_.channels;
     for (int64_t y = patch.top; y < patch.top + patch.rows; y += joined_rows, sums += run) {
-      const int64_t line = (((patch.item * depth.output) + z) * height.output) + y;
-      const int64_t first = ((line * width.output) + patch.left) * shape_.channels;
-      if (epilogue_) {
-        epilogue_->run(sums - first, arguments.reads.subspan(2), arguments.outputs[0], first,
-                       first + run);
-      } else {
-        std::copy_n(sums, run, arguments.output_floats() + first);
-      }
+      const int64_t first = first_of(y);
+      rest_->run(sums - first, arguments.reads.subspan(2), arguments.outputs[0], first,
+                 first + run);
     }
   }
 
@@ -243,11 +277,12 @@ class StagedDepthwiseKernel final : public Kernel {
   int threads_;
   PatchPlan plan_;
   std::optional<Expansion> expansion_;
+  bool takes_means_;
   int64_t slabs_ = 1;  // into which the depth is cut, where there are few patches
   int64_t vector_stride_ = 0;
-  int64_t thread_floats_ = 0;
   PackedWeights weights_;
-  std::optional<MapProgram> epilogue_;
+  AffineForm affine_;               // of the epilogue, which is applied in registers
+  std::optional<MapProgram> rest_;  // of it
 };
 
 }  // namespace
@@ -271,7 +306,7 @@ bool suits_staged_depthwise(const Conv& conv, const Extents& weights) {
 
 std::unique_ptr<Kernel> make_staged_depthwise(const Problem& problem,
                                               std::optional<simd::Dequantiser> levels) {
-  return std::make_unique<StagedDepthwiseKernel>(problem, levels, std::nullopt);
+  return std::make_unique<StagedDepthwiseKernel>(problem, levels, DepthwiseNeighbours());
 }
 
 bool gains_by_expansion(const Problem& problem, int64_t channels) {
@@ -288,8 +323,9 @@ bool gains_by_expansion(const Problem& problem, int64_t channels) {
          repeats * static_cast<double>(channels) / 2 < kSavedCycles;
 }
 
-std::unique_ptr<Kernel> make_expanded_depthwise(const Problem& problem, Expansion expansion) {
-  return std::make_unique<StagedDepthwiseKernel>(problem, std::nullopt, std::move(expansion));
+std::unique_ptr<Kernel> make_fused_depthwise(const Problem& problem,
+                                             DepthwiseNeighbours neighbours) {
+  return std::make_unique<StagedDepthwiseKernel>(problem, std::nullopt, std::move(neighbours));
 }
 
 Offer make_sliding_depthwise(const Problem& problem) {

@@ -17,6 +17,13 @@ std::unique_ptr<Kernel> make_staged_depthwise(const Problem& problem,
 
 // Patches overlap, so some of an expansion of so many channels is computed twice.
 bool gains_by_expansion(const Problem& problem, int64_t channels);
-std::unique_ptr<Kernel> make_expanded_depthwise(const Problem& problem, Expansion expansion);
+
+struct DepthwiseNeighbours {
+  std::optional<Expansion> expansion;
+  // Of each channel, as a second output. The whole epilogue must then be affine, with no residual.
+  bool takes_means = false;
+};
+std::unique_ptr<Kernel> make_fused_depthwise(const Problem& problem,
+                                             DepthwiseNeighbours neighbours);
 
 }  // namespace cuboid::cpu

@@ -4,6 +4,7 @@
 #define HWY_TARGET_INCLUDE "cpu/simd/depthwise.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/simd/affine-inl.hpp"
 #include "cpu/simd/levels-inl.hpp"
 #include "cpu/simd/lookahead-inl.hpp"
 
@@ -33,8 +34,7 @@ HWY_INLINE void copy_voxels(const StagedRow& row, const Read& read) {
 
 template <int kTaps, int kStride, int kColumns>
 HWY_INLINE void convolve_tile(std::span<const TapRow> taps, int64_t input, int64_t weight,
-                              float* target, int64_t channels, Fetcher& fetcher) {
-  Vector sums[kColumns];
+                              Vector (&sums)[kColumns], Fetcher& fetcher) {
   CUBOID_UNROLLED
   for (int x = 0; x < kColumns; ++x) sums[x] = splat(0);
   for (const TapRow row : taps) {
@@ -55,28 +55,57 @@ HWY_INLINE void convolve_tile(std::span<const TapRow> taps, int64_t input, int64
       }
     }
   }
-  CUBOID_UNROLLED
-  for (int x = 0; x < kColumns; ++x, target = opaque(target + channels)) store(sums[x], target);
 }
 
-// In this order, whatever a store puts beyond its own place is overwritten later.
+// Stores the first `columns` sums, and returns their total.
+template <Affine::Activation kActivation, int kColumns>
+HWY_INLINE Vector store_tile(const Vector (&sums)[kColumns], const AffineVector& affine,
+                             int64_t columns, int64_t lanes, int64_t channels, float* target) {
+  Vector total = splat(0);
+  CUBOID_UNROLLED
+  for (int x = 0; x < kColumns; ++x, target = opaque(target + channels)) {
+    if (x == columns) break;
+    const Vector result = affine.activated(affine.shifted(sums[x]), kActivation);
+    store_first(result, target, lanes);
+    total = hn::Add(total, result);
+  }
+  return total;
+}
+
 template <int kTaps, int kStride, int kColumns>
 void convolve(const DepthwiseBand& given) {
+  using enum Affine::Activation;
   const DepthwiseBand band = given;
+  const Affine::Activation activation = band.affine->activation;
   const int64_t vectors = (band.channels + kLanes - 1) / kLanes;
   const int64_t tiles = vectors * band.rows * ((band.columns + kColumns - 1) / kColumns);
   Fetcher fetcher(band.lookaheads, std::max<int64_t>(tiles * std::ssize(band.taps), 1));
-  for (int64_t vector = vectors - 1; vector >= 0; --vector) {
+  for (int64_t vector = 0; vector < vectors; ++vector) {
+    const int64_t channel = vector * kLanes, lanes = std::min(kLanes, band.channels - channel);
+    const AffineVector affine(*band.affine, channel, lanes);
+    Vector total = splat(0);
     for (int64_t y = 0; y < band.rows; ++y) {
       for (int64_t x = 0; x < band.columns; x += kColumns) {
-        convolve_tile<kTaps, kStride, kColumns>(
+        Vector sums[kColumns];
+        convolve_tile<kTaps, kStride>(
             band.taps,
             (vector * band.vector_stride) + (y * band.row_stride) + (x * kStride * kLanes),
-            vector * band.weights_stride,
-            band.sums + (((y * band.columns) + x) * band.channels) + (vector * kLanes),
-            band.channels, fetcher);
+            vector * band.weights_stride, sums, fetcher);
+        float* target =
+            band.results + (y * band.results_row_stride) + (x * band.channels) + channel;
+        const int64_t left = band.columns - x;
+        total = hn::Add(total,
+                        activation == kNone
+                            ? store_tile<kNone>(sums, affine, left, lanes, band.channels, target)
+                        : activation == kRelu
+                            ? store_tile<kRelu>(sums, affine, left, lanes, band.channels, target)
+                            : store_tile<kLeaky>(sums, affine, left, lanes, band.channels, target));
       }
     }
+    if (band.totals == nullptr) continue;
+    float each[kLanes];
+    store(total, each);
+    for (int64_t lane = 0; lane < kLanes; ++lane) band.totals[channel + lane] += each[lane];
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "cpu/simd/levels.hpp"
 #include "cpu/simd/lookahead.hpp"
+#include "cpu/simd/products.hpp"
 
 // A depthwise convolution of a copy of its input, in which each vector of channels has its own
 // aligned rows, with their pads.
@@ -38,7 +39,10 @@ struct DepthwiseBand {
   int64_t rows;
   int64_t columns;
   int64_t channels;
-  float* sums;  // [rows, columns, channels], and room for a tile and a vector more
+  const Affine* affine;  // without a residual
+  float* results;        // [rows, columns, channels]
+  int64_t results_row_stride;
+  double* totals;  // if set, each channel's results are added to it; whole vectors
   std::array<Lookahead, 2> lookaheads;
 };
 
