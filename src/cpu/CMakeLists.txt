@@ -2,8 +2,9 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_library(HWY_LIBRARY hwy REQUIRED)
 find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED)
 
-set(simd_sources simd/attention.cpp simd/depthwise.cpp simd/elementwise.cpp simd/integer_products.cpp simd/levels.cpp
-  simd/point_products.cpp simd/products.cpp simd/reductions.cpp simd/sliding.cpp simd/windows.cpp simd/winograd.cpp)
+set(simd_sources simd/attention.cpp simd/depthwise.cpp simd/elementwise.cpp simd/integer_products.cpp
+  simd/integer_winograd.cpp simd/levels.cpp simd/point_products.cpp simd/products.cpp simd/reductions.cpp
+  simd/sliding.cpp simd/windows.cpp simd/winograd.cpp)
 cuboid_component(cpu
   SOURCES
     bound_graph.cpp
@@ -28,6 +29,7 @@ cuboid_component(cpu
     dense/blocked.cpp
     dense/dense_kernel.cpp
     dense/integer.cpp
+    dense/integer_winograd.cpp
     dense/measured.cpp
     dense/narrow.cpp
     dense/stretch_plan.cpp
@@ -68,8 +70,8 @@ set_source_files_properties(${simd_sources} PROPERTIES COMPILE_DEFINITIONS
 set_source_files_properties(tuner.cpp PROPERTIES COMPILE_DEFINITIONS
   CUBOID_VERSION="${PROJECT_VERSION}")
 # Conversions and repacking are plain loops, which -O2 alone leaves scalar.
-set_source_files_properties(kernels/map_run.cpp dense/integer.cpp dense/narrow.cpp dense/winograd.cpp
-  PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(kernels/map_run.cpp dense/integer.cpp dense/integer_winograd.cpp dense/narrow.cpp
+  dense/winograd.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 if(CUBOID_ONEDNN)
   # Its CMake package demands OpenCL's headers, which the CPU engine does not need.

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <random>
 
+#include "cpu/simd/integer_winograd.hpp"
 #include "harness.hpp"
 #include "passes/levels.hpp"
 #include "reference/evaluate.hpp"
@@ -89,6 +90,41 @@ TEST_F(IntegerConvolution, SumsBeyondFloat32StayExact) {
   const ValueId x = g.dequantize(g.levels({1, 9, 700}, kI8), 0x1p-4, -128);
   g.output(g.quantize(g.layer(x, 16, window_of({5}, 1, 2), 100), 8, 0, kU8));
   expect_equal(g);
+}
+
+// For the tactics that x86 alone has.
+std::string winograd_or_plain() {
+  return cpu::simd::integer_winograd() != nullptr ? "int8 Winograd" : "int8";
+}
+
+TEST_F(IntegerConvolution, WinogradIsExactAtOddSizesAndUnevenPads) {
+  const Window uneven = {{3, 1, 1, 2, 0}, {3, 1, 1, 0, 0}, {3, 1, 1, 1, 2}};
+  for (const auto& [type, filters] : {std::pair(kU8, 75), std::pair(kI8, 96)}) {
+    QuantisedGraph g;
+    const ValueId x =
+        g.dequantize(g.levels({type == kU8 ? 2 : 1, 4, 23, 14, 134}, type), 0x1p-4, 37);
+    g.output(g.quantize(g.layer(x, filters, uneven), 0x1p-3, 5, type));
+    EXPECT_THAT(expect_equal(g), ElementsAre(winograd_or_plain()));
+  }
+}
+
+// The most channels that it takes, with the largest sums that they can have.
+TEST_F(IntegerConvolution, WinogradDoesNotOverflow) {
+  for (const int64_t channels : {304, 320}) {
+    QuantisedGraph g;
+    const ValueId x = g.dequantize(g.levels({1, 12, 12, 12, channels}, kU8), 0x1p-4, 0);
+    std::fill_n(g.data[0].mutable_data<uint8_t>(), g.data[0].count(), 255);
+    g.output(g.layer(x, 32, window_of({3, 3, 3}, 1, 1), 127));
+    EXPECT_THAT(expect_equal(g, 1e-6), ElementsAre(channels == 304 ? winograd_or_plain() : "int8"));
+  }
+}
+
+TEST_F(IntegerConvolution, WinogradTakesTheStatisticsOfItsResult) {
+  QuantisedGraph g;
+  const ValueId x = g.dequantize(g.levels({2, 6, 10, 12, 64}, kU8), 0x1p-4, 100);
+  g.output(g.add(Norm{.axes = {1, 2, 3}, .channel_axis = 4},
+                 {g.layer(x, 72, window_of({3, 3, 3}, 1, 1))}));
+  EXPECT_THAT(expect_equal(g, 1e-5), ElementsAre(winograd_or_plain(), "map"));
 }
 
 TEST_F(IntegerConvolution, ThreadsShareThePanelsOfAPointwiseLayer) {

@@ -4,6 +4,7 @@
 
 #include "base/checked.hpp"
 #include "cpu/dense/dense_kernel.hpp"
+#include "cpu/dense/integer_winograd.hpp"
 #include "cpu/dense/tile_steps.hpp"
 #include "cpu/integers.hpp"
 #include "cpu/kernels/kernels.hpp"
@@ -387,6 +388,7 @@ bool can_measure_integers(const Problem& problem) {
 
 std::unique_ptr<Kernel> make_integer_convolution(const Problem& problem, int64_t zero_point) {
   DenseShape shape = *DenseShape::of(problem);
+  if (auto kernel = make_integer_winograd(problem, shape, zero_point)) return kernel;
   if (is_pointwise(problem.as<Conv>().window))  // one long row has fewer ends
     shape.axes = {{{}, {}, {.input = shape.item_voxels(), .output = shape.item_voxels()}}};
   return std::make_unique<IntegerKernel>(problem, shape, zero_point);

@@ -199,6 +199,23 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerTile& job) {
   Finisher<kResults, kRows, kIsWhole>{job}.finish(values);
 }
 
+template <int kVectors>
+HWY_FLATTEN void finish_rows(IntegerTile job, const int32_t* sums) {
+  constexpr int kRows = 4;
+  const int64_t count = job.row_count;
+  for (int64_t row = 0; row < count; row += kRows, job.first_element += kRows * job.filters) {
+    job.row_count = std::min<int64_t>(kRows, count - row);
+    Vector values[kVectors][kRows];
+    CUBOID_UNROLLED
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const int64_t own = std::min(row + (i / kVectors), count - 1);
+      values[i % kVectors][i / kVectors] = hn::ConvertTo(
+          Floats(), hn::LoadU(Integers(), sums + (((own * kVectors) + (i % kVectors)) * kLanes)));
+    }
+    Finisher<kVectors, kRows, true>{job}.finish(values);
+  }
+}
+
 template <int kVectors, bool kPairs>
 void multiply_one_vector(const IntegerTile& job) {
   job.filters < kLanes ? multiply_tile<kVectors, false, kPairs>(job)
@@ -217,14 +234,17 @@ constexpr IntegerTiles::Shape shape_of() {
 }  // namespace
 
 const IntegerTiles* integer_tiles_any() {
-  static constexpr IntegerTiles kTiles = {HWY_TARGET == HWY_NEON,
-                                          {{{},
-                                            {rows_for(1), multiply_one_vector<1, false>},
-                                            shape_of<2>(),
-                                            shape_of<3>(),
-                                            shape_of<4>()}},
-                                          {rows_for(2), multiply_one_vector<2, true>},
-                                          {rows_for(1), multiply_tile<1, false, true>}};
+  static constexpr IntegerTiles kTiles = {
+      HWY_TARGET == HWY_NEON,
+      {{{},
+        {rows_for(1), multiply_one_vector<1, false>},
+        shape_of<2>(),
+        shape_of<3>(),
+        shape_of<4>()}},
+      {rows_for(2), multiply_one_vector<2, true>},
+      {rows_for(1), multiply_tile<1, false, true>},
+      {nullptr, finish_rows<1>, finish_rows<2>, finish_rows<std::min(3, kTileVectors)>,
+       finish_rows<kTileVectors>}};
   static const bool is_there = has_dot_product();
   return is_there ? &kTiles : nullptr;
 }

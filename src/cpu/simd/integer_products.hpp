@@ -61,6 +61,8 @@ struct IntegerTiles {
   // each filter two lanes, so that a load of levels feeds twice the arithmetic.
   Shape pairs;
   Shape half_pairs;
+  // By vectors, which must be whole. They only apply the steps, to any count of rows of sums.
+  std::array<void (*)(IntegerTile, const int32_t* sums), kMostPanelVectors + 1> finishers;
 };
 // Null if the instruction set in use has no such dot product on this processor.
 const IntegerTiles* integer_tiles();
