@@ -43,8 +43,8 @@ METHOD = (
 )
 THREADS_PER_BUILD = 4  # one NVRTC keeps about so many busy
 EXPORTS_AT_ONCE = 8  # each runs its network in FP32, which takes gigabytes
-SILENCE_S = 400
-TURN_S = 90
+SILENCE_S = 900
+TURN_S = 600  # torch.compile takes minutes for the many graphs of Wan's decoder
 
 
 def rank_of(network: str, column: str) -> int:
