@@ -4,7 +4,7 @@
 // copies where a voxel is too narrow for that, or through registers for a prologue or to round to
 // TF32. With kRelays, the copy engine first brings the planes near for those registers.
 // Layer: InputFixed, in, input_fixed, kChannels, kChunkVectors, kGrouped, kHaloH, kHaloW,
-// kLoadsTogether, kPassesRegisters, kPhaseW, kPhases, kPrefetches, kRagged, kRelays, kSharedBytes,
+// kLoadsTogether, kPassesRegisters, kPhaseW, kPrefetches, kRagged, kRelays, kSharedBytes,
 // kSheetUnits, kSideBySide, kVectors, stride, voxels, x, x_map, x_pitch.
 #include "conv/fragments.cuh"
 #include "conv/marching/marching_tiles.cuh"
