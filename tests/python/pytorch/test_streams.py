@@ -324,8 +324,9 @@ def test_ten_thousand_frames_stay_right_and_level_on_a_gpu(precision, tolerance)
         engine.run(frame, out=y[number])
         if number == 500:
             torch.cuda.synchronize()
-            early = resident_pages()
+            early, free = resident_pages(), torch.cuda.mem_get_info()[0]
     torch.cuda.synchronize()
     assert resident_pages() - early < 256
+    assert torch.cuda.mem_get_info()[0] >= free  # nothing else may use the GPU meanwhile
     wanted = net(torch.cat(x.cpu().unbind(), 2))
     assert_close(torch.cat(y.cpu().unbind(), 2), wanted, atol=tolerance, rtol=tolerance)
