@@ -31,7 +31,7 @@ _TRIALS_OF_A_PATH = 3  # before it counts as one that the module refuses too
 
 
 @contextlib.contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
+def evaluating(module: nn.Module) -> Iterator[None]:
     training = [layer for layer in module.modules() if getattr(layer, "training", False)]
     by_mode = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
     if any(isinstance(layer, by_mode) for layer in training):
@@ -157,7 +157,7 @@ def compile_checked_on(
     calling, inputs = describe_call(module, smaller, {})
     options = {"tf32": allows_tf32(), "device": str(inputs[0].device), **options}
     flat, fixed = Flat(module, calling), Openings([], {})
-    with _evaluating(module):
+    with evaluating(module):
         try:
             first = _first_trial(flat, inputs, fixed, None)
         except Remembers as error:
@@ -213,7 +213,7 @@ def compile(
     if isinstance(data := options.get("calibrate"), Iterator):  # there may be several builds
         options["calibrate"] = list(itertools.islice(data, MOST_BATCHES))
 
-    with _evaluating(module), torch.inference_mode(False):
+    with evaluating(module), torch.inference_mode(False):
         try:
             return _compile_function(module, calling, inputs, dynamic, output_names, options)
         except Remembers as error:

@@ -5,13 +5,14 @@ import contextlib
 import dis
 import functools
 import logging
+import operator
 import re
 import site
 import sys
 import sysconfig
 import threading
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -182,7 +183,7 @@ def _parts(value: Any, sees_data: bool) -> Iterator[_Part]:
         yield _Part(_attributes(value, lambda: names).read, None)
     if issubclass(cls, _HOLDERS) or not _is_libraries(cls):
         if isinstance(space := getattr(value, "__dict__", None), dict):
-            yield _attributes(value, space.keys, space)
+            yield _Part(space.copy, _attributes(value, space.keys, space).write)
         members = (
             each for base in cls.__mro__ if not _is_libraries(base) for each in vars(base).values()
         )
@@ -213,6 +214,13 @@ def _is_same(first: Any, second: Any) -> bool:
     return type(first) is type(second) and isinstance(first, SCALARS) and bool(first == second)
 
 
+def _changed_keys(old: Members, new: Members) -> list[Any]:
+    if list(old) == list(new) and all(map(operator.is_, old.values(), new.values())):
+        return []  # quickly, since a decoder's thousands of parts are compared for each chunk
+    keys = {**old, **new}
+    return [key for key in keys if not _is_same(old.get(key, ABSENT), new.get(key, ABSENT))]
+
+
 def _readable(path: str) -> str:
     """Without the dicts that an nn.Module hides."""
     for hidden in ("_modules", "_parameters", "_buffers"):
@@ -224,8 +232,11 @@ def _readable(path: str) -> str:
 class Snapshot:
     """It follows containers, attributes, classes, closures, defaults and the user's globals."""
 
-    def __init__(self, roots: Mapping[str, Any], sees_data: bool = True) -> None:
-        """`sees_data` is whether it also notes which memory each tensor has."""
+    def __init__(
+        self, roots: Mapping[str, Any], sees_data: bool = True, skips: Container[object] = ()
+    ) -> None:
+        """`sees_data` is whether it also notes which memory each tensor has. It does not look
+        into what lies under the names of `skips`."""
         self._parts: list[tuple[str, _Part, Members]] = []
         self._seen: dict[int, Any] = {}
         waiting = collections.deque(roots.items())
@@ -237,7 +248,8 @@ class Snapshot:
             for part in _parts(value, sees_data):
                 members = part.read()
                 self._parts.append((path, part, members))
-                waiting.extend((part.path_of(key, path), each) for key, each in members.items())
+                followed = (key for key in members if not (type(key) is str and key in skips))
+                waiting.extend((part.path_of(key, path), members[key]) for key in followed)
 
     def members(self) -> Iterator[tuple[str, Any]]:
         """Everything that was held, by its path."""
@@ -245,13 +257,21 @@ class Snapshot:
             for key, value in members.items():
                 yield _readable(part.path_of(key, path)), value
 
-    def _changes(self) -> Iterator[tuple[str, _Part, Members]]:
+    def _changes(self) -> Iterator[tuple[list[Place], Members]]:
         for path, part, members in self._parts:
-            now = members if part.write is None else part.read()
-            for key in (*members, *now):
-                if not _is_same(members.get(key, ABSENT), now.get(key, ABSENT)):
-                    yield _readable(part.path_of(key, path)), part, members
-                    break
+            if part.write is not None and (keys := _changed_keys(members, part.read())):
+                yield (
+                    [Place(part, key, _readable(part.path_of(key, path))) for key in keys],
+                    members,
+                )
+
+    def held_at(self, place: Place) -> Any:
+        members = next(members for _, part, members in self._parts if part is place.part)
+        return members.get(place.key, ABSENT)
+
+    def replaced_places(self) -> list[Place]:
+        """Those that hold something else by now."""
+        return [each for places, _ in self._changes() for each in places if each.part.holds_objects]
 
     def holds(self, value: object) -> bool:
         return id(value) in self._seen
@@ -265,7 +285,7 @@ class Snapshot:
 
     def changed_places(self, is_written: Callable[[torch.Tensor], bool]) -> Iterator[Place]:
         """Those that hold something else by now, or a tensor whose values or memory changed."""
-        moved = {path for path, part, _ in self._changes() if not part.holds_objects}
+        moved = {first.path for (first, *_), _ in self._changes() if not first.part.holds_objects}
         for path, part, members in self._parts:
             if part.write is None or not part.holds_objects:
                 continue
@@ -279,9 +299,10 @@ class Snapshot:
                     yield Place(part, key, place)
 
     def first_change(self) -> str | None:
-        return next((path for path, _, _ in self._changes()), None)
+        return next((places[0].path for places, _ in self._changes()), None)
 
     def restore(self) -> None:
-        for _, part, members in self._changes():
-            assert part.write is not None
-            part.write(members)
+        for places, members in self._changes():
+            write = places[0].part.write
+            assert write is not None
+            write(members)

@@ -6,25 +6,31 @@ with its empty caches, becomes an engine when it is first met.
 """
 
 import collections
+import contextlib
 import copy
 import gc
 import json
-from typing import Any, TypeVar
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import nn
 
 from .._errors import InvalidError
 from .._options import LOG, Precision
-from ._compile import compile, compile_checked_on
+from ._compile import compile, compile_checked_on, evaluating
 from ._convert import check_options
 from ._corner import can_check, corner_of
+from ._decoder_past import PAST, Turn, WithPast, refill, watch
 from ._memory import SHORTAGES
 from ._module import CompiledModule
-from ._packing import packed, unpacked
+from ._packing import packed, unpacked, viewed
+from ._snapshot import Snapshot
 from ._trees import Flattener, leaves_in, mapped, tensors_in
 
 Autoencoder = TypeVar("Autoencoder", bound=nn.Module)
+Change = Callable[[torch.Tensor], torch.Tensor]
 
 _MOST_ENGINES = 8  # a size of picture takes three to five
 _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -32,6 +38,17 @@ _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 def _is_cache(argument: object) -> bool:
     return isinstance(argument, list | dict)
+
+
+def _in_caches(change: Change, rest: dict[Any, Any]) -> dict[Any, Any]:
+    return {key: mapped(change, each) if _is_cache(each) else each for key, each in rest.items()}
+
+
+def _in_result(change: Change, result: Any) -> Any:
+    """A decoder may return its caches beside its picture."""
+    if type(result) is not tuple:
+        return result
+    return tuple(_in_caches(change, dict(enumerate(result))).values())
 
 
 class _Chunk(nn.Module):
@@ -53,13 +70,11 @@ class _Chunk(nn.Module):
             is_wide = self._stored is not None and tensor.dtype == torch.float32
             return packed(tensor.to(self._stored) if is_wide else tensor)
 
-        given = {key: mapped(read, each) if _is_cache(each) else each for key, each in rest.items()}
+        given = _in_caches(read, rest)
         before = {key: leaves_in(each) for key, each in given.items()}
         args = [each for key, each in given.items() if isinstance(key, int)]
         kwargs = {key: each for key, each in given.items() if isinstance(key, str)}
-        result = self.decoder(latents, *args, **kwargs)
-        if type(result) is tuple:
-            result = tuple(mapped(written, each) if _is_cache(each) else each for each in result)
+        result = _in_result(written, self.decoder(latents, *args, **kwargs))
         changed = {
             key: mapped(written, each)
             for key, each in given.items()
@@ -84,20 +99,26 @@ class _InOwnType(nn.Module):
         return result.to(latents.dtype) if torch.is_tensor(result) else result
 
 
-def _taking(decoder: nn.Module, latents: torch.Tensor, rest: dict[Any, Any]) -> nn.Module:
+def _taking(
+    decoder: nn.Module, turn: Turn, latents: torch.Tensor, rest: dict[Any, Any]
+) -> nn.Module:
     """Under autocast the latents' type is not the weights', and a decoder may name either."""
     own = next(decoder.parameters(), latents).dtype
     if own == latents.dtype:
-        return decoder
+        return WithPast(decoder, turn)
+    between_casts = _InOwnType(WithPast(decoder, turn), own)
+    if turn.has_past:  # whose places are not a copy's
+        return between_casts
     narrow = copy.deepcopy(decoder).to(latents.dtype)
+    trial = Turn(watch(narrow))
     try:
         with torch.no_grad():
-            _Chunk(narrow, None)(latents.clone(), rest)
+            _Chunk(WithPast(narrow, trial), None)(latents.clone(), rest)
     except SHORTAGES:
-        return narrow
+        pass
     except RuntimeError:
-        return _InOwnType(decoder, own)
-    return narrow
+        return between_casts
+    return between_casts if trial.has_past else WithPast(narrow, turn)
 
 
 def _recurs(chunk: _Chunk, latents: torch.Tensor, rest: dict[Any, Any]) -> bool:
@@ -109,44 +130,71 @@ def _recurs(chunk: _Chunk, latents: torch.Tensor, rest: dict[Any, Any]) -> bool:
     return not left or left == [each.shape for each in tensors_in(rest)]
 
 
+class _Kind(NamedTuple):
+    module: CompiledModule
+    turn: Turn
+
+
 class _Decoding:
     """Takes the place of the decoder's forward()."""
 
     def __init__(self, decoder: nn.Module, options: dict[str, Any]) -> None:
         self._decoder, self._options = decoder, options
-        self._engines: collections.OrderedDict[str, CompiledModule] = collections.OrderedDict()
+        earlier = vars(decoder).get("forward")
+        self._own_forward: Any = earlier._own_forward if isinstance(earlier, _Decoding) else earlier
+        self._first: Snapshot | None = None
+        self._engines: collections.OrderedDict[object, _Kind] = collections.OrderedDict()
 
     def __call__(self, latents: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
-        rest: dict[Any, Any] = dict(enumerate(args))
-        rest.update(kwargs)
-        result, changed = self._engine_for(latents, rest)(latents, rest)
+        self._first = self._first or watch(self._decoder)
+        turn = Turn(self._first)
+        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs, PAST: turn.tensors()}
+        rest = _in_caches(packed, given)
+        kind = self._kind_of(turn, latents, rest)
+        result, changed = kind.module(latents, rest)
         for key, content in changed.items():
-            rest[key].clear()
-            (rest[key].extend if isinstance(content, list) else rest[key].update)(content)
-        return result
+            refill(given[key], mapped(viewed, content))
+        kind.turn.leave(given[PAST])
+        return _in_result(viewed, result)
 
-    def _engine_for(self, latents: torch.Tensor, rest: dict[Any, Any]) -> CompiledModule:
+    def _kind_of(self, turn: Turn, latents: torch.Tensor, rest: dict[Any, Any]) -> _Kind:
         flattener = Flattener({})
         outline = flattener.add((latents, rest), "the decoder's argument")
         forms = [(each.shape, str(each.dtype), str(each.device)) for each in flattener.tensors]
-        key = json.dumps([outline, forms])
+        key = json.dumps([outline, forms]), turn.kind
         # Each kind of chunk works in gigabytes, and only one runs at a time.
-        for other, module in self._engines.items():
+        for other, kind in self._engines.items():
             if other != key:
-                module._free_working_memory()
+                kind.module._free_working_memory()
         if key not in self._engines:
             if len(self._engines) == _MOST_ENGINES:
                 self._engines.popitem(last=False)
-            with torch.inference_mode(False), torch.autocast(latents.device.type, enabled=False):
-                self._engines[key] = self._compile(latents, rest)
+            with (
+                torch.inference_mode(False),
+                torch.autocast(latents.device.type, enabled=False),
+                self._standing_aside(),
+                evaluating(self._decoder),
+            ):
+                self._engines[key] = _Kind(self._compile(turn, latents, rest), turn)
             gc.collect()  # the checks' results are gigabytes, and lie in cycles
         self._engines.move_to_end(key)
         return self._engines[key]
 
-    def _compile(self, latents: torch.Tensor, rest: dict[Any, Any]) -> CompiledModule:
+    @contextlib.contextmanager
+    def _standing_aside(self) -> Iterator[None]:
+        attributes = vars(self._decoder)
+        attributes["forward"] = self._own_forward or types.MethodType(
+            type(self._decoder).forward, self._decoder
+        )
+        try:
+            yield
+        finally:
+            attributes["forward"] = self
+
+    def _compile(self, turn: Turn, latents: torch.Tensor, rest: dict[Any, Any]) -> CompiledModule:
         LOG.info("compiling the decoder for a chunk of %s", list(latents.shape))
         example = mapped(_outside_inference, (latents, rest))
-        decoder = _taking(self._decoder, *example)
+        decoder = _taking(self._decoder, turn, *example)
         is_wide = latents.dtype == torch.float32 and not latents.is_cpu
         chunk = _Chunk(decoder, _HALVES.get(self._options["precision"]) if is_wide else None)
         corner = None if can_check(chunk, example) else corner_of(example)
@@ -175,10 +223,8 @@ def compile_vae(
         raise InvalidError(f"{taken} follow from the latents, and are no options of compile_vae")
     options["precision"] = precision
     check_options(options)
-    if isinstance(earlier := vars(decoder).get("forward"), _Decoding):
-        decoder = earlier._decoder
     fast, fast_decoder = copy.copy(vae), copy.copy(decoder)
-    vars(fast_decoder)["forward"] = _Decoding(decoder, options)
+    vars(fast_decoder)["forward"] = _Decoding(fast_decoder, options)
     fast._modules = {**vae._modules, "decoder": fast_decoder}
     if getattr(fast, "use_tiling", False):
         vars(fast)["use_tiling"] = False

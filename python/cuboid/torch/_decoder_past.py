@@ -1,0 +1,135 @@
+"""What a decoder holds that changes between chunks, as an argument of its engines.
+
+The past stays in its attributes, since the autoencoder sets flags and clears caches there.
+"""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._errors import UnsupportedError
+from ._past import Layout, NotKept, Past
+from ._snapshot import Snapshot, set_places
+
+PAST = "cuboid_past"  # the keyword
+_IGNORED = ("training", "forward")  # which compiling itself changes
+# Weights and hooks, which are most of what a module holds.
+_FIXED = vars(nn.Module()).keys() - {"_buffers", "_modules"}
+_BACKEND = 'use torch.compile(vae.decoder, backend="cuboid")'
+
+
+def watch(decoder: nn.Module) -> Snapshot:
+    return Snapshot({"decoder": decoder}, sees_data=False, skips=_FIXED)
+
+
+def _is_refillable(value: object) -> bool:
+    return isinstance(value, list | dict | collections.deque) or Snapshot.is_plain_object(value)
+
+
+def refill(holder: Any, content: Any) -> None:
+    """In place, since the autoencoder holds it too."""
+    if not isinstance(holder, list | dict | collections.deque):
+        holder, content = vars(holder), vars(content)
+    holder.clear()
+    (holder.update if isinstance(holder, dict) else holder.extend)(content)
+
+
+def _changed_since(first: Snapshot) -> Past:
+    past = Past(first)
+    past.places = [place for place in first.replaced_places() if place.key not in _IGNORED]
+    return past
+
+
+def _taken(past: Past) -> tuple[Layout, list[torch.Tensor]]:
+    try:
+        return past.take()
+    except NotKept as error:
+        raise UnsupportedError(
+            f"{error}, but engines can hand on only tensors, numbers and containers of those"
+        ) from None
+
+
+class Turn:
+    """One kind of call: how the decoder differs from `first` before it, and after it."""
+
+    def __init__(self, first: Snapshot) -> None:
+        self._first, self._given = first, _changed_since(first)
+        self._layout = _taken(self._given)[0]
+        self._left: tuple[Past, Layout] | None = None
+        holders: dict[int, str] = {}
+        for place in self._given.places:
+            value = place.get()
+            if _is_refillable(value) and holders.setdefault(id(value), place.path) != place.path:
+                raise UnsupportedError(
+                    f"{holders[id(value)]} and {place.path} are one {type(value).__name__}, which "
+                    f"engines would part; give each its own, or {_BACKEND}"
+                )
+
+    @property
+    def has_past(self) -> bool:
+        return bool(self._given.places or (self._left and self._left[0].places))
+
+    @property
+    def kind(self) -> tuple[tuple[str, ...], Layout]:
+        return tuple(place.path for place in self._given.places), self._layout
+
+    def tensors(self) -> list[torch.Tensor]:
+        return self._given.take()[1]
+
+    def run(self, call: Callable[[], Any], tensors: list[torch.Tensor]) -> Any:
+        """Starts from `tensors`, and puts there what the call left. The decoder stays as it was."""
+        before = [place.get() for place in self._given.places]
+        self._given.put(self._layout, [each.clone() for each in tensors])
+        # The first run is PyTorch's own. In an export, all the buffers would seem to have changed.
+        left = self._left[0] if self._left else Past(self._first)
+        try:
+            result = call() if self._left else self._find_places(call, left)
+            layout, tensors[:] = _taken(left)
+            self._left = left, layout
+            return result
+        finally:
+            set_places(left.places, [self._first.held_at(place) for place in left.places])
+            set_places(self._given.places, before)
+
+    def _find_places(self, call: Callable[[], Any], left: Past) -> Any:
+        held = {path: each for path, each in self._first.members() if torch.is_tensor(each)}
+        versions = {path: each._version for path, each in held.items() if not each.is_inference()}
+        try:
+            result = call()
+        finally:
+            changed = _changed_since(self._first).places
+            left.places = changed + [each for each in self._given.places if each not in changed]
+        for path, version in versions.items():
+            if held[path]._version != version:
+                raise UnsupportedError(
+                    f"the decoder writes into {path}, which engines cannot follow; assign a new "
+                    f"tensor to it, or {_BACKEND}"
+                )
+        return result
+
+    def leave(self, tensors: Sequence[torch.Tensor]) -> None:
+        """Puts what an engine gave where the decoder's own code would have."""
+        assert self._left is not None
+        past, layout = self._left
+        before = [place.get() for place in past.places]
+        past.put(layout, tensors)
+        for place, old in zip(past.places, before, strict=True):
+            new = place.get()
+            if new is not old and type(new) is type(old) and _is_refillable(old):
+                refill(old, new)
+                set_places([place], [old])
+
+
+class WithPast(nn.Module):
+    """Takes the past as one more cache, and keeps none."""
+
+    def __init__(self, decoder: nn.Module, turn: Turn) -> None:
+        super().__init__()
+        self.decoder, self._turn = decoder, turn
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        tensors = kwargs.pop(PAST)
+        return self._turn.run(lambda: self.decoder.forward(*args, **kwargs), tensors)
