@@ -31,6 +31,15 @@ bool is_plain_number(const Instruction& step) {
   return step.op == kConstant && std::abs(step.real) > 1e-12 && std::abs(step.real) < 1e12;
 }
 
+// As the mask is that transformers exports for a model that masks nothing.
+std::optional<double> only_value(const Tensor* tensor) {
+  if (tensor == nullptr || tensor->count() == 0) return std::nullopt;
+  for (int64_t i = 1; i < tensor->count(); ++i) {
+    if (tensor->real(i) != tensor->real(0)) return std::nullopt;
+  }
+  return tensor->real(0);
+}
+
 Shape long_extents(Shape shape) {
   std::erase(shape, Dim(1));
   return shape;
@@ -65,6 +74,8 @@ int ScoreExpr::product(double scale) {
 
 // Masks are often filled twice, once where a condition holds and once where it does not.
 int ScoreExpr::selected(int condition, int chosen, int otherwise) {
+  if (expr_.code[condition].op == kConstant)
+    return expr_.code[condition].integer != 0 ? chosen : otherwise;
   if (expr_.code[condition].op == kNot)
     return selected(expr_.code[condition].arguments[0], otherwise, chosen);
   const auto branch = [&](int index, int side) {
@@ -98,6 +109,7 @@ int ScoreExpr::applied(ScalarOp op, const std::array<int, 3>& arguments) {
   if (op == kEqual && expr_.code[first].op == kSub && is_zero(second) && is_finite_term(left[0]) &&
       is_finite_term(left[1]))
     return expr_.apply(kEqual, left[0], left[1]);
+  if (op == kAdd && (is_zero(first) || is_zero(second))) return is_zero(first) ? second : first;
   if (op == kAdd && expr_.code[second].op == kSelect) {
     const auto [condition, chosen, otherwise] = expr_.code[second].arguments;
     if (is_zero(chosen))
@@ -154,6 +166,8 @@ std::optional<int> ScoreExpr::stored(const Stacked& term) {
   } else if (type != stand_in(type)) {
     return std::nullopt;
   }
+  if (const std::optional<double> value = only_value(edit_.constant(term.value)))
+    return bounded(expr_.real(*value, stand_in(type)), bound);
   const auto is_same = [&](const Stacked& other) {
     return other.value == term.value && other.own == term.own && other.batch == term.batch;
   };

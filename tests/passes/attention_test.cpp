@@ -52,6 +52,20 @@ TEST_F(FindAttention, TakesInAnyFunctionOfTheScores) {
             "Attention{score=$0}");
 }
 
+TEST_F(FindAttention, DropsAMaskThatHidesNothing) {
+  const auto masked = [&](const Extents& hidden) {
+    Tensor is_seen(DType::kBool, {1, 1, 1, 7});
+    for (int64_t key = 0; key < 7; ++key)
+      is_seen.set_integer(key, std::ranges::count(hidden, key) == 0 ? 1 : 0);
+    const ValueId mask = g.add_constant(is_seen);
+    const ValueId bias = g.map(kSelect, {mask, g.scalar(0, 4), g.scalar(-HUGE_VAL, 4)});
+    return result({with([&](ValueId s) { return g.map(kAdd, {s, bias}); })}) + "\n" +
+           result({with([&](ValueId s) { return g.map(kSelect, {mask, s, g.scalar(-1e4, 4)}); })});
+  };
+  EXPECT_EQ(masked({}), "Attention{score=$0}\nAttention{score=$0}");
+  EXPECT_EQ(masked({6}), "Attention{score=add($0, $1)}\nAttention{score=select($1, $0, -10000)}");
+}
+
 TEST_F(FindAttention, ComputesAMaskFromItsVectors) {
   const ValueId regions = g.cast(g.input({2, 7}, DType::kI32), DType::kF32);
   EXPECT_THAT(
