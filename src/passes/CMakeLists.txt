@@ -6,5 +6,5 @@ cuboid_component(passes
           histories.cpp streams/derive.cpp streams/flows.cpp streams/frame_rules.cpp
           streams/edges.cpp streams/time_rules.cpp
           attention.cpp batch_axes.cpp projections.cpp query_terms.cpp row_moves.cpp row_norms.cpp
-          score_expr.cpp
+          rotary.cpp score_expr.cpp
   USES ir reference)

@@ -54,6 +54,10 @@ std::vector<Pass> pipeline(const PipelineOptions& options, const Optimiser& for_
       {"recognise_group_norms", recognise_group_norms},
       {"matmul_to_conv", matmul_to_conv, Need::kRequired},
       {"recognise_attention", recognise_attention},
+      {"recognise_rotations", recognise_rotations},
+      {"share_repeats", share_repeats()},
+      {"simplify_movement", simplify_movement},
+      {"fold_constants", fold_constants()},
 
       // Channels last.
       {"sink_transposes", sink_transposes()},

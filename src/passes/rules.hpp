@@ -44,6 +44,9 @@ Replacement recognise_row_norms(Rewriter& edit, const Node& node);
 // attention.cpp
 Replacement recognise_attention(Rewriter& edit, const Node& node);
 
+// rotary.cpp
+Replacement recognise_rotations(Rewriter& edit, const Node& node);
+
 // projections.cpp
 Rule join_projections();
 

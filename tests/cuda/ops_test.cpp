@@ -97,6 +97,18 @@ TEST(Movement, GatherAndScatter) {
   expect_right(g);
 }
 
+TEST(Movement, GatherOfChannels) {
+  for (const Precision precision : {Precision::kFp32, Precision::kFp16}) {
+    GraphBuilder g;
+    const ValueId x = g.add(Slice{{{0, 37}, {0, 3}, {8, 24}}}, {g.input({37, 3, 40})});
+    for (const Extents& extents : {Extents{1, 1, 24}, {37, 1, 12}, {1, 3, 7}}) {
+      const ValueId taken = g.add(Gather{2}, {x, g.random(extents, -24, 24, DType::kI32)});
+      g.output(g.map(kMul, {taken, g.random({37, 1, extents.back()})}));
+    }
+    expect_right(g, {.precision = precision});
+  }
+}
+
 TEST(Lines, Reductions) {
   GraphBuilder g;
   const ValueId x = g.input({3, 700, 5});

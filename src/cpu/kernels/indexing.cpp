@@ -89,13 +89,28 @@ class GatherKernel final : public Kernel {
       line.seek(at);
       index.seek(at);
       while (at < end) {
-        const int64_t length =
-            copies_rows ? std::min({end - at, line.run_length(), index.run_length()}) : 1;
-        const int64_t position = indices[index.offset()];
-        const int64_t offset =
-            line.offset() + ((position < 0 ? position + extent : position) * axis_stride_);
-        std::memcpy(target + (at * element_bytes_), source + (offset * element_bytes_),
-                    length * element_bytes_);
+        const int64_t length = std::min({end - at, line.run_length(), index.run_length()});
+        const Index* positions = indices + index.offset();
+        const int64_t line_start = line.offset();
+        const int64_t line_step = line.run_stride();
+        const int64_t index_step = index.run_stride();
+        const int64_t axis_stride = axis_stride_;
+        const auto copy = [=](int64_t count, int64_t bytes, int64_t element_bytes) {
+          for (int64_t i = 0; i < count; ++i) {
+            const int64_t position = positions[i * index_step];
+            const int64_t offset = line_start + (i * line_step) +
+                                   ((position < 0 ? position + extent : position) * axis_stride);
+            std::memcpy(target + ((at + i) * element_bytes), source + (offset * element_bytes),
+                        bytes);
+          }
+        };
+        if (copies_rows) {
+          copy(1, length * element_bytes_, element_bytes_);
+        } else if (element_bytes_ == sizeof(float)) {
+          copy(length, sizeof(float), sizeof(float));  // a known size needs no call
+        } else {
+          copy(length, element_bytes_, element_bytes_);
+        }
         line.advance(length);
         index.advance(length);
         at += length;

@@ -1,5 +1,7 @@
-// The elements of a vector share their index, so it is wider than one only where rows move whole.
-// Layer: X, kWidth, channels, indices, indices_offset, x, x_offset, x_step.
+// The elements of a vector share their index where rows move whole, and their row where channels
+// are taken.
+// Layer: X, kTakesChannels, kWidth, channels, indices, indices_offset, indices_step, x, x_offset,
+// x_step.
 #include "common/row_items.cuh"
 #include "move/indexing.cuh"
 
@@ -9,11 +11,22 @@ KERNEL(Layer::kThreads, 1) {
   const RowItem item = this_item(layer);
   if (!item.exists) return;
   const Index element = item.row * layer.channels() + item.channel;
-  Index index;
+  const auto* indices = layer.indices() + layer.indices_offset(element);
+  const auto* line = layer.x() + layer.x_offset(element);
+  Index index[kWidth];
   Wide<Layer::X> values[kWidth] = {};
-  if (resolve_index(layer, layer.indices()[layer.indices_offset(element)], index)) {
-    const auto stored =
-        load_vector<kWidth>(layer.x() + layer.x_offset(element) + index * layer.x_step());
+  if (Layer::kTakesChannels) {
+    bool is_valid = true;
+    UNROLL
+    for (int i = 0; i < kWidth; ++i)
+      is_valid &= resolve_index(layer, indices[i * layer.indices_step()], index[i]);
+    if (is_valid) {
+      UNROLL
+      for (int i = 0; i < kWidth; ++i)
+        values[i] = load_vector<1>(line + index[i] * layer.x_step())[0];
+    }
+  } else if (resolve_index(layer, *indices, index[0])) {
+    const auto stored = load_vector<kWidth>(line + index[0] * layer.x_step());
     UNROLL
     for (int i = 0; i < kWidth; ++i) values[i] = stored[i];
   }

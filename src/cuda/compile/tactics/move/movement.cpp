@@ -9,6 +9,9 @@
 namespace cuboid::cuda {
 namespace {
 
+constexpr int64_t kFloatsPerUnit = 4;
+constexpr int64_t kHalvesPerUnit = 8;
+
 void remove_axis(View& view, int axis) {
   if (axis == view.rank() - 1) view.padding = 0;
   view.shape.erase(view.shape.begin() + axis);
@@ -92,8 +95,6 @@ Kernel map_kernel(const Expr& expr, const std::vector<View>& operands, const Vie
   const Dim channels = views[0].channels();
   const bool has_narrow_type = std::any_of(
       views.begin(), views.end(), [](const View& view) { return size_bytes(view.type) <= 2; });
-  constexpr int64_t kFloatsPerUnit = 4;
-  constexpr int64_t kHalvesPerUnit = 8;
   int64_t width = has_narrow_type || transposes ? kHalvesPerUnit : kFloatsPerUnit;
   if (const Dim room = channels + views[0].padding; room.is_constant()) {
     width = std::min<int64_t>(width, std::bit_ceil(static_cast<uint64_t>(room.value())));
@@ -187,6 +188,9 @@ void define_lines(KernelSource& source, const std::string& name, const View& vie
 Kernel gather_kernel(const Gather& op, const View& x, const View& indices, const Output& output) {
   const View& target = output.target;
   const bool takes_rows = op.axis + 1 < x.rank() && indices.channels() == 1;
+  const bool takes_channels = op.axis + 1 == x.rank() && target.channels().is_constant();
+  const int64_t channel_width =
+      takes_channels ? std::gcd(target.channels().value(), kHalvesPerUnit) : 1;
   View line_starts = x;
   line_starts.shape[op.axis] = 1;
   KernelSource source("move/gather.cuh");
@@ -196,10 +200,12 @@ Kernel gather_kernel(const Gather& op, const View& x, const View& indices, const
   source.size("x_step", x.strides_elems[op.axis]);
   source.offsets("x_offset", target.shape, broadcast(line_starts, target.shape).strides_elems);
   source.offsets("indices_offset", target.shape, broadcast(indices, target.shape).strides_elems);
+  source.size("indices_step", indices.strides_elems.back());
+  source.flag("kTakesChannels", channel_width > 1);
   source.input("x", x);
   source.input("indices", indices);
   source.status_pointer();
-  return finish_row_items(source, output, takes_rows ? widest_vector(x) : 1);
+  return finish_row_items(source, output, takes_rows ? widest_vector(x) : channel_width);
 }
 
 }  // namespace cuboid::cuda
