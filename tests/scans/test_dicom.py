@@ -118,6 +118,7 @@ def test_a_folder_as_an_archive_exports_it(cuboid, tmp_path):
     for name in ("rtplan.dcm", "test-SR.dcm", "rtdose.dcm", "dicomdirtests/DICOMDIR"):
         shutil.copy(SAMPLES / name, tmp_path / "export")
     (study / "README.txt").write_text("text")
+    (study / "SE2" / "LOCKFILE").touch()
     assert_array_equal(read(cuboid, "export")[0], VOXELS)
     assert "not 2 scout(s)" in cuboid.said and "ITK's order, LPS" in cuboid.said
     assert_array_equal(read(cuboid, "export", "--orient=LAS")[0], VOXELS[:, ::-1])
@@ -211,8 +212,7 @@ def test_slices_are_not_channels(cuboid, tmp_path):
 
 def test_a_last_slice_that_is_cut_anywhere_is_noticed(cuboid, tmp_path):
     content = save_series(tmp_path / "whole", slices())[-1].read_bytes()
-    sizes = [*range(132, len(content), 23), content.index(b"\x28\0\2\0US"), len(content) - 1]
-    for size in sizes:
+    for size in range(len(content)):
         shutil.copytree(tmp_path / "whole", tmp_path / "in" / str(size))
         (tmp_path / "in" / str(size) / "IM4").write_bytes(content[:size])
     model = nearest_level_model(tmp_path / "net.onnx")

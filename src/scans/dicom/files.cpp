@@ -96,22 +96,37 @@ std::string ending_of(const fs::path& path) {
   return ending.find_first_not_of(".0123456789") == std::string::npos ? "" : ending;
 }
 
+// What the slices of a series have in common, such as "SE2/IM".
+std::string without_numbers(const fs::path& path) {
+  std::string name = path.filename();
+  std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
+  return path.parent_path() / name;
+}
+
 Listing list_folder(const std::string& folder) {
   Listing listing;
   std::set<std::string> endings;
+  std::set<std::string> patterns;
+  std::vector<File> others;
   each_file(folder, [&](const fs::path& path) {
     const std::string name = path.lexically_relative(folder);
     if (lower_case(path.filename().string()) == "dicomdir") return true;
     if (ending_of(path) == ".dcm" || is_dicom_file(path)) {
       listing.files.push_back({path, name});
       endings.insert(ending_of(path));
+      patterns.insert(without_numbers(path));
     } else {
-      listing.strays.push_back(name);
+      others.push_back({path, name});
     }
     return true;
   });
-  std::erase_if(listing.strays,
-                [&](const auto& name) { return !endings.contains(ending_of(name)); });
+  for (File& other : others) {
+    if (patterns.contains(without_numbers(other.path))) {
+      listing.files.push_back(std::move(other));  // a slice that lost its start, or is empty
+    } else if (endings.contains(ending_of(other.path))) {
+      listing.strays.push_back(other.name);
+    }
+  }
   std::ranges::sort(listing.files, {}, &File::path);
   std::ranges::sort(listing.strays);
   if (listing.files.empty()) fail("it is a folder, and holds no DICOM file");

@@ -198,11 +198,17 @@ bool is_volume(const Stack& stack) {
          stack.header().text("ImageType").find("LOCALIZER") == std::string::npos;
 }
 
-// A slice that is cut short before its size would otherwise pass for a report.
+// A slice that is cut short before the last of what sorts it into its stack would otherwise pass
+// for a report, or for a picture apart.
 void check_none_is_cut(const std::vector<File>& files, const DataSet& chosen) {
+  constexpr auto kNeeded =
+      std::to_array<Tag>({"Rows", "BitsAllocated", "PerFrameFunctionalGroupsSequence"});
   for (const File& file : files) {
     const std::string kind = class_of(file.header);
-    if (file.header.find("Rows") == nullptr && (kind.empty() || kind == class_of(chosen)))
+    const bool is_cut = std::ranges::any_of(kNeeded, [&](Tag tag) {
+      return file.header.find(tag) == nullptr && chosen.find(tag) != nullptr;
+    });
+    if (is_cut && (kind.empty() || kind == class_of(chosen)))
       about(file, [] {
         fail("it has no picture, and may be truncated; copy it again, or move it away");
       });
