@@ -34,7 +34,8 @@ MODERN_HEADLINE = {
     "resenc_unet": "nnU-Net's ResEnc",
     "wan_decoder": "Wan's video decoder",
 }
-MODERN = (*MODERN_HEADLINE, "mvit_v2_s")
+OTHER_TRANSFORMERS = ("unetr", "timesformer", "vivit", "vjepa2_l")
+MODERN = (*MODERN_HEADLINE, "mvit_v2_s", *OTHER_TRANSFORMERS)
 
 
 @dataclass(frozen=True)

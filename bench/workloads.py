@@ -27,15 +27,28 @@ def _swin_unetr() -> nn.Module:
     return SwinUNETR(in_channels=1, out_channels=14, feature_size=48)
 
 
-class _VideoMae(nn.Module):
-    def __init__(self) -> None:
-        from transformers import VideoMAEConfig, VideoMAEForVideoClassification
+def _unetr() -> nn.Module:
+    from monai.networks.nets.unetr import UNETR
+
+    return UNETR(in_channels=1, out_channels=14, img_size=96)
+
+
+class _VideoClassifier(nn.Module):
+    """One of transformers' families, at its usual size, with the classes of Kinetics."""
+
+    def __init__(self, family: str) -> None:
+        from transformers import AutoConfig, AutoModelForVideoClassification
 
         super().__init__()
-        self.classifier = VideoMAEForVideoClassification(VideoMAEConfig(num_labels=400))
+        config = AutoConfig.for_model(family, num_labels=400)
+        self.classifier = AutoModelForVideoClassification.from_config(config)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.classifier(pixel_values=x).logits
+        return self.classifier(x).logits
+
+
+def _transformers(family: str) -> Callable[[], nn.Module]:
+    return lambda: _VideoClassifier(family)
 
 
 def _resenc_unet() -> nn.Module:
@@ -104,7 +117,9 @@ WORKLOADS = {
 TRANSFORMERS = {
     "swin_unetr": Workload(_swin_unetr, {"x": (1, 1, 96, 96, 96)}),
     "swin3d_t": Workload(_torchvision("swin3d_t"), {"x": (1, 3, 32, 224, 224)}),
-    "videomae_b": Workload(_VideoMae, {"x": (4, 16, 3, 224, 224)}, can_replay=False),
+    "videomae_b": Workload(
+        _transformers("videomae"), {"x": (4, 16, 3, 224, 224)}, can_replay=False
+    ),
     "mvit_v2_s": Workload(
         _torchvision("mvit_v2_s"), {"x": (1, 3, 16, 224, 224)}, needs_dynamo=True, can_replay=False
     ),
@@ -112,6 +127,12 @@ TRANSFORMERS = {
 MODERN = TRANSFORMERS | {
     "resenc_unet": Workload(_resenc_unet, {"x": (1, 1, 128, 128, 128)}),
     "wan_decoder": Workload(_WanDecoder, {"x": (1, 16, 3, 60, 104)}, needs_dynamo=True),
+    # Other transformers, to see that the gain carries.
+    "unetr": Workload(_unetr, {"x": (1, 1, 96, 96, 96)}),
+    "timesformer": Workload(_transformers("timesformer"), {"x": (4, 8, 3, 224, 224)}),
+    # In a capture, transformers gives it a mask, which costs far more than the host's calls.
+    "vivit": Workload(_transformers("vivit"), {"x": (1, 32, 3, 224, 224)}, can_replay=False),
+    "vjepa2_l": Workload(_transformers("vjepa2"), {"x": (1, 16, 3, 256, 256)}),
 }
 WORKLOADS |= MODERN
 

@@ -35,7 +35,7 @@ def test_a_wrong_result_has_no_time_and_leaves_no_mean(tmp_path, error):
 def test_the_modern_headline_is_the_mean_of_five_networks(tmp_path):
     results = Results(tmp_path / "results.json")
     results.describe(Results(RESULTS).content["setup"])
-    for network, peer_ms in zip(MODERN, (1, 2, 4, 8, 16, 1000), strict=True):
+    for network, peer_ms in itertools.zip_longest(MODERN, (1, 2, 4, 8, 16), fillvalue=1000):
         results.set(network, "fp16", checked(2, 1e-3))
         results.set(network, "compiled", checked(peer_ms, 1e-3))
     blocks = Pages(results).modern_blocks()
