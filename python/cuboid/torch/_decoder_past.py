@@ -12,7 +12,7 @@ from torch import nn
 
 from .._errors import UnsupportedError
 from ._past import Layout, NotKept, Past
-from ._snapshot import Snapshot, set_places
+from ._snapshot import SCALARS, Place, Snapshot, set_places
 
 PAST = "cuboid_past"  # the keyword
 _IGNORED = ("training", "forward")  # which compiling itself changes
@@ -23,10 +23,6 @@ _BACKEND = 'use torch.compile(vae.decoder, backend="cuboid")'
 
 def watch(decoder: nn.Module) -> Snapshot:
     return Snapshot({"decoder": decoder}, sees_data=False, skips=_FIXED)
-
-
-def _is_refillable(value: object) -> bool:
-    return isinstance(value, list | dict | collections.deque) or Snapshot.is_plain_object(value)
 
 
 def refill(holder: Any, content: Any) -> None:
@@ -62,11 +58,20 @@ class Turn:
         holders: dict[int, str] = {}
         for place in self._given.places:
             value = place.get()
-            if _is_refillable(value) and holders.setdefault(id(value), place.path) != place.path:
+            if self._is_copied(value) and holders.setdefault(id(value), place.path) != place.path:
                 raise UnsupportedError(
                     f"{holders[id(value)]} and {place.path} are one {type(value).__name__}, which "
                     f"engines would part; give each its own, or {_BACKEND}"
                 )
+
+    def _is_copied(self, value: object) -> bool:
+        """Whether a layout gives a copy of it, in which the autoencoder has no share."""
+        if isinstance(value, list | dict | collections.deque):
+            return True
+        is_object = Snapshot.is_plain_object(value) and not isinstance(
+            value, (torch.Tensor, *SCALARS)
+        )
+        return is_object and not self._first.holds(value)
 
     @property
     def has_past(self) -> bool:
@@ -97,11 +102,14 @@ class Turn:
     def _find_places(self, call: Callable[[], Any], left: Past) -> Any:
         held = {path: each for path, each in self._first.members() if torch.is_tensor(each)}
         versions = {path: each._version for path, each in held.items() if not each.is_inference()}
+        given = [(place, self._content(place)) for place in self._given.places]
         try:
             result = call()
         finally:
+            # What it only reads, such as a buffer that was moved, must not come back rounded.
             changed = _changed_since(self._first).places
-            left.places = changed + [each for each in self._given.places if each not in changed]
+            left.places = [place for place in changed if place not in self._given.places]
+            left.places += [place for place, old in given if self._content(place)[0] != old[0]]
         for path, version in versions.items():
             if held[path]._version != version:
                 raise UnsupportedError(
@@ -109,6 +117,13 @@ class Turn:
                     f"tensor to it, or {_BACKEND}"
                 )
         return result
+
+    def _content(self, place: Place) -> tuple[object, list[torch.Tensor]]:
+        """What changes with any write, and the tensors that keep its ids apart."""
+        past = Past(self._first)
+        past.places = [place]
+        layout, tensors = _taken(past)
+        return (layout, [(id(each), each._version) for each in tensors]), tensors
 
     def leave(self, tensors: Sequence[torch.Tensor]) -> None:
         """Puts what an engine gave where the decoder's own code would have."""
@@ -118,7 +133,8 @@ class Turn:
         past.put(layout, tensors)
         for place, old in zip(past.places, before, strict=True):
             new = place.get()
-            if new is not old and type(new) is type(old) and _is_refillable(old):
+            is_lent = self._is_copied(old) and not self._first.holds(old)
+            if is_lent and self._is_copied(new) and type(new) is type(old):
                 refill(old, new)
                 set_places([place], [old])
 

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dis
+import enum
 import functools
 import logging
 import operator
@@ -23,7 +24,18 @@ from ._flow import storages_in
 
 Members: TypeAlias = dict[Any, Any]
 
-SCALARS = (type(None), int, float, complex, str, bytes, np.generic, torch.dtype, torch.device)
+SCALARS = (
+    type(None),
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    enum.Enum,
+    np.generic,
+    torch.dtype,
+    torch.device,
+)
 _LIBRARIES = {*sys.stdlib_module_names, "cuboid", "numpy", "torch"} - {"__main__"}
 _HOLDERS = (torch.nn.Module, types.SimpleNamespace, types.FunctionType, Mapping)
 _CALLABLES = (types.MethodType, functools.partial, staticmethod, classmethod, property)

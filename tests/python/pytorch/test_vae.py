@@ -1,6 +1,7 @@
 """compile_vae, against diffusers itself on small autoencoders with random weights."""
 
 import copy
+import enum
 import sys
 
 import pytest
@@ -147,6 +148,19 @@ def adds(decoder, y):
     return decoder.total.tanh()
 
 
+Stage = enum.Enum("Stage", "FIRST LATER")
+
+
+def restarts(vae, number, _):
+    if number == 0:
+        vae.decoder.past = Stage.FIRST
+
+
+def advances(decoder, y):
+    stage, decoder.past = decoder.past, Stage.LATER
+    return y * stage.value
+
+
 @pytest.mark.parametrize(
     ("start", "step"),
     [
@@ -156,6 +170,7 @@ def adds(decoder, y):
         (clears, appends),
         (lends_a_list, appends),
         (zeroes, adds),
+        (restarts, advances),
         (lambda _, __, x: [[x.flip(1)]], lambda _, y, skips: y + skips[0]),
     ],
 )
@@ -173,6 +188,15 @@ def test_a_past_in_attributes_is_kept_under_autocast():
     for latents in z.bfloat16():
         with torch.autocast("cpu", torch.bfloat16):
             assert_close(fast.decode(latents), vae.decode(latents), atol=3e-2, rtol=3e-2)
+
+
+def test_a_buffer_that_was_replaced_is_read_and_left_alone():
+    vae, z = Framewise(flags, lambda decoder, y: y + decoder.total), torch.randn(1, 3, 1, 3, 3)
+    fast = cuboid.torch.compile_vae(copy.deepcopy(vae), precision="fp32", tune=False)
+    fast.decode(z)
+    fast.decoder.total = vae.decoder.total = torch.randn_like(z)
+    assert_close(fast.decode(z), vae.decode(z))
+    assert fast.decoder.total is vae.decoder.total
 
 
 def test_a_hook_on_the_decoder_runs_once():
