@@ -105,6 +105,9 @@ TEST(Movement, GatherOfChannels) {
       const ValueId taken = g.add(Gather{2}, {x, g.random(extents, -24, 24, DType::kI32)});
       g.output(g.map(kMul, {taken, g.random({37, 1, extents.back()})}));
     }
+    for (const DType type : {DType::kI64, DType::kU8, DType::kBool}) {
+      g.output(g.add(Gather{1}, {g.input({5, 9}, type), g.random({1, 16}, -9, 9, DType::kI64)}));
+    }
     expect_right(g, {.precision = precision});
   }
 }
